@@ -1,0 +1,5 @@
+# In the order that data flows. A layer uses only layers before it.
+foreach(layer runtime support ir target script graph onnx passes fusion schedule codegen simulator plan export worker
+              tuner project)
+  add_subdirectory(${layer})
+endforeach()

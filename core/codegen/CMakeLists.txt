@@ -1,0 +1,1 @@
+weft_layer(codegen USES ir target)

@@ -1,0 +1,1 @@
+weft_layer(fusion USES graph script)

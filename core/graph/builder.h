@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <unordered_set>
+
+#include "graph/graph.h"
+
+namespace weft::graph {
+
+/// An input of a compute definition that is being written.
+struct Source {
+  size_t number = 0;
+  DType type = DType::f32;
+  ir::Shape shape;
+  ir::Expr operator()(ir::Indices indices) const { return ir::operand(number, type, std::move(indices)); }
+};
+
+using Definition = std::function<ir::Expr(const std::vector<Source>& inputs, const ir::Indices& axes)>;
+using Formula = std::function<ir::Expr(const std::vector<ir::Expr>& elements)>;
+
+/// Appends operators to a graph, each with its compute definition. Shapes that disagree throw `ErrorKind::invalid`.
+class Builder {
+ public:
+  explicit Builder(Graph& graph);
+
+  Graph& graph() { return graph_; }
+  /// Valid until the next tensor is added.
+  const Tensor& operator[](TensorId id) const { return graph_[id]; }
+  /// Operators from now on come from `origins`, and their results are named after `name`.
+  void set_origin(std::vector<NodeId> origins, std::string name);
+  void rename(TensorId tensor, const std::string& name);
+
+  TensorId input(const std::string& name, DType type, ir::Shape shape);
+  void output(const std::string& name, TensorId tensor);
+  TensorId constant(ConstantPtr values);
+  TensorId constant(Array values);
+
+  /// Any definition: a `Reduce` if it holds a reduction, else a `Gather`.
+  TensorId compute(std::string label, DType type, ir::Shape shape, std::vector<TensorId> inputs,
+                   const Definition& definition);
+  /// Broadcasts its inputs.
+  TensorId elementwise(std::string label, DType type, std::vector<TensorId> inputs, const Formula& formula);
+  TensorId unary(ir::Op op, TensorId x);
+  TensorId binary(ir::Op op, TensorId left, TensorId right);
+  TensorId cast(TensorId x, DType type);
+
+  /// `source` gives the input's indices over `axes_of(shape)`.
+  TensorId index_map(std::string label, TensorId x, ir::Shape shape, ir::Indices source,
+                     std::optional<ir::Indices> inverse = std::nullopt);
+  TensorId reshape(TensorId x, ir::Shape shape);
+  TensorId transpose(TensorId x, const std::vector<size_t>& permutation);
+  TensorId slice(TensorId x, size_t axis, const ir::Expr& start, const ir::Expr& count, int64_t step = 1);
+  TensorId broadcast(TensorId x, ir::Shape shape);
+  TensorId concat(std::vector<TensorId> inputs, size_t axis);
+
+  TensorId reduce(ir::Op combine, TensorId x, const std::vector<size_t>& axes, bool keep_dimensions);
+  /// A sum divided by the count, in one operator.
+  TensorId mean(TensorId x, const std::vector<size_t>& axes, bool keep_dimensions);
+  TensorId matmul(TensorId a, TensorId b);
+  TensorId convolution(TensorId x, TensorId weight, Convolution attributes);
+  TensorId norm(TensorId x, Norm attributes);
+  TensorId softmax(TensorId x, size_t axis);
+  TensorId attention(TensorId q, TensorId k, TensorId v, std::optional<TensorId> bias, Attention attributes);
+
+  /// Accepts what is provable, refuses what is provably false, and leaves the rest to be checked on each run.
+  void require(const ir::Expr& condition, const std::string& message);
+
+ private:
+  Graph& graph_;
+  std::vector<NodeId> origins_;
+  std::string name_ = "t";
+  std::unordered_set<std::string> names_;
+};
+
+}  // namespace weft::graph

@@ -1,0 +1,1 @@
+weft_layer(passes USES graph)

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <set>
+
+#include "graph/graph.h"
+
+namespace weft::passes {
+
+enum class Precision { model, fp32, tf32, fp16, bf16 };
+
+struct Options {
+  Precision precision = Precision::model;
+  bool gpu = false;
+  bool optimise = true;                   ///< False runs only what the later stages rely on.
+  std::set<std::string> keep_in_float32;  ///< Names of tensors that a lower precision leaves alone.
+};
+
+/// Runs the passes. In the result no operator is dead, no operator but an output's has only constant inputs and a
+/// fixed shape, and each output is a distinct tensor that an operator produces.
+graph::Graph run(graph::Graph graph, const Options& options);
+
+}  // namespace weft::passes

@@ -1,0 +1,1 @@
+weft_layer(plan USES schedule codegen simulator)

@@ -1,0 +1,1 @@
+weft_layer(project USES tuner passes onnx)

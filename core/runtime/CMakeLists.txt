@@ -1,0 +1,1 @@
+weft_layer(runtime HOT LIBRARIES ${CMAKE_DL_LIBS})

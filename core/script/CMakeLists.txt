@@ -1,0 +1,1 @@
+weft_layer(script USES ir target)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "script/template.h"
+
+namespace weft::script {
+
+/// The templates that a compilation may use. Copies are cheap, and reading is safe from any thread.
+class Registry {
+ public:
+  /// The files of `resources/kernels`.
+  static const Registry& built_in();
+
+  /// Parses a file and adds its kernels. A file of the same name is replaced, also for those that import it.
+  void add(const std::string& file, const std::string& source);
+  /// The text of a file that was added.
+  const std::string& source(const std::string& file) const;
+
+  const std::vector<Template>& templates() const { return templates_; }
+  const Template* find(const std::string& name) const;
+
+ private:
+  struct Files;
+  std::shared_ptr<const Files> files_;
+  std::vector<Template> templates_;
+};
+
+}  // namespace weft::script

@@ -1,0 +1,1 @@
+weft_layer(simulator HOT USES ir target)

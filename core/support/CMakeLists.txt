@@ -1,0 +1,2 @@
+weft_layer(support USES runtime)
+target_link_libraries(weft_support PUBLIC fmt::fmt)

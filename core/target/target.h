@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace weft {
+
+enum class Backend : uint8_t {
+  cpu,
+  cuda,
+  sim,  ///< Runs the `cuda` candidates' IR on the CPU, and reports no time.
+};
+
+/// A device, as data. Weft Script reads each number as `device.NAME`.
+struct Target {
+  Backend backend = Backend::cpu;
+  std::string name;          ///< "NVIDIA H100 80GB HBM3".
+  std::string architecture;  ///< "sm_90", "avx2", "avx512", "neon".
+  int64_t processors = 1;    ///< Multiprocessors, or the threads to use.
+
+  int64_t capability = 0;    ///< 90 for sm_90; 0 on a CPU.
+  int64_t max_threads = 1;   ///< In a block.
+  int64_t shared_bytes = 0;  ///< The most that one block may use.
+
+  int64_t vector_bytes = 16;
+  int64_t vector_registers = 16;
+  int64_t l1_bytes = 0;
+  int64_t l2_bytes = 0;
+
+  bool is_gpu() const { return backend != Backend::cpu; }
+};
+
+/// This machine's processor, with as many threads as its affinity and limits allow.
+Target host_cpu();
+/// A typical GPU of an architecture such as "sm_90", for work without the device.
+Target typical_gpu(const std::string& architecture, Backend backend = Backend::cuda);
+
+}  // namespace weft
