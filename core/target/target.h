@@ -15,7 +15,7 @@ enum class Backend : uint8_t {
 struct Target {
   Backend backend = Backend::cpu;
   std::string name;          ///< "NVIDIA H100 80GB HBM3".
-  std::string architecture;  ///< "sm_90", "avx2", "avx512", "neon".
+  std::string architecture;  ///< "sm_90", "sse2", "avx2", "avx512", "neon".
   int64_t processors = 1;    ///< Multiprocessors, or the threads to use.
 
   int64_t capability = 0;    ///< 90 for sm_90; 0 on a CPU.
@@ -30,8 +30,9 @@ struct Target {
   bool is_gpu() const { return backend != Backend::cpu; }
 };
 
-/// This machine's processor, with as many threads as its affinity and limits allow.
-Target host_cpu();
+/// This machine's processor, with as many threads as its affinity and limits allow. `architecture` asks for narrower
+/// vectors than its widest, such as "avx2" where it has "avx512"; one that it cannot run is unsupported.
+Target host_cpu(const std::string& architecture = {});
 /// A typical GPU of an architecture such as "sm_90", for work without the device.
 Target typical_gpu(const std::string& architecture, Backend backend = Backend::cuda);
 

@@ -1,0 +1,127 @@
+#include "target/target.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <vector>
+
+#include "support/error.h"
+#include "target/cgroup.h"
+
+namespace weft {
+namespace {
+
+constexpr int64_t kibibyte = 1024;
+constexpr int64_t mebibyte = 1024 * kibibyte;
+
+struct VectorUnit {
+  std::string_view architecture;
+  int64_t bytes;
+  int64_t registers;
+};
+
+/// What this processor can run, widest first.
+std::vector<VectorUnit> vector_units() {
+#if defined(__x86_64__)
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  std::vector<VectorUnit> units;
+  if (avx512) units.push_back({"avx512", 64, 32});
+  if (avx2) units.push_back({"avx2", 32, 16});
+  units.push_back({"sse2", 16, 16});
+  return units;
+#elif defined(__aarch64__)
+  return {{"neon", 16, 32}};
+#else
+  fail(ErrorKind::unsupported, "the cpu target needs an x86-64 or AArch64 processor");
+#endif
+}
+
+VectorUnit choose_unit(const std::string& architecture) {
+  std::string known;
+  for (const VectorUnit& unit : vector_units()) {
+    if (architecture.empty() || architecture == unit.architecture) return unit;
+    known += (known.empty() ? "" : ", ") + std::string(unit.architecture);
+  }
+  fail(ErrorKind::unsupported, "this processor cannot run '{}'; it runs {}", architecture, known);
+}
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+int64_t usable_processors() {
+  cpu_set_t allowed;
+  const int64_t count =
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+  return std::max<int64_t>(1, std::min(count, cgroup_processor_limit().value_or(count)));
+}
+
+/// Virtual machines and some C libraries report no size.
+int64_t cache_bytes(int name, int64_t usual) {
+  const int64_t reported = sysconf(name);
+  return reported > 0 ? reported : usual;
+}
+
+struct Gpu {
+  int64_t capability;
+  int64_t multiprocessors;
+  int64_t shared_kibibytes;
+  int64_t l1_kibibytes;
+  int64_t l2_mebibytes;
+};
+
+constexpr std::array<Gpu, 6> gpus = {{
+    {80, 108, 163, 192, 40},    // A100
+    {86, 82, 99, 128, 6},       // RTX 3090
+    {89, 128, 99, 128, 72},     // RTX 4090
+    {90, 132, 227, 256, 50},    // H100 SXM
+    {100, 148, 227, 256, 126},  // B200
+    {120, 170, 99, 128, 96},    // RTX 5090
+}};
+
+}  // namespace
+
+Target host_cpu(const std::string& architecture) {
+  const VectorUnit unit = choose_unit(architecture);
+  return {.backend = Backend::cpu,
+          .name = processor_name(),
+          .architecture = std::string(unit.architecture),
+          .processors = usable_processors(),
+          .shared_bytes = 16 * mebibyte,
+          .vector_bytes = unit.bytes,
+          .vector_registers = unit.registers,
+          .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 * kibibyte),
+          .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 * kibibyte)};
+}
+
+Target typical_gpu(const std::string& architecture, Backend backend) {
+  std::string known;
+  for (const Gpu& gpu : gpus) {
+    const std::string name = fmt::format("sm_{}", gpu.capability);
+    if (name == architecture) {
+      return {.backend = backend,
+              .name = fmt::format("typical {} GPU", name),
+              .architecture = name,
+              .processors = gpu.multiprocessors,
+              .capability = gpu.capability,
+              .max_threads = 1024,
+              .shared_bytes = gpu.shared_kibibytes * kibibyte,
+              .l1_bytes = gpu.l1_kibibytes * kibibyte,
+              .l2_bytes = gpu.l2_mebibytes * mebibyte};
+    }
+    known += (known.empty() ? "" : ", ") + name;
+  }
+  fail(ErrorKind::unsupported, "'{}' is not a GPU architecture that Weft knows; it knows {}", architecture, known);
+}
+
+}  // namespace weft
