@@ -92,6 +92,7 @@ struct Operator {
 struct Port {
   std::string name;
   TensorId tensor = -1;
+  ConstantPtr required;  ///< Of an input that determines a shape: the values that each run must give it.
 };
 
 /// Something that a pass, or the import, did to nodes of the model.
