@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "runtime/plan.h"
+
+// What the runtime needs of a machine. Most callers want only `open_cpu` or `open_cuda`, and then model.h.
+
+namespace weft::runtime {
+
+/// Device memory, aligned to 256 bytes and unwritten.
+using Allocation = std::shared_ptr<std::byte>;
+/// A `CUstream`. Other devices ignore it.
+using Stream = void*;
+
+/// A compiled kernel.
+struct Code {
+  std::string_view image;  ///< A cubin; for `sim`, serialised IR. It is needed only while it loads.
+  void* entry = nullptr;   ///< On the CPU, the function itself, which must stay loaded.
+};
+
+/// A loaded kernel. Only the device that made it knows its type.
+using Function = std::shared_ptr<void>;
+
+/// A launch with its expressions evaluated.
+struct Call {
+  const Launch* launch = nullptr;
+  const Kernel* kernel = nullptr;
+  void* function = nullptr;
+  std::array<int64_t, 3> grid = {};
+  std::vector<void*> addresses;  ///< Of the launch's buffers.
+  std::vector<int64_t> sizes;    ///< Their bytes.
+  std::vector<int64_t> symbols;
+
+  struct View {
+    void* address = nullptr;
+    std::vector<int64_t> extents;
+    std::vector<int64_t> strides;
+  };
+  std::vector<View> views;  ///< Of the launch's tensor maps.
+
+  uint64_t revision = 0;  ///< Grows whenever one of the values above changes.
+
+  bool empty() const { return grid[0] < 1 || grid[1] < 1 || grid[2] < 1; }
+};
+
+/// Calls, made ready to run many times on one queue. It sees the values that they have when it runs.
+class Sequence {
+ public:
+  virtual ~Sequence() = default;
+  virtual void run() = 0;
+  /// The microseconds that each call adds to a run.
+  virtual std::vector<double> time_each(int repeats) = 0;
+};
+
+/// Work that happens in order, for one thread at a time. The defaults suit a device that works before it returns.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  /// The calls must outlive the result, and the result must not outlive the queue.
+  virtual std::unique_ptr<Sequence> prepare(std::span<const Call> calls) = 0;
+
+  /// Sends the work that follows to that stream, or to the queue's own, after all of the queue's earlier work.
+  virtual void begin(std::optional<Stream> /*stream*/) {}
+  /// Either side may be host memory.
+  virtual void copy(void* to, const void* from, size_t bytes);
+  virtual void end(bool /*wait*/) {}
+  /// The microseconds that the device takes over what `work` sends to this queue.
+  virtual double time(const std::function<void()>& work);
+};
+
+/// Safe to use from several threads. The defaults suit a device that works in host memory.
+class Device {
+ public:
+  virtual ~Device() = default;
+  /// Throws if this device cannot run the plan's kernels.
+  virtual void check(const Plan& plan) const = 0;
+  virtual Function load(const Kernel& kernel, const Code& code) = 0;
+  virtual std::unique_ptr<Queue> make_queue() = 0;
+
+  virtual bool uses_host_memory() const { return true; }
+  /// What kernels need of a tensor's address, beyond its elements' own alignment.
+  virtual size_t alignment() const { return 1; }
+  virtual Allocation allocate(size_t bytes);
+  /// Either side may be host memory. This and `fill` return when they are done.
+  virtual void copy(void* to, const void* from, size_t bytes);
+  virtual void fill(void* to, std::byte value, size_t bytes);
+};
+
+/// This machine's processor. With 0 threads, it uses as many as its affinity and its control group allow.
+std::shared_ptr<Device> open_cpu(int threads = 0);
+/// Throws `Status::no_driver` without a driver or a GPU. It works in the GPU's primary context.
+std::shared_ptr<Device> open_cuda(int ordinal = 0);
+
+struct GpuProperties {
+  std::string name;
+  int capability = 0;  ///< 90 for sm_90.
+  int processors = 0;
+  int max_threads = 0;
+  int64_t shared_bytes = 0;  ///< The most that one block may use.
+  int64_t l2_bytes = 0;
+  int driver_version = 0;  ///< 13000 for CUDA 13.0.
+};
+
+/// Throws as `open_cuda` does, but makes no context.
+GpuProperties describe_gpu(int ordinal = 0);
+
+}  // namespace weft::runtime

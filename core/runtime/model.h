@@ -1,0 +1,57 @@
+#pragma once
+
+#include "runtime/device.h"
+#include "runtime/error.h"
+#include "runtime/shapes.h"
+
+namespace weft::runtime {
+
+/// A plan on a device, with its kernels and its weights. Once those are written, any number of threads may share it.
+class Model {
+ public:
+  /// `code` follows `plan.kernels`.
+  Model(std::shared_ptr<Device> device, Plan plan, std::span<const Code> code);
+
+  void write_weights(int64_t offset, std::span<const std::byte> bytes);
+
+  const Plan& plan() const { return plan_; }
+  Device& device() const { return *device_; }
+
+ private:
+  friend class Context;
+  std::shared_ptr<Device> device_;
+  Plan plan_;
+  std::vector<Function> functions_;
+  Allocation weights_;
+};
+
+/// The memory and the launches of one run at a time. A run allocates nothing.
+class Context {
+ public:
+  explicit Context(std::shared_ptr<const Model> model);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  /// Runs the plan's `setup`, if it has one, and waits. Call it again when the constant inputs' values change.
+  void set_up(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+
+  /// Tensors follow the plan's ports, and may differ on every call; `Shapes` gives the outputs' shapes. With any in
+  /// host memory it returns when the outputs are written, and otherwise when the work is in the stream. Without a
+  /// stream it uses its own, and waits.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, std::optional<Stream> stream = {});
+
+  /// Microseconds for one run, on the device's clock, as the mean of `repeats` runs back to back. It repeats the last
+  /// run without its copies from and to the host, so that run's tensors must still exist.
+  double time(int repeats);
+  /// Likewise, the microseconds of each of `launches()`.
+  std::vector<double> time_each(int repeats);
+  /// Those of the last run's variant.
+  const std::vector<Launch>& launches() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft::runtime

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/dtype.h"
+
+// A plan is all that running a model takes, but for the kernels' code and the weights' values.
+
+namespace weft::runtime {
+
+using ExprId = int32_t;    ///< Into `Plan::expressions`.
+using BufferId = int32_t;  ///< Into `Plan::buffers`.
+
+/// Stored plans hold these numbers, so new ones go at the end. Division rounds down, and by zero gives 0.
+enum class Operation : uint8_t { constant, symbol, add, sub, mul, div, mod, min, max, equal, less, select };
+
+/// Integer arithmetic on the symbols; a condition is 0 or 1. Its arguments come before it in the plan.
+struct Expression {
+  Operation operation = Operation::constant;
+  int64_t value = 0;  ///< Of a constant; of a symbol, its number.
+  std::array<ExprId, 3> arguments = {};
+  auto operator<=>(const Expression&) const = default;
+};
+
+/// An extent that the caller chooses. It is the whole of some extent of an input.
+struct Symbol {
+  std::string name;
+  int64_t min = 0;
+  int64_t max = 0;
+};
+
+struct Requirement {
+  ExprId condition = 0;
+  std::string message;
+};
+
+/// An input or an output. It is row-major.
+struct Port {
+  std::string name;
+  DType type = DType::f32;
+  std::vector<ExprId> shape;
+  int64_t max_bytes = 0;  ///< Over the symbols' ranges.
+};
+
+enum class Space : uint8_t { input, output, weights, arena };
+
+/// Memory that a kernel takes.
+struct Buffer {
+  Space space = Space::arena;
+  int64_t base = 0;   ///< The port's number, or a position in bytes in the weights or the arena.
+  ExprId offset = 0;  ///< In bytes, from there.
+  ExprId bytes = 0;
+  auto operator<=>(const Buffer&) const = default;
+};
+
+/// A view for the copy engine, as `ir::TensorMap` describes it. Dimensions are outermost first.
+struct TensorMap {
+  BufferId source = 0;
+  DType type = DType::f16;
+  ExprId offset = 0;  ///< In elements, as the strides are.
+  std::vector<ExprId> extents;
+  std::vector<ExprId> strides;
+  std::vector<int32_t> box;  ///< In im2col mode, {pixels, channels}.
+  int32_t swizzle = 0;
+  bool im2col = false;
+  std::array<int32_t, 2> lower = {};  ///< This and the next two are (height, width), for im2col mode.
+  std::array<int32_t, 2> upper = {};
+  std::array<int32_t, 2> stride = {1, 1};
+};
+
+struct Kernel {
+  std::string entry;  ///< An identifier, unique in the plan.
+  int32_t threads = 1;
+  int32_t cluster = 1;
+  int64_t shared_bytes = 0;  ///< A block's dynamic shared memory; on the CPU, a thread's scratch memory.
+  bool waits = false;        ///< It calls `wait_for_inputs`, and so may start before its dependencies end.
+};
+
+struct Launch {
+  int32_t kernel = 0;
+  int32_t group = 0;                ///< The fusion group that it computes.
+  std::array<ExprId, 3> grid = {};  ///< With an extent under 1, nothing runs.
+  std::vector<BufferId> buffers;
+  std::vector<TensorMap> tensor_maps;
+  std::vector<ExprId> symbols;
+  std::vector<int32_t> dependencies;  ///< Earlier launches, none implied by the others.
+};
+
+/// The launches that were tuned at one point of the symbols' ranges. Each variant is right at every point.
+struct Variant {
+  std::vector<int64_t> point;    ///< A value for each symbol.
+  std::vector<Launch> launches;  ///< In an order that can run.
+};
+
+struct Copy {
+  BufferId to = 0;
+  BufferId from = 0;
+};
+
+/// What a plan for tuning does once before its runs: it packs its weights, then copies them.
+struct Setup {
+  std::vector<Launch> launches;
+  std::vector<Copy> copies;
+};
+
+struct Plan {
+  std::string device;        ///< "cpu", "cuda" or "sim".
+  std::string architecture;  ///< "avx2", "sm_90".
+  std::vector<Symbol> symbols;
+  std::vector<Expression> expressions;
+  std::vector<Requirement> requirements;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> kernels;
+  std::vector<Variant> variants;  ///< At least one.
+  Setup setup;
+  int64_t weight_bytes = 0;
+  int64_t arena_bytes = 0;
+};
+
+inline constexpr uint32_t plan_version = 1;
+
+/// Equal plans give equal bytes.
+std::string serialize(const Plan& plan);
+/// Throws for a damaged plan, and for one of a newer version.
+Plan parse_plan(std::string_view bytes);
+
+}  // namespace weft::runtime

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/plan.h"
+
+namespace weft::runtime {
+
+enum class Memory : uint8_t { host, device };
+
+/// A caller's row-major buffer. It owns nothing.
+struct Tensor {
+  void* data = nullptr;
+  DType type = DType::f32;
+  std::span<const int64_t> shape;
+  Memory memory = Memory::host;
+};
+
+/// The values of a plan's expressions at one point of its symbols' ranges. Moving to another allocates nothing.
+class Shapes {
+ public:
+  /// Starts at the first variant's point. The plan must outlive it.
+  explicit Shapes(const Plan& plan);
+
+  /// Each of these throws, naming the input or the symbol, for what the plan does not allow.
+  void set_inputs(std::span<const Tensor> inputs);
+  void set_symbols(std::span<const int64_t> symbols);
+  void check_outputs(std::span<const Tensor> outputs) const;
+
+  int64_t operator[](ExprId id) const { return values_[static_cast<size_t>(id)]; }
+  const std::vector<int64_t>& symbols() const { return symbols_; }
+  std::vector<int64_t> shape(const Port& port) const;
+  int64_t bytes(const Port& port) const;
+  /// The variant whose point is nearest, by the ratios of the symbols.
+  size_t variant() const;
+
+ private:
+  void evaluate();
+  void check_requirements() const;
+
+  const Plan* plan_;
+  std::vector<int64_t> symbols_;
+  std::vector<int64_t> values_;
+};
+
+}  // namespace weft::runtime
