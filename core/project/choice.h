@@ -1,0 +1,45 @@
+#pragma once
+
+#include "project/compilation.h"
+
+// Which candidate each kernel runs, and what a candidate looks like. Nothing here needs a device.
+
+namespace weft::project {
+
+enum class Basis : uint8_t { untuned, tuned, pinned };
+std::string_view name_of(Basis basis);
+
+struct Choice {
+  Schedule schedule;
+  Basis basis = Basis::untuned;
+  std::optional<Timing> time;  ///< Absent until it is measured on the compilation's target.
+  std::optional<Timing> untuned_time;
+};
+
+/// The pinned schedule, else the one that the results chose, else the default.
+Choice choice_of(const Compilation& compilation, const Document& document, KernelId kernel);
+/// Every candidate: those that were tried, in that order, then the others.
+std::vector<Trial> trials_of(const Compilation& compilation, const Document& document, KernelId kernel);
+/// Those that were measured for the kernel; else none.
+std::vector<Baseline> baselines_of(const Compilation& compilation, const Document& document, KernelId kernel);
+
+/// Sums over all groups. Each is absent unless every kernel has a time.
+struct Totals {
+  std::optional<double> us;
+  std::optional<double> untuned_us;
+};
+Totals totals_of(const Compilation& compilation, const Document& document);
+
+struct CandidateView {
+  std::string script_file;  ///< Empty for the rule-based kernel, as `script` is.
+  std::string script;
+  std::string ir;
+  std::string source;  ///< CUDA C++, or C++.
+  std::vector<script::MappingUse> mappings;
+  std::string launch;  ///< "grid 2×48, 256 threads, 96 KiB of shared memory".
+};
+
+/// Throws `ErrorKind::unsupported` with the reason if the schedule does not fit the kernel.
+CandidateView view_candidate(const Compilation& compilation, KernelId kernel, const Schedule& schedule);
+
+}  // namespace weft::project

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <variant>
+
+#include "project/operations.h"
+
+// Tables for people, and the files that they are saved as. Names from a model stay text in each.
+
+namespace weft::project {
+
+enum class Unit : uint8_t { text, count, microseconds, bytes, flops, ratio, percent, error };
+
+struct Column {
+  std::string title;
+  Unit unit = Unit::text;
+};
+
+using Cell = std::variant<std::monostate, std::string, double>;
+
+struct Table {
+  std::string name;  ///< An identifier, for a file.
+  std::string title;
+  std::vector<Column> columns;
+  std::vector<std::vector<Cell>> rows;
+};
+
+/// "4.21 µs", "1.30 ms", "226 MB", "1.9e-03".
+std::string format_value(double value, Unit unit);
+std::string format_cell(const Cell& cell, Unit unit);
+
+Table kernel_table(const Compilation& compilation, const Document& document);
+Table candidate_table(const Compilation& compilation, const Document& document, KernelId kernel);
+Table baseline_table(const Compilation& compilation, const Document& document);
+Table boundary_table(const Compilation& compilation);
+Table node_table(const Compilation& compilation);
+Table accuracy_table(const Compilation& compilation, const AccuracyTrace& trace);
+Table run_table(const Run& run);
+Table comparison_table(const Run& before, const Run& after);
+
+/// Numbers in full, with their unit in the heading. No cell is a formula to a spreadsheet.
+std::string to_csv(const Table& table);
+
+/// What a report shows beyond the compilation and the document.
+struct ReportExtras {
+  std::string graph_svg;
+  std::optional<Verification> verification;
+  std::optional<AccuracyTrace> accuracy;
+};
+
+/// The tables of a report that have rows.
+std::vector<Table> report_tables(const Compilation& compilation, const Document& document,
+                                 const ReportExtras& extras = {});
+/// One page that needs no other file, and runs no script.
+std::string html_report(const Compilation& compilation, const Document& document, const ReportExtras& extras = {});
+
+}  // namespace weft::project

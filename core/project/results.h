@@ -1,0 +1,116 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "script/template.h"
+
+// What was measured. Times are in microseconds.
+
+namespace weft::project {
+
+/// A template with its parameters, or the rule-based kernel.
+struct Schedule {
+  std::string name;
+  script::Choices choices;
+  bool operator==(const Schedule&) const = default;
+};
+
+/// "matmul_wgmma rows=64 columns=128".
+std::string to_string(const Schedule& schedule);
+/// Reads what `to_string` writes, or throws `ErrorKind::invalid`.
+Schedule parse_schedule(std::string_view text);
+
+/// The median of repeated measurements, and their spread.
+struct Timing {
+  double median = 0;
+  double low = 0;
+  double high = 0;
+  bool operator==(const Timing&) const = default;
+};
+
+enum class Outcome : uint8_t {
+  untried,
+  measured,  ///< Checked and timed.
+  checked,   ///< Right, on a device that gives no time.
+  rejected,  ///< It does not fit the problem or the device.
+  failed,    ///< It did not compile, crashed, hung or gave a wrong result.
+};
+std::string_view name_of(Outcome outcome);
+
+/// What became of one candidate.
+struct Trial {
+  Schedule schedule;
+  Outcome outcome = Outcome::untried;
+  std::string reason;        ///< If it was rejected or failed.
+  Timing time;               ///< If it was measured.
+  int64_t registers = 0;     ///< Of a thread. This and the next two are 0 where unknown.
+  int64_t shared_bytes = 0;  ///< Of a block.
+  double occupancy = 0;      ///< From 0 to 1.
+  bool operator==(const Trial&) const = default;
+};
+
+/// Another way to do the work of a kernel, or of the whole model.
+struct Baseline {
+  std::string name;          ///< "untuned", "unfused", "roofline", or a library: "oneDNN", "ONNX Runtime".
+  std::optional<double> us;  ///< Absent if there is none, and `note` says why.
+  bool estimate = false;     ///< Computed, not measured.
+  std::string note;
+  bool operator==(const Baseline&) const = default;
+};
+
+struct KernelResults {
+  std::vector<Trial> trials;  ///< In the order that they were tried.
+  std::vector<Baseline> baselines;
+};
+
+/// What a device was measured to reach: the two lines of a roofline.
+struct Ceilings {
+  double flops_per_second = 0;
+  double bytes_per_second = 0;
+};
+
+/// One launch of a run.
+struct KernelTime {
+  std::string name;
+  std::vector<std::string> nodes;  ///< The model's, by name.
+  std::string schedule;
+  double us = 0;
+  bool operator==(const KernelTime&) const = default;
+};
+
+/// One timing of the whole model.
+struct Run {
+  std::string label;        ///< The user's name for it; at first, when it was made.
+  std::string device;       ///< With its threads, if it is a CPU.
+  std::string description;  ///< "fp16, batch=1, sequence=128".
+  double median_us = 0;
+  double p99_us = 0;
+  int64_t memory_bytes = 0;         ///< Weights and arena.
+  std::vector<KernelTime> kernels;  ///< One for each group.
+  std::vector<Baseline> baselines;  ///< Of the whole model.
+  bool operator==(const Run&) const = default;
+};
+
+/// Copies are cheap.
+struct Results {
+  /// Where `kernels` were measured. It stands in for the device on a machine that lacks it.
+  std::optional<Target> device;
+  std::optional<Ceilings> ceilings;
+  std::map<std::string, std::shared_ptr<const KernelResults>> kernels;  ///< By `Kernel::key`.
+  std::map<std::string, Schedule> chosen;  ///< By `Kernel::key`. With it, a project exports the same kernels anywhere.
+  std::vector<Run> runs;
+};
+
+/// Kernels of two runs that cover the same nodes of the model. Either side may be empty.
+struct MatchedKernels {
+  std::vector<size_t> before;  ///< Into `Run::kernels`.
+  std::vector<size_t> after;
+  double before_us = 0;
+  double after_us = 0;
+};
+
+/// The smallest sets of kernels that share no node with another set; the largest change in time first.
+std::vector<MatchedKernels> compare_runs(const Run& before, const Run& after);
+
+}  // namespace weft::project
