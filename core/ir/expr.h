@@ -55,6 +55,7 @@ struct BufferInfo {
   DType type = DType::f32;
   Shape shape;
   Scope scope = Scope::global;
+  int64_t serial = 0;  ///< Orders buffers by when they were made.
 };
 using Buffer = std::shared_ptr<const BufferInfo>;
 
