@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+
+#include "schedule/candidate.h"
+#include "worker/results.h"
+
+namespace weft::tuner {
+
+/// A candidate that was tried.
+struct Record {
+  schedule::Candidate candidate;
+  worker::Measurement measurement;
+  bool finalist = false;  ///< It was timed again, and longer, for being among the fastest.
+
+  bool timed() const { return measurement.outcome == worker::Outcome::passed && measurement.microseconds > 0; }
+};
+
+/// The fastest that passed, or null.
+const Record* fastest(const std::vector<Record>& records);
+
+/// Tuning results, in SQLite in a cache folder. Several programs and threads may use one at once.
+class Database {
+ public:
+  /// With no folder, the user's cache folder. A damaged file is set aside with a warning; a newer one is refused.
+  explicit Database(const std::string& folder = "");
+  Database(const Database&) = delete;
+  Database& operator=(const Database&) = delete;
+  ~Database();
+
+  /// What was tried on such a device with today's templates, oldest first. A device without a `toolchain`, as when no
+  /// worker runs, stands for the one that measured this workload last.
+  std::vector<Record> records(const std::string& workload_key, const worker::Device& device,
+                              const script::Registry& registry);
+  /// The fastest of those, else the untuned default.
+  schedule::Candidate best(const schedule::Workload& workload, const worker::Device& device,
+                           const script::Registry& registry);
+  /// The winners under other versions of the templates, other toolchains and other devices, newest first.
+  std::vector<schedule::Candidate> former_winners(const std::string& workload_key);
+
+  void store(const schedule::Workload& workload, const worker::Device& device, const script::Registry& registry,
+             const Record& record);
+
+  /// The results of one device and toolchain.
+  struct Summary {
+    std::string device;
+    std::string toolchain;
+    int64_t workloads = 0;
+    int64_t records = 0;
+    int64_t newest = 0;  ///< Seconds since 1970.
+  };
+  std::vector<Summary> summaries();
+  /// Forgets the workloads that were last measured before a time, in seconds since 1970. Returns how many records went.
+  int64_t prune(int64_t before);
+  /// Forgets the oldest workloads until the file is about this small. Likewise.
+  int64_t shrink(int64_t bytes);
+  /// Writes a file that `merge` takes.
+  void export_to(const std::string& path);
+  /// Adds the records of another file that this one lacks, and returns how many.
+  int64_t merge(const std::string& path);
+
+  /// Each is returned once.
+  std::vector<std::string> take_warnings();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft::tuner
