@@ -1,1 +1,1 @@
-weft_layer(graph USES ir)
+weft_layer(graph HOT USES ir)

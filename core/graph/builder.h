@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "graph/graph.h"
 
@@ -19,6 +19,7 @@ using Definition = std::function<ir::Expr(const std::vector<Source>& inputs, con
 using Formula = std::function<ir::Expr(const std::vector<ir::Expr>& elements)>;
 
 /// Appends operators to a graph, each with its compute definition. Shapes that disagree throw `ErrorKind::invalid`.
+/// A cast, reshape, transpose, slice, broadcast or concatenation that changes nothing returns its input.
 class Builder {
  public:
   explicit Builder(Graph& graph);
@@ -42,6 +43,7 @@ class Builder {
   TensorId elementwise(std::string label, DType type, std::vector<TensorId> inputs, const Formula& formula);
   TensorId unary(ir::Op op, TensorId x);
   TensorId binary(ir::Op op, TensorId left, TensorId right);
+  /// Rounds to a 16-bit float only where the result is stored.
   TensorId cast(TensorId x, DType type);
 
   /// `source` gives the input's indices over `axes_of(shape)`.
@@ -64,12 +66,22 @@ class Builder {
 
   /// Accepts what is provable, refuses what is provably false, and leaves the rest to be checked on each run.
   void require(const ir::Expr& condition, const std::string& message);
+  /// The shape that both broadcast to. Only a constant 1 stretches: other extents are required to agree.
+  ir::Shape common_shape(const ir::Shape& left, const ir::Shape& right);
 
  private:
+  std::string unique_name(const std::string& name);
+  TensorId add_tensor(const std::string& name, DType type, ir::Shape shape);
+  TensorId add(std::string label, Kind kind, DType type, ir::Shape shape, std::vector<TensorId> inputs,
+               const Definition& definition);
+  TensorId reduction(std::string label, ir::Op combine, TensorId x, const std::vector<size_t>& axes,
+                     bool keep_dimensions, bool average);
+  DType common_type(const std::vector<TensorId>& tensors) const;
+
   Graph& graph_;
   std::vector<NodeId> origins_;
   std::string name_ = "t";
-  std::unordered_set<std::string> names_;
+  std::unordered_map<std::string, int> names_;  ///< Each name in use, and the last suffix tried after it.
 };
 
 }  // namespace weft::graph

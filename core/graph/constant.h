@@ -15,9 +15,11 @@ struct Constant {
   Array stored;                     ///< If there is no `body`.
   ir::Expr body;                    ///< A compute definition without symbols.
   std::vector<ConstantPtr> inputs;  ///< Its operands.
+  int depth = 0;                    ///< Of the recipes within recipes.
 };
 
 ConstantPtr make_constant(Array values);
+/// A recipe that would lie too deep for the stack is run at once.
 ConstantPtr derive_constant(DType type, std::vector<int64_t> shape, ir::Expr body, std::vector<ConstantPtr> inputs);
 
 /// Runs the recipe. Finite values that are too large for a 16-bit float become its largest, and so stay finite.

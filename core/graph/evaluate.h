@@ -7,7 +7,7 @@
 
 namespace weft::graph {
 
-/// The graph's outputs, in order.
+/// The graph's outputs, in order. A symbol that `symbols` lacks takes its value from the inputs' shapes.
 std::vector<Array> evaluate(const Graph& graph, const std::vector<Array>& inputs, const ir::SymbolValues& symbols = {});
 
 /// The elements of one tensor at some row-major positions, computing only what those need.

@@ -68,8 +68,7 @@ struct Attention {
   bool zero_masked_rows = false;  ///< A row whose softmax is NaN, as when all of it is masked, has weights of zero.
 };
 
-using Kind =
-    std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention>;
+using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention>;
 
 struct Operator {
   std::string label;  ///< What it does, as a lower-case identifier: "matmul", "relu", "max_pool".
