@@ -7,10 +7,11 @@ namespace weft::script {
 /// The templates that a compilation may use. Copies are cheap, and reading is safe from any thread.
 class Registry {
  public:
-  /// The files of `resources/kernels`.
+  /// The files of `resources/kernels`, or those of the folder that the environment variable WEFT_KERNELS names.
   static const Registry& built_in();
 
-  /// Parses a file and adds its kernels. A file of the same name is replaced, also for those that import it.
+  /// Parses a file and adds its kernels. A file of the same name is replaced, also for those that import it. Its own
+  /// imports must have been added. A mistake throws a `ScriptError` (script/location.h), and changes nothing.
   void add(const std::string& file, const std::string& source);
   /// The text of a file that was added.
   const std::string& source(const std::string& file) const;
@@ -20,6 +21,8 @@ class Registry {
 
  private:
   struct Files;
+  void link(Files files);
+
   std::shared_ptr<const Files> files_;
   std::vector<Template> templates_;
 };

@@ -14,17 +14,17 @@ struct Term {
   enum class Kind : uint8_t {
     integer,
     real,
-    text,      ///< Literal text.
-    message,   ///< The texts and values to join.
-    name,      ///< `text`.
-    member,    ///< The value whose member `text` is read.
-    list,      ///< The elements.
-    call,      ///< The function, then the arguments.
-    element,   ///< The tensor or list, then the indices.
-    address,   ///< An `element`, or the name of a `var`.
-    unary,     ///< The operand of `op`.
-    binary,    ///< The operands of `op`, which takes them in reverse if `swapped`, as for `>`.
-    choice,    ///< The condition, and its two sides.
+    text,     ///< Literal text.
+    message,  ///< The texts and values to join.
+    name,     ///< `text`.
+    member,   ///< The value whose member `text` is read.
+    list,     ///< The elements.
+    call,     ///< The function, then the arguments.
+    element,  ///< The tensor or list, then the indices.
+    address,  ///< An `element`, or the name of a `var`.
+    unary,    ///< The operand of `op`.
+    binary,   ///< The operands of `op`, which takes them in reverse if `swapped`, as for `>`.
+    choice,   ///< The condition, and its two sides.
   };
 
   Kind kind = Kind::integer;

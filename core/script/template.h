@@ -60,7 +60,7 @@ std::vector<Point> enumerate(const Template& schedule, const Problem& problem);
 /// A `pack`: a tensor derived from the inputs before the kernel runs.
 struct Pack {
   ir::Buffer buffer;
-  ir::Expr body;  ///< Over `axes_of(buffer->shape)`; it loads from operands and earlier packs.
+  ir::Expr body;  ///< Over `axes_of(buffer->shape)`; of its type; loads from operands and earlier packs.
 };
 
 /// A task mapping that the kernel loops over, kept so that it can be drawn.

@@ -12,8 +12,8 @@ using Kind = Term::Kind;
 
 constexpr int max_nesting = 100;
 
-constexpr std::array<std::string_view, 13> reserved = {"and", "else", "fn",  "for", "if",     "import", "in",
-                                                       "kernel", "let", "not", "or",  "return", "var"};
+constexpr std::array<std::string_view, 13> reserved = {"and",    "else", "fn",  "for", "if",     "import", "in",
+                                                       "kernel", "let",  "not", "or",  "return", "var"};
 
 struct Operator {
   std::string_view text;

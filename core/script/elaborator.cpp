@@ -1,0 +1,142 @@
+#include "script/elaborator.h"
+
+#include <utility>
+
+#include "ir/simplify.h"
+#include "script/builtins.h"
+
+namespace weft::script {
+namespace {
+
+constexpr int64_t max_steps = 10'000'000;
+constexpr int max_depth = 1000;
+constexpr size_t max_bindings = 1'000'000;
+
+}  // namespace
+
+Elaborator::Elaborator(const Template& schedule, const Problem& problem)
+    : schedule_(schedule), problem_(problem), emitter_(problem.target), here_(&schedule.syntax->definition->location) {
+  guarded([&] {
+    define_globals();
+    bind_parameters();
+  });
+}
+
+// Whatever finds a mistake only states it. The place is added here, where it is still that of the throw.
+void Elaborator::guarded(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::invalid && error.kind() != ErrorKind::internal) throw;
+    if (frames_.empty()) fail_at(*here_, "{}", error.what());
+    const Location& caller = *frames_.back().caller;
+    fail_at(*here_, "{} (called from {}:{}:{})", error.what(), *caller.file, caller.line, caller.column);
+  }
+}
+
+void Elaborator::define_globals() {
+  const Location* kernel = here_;
+  for (const auto& module : schedule_.syntax->modules) {
+    for (const Clause& definition : module->definitions) {
+      execute(definition);
+      here_ = &definition.location;
+      for (; scope_ != nullptr; scope_ = scope_->outer) {
+        if (!globals_.emplace(scope_->name, scope_->value).second) mistake("`{}` is defined twice", scope_->name);
+      }
+    }
+  }
+  here_ = kernel;
+}
+
+void Elaborator::bind_parameters() {
+  const std::vector<ParameterSyntax>& parameters = schedule_.syntax->definition->parameters;
+  if (parameters.size() != problem_.operands.size()) {
+    mistake("a kernel for {} takes {} operands, but this has {}", schedule_.form, problem_.operands.size(),
+            parameters.size());
+  }
+  for (size_t i = 0; i < parameters.size() && mismatch_.empty(); ++i) {
+    const ParameterSyntax& parameter = parameters[i];
+    const Tensor* tensor = emitter_.add_operand(schedule_.parameters[i], problem_.operands[i]);
+    const ir::Shape& shape = tensor->buffer->shape;
+    if (shape.size() != parameter.extents.size()) {
+      mismatch_ = fmt::format("`{}` has {} dimensions, not {}", parameter.name, shape.size(), parameter.extents.size());
+      return;
+    }
+    match(parameter.type, tensor->buffer->type, fmt::format("the type of `{}`", parameter.name));
+    for (size_t d = 0; d < shape.size(); ++d) {
+      match(parameter.extents[d], from_expr(shape[d]), fmt::format("extent {} of `{}`", d, parameter.name));
+    }
+    define(parameter.name, tensor);
+  }
+}
+
+void Elaborator::match(const Term& pattern, const Value& actual, const std::string& what) {
+  if (pattern.kind == Term::Kind::name && find(pattern.text) == nullptr) return define(pattern.text, actual);
+  const Value expected = evaluate(pattern);
+  const Location* outer = std::exchange(here_, &pattern.location);
+  const bool same = actual.get<DType>() != nullptr
+                        ? expect<DType>(expected, what, "a type") == *actual.get<DType>()
+                        : ir::provably_equal(to_index(expected, what), to_index(actual, what));
+  here_ = outer;
+  if (!same && mismatch_.empty()) mismatch_ = fmt::format("{} is {}, not {}", what, to_text(actual), to_text(expected));
+}
+
+void Elaborator::run(const Chooser& chooser) {
+  chooser_ = &chooser;
+  point_ = {.rejection = mismatch_};
+  if (!mismatch_.empty()) return;
+  const Location* kernel = here_;
+  const Binding* parameters = scope_;
+  const size_t kept_bindings = bindings_.size();
+  const size_t kept_lists = lists_.size();
+  guarded([&] {
+    try {
+      execute(schedule_.syntax->definition->body);
+      if (!emitter_.launched()) mistake("this kernel has no `launch`");
+    } catch (const Stop&) {
+      frames_.clear();
+      depth_ = 0;
+    }
+  });
+  here_ = kernel;
+  scope_ = parameters;
+  bindings_.resize(kept_bindings);
+  lists_.resize(kept_lists);
+}
+
+Point Elaborator::survey(const Chooser& chooser) {
+  surveying_ = true;
+  run(chooser);
+  return std::move(point_);
+}
+
+Instance Elaborator::instantiate(const Chooser& chooser) && {
+  run(chooser);
+  if (!point_.rejection.empty()) fail(ErrorKind::unsupported, "{}", point_.rejection);
+  return std::move(emitter_).finish(schedule_.name);
+}
+
+void Elaborator::step() {
+  if (++steps_ > max_steps) mistake("the script has run for {} steps at compile time, and is not done", max_steps);
+  if (++depth_ > max_depth) mistake("calls and blocks are nested more than {} deep", max_depth);
+}
+
+void Elaborator::reject(std::string reason) {
+  point_.rejection = std::move(reason);
+  throw Stop();
+}
+
+const Value* Elaborator::find(std::string_view name) const {
+  for (const Binding* binding = scope_; binding != nullptr; binding = binding->outer) {
+    if (binding->name == name) return &binding->value;
+  }
+  const auto global = globals_.find(name);
+  return global != globals_.end() ? &global->second : find_predefined(name);
+}
+
+void Elaborator::define(std::string_view name, Value value) {
+  if (bindings_.size() >= max_bindings) mistake("the script has named more than {} values", max_bindings);
+  scope_ = &bindings_.emplace_back(Binding{name, std::move(value), scope_});
+}
+
+}  // namespace weft::script

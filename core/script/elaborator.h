@@ -1,0 +1,99 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "script/emitter.h"
+#include "script/syntax.h"
+
+namespace weft::script {
+
+/// Runs a kernel's script: it computes all that is known at compile time, and hands the rest to an `Emitter`.
+/// After an error it must not be used again.
+class Elaborator {
+ public:
+  /// Picks among the options of a `tune`, by position.
+  using Chooser = std::function<size_t(const std::string& name, const std::vector<int64_t>& options)>;
+
+  Elaborator(const Template& schedule, const Problem& problem);
+
+  /// Runs up to `launch`. It may be called for one point after another, and all of them share a budget of steps.
+  Point survey(const Chooser& chooser);
+  /// Runs it all.
+  Instance instantiate(const Chooser& chooser) &&;
+
+ private:
+  /// Thrown when there is no need to run further, with `point_` saying why.
+  struct Stop {};
+  using Values = std::vector<Value>;
+
+  // elaborator.cpp: a run, and names.
+  void guarded(const std::function<void()>& action);
+  void define_globals();
+  void bind_parameters();
+  void match(const Term& pattern, const Value& actual, const std::string& what);
+  void run(const Chooser& chooser);
+  void step();
+  [[noreturn]] void reject(std::string reason);
+  const Value* find(std::string_view name) const;
+  void define(std::string_view name, Value value);
+
+  // terms.cpp
+  Value evaluate(const Term& term);
+  Value evaluate_kind(const Term& term);
+  Values evaluate_all(std::span<const Term> terms);
+  Value read_name(const std::string& name);
+  Value member(const Value& owner, const std::string& name);
+  Value make_list(Values elements);
+  Value element(const Term& term);
+  Value binary(const Term& term);
+  Value choose(const Value& condition, const std::function<Value()>& if_true, const std::function<Value()>& if_false);
+  Value call(const Closure& closure, std::span<const Value> arguments);
+  std::string message(const Term& term);
+  /// The tensor and the indices that an assignment or `&` names.
+  std::pair<const Tensor*, Values> place(const Term& term);
+
+  // clauses.cpp
+  void execute(const std::vector<Clause>& block);
+  void execute(const Clause& clause);
+  void execute_kind(const Clause& clause);
+  void let(const Clause& clause);
+  void var(const Clause& clause);
+  void assign(const Clause& clause);
+  void function(const Clause& clause);
+  void give_back(const Clause& clause);
+  void branch(const Clause& clause);
+  void loop(const Clause& clause);
+  void tasks(const Clause& clause);
+  void tensor(const Clause& clause);
+  void tune(const Clause& clause);
+  void require(const Clause& clause);
+  void cost(const Clause& clause);
+  void launch(const Clause& clause);
+  void require_header(std::string_view keyword) const;
+
+  const Template& schedule_;
+  const Problem& problem_;
+  Emitter emitter_;
+
+  std::unordered_map<std::string_view, Value> globals_;
+  std::deque<Binding> bindings_;  ///< Owns every scope of a run, so that closures need no counting.
+  std::deque<Values> lists_;
+  const Binding* scope_ = nullptr;
+
+  struct Frame {
+    const Location* caller;
+    int run_time_depth;
+  };
+  std::vector<Frame> frames_;
+  std::optional<Value> returned_;  ///< Set from a `return` until its function is left.
+  const Location* here_;           ///< Of the innermost term or clause that is running.
+  int depth_ = 0;
+  int64_t steps_ = 0;
+
+  const Chooser* chooser_ = nullptr;
+  bool surveying_ = false;
+  Point point_;
+  std::string mismatch_;  ///< Why the operands do not fit the parameters.
+};
+
+}  // namespace weft::script

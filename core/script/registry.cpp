@@ -1,0 +1,119 @@
+#include "script/registry.h"
+
+#include <algorithm>
+
+#include "script/syntax.h"
+#include "support/embedded.h"
+#include "support/file.h"
+#include "support/hash.h"
+
+namespace weft {
+std::span<const EmbeddedFile> built_in_kernels();
+}
+
+namespace weft::script {
+
+struct Registry::Files {
+  Modules modules;  ///< In the order that they were first added.
+
+  void put(const std::string& file, const std::string& source) {
+    auto module = std::make_shared<const Module>(parse(file, source));
+    const auto old = std::ranges::find(modules, file, &Module::file);
+    (old == modules.end() ? modules.emplace_back() : *old) = std::move(module);
+  }
+
+  std::shared_ptr<const Module> find(const std::string& file) const {
+    const auto found = std::ranges::find(modules, file, &Module::file);
+    return found == modules.end() ? nullptr : *found;
+  }
+
+  /// Appends what `module` imports, and then `module`. `open` holds the files on the way here.
+  void collect(const std::shared_ptr<const Module>& module, Modules& open, Modules& closed) const {
+    open.push_back(module);
+    for (const Import& import : module->imports) {
+      std::shared_ptr<const Module> imported = find(join_path(parent_path(module->file), import.file));
+      if (imported == nullptr) imported = find(import.file);
+      if (imported == nullptr) fail_at(import.location, "there is no file \"{}\" to import", import.file);
+      if (std::ranges::count(open, imported) > 0) fail_at(import.location, "\"{}\" would import itself", import.file);
+      if (std::ranges::count(closed, imported) == 0) collect(imported, open, closed);
+    }
+    open.pop_back();
+    closed.push_back(module);
+  }
+};
+
+namespace {
+
+Template make_template(const KernelDefinition& definition, const Modules& modules) {
+  std::string texts;
+  for (const auto& module : modules) texts += digest(module->source);
+  Template result{.name = definition.name,
+                  .form = definition.form,
+                  .gpu = definition.gpu,
+                  .file = modules.back()->file,
+                  .source = modules.back()->source,
+                  .hash = hash64(texts),
+                  .syntax = std::make_shared<const KernelSyntax>(KernelSyntax{modules, &definition})};
+  for (const ParameterSyntax& parameter : definition.parameters) {
+    result.parameters.push_back({parameter.name, parameter.output, parameter.strided});
+  }
+  return result;
+}
+
+}  // namespace
+
+const Registry& Registry::built_in() {
+  static const Registry registry = [] {
+    Files files;
+    const std::string folder = environment_variable("WEFT_KERNELS");
+    if (folder.empty()) {
+      for (const EmbeddedFile& file : built_in_kernels()) files.put(std::string(file.name), std::string(file.content));
+    } else {
+      if (!is_folder(folder)) fail(ErrorKind::invalid, "WEFT_KERNELS names {}, which is not a folder", folder);
+      for (const std::string& name : list_folder(folder)) {
+        if (file_extension(name) == ".weft") files.put(name, read_file(join_path(folder, name)));
+      }
+    }
+    Registry result;
+    result.link(std::move(files));
+    return result;
+  }();
+  return registry;
+}
+
+void Registry::add(const std::string& file, const std::string& source) {
+  Files files = files_ != nullptr ? *files_ : Files();
+  files.put(file, source);
+  link(std::move(files));
+}
+
+void Registry::link(Files files) {
+  std::vector<Template> templates;
+  for (const auto& module : files.modules) {
+    Modules open;
+    Modules closed;
+    files.collect(module, open, closed);
+    for (const KernelDefinition& definition : module->kernels) {
+      const auto earlier = std::ranges::find(templates, definition.name, &Template::name);
+      if (earlier != templates.end()) {
+        fail_at(definition.location, "{} already has a kernel named `{}`", earlier->file, definition.name);
+      }
+      templates.push_back(make_template(definition, closed));
+    }
+  }
+  files_ = std::make_shared<const Files>(std::move(files));
+  templates_ = std::move(templates);
+}
+
+const std::string& Registry::source(const std::string& file) const {
+  const auto module = files_ != nullptr ? files_->find(file) : nullptr;
+  if (module == nullptr) fail(ErrorKind::invalid, "there is no script named {}", file);
+  return module->source;
+}
+
+const Template* Registry::find(const std::string& name) const {
+  const auto found = std::ranges::find(templates_, name, &Template::name);
+  return found == templates_.end() ? nullptr : &*found;
+}
+
+}  // namespace weft::script
