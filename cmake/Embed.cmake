@@ -11,17 +11,19 @@ function(weft_embed target function base)
     string(APPEND blobs
       "asm(R\"(.pushsection .rodata\n.balign 16\n${label}: .incbin \"${path}\"\n${label}_end:\n.popsection)\");\n"
       "extern \"C\" __attribute__((visibility(\"hidden\"))) const char ${label}[], ${label}_end[];\n")
-    string(APPEND entries "    {\"${name}\", {${label}, ${label}_end}},\n")
+    string(APPEND entries "    EmbeddedFile{\"${name}\", {${label}, ${label}_end}},\n")
     math(EXPR number "${number} + 1")
   endforeach()
   set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[
 // ccache:disable (it cannot see the included files)
+#include <array>
+
 #include "support/embedded.h"
 @blobs@
 namespace weft {
 std::span<const EmbeddedFile> @function@() {
-  static const EmbeddedFile files[] = {
+  static const std::array<EmbeddedFile, @number@> files = {
 @entries@  };
   return files;
 }
