@@ -1,0 +1,129 @@
+// Functions that generated C++ may call. They take precedence over those of common.inc. Most serve scalars and
+// vectors with one text, so that an element's result does not depend on the path that it took.
+
+//: type bool vector
+typedef i32 $T __attribute__((vector_size(4 * $LANES)));
+
+//: type vector
+typedef $E $T __attribute__((vector_size(sizeof($E) * $LANES)));
+
+//: as vector
+template <class From>
+HELPER $T @as(From bits) { return ($T)bits; }
+
+//: convert vector
+template <class From>
+HELPER $T @convert(From x) { return __builtin_convertvector(x, $T); }
+
+//: convert scalar
+template <class From>
+HELPER $T @convert(From x) { return $T(x); }
+
+//: broadcast bool
+HELPER $T @broadcast(bool x) { return $T{} - i32(x); }
+
+//: broadcast
+HELPER $T @broadcast($E x) { return x - $T{}; }
+
+//: load bool
+HELPER $T @load(const bool* place) { return @convert(@load:u8((const u8*)place) != 0); }
+
+//: load
+HELPER $T @load(const $E* place) {
+  typedef $T unaligned __attribute__((aligned(1), may_alias));
+  return *(const unaligned*)place;
+}
+
+//: store bool
+HELPER void @store(bool* place, $T x) { @store:u8((u8*)place, @convert:u8(-x)); }
+
+//: store
+HELPER void @store($E* place, $T x) {
+  typedef $T unaligned __attribute__((aligned(1), may_alias));
+  *(unaligned*)place = x;
+}
+
+//: widen f16x8 x86_f16c
+HELPER $f32 @widen($T x) { return __builtin_ia32_vcvtph2ps256(($i16)x); }
+
+//: narrow f16x8 x86_f16c
+HELPER $T @narrow($f32 x) { return ($T)__builtin_ia32_vcvtps2ph256(x, 0); }
+
+//: widen f16
+HELPER $f32 @widen($T x) {
+  const $u32 bits = @convert:u32(x);
+  const $u32 rest = (bits & 0x7fffu) << 13;
+  // Multiplying moves the exponent's bias, and normalises subnormals on the way.
+  const $u32 finite = @as:u32(@as:f32(rest) * 0x1p112f);
+  return @as:f32((bits & 0x8000u) << 16 | (rest >= 0x0f800000u ? rest | 0x7f800000u : finite));
+}
+
+//: narrow f16
+HELPER $T @narrow($f32 x) {
+  const $u32 size = @as:u32(x) & 0x7fffffffu;
+  // Adding one half leaves a subnormal result, rounded, in the low bits of the sum.
+  const $u32 subnormal = @as:u32(@as:f32(size) + 0.5f) - 0x3f000000u;
+  const $u32 normal = (size - 0x38000000u + 0xfffu + (size >> 13 & 1u)) >> 13;
+  const $u32 beyond = size > 0x7f800000u ? $u32{} + 0x7e00u : $u32{} + 0x7c00u;
+  const $u32 rest = size >= 0x47800000u ? beyond : size < 0x38800000u ? subnormal : normal;
+  return @convert((@as:u32(x) >> 16 & 0x8000u) | rest);
+}
+
+//: widen bf16
+HELPER $f32 @widen($T x) { return @as:f32(@convert:u32(x) << 16); }
+
+//: narrow bf16
+HELPER $T @narrow($f32 x) {
+  const $u32 bits = @as:u32(x);
+  return @convert((x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+}
+
+//: abs f32 vector
+HELPER $T @abs($T x) { return @as(@as:u32(x) & 0x7fffffffu); }
+
+//: at_least f32
+// One instruction, where `max` takes three. The limit is not NaN.
+HELPER $T @at_least($T x, $T limit) { return limit > x ? limit : x; }
+
+//: at_most f32
+HELPER $T @at_most($T x, $T limit) { return limit < x ? limit : x; }
+
+//: within_one f32
+HELPER $T @within_one($T x) { return @at_least(@at_most(x, $T{} + 1.0f), $T{} - 1.0f); }
+
+//: quotient f32
+HELPER $T @quotient($T a, $T b) { return a / b; }
+
+//: exp f32
+// Within 2 ulp.
+HELPER $T @exp($T x) {
+  // Masked scores are common, and multiplying their way down to zero is slow on some processors.
+  const auto vanishes = x < -104.0f;
+  x = vanishes ? $T{} : @at_most(x, $T{} + 89.0f);
+  // The sum has x / log(2), rounded, in its low bits.
+  const $T shifted = x * 1.44269504f + 0x1.8p23f;
+  const $T n = shifted - 0x1.8p23f;
+  const $T r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  const $T p = (((0.00139007904f * r + 0.00836315285f) * r + 0.0416668579f) * r + 0.166665778f) * r + 0.5f;
+  // Two factors reach the subnormals and infinity.
+  const $u32 exponents = @as:u32(shifted) - (0x4b400000u - 254u);
+  const $u32 first = exponents >> 1;
+  const $T result = (p * (r * r) + r + 1.0f) * @as(first << 23) * @as((exponents - first) << 23);
+  return vanishes ? $T{} : result;
+}
+
+//: log f32
+// Within 2 ulp.
+HELPER $T @log($T x) {
+  const auto subnormal = x < 0x1p-126f;
+  // x = (1 + f) * 2^n, with 1 + f between sqrt(1/2) and sqrt(2).
+  const $u32 bits = @as:u32(subnormal ? x * 0x1p23f : x) + (0x3f800000u - 0x3f3504f3u);
+  const $T f = @as((bits & 0x007fffffu) + 0x3f3504f3u) - 1.0f;
+  const $T n = @convert(@as:i32(bits >> 23)) - (subnormal ? $T{} + 150.0f : $T{} + 127.0f);
+  const $T s = f / (f + 2.0f);
+  const $T z = s * s;
+  const $T tail = ((0.295830697f * z + 0.399887025f) * z + 0.666666865f) * z;
+  const $T result = n * 0.693359375f + (f - (s * (f - tail) + n * 2.12194440e-4f));
+  const $T infinity = $T{} + __builtin_inff();
+  return x > 0.0f ? (x < infinity ? result : x) : x == 0.0f ? -infinity : $T{} + __builtin_nanf("");
+}
