@@ -1,0 +1,75 @@
+#include "simulator/meanings.h"
+
+#include <cfloat>
+#include <cmath>
+
+#include "support/half.h"
+
+namespace weft::simulator {
+namespace {
+
+template <bool IsButterfly>
+void shuffle(const Step& step) {
+  for_lanes(step.lanes, [&](int lane) {
+    const int source = static_cast<int>(step.integer(1, lane) ^ (IsButterfly ? lane : 0)) & (warp_size - 1);
+    if ((step.lanes & only(source)) == 0) step.fault(only(lane), "shuffle from lane {}, which does not exist", source);
+    step.warp.slots[step.result][lane] = step.argument(0)[source];
+  });
+}
+
+void pack_pair(const Step& step) {
+  const auto narrow = static_cast<DType>(step.uniform(0)) == DType::f16 ? to_f16 : to_bf16;
+  for_lanes(step.lanes, [&](int lane) {
+    const int64_t low = narrow(static_cast<float>(step.argument(1)[lane].real));
+    const int64_t high = narrow(static_cast<float>(step.argument(2)[lane].real));
+    step.warp.slots[step.result][lane].integer = high << 16 | low;
+  });
+}
+
+/// Rounds to 10 bits of fraction, halves away from zero.
+void to_tf32(const Step& step) {
+  for_lanes(step.lanes, [&](int lane) {
+    const auto value = static_cast<float>(step.argument(0)[lane].real);
+    const uint32_t rounded = std::bit_cast<uint32_t>(value) + 0x1000U;
+    step.warp.slots[step.result][lane].integer = (std::isnan(value) ? 0x7FFFFFFFU : rounded) & 0xFFFFE000U;
+  });
+}
+
+/// The special function unit flushes subnormals to zero, on the way in and out.
+template <float (*Function)(float)>
+void special_function(const Step& step) {
+  const auto flush = [](float value) { return std::abs(value) < FLT_MIN ? std::copysign(0.0F, value) : value; };
+  for_lanes(step.lanes, [&](int lane) {
+    step.warp.slots[step.result][lane].real = flush(Function(flush(static_cast<float>(step.argument(0)[lane].real))));
+  });
+}
+
+float power_of_two(float value) { return std::exp2(value); }
+float reciprocal(float value) { return 1.0F / value; }
+void no_effect(const Step& /*step*/) {}
+
+constexpr std::array value_meanings = {
+    Meaning{"shuffle_xor", Party::warp, shuffle<true>},
+    Meaning{"shuffle", Party::warp, shuffle<false>},
+    Meaning{"pack_pair", Party::thread, pack_pair},
+    Meaning{"to_tf32", Party::thread, to_tf32},
+    Meaning{"exp2", Party::thread, special_function<power_of_two>},
+    Meaning{"reciprocal", Party::thread, special_function<reciprocal>},
+    Meaning{"launch_next", Party::thread, no_effect},
+    Meaning{"pin_registers", Party::thread, no_effect},
+    Meaning{"prefetch", Party::thread, no_effect},
+    Meaning{"prefetch_map", Party::thread, no_effect},
+};
+
+}  // namespace
+
+const Meaning* find_meaning(std::string_view intrinsic) {
+  for (const std::span<const Meaning> family : {std::span<const Meaning>(value_meanings), synchronisation_meanings(),
+                                                copy_meanings(), tensor_core_meanings()}) {
+    const auto found = std::ranges::find(family, intrinsic, &Meaning::name);
+    if (found != family.end()) return &*found;
+  }
+  return nullptr;
+}
+
+}  // namespace weft::simulator
