@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <optional>
 
@@ -52,6 +51,8 @@ class Sequence {
  public:
   virtual ~Sequence() = default;
   virtual void run() = 0;
+  /// The mean microseconds of `repeats` runs back to back.
+  virtual double time(int repeats) = 0;
   /// The microseconds that each call adds to a run.
   virtual std::vector<double> time_each(int repeats) = 0;
 };
@@ -68,8 +69,6 @@ class Queue {
   /// Either side may be host memory.
   virtual void copy(void* to, const void* from, size_t bytes);
   virtual void end(bool /*wait*/) {}
-  /// The microseconds that the device takes over what `work` sends to this queue.
-  virtual double time(const std::function<void()>& work);
 };
 
 /// Safe to use from several threads. The defaults suit a device that works in host memory.
@@ -84,6 +83,8 @@ class Device {
   virtual bool uses_host_memory() const { return true; }
   /// What kernels need of a tensor's address, beyond its elements' own alignment.
   virtual size_t alignment() const { return 1; }
+  /// Whether kernels can reach an address that a caller says is the device's.
+  virtual bool reaches(const void* /*address*/) const { return true; }
   virtual Allocation allocate(size_t bytes);
   /// Either side may be host memory. This and `fill` return when they are done.
   virtual void copy(void* to, const void* from, size_t bytes);

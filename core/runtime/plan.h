@@ -45,6 +45,7 @@ struct Port {
   DType type = DType::f32;
   std::vector<ExprId> shape;
   int64_t max_bytes = 0;  ///< Over the symbols' ranges.
+  std::string required;   ///< Of an input whose values were compiled into a shape: the bytes that it must hold.
 };
 
 enum class Space : uint8_t { input, output, weights, arena };
@@ -123,6 +124,12 @@ struct Plan {
   int64_t weight_bytes = 0;
   int64_t arena_bytes = 0;
 };
+
+/// Every weight, and every tensor in the arena, starts at a multiple of this.
+inline constexpr int64_t buffer_alignment = 256;
+constexpr int64_t aligned_size(int64_t bytes) {
+  return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
+}
 
 inline constexpr uint32_t plan_version = 1;
 

@@ -17,8 +17,8 @@ struct Tensor {
 /// The values of a plan's expressions at one point of its symbols' ranges. Moving to another allocates nothing.
 class Shapes {
  public:
-  /// Starts at the first variant's point. The plan must outlive it.
-  explicit Shapes(const Plan& plan);
+  /// Starts at that variant's point. The plan must outlive it.
+  explicit Shapes(const Plan& plan, size_t variant = 0);
 
   /// Each of these throws, naming the input or the symbol, for what the plan does not allow.
   void set_inputs(std::span<const Tensor> inputs);
@@ -29,15 +29,18 @@ class Shapes {
   const std::vector<int64_t>& symbols() const { return symbols_; }
   std::vector<int64_t> shape(const Port& port) const;
   int64_t bytes(const Port& port) const;
+  /// As "[batch, 128]", with "?" for an extent that is arithmetic on symbols.
+  std::string describe(const Port& port) const;
   /// The variant whose point is nearest, by the ratios of the symbols.
   size_t variant() const;
 
  private:
   void evaluate();
-  void check_requirements() const;
+  void check_extents(const char* side, const Port& port, const Tensor& tensor) const;
 
   const Plan* plan_;
   std::vector<int64_t> symbols_;
+  std::vector<int64_t> given_;  ///< The symbols as the inputs have them, before they are checked.
   std::vector<int64_t> values_;
 };
 

@@ -1,39 +1,22 @@
 #include "support/parallel.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "support/file.h"
+#include "runtime/processor.h"
 
 namespace weft {
 namespace {
 
 thread_local bool inside_loop = false;
 
-int count_threads() {
-  cpu_set_t allowed;
-  int64_t threads = std::thread::hardware_concurrency();
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) threads = CPU_COUNT(&allowed);
-  if (const std::string limit = "/sys/fs/cgroup/cpu.max"; exists(limit)) {
-    long quota = 0;
-    long period = 0;
-    if (std::sscanf(read_file(limit).c_str(), "%ld %ld", &quota, &period) == 2 && period > 0) {
-      threads = std::min<int64_t>(threads, (quota + period - 1) / period);
-    }
-  }
-  return static_cast<int>(std::max<int64_t>(threads, 1));
-}
-
 }  // namespace
 
 int available_threads() {
-  static const int threads = count_threads();
+  static const int threads = runtime::usable_processors();
   return threads;
 }
 

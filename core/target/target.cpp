@@ -1,6 +1,5 @@
 #include "target/target.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,8 +7,8 @@
 #include <fstream>
 #include <vector>
 
+#include "runtime/processor.h"
 #include "support/error.h"
-#include "target/cgroup.h"
 
 namespace weft {
 namespace {
@@ -25,20 +24,10 @@ struct VectorUnit {
 
 /// What this processor can run, widest first.
 std::vector<VectorUnit> vector_units() {
-#if defined(__x86_64__)
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  std::vector<VectorUnit> units;
-  if (avx512) units.push_back({"avx512", 64, 32});
-  if (avx2) units.push_back({"avx2", 32, 16});
-  units.push_back({"sse2", 16, 16});
+  std::vector<VectorUnit> units = {{"avx512", 64, 32}, {"avx2", 32, 16}, {"sse2", 16, 16}, {"neon", 16, 32}};
+  std::erase_if(units, [](const VectorUnit& unit) { return !runtime::processor_runs(unit.architecture); });
+  if (units.empty()) fail(ErrorKind::unsupported, "the cpu target needs an x86-64 or AArch64 processor");
   return units;
-#elif defined(__aarch64__)
-  return {{"neon", 16, 32}};
-#else
-  fail(ErrorKind::unsupported, "the cpu target needs an x86-64 or AArch64 processor");
-#endif
 }
 
 VectorUnit choose_unit(const std::string& architecture) {
@@ -57,13 +46,6 @@ std::string processor_name() {
     if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
   }
   return "CPU";
-}
-
-int64_t usable_processors() {
-  cpu_set_t allowed;
-  const int64_t count =
-      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
-  return std::max<int64_t>(1, std::min(count, cgroup_processor_limit().value_or(count)));
 }
 
 /// Virtual machines and some C libraries report no size.
@@ -96,7 +78,7 @@ Target host_cpu(const std::string& architecture) {
   return {.backend = Backend::cpu,
           .name = processor_name(),
           .architecture = std::string(unit.architecture),
-          .processors = usable_processors(),
+          .processors = runtime::usable_processors(),
           .shared_bytes = 16 * mebibyte,
           .vector_bytes = unit.bytes,
           .vector_registers = unit.registers,

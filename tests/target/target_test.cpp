@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "runtime/processor.h"
 #include "support/error.h"
-#include "target/cgroup.h"
 
 namespace weft {
 namespace {
@@ -48,7 +48,7 @@ class Cgroups : public testing::Test {
     std::filesystem::create_directories(path.parent_path());
     std::ofstream(path) << text;
   }
-  std::optional<int64_t> limit() const { return cgroup_processor_limit(root_); }
+  std::optional<int64_t> limit() const { return runtime::cgroup_processor_limit(root_); }
 
  private:
   std::string root_ = testing::TempDir() + "weft-cgroups-" + std::to_string(getpid());

@@ -3,11 +3,18 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
-namespace weft {
+namespace weft::runtime {
 
 /// The processors' worth of time that this process's control groups (version 1 or 2) allow it, rounded up; nothing if
 /// they set no limit. `root` stands before the paths `/proc` and `/sys`.
 std::optional<int64_t> cgroup_processor_limit(const std::string& root = {});
 
-}  // namespace weft
+/// How many threads this process's affinity and its control groups let run at once.
+int usable_processors();
+
+/// Whether this processor has the instructions of "sse2", "avx2", "avx512" or "neon".
+bool processor_runs(std::string_view architecture);
+
+}  // namespace weft::runtime

@@ -1,9 +1,12 @@
-#include "target/cgroup.h"
+#include "runtime/processor.h"
+
+#include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 
-namespace weft {
+namespace weft::runtime {
 namespace {
 
 std::optional<int64_t> limit_in(const std::string& folder) {
@@ -41,4 +44,24 @@ std::optional<int64_t> cgroup_processor_limit(const std::string& root) {
   return tightest;
 }
 
-}  // namespace weft
+int usable_processors() {
+  cpu_set_t allowed;
+  const int64_t count =
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+  return static_cast<int>(std::max<int64_t>(1, std::min(count, cgroup_processor_limit().value_or(count))));
+}
+
+bool processor_runs(std::string_view architecture) {
+#if defined(__x86_64__)
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  return architecture == "sse2" || (architecture == "avx2" && avx2) || (architecture == "avx512" && avx512);
+#elif defined(__aarch64__)
+  return architecture == "neon";
+#else
+  return false;
+#endif
+}
+
+}  // namespace weft::runtime

@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <chrono>
+
+#include "runtime/device.h"
+#include "runtime/error.h"
+#include "runtime/processor.h"
+#include "runtime/thread_pool.h"
+
+namespace weft::runtime {
+namespace {
+
+using Entry = void (*)(void* const* globals, const int64_t* symbols, void* shared, int64_t begin, int64_t end);
+
+double microseconds_of(const auto& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+}
+
+class CpuSequence : public Sequence {
+ public:
+  CpuSequence(Device& device, ThreadPool& pool, std::span<const Call> calls) : pool_(pool), calls_(calls) {
+    for (const Call& call : calls) scratch_bytes_ = std::max(scratch_bytes_, aligned_size(call.kernel->shared_bytes));
+    scratch_ = device.allocate(scratch_bytes_ * pool.size());
+  }
+
+  void run() override {
+    for (const Call& call : calls_) run_call(call);
+  }
+
+  double time(int repeats) override {
+    const auto run_all = [&] {
+      for (int i = 0; i < repeats; ++i) run();
+    };
+    return microseconds_of(run_all) / repeats;
+  }
+
+  std::vector<double> time_each(int repeats) override {
+    std::vector<std::vector<double>> samples(calls_.size(), std::vector<double>(repeats));
+    for (int repeat = 0; repeat < repeats; ++repeat) {
+      for (size_t i = 0; i < calls_.size(); ++i) samples[i][repeat] = microseconds_of([&] { run_call(calls_[i]); });
+    }
+    std::vector<double> medians;
+    for (std::vector<double>& times : samples) {
+      std::sort(times.begin(), times.end());
+      medians.push_back(times[times.size() / 2]);
+    }
+    return medians;
+  }
+
+ private:
+  void run_call(const Call& call) {
+    if (call.empty()) return;
+    current_ = &call;
+    pool_.run(call.grid[0] * call.grid[1] * call.grid[2], run_blocks, this);
+  }
+
+  static void run_blocks(const void* data, int thread, int64_t begin, int64_t end) {
+    const auto& self = *static_cast<const CpuSequence*>(data);
+    const Call& call = *self.current_;
+    std::byte* scratch = self.scratch_.get() + thread * self.scratch_bytes_;
+    reinterpret_cast<Entry>(call.function)(call.addresses.data(), call.symbols.data(), scratch, begin, end);
+  }
+
+  ThreadPool& pool_;
+  std::span<const Call> calls_;
+  int64_t scratch_bytes_ = 0;
+  Allocation scratch_;
+  const Call* current_ = nullptr;
+};
+
+class CpuQueue : public Queue {
+ public:
+  CpuQueue(Device& device, ThreadPool& pool) : device_(device), pool_(pool) {}
+
+  std::unique_ptr<Sequence> prepare(std::span<const Call> calls) override {
+    return std::make_unique<CpuSequence>(device_, pool_, calls);
+  }
+
+ private:
+  Device& device_;
+  ThreadPool& pool_;
+};
+
+class CpuDevice : public Device {
+ public:
+  explicit CpuDevice(int threads) : pool_(threads) {}
+
+  void check(const Plan& plan) const override {
+    if (plan.device != "cpu") throw Error(Status::wrong_device, "the plan is for " + plan.device + ", not for cpu");
+    if (!processor_runs(plan.architecture)) {
+      throw Error(Status::wrong_device, "the kernels use " + plan.architecture +
+                                            " instructions, which this processor lacks; export for a lower level");
+    }
+  }
+
+  Function load(const Kernel& kernel, const Code& code) override {
+    if (code.entry == nullptr) throw Error(Status::invalid_argument, "kernel " + kernel.entry + " has no code");
+    return {Function(), code.entry};
+  }
+
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<CpuQueue>(*this, pool_); }
+
+ private:
+  ThreadPool pool_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> open_cpu(int threads) {
+  return std::make_shared<CpuDevice>(threads > 0 ? threads : usable_processors());
+}
+
+}  // namespace weft::runtime

@@ -1,0 +1,234 @@
+#include "runtime/cuda/sequence.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "runtime/cuda/tensor_map.h"
+#include "runtime/error.h"
+
+namespace weft::runtime::cuda {
+namespace {
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// Runs `action`, and adds the kernel's name to its error.
+void for_kernel(const Call& call, const auto& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    throw Error(error.status(), error.what() + (", for kernel " + call.kernel->entry));
+  }
+}
+
+/// A call in the form that the driver takes. It points into the call, and so follows its addresses and symbols.
+class Arguments {
+ public:
+  explicit Arguments(const Call& call) : call_(&call), descriptors_(call.views.size()) {
+    for (void* const& address : call.addresses) pointers_.push_back(const_cast<void**>(&address));
+    for (Descriptor& descriptor : descriptors_) pointers_.push_back(&descriptor);
+    for (const int64_t& symbol : call.symbols) pointers_.push_back(const_cast<int64_t*>(&symbol));
+  }
+
+  KernelNode node() {
+    const Call& call = *call_;
+    if (encoded_ != call.revision) {
+      for (size_t i = 0; i < descriptors_.size(); ++i)
+        descriptors_[i] = encode(call.launch->tensor_maps[i], call.views[i]);
+      encoded_ = call.revision;
+    }
+    const auto& [x, y, z] = call.grid;
+    if (x > 0x7FFFFFFF || y > 0xFFFF || z > 0xFFFF) {
+      throw Error(Status::wrong_shape, "a grid of " + std::to_string(x) + " by " + std::to_string(y) + " by " +
+                                           std::to_string(z) + " blocks is more than a GPU takes");
+    }
+    return {.function = call.function,
+            .grid = {static_cast<unsigned>(x), static_cast<unsigned>(y), static_cast<unsigned>(z)},
+            .block = {static_cast<unsigned>(call.kernel->threads), 1, 1},
+            .shared_bytes = static_cast<unsigned>(call.kernel->shared_bytes),
+            .arguments = pointers_.data()};
+  }
+
+ private:
+  const Call* call_;
+  std::vector<Descriptor> descriptors_;
+  std::vector<void*> pointers_;
+  std::optional<uint64_t> encoded_;
+};
+
+AttributeValue cluster_of(const Call& call) { return {{static_cast<unsigned>(call.kernel->cluster), 1, 1}}; }
+
+struct Graph {
+  Owned graph;  ///< Patching names the nodes of the original.
+  Owned executable;
+  std::vector<Handle> nodes;
+  std::vector<uint64_t> revisions;
+};
+
+class GraphSequence : public Sequence {
+ public:
+  GraphSequence(std::span<const Call> calls, const Destination& destination, const LaunchPolicy& policy)
+      : calls_(calls), destination_(destination), policy_(policy) {
+    arguments_.reserve(calls.size());
+    for (const Call& call : calls) arguments_.emplace_back(call);
+    const Scope scope(destination.context);
+    if (fits_graph()) graph_ = build_graph();
+  }
+
+  void run() override {
+    const Scope scope(destination_.context);
+    if (!fits_graph()) return launch_each();
+    if (!graph_.executable) graph_ = build_graph();
+    patch_graph();
+    driver().launch_graph(graph_.executable.get(), destination_.stream);
+  }
+
+  double time(int repeats) override {
+    const Scope scope(destination_.context);
+    const Owned start = make_event();
+    const Owned stop = make_event();
+    // With a run ahead of the clock, the GPU does not wait for the host's first launch.
+    run();
+    driver().record_event(start.get(), destination_.stream);
+    for (int i = 0; i < repeats; ++i) run();
+    driver().record_event(stop.get(), destination_.stream);
+    driver().synchronize_event(stop.get());
+    float milliseconds = 0;
+    driver().elapsed_time(&milliseconds, start.get(), stop.get());
+    return 1000.0 * milliseconds / repeats;
+  }
+
+  /// Events between kernels would undo their overlap, and cost more than small kernels do. So this times ever longer
+  /// beginnings of the run, and takes their differences.
+  std::vector<double> time_each(int repeats) override {
+    std::vector<double> totals;
+    for (size_t count = 1; count <= calls_.size(); ++count) {
+      totals.push_back(GraphSequence(calls_.first(count), destination_, policy_).time(repeats));
+    }
+    // A beginning that seems slower than a longer one was disturbed.
+    for (size_t i = totals.size(); i-- > 1;) totals[i - 1] = std::min(totals[i - 1], totals[i]);
+    for (size_t i = totals.size(); i-- > 1;) totals[i] -= totals[i - 1];
+    return totals;
+  }
+
+ private:
+  /// A node cannot have an empty grid, and a graph cannot be launched into a capture.
+  bool fits_graph() const {
+    const auto empty = [](const Call& call) { return call.empty(); };
+    return policy_.graph && !destination_.capturing && !calls_.empty() &&
+           std::none_of(calls_.begin(), calls_.end(), empty);
+  }
+
+  Owned make_event() const {
+    Handle event = nullptr;
+    driver().create_event(&event, 0);
+    return own(destination_.context, event, driver().destroy_event);
+  }
+
+  std::vector<int32_t> dependencies(size_t index) const {
+    if (policy_.serial && index > 0) return {static_cast<int32_t>(index - 1)};
+    return calls_[index].launch->dependencies;
+  }
+
+  bool overlaps(size_t index, const std::vector<int>& successors) const {
+    if (!calls_[index].kernel->waits || policy_.overlap == Overlap::never) return false;
+    const std::vector<int32_t> before = dependencies(index);
+    return policy_.overlap == Overlap::always || (before.size() == 1 && successors[before[0]] == 1);
+  }
+
+  Handle add_node(const Graph& built, size_t index, bool programmatic) {
+    std::vector<Handle> before;
+    for (const int32_t dependency : dependencies(index)) before.push_back(built.nodes[dependency]);
+    const KernelNode parameters = arguments_[index].node();
+    const size_t ordinary = programmatic ? 0 : before.size();
+    Handle node = nullptr;
+    driver().add_kernel_node(&node, built.graph.get(), ordinary > 0 ? before.data() : nullptr, ordinary, &parameters);
+    if (calls_[index].kernel->cluster > 1) {
+      const AttributeValue cluster = cluster_of(calls_[index]);
+      driver().set_node_attribute(node, launch_cluster_dimension, &cluster);
+    }
+    const ProgrammaticEdge edge;
+    for (size_t i = ordinary; i < before.size(); ++i)
+      driver().add_edges(built.graph.get(), &before[i], &node, &edge, 1);
+    return node;
+  }
+
+  Graph build_graph() {
+    std::vector<int> successors(calls_.size());
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      for (const int32_t dependency : dependencies(i)) ++successors[dependency];
+    }
+    Graph built;
+    Handle handle = nullptr;
+    driver().create_graph(&handle, 0);
+    built.graph = own(destination_.context, handle, driver().destroy_graph);
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      for_kernel(calls_[i], [&] { built.nodes.push_back(add_node(built, i, overlaps(i, successors))); });
+      built.revisions.push_back(calls_[i].revision);
+    }
+    driver().instantiate_graph(&handle, built.graph.get(), 0);
+    built.executable = own(destination_.context, handle, driver().destroy_executable);
+    // Otherwise the first launch does this, in a run.
+    driver().upload_graph(handle, destination_.stream);
+    return built;
+  }
+
+  void patch_graph() {
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      if (graph_.revisions[i] == calls_[i].revision) continue;
+      for_kernel(calls_[i], [&] {
+        const KernelNode parameters = arguments_[i].node();
+        driver().patch_node(graph_.executable.get(), graph_.nodes[i], &parameters);
+      });
+      graph_.revisions[i] = calls_[i].revision;
+    }
+  }
+
+  void launch(size_t index, bool programmatic) {
+    const KernelNode node = arguments_[index].node();
+    std::array<LaunchAttribute, 2> attributes;
+    unsigned count = 0;
+    if (calls_[index].kernel->cluster > 1) attributes[count++] = {launch_cluster_dimension, cluster_of(calls_[index])};
+    if (programmatic) attributes[count++] = {launch_programmatic, {{1}}};
+    const LaunchConfig config = {node.grid,           node.block,        node.shared_bytes,
+                                 destination_.stream, attributes.data(), count};
+    driver().launch_kernel(&config, node.function, node.arguments, nullptr);
+  }
+
+  void launch_each() {
+    // What comes before the first kernel is the caller's, and may have written what this one takes as constant.
+    bool follows_own = false;
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      if (calls_[i].empty()) continue;
+      const bool programmatic = follows_own && calls_[i].kernel->waits && policy_.overlap != Overlap::never;
+      for_kernel(calls_[i], [&] { launch(i, programmatic); });
+      follows_own = true;
+    }
+  }
+
+  std::span<const Call> calls_;
+  const Destination& destination_;
+  LaunchPolicy policy_;
+  std::vector<Arguments> arguments_;
+  Graph graph_;
+};
+
+}  // namespace
+
+LaunchPolicy launch_policy(int capability) {
+  LaunchPolicy policy{.graph = variable("WEFT_CUDA_GRAPH") != "0", .serial = variable("WEFT_CUDA_SERIAL") == "1"};
+  const std::string_view overlap = variable("WEFT_CUDA_PDL");
+  if (overlap == "chains") policy.overlap = Overlap::chains;
+  // Edges have had a type since CUDA 12.3.
+  if (overlap == "0" || capability < 90 || driver().add_edges.unchecked == nullptr) policy.overlap = Overlap::never;
+  return policy;
+}
+
+std::unique_ptr<Sequence> make_sequence(std::span<const Call> calls, const Destination& destination,
+                                        const LaunchPolicy& policy) {
+  return std::make_unique<GraphSequence>(calls, destination, policy);
+}
+
+}  // namespace weft::runtime::cuda

@@ -1,0 +1,122 @@
+#include "runtime/plan.h"
+
+#include <cstring>
+
+#include "runtime/checksum.h"
+#include "runtime/error.h"
+
+// The format: a magic text, the version, the fields in the order below, and a checksum of all that.
+
+namespace weft::runtime {
+namespace {
+
+constexpr std::string_view magic = "WEFTPLAN";
+
+template <class T, class Like>
+concept Is = std::same_as<std::remove_const_t<T>, Like>;
+
+// Each list serves both writing and reading.
+void fields(auto& each, Is<Expression> auto& x) { each(x.operation, x.value, x.arguments); }
+void fields(auto& each, Is<Symbol> auto& x) { each(x.name, x.min, x.max); }
+void fields(auto& each, Is<Requirement> auto& x) { each(x.condition, x.message); }
+void fields(auto& each, Is<Port> auto& x) { each(x.name, x.type, x.shape, x.max_bytes, x.required); }
+void fields(auto& each, Is<Buffer> auto& x) { each(x.space, x.base, x.offset, x.bytes); }
+void fields(auto& each, Is<TensorMap> auto& x) {
+  each(x.source, x.type, x.offset, x.extents, x.strides, x.box, x.swizzle, x.im2col, x.lower, x.upper, x.stride);
+}
+void fields(auto& each, Is<Kernel> auto& x) { each(x.entry, x.threads, x.cluster, x.shared_bytes, x.waits); }
+void fields(auto& each, Is<Launch> auto& x) {
+  each(x.kernel, x.group, x.grid, x.buffers, x.tensor_maps, x.symbols, x.dependencies);
+}
+void fields(auto& each, Is<Variant> auto& x) { each(x.point, x.launches); }
+void fields(auto& each, Is<Copy> auto& x) { each(x.to, x.from); }
+void fields(auto& each, Is<Setup> auto& x) { each(x.launches, x.copies); }
+void fields(auto& each, Is<Plan> auto& x) {
+  each(x.device, x.architecture, x.symbols, x.expressions, x.requirements, x.inputs, x.outputs, x.buffers, x.kernels,
+       x.variants, x.setup, x.weight_bytes, x.arena_bytes);
+}
+
+template <class T>
+concept Growable = requires(T& list) {
+  list.clear();
+};
+template <class T>
+concept List = requires(T& list) {
+  list.begin();
+};
+
+struct Writer {
+  std::string bytes;
+
+  void operator()(const auto&... values) { (write(values), ...); }
+
+  template <class T>
+  void write(const T& value) {
+    if constexpr (Growable<T>) write(static_cast<uint32_t>(value.size()));
+    if constexpr (std::is_scalar_v<T>) {
+      bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+    } else if constexpr (List<T>) {
+      for (const auto& element : value) write(element);
+    } else {
+      fields(*this, value);
+    }
+  }
+};
+
+[[noreturn]] void refuse_damaged() { throw Error(Status::invalid_argument, "the plan is damaged"); }
+
+struct Reader {
+  std::string_view rest;
+
+  void operator()(auto&... values) { (read(values), ...); }
+
+  template <class T>
+  void read(T& value) {
+    if constexpr (Growable<T>) {
+      uint32_t size = 0;
+      read(size);
+      if (size > rest.size()) refuse_damaged();
+      value.resize(size);
+    }
+    if constexpr (std::is_scalar_v<T>) {
+      if (rest.size() < sizeof value) refuse_damaged();
+      std::memcpy(&value, rest.data(), sizeof value);
+      rest.remove_prefix(sizeof value);
+    } else if constexpr (List<T>) {
+      for (auto& element : value) read(element);
+    } else {
+      fields(*this, value);
+    }
+  }
+};
+
+uint64_t checksum_of(std::string_view bytes) { return Checksum().add(std::as_bytes(std::span(bytes))).value(); }
+
+}  // namespace
+
+std::string serialize(const Plan& plan) {
+  Writer writer{std::string(magic)};
+  writer(plan_version, plan);
+  writer(checksum_of(writer.bytes));
+  return std::move(writer.bytes);
+}
+
+Plan parse_plan(std::string_view bytes) {
+  if (!bytes.starts_with(magic)) throw Error(Status::invalid_argument, "these bytes are not a plan");
+  Reader reader{bytes.substr(magic.size())};
+  uint32_t version = 0;
+  reader(version);
+  if (version > plan_version) {
+    throw Error(Status::invalid_argument, "the plan has version " + std::to_string(version) +
+                                              ", and this runtime reads up to " + std::to_string(plan_version));
+  }
+  uint64_t checksum = 0;
+  const size_t summed = bytes.size() - sizeof checksum;
+  Reader{bytes.substr(summed)}(checksum);
+  if (checksum != checksum_of(bytes.substr(0, summed))) refuse_damaged();
+  Plan plan;
+  reader(plan);
+  return plan;
+}
+
+}  // namespace weft::runtime
