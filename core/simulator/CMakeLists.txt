@@ -1,1 +1,2 @@
 weft_layer(simulator HOT USES ir target)
+weft_test_uses(simulator script)
