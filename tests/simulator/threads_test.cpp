@@ -33,8 +33,8 @@ TEST(Threads, ExchangeThroughSharedMemory) {
 
 TEST(Threads, MissingBarrierIsARace) {
   EXPECT_TRUE(faults(edited(reverse, "sync_threads() # filled"), vectors(),
-                     {"test.weft:10: thread 32 of block (0, 0, 0): race: this read of `tile[32]`",
-                      "the write at test.weft:8 by thread 31 of block (0, 0, 0)"}));
+                     {"test.weft:8: thread 0 of block (0, 0, 0): race: this write to `tile[63]`",
+                      "the read at test.weft:10 by thread 63 of block (0, 0, 0)"}));
   EXPECT_TRUE(faults(edited(reverse, "sync_threads() # cleared"), vectors(), {"race: this write to `tile["}));
   EXPECT_TRUE(faults(edited(reverse, "sync_threads() # filled", "sync_warp()"), vectors(), {"race"}));
 }
