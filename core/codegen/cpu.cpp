@@ -72,7 +72,9 @@ class CpuVectorLoop final : public VectorLoop {
 
   bool has_masks() const override { return true; }
   bool is_vector_operation(const Expr& node) const override { return has_vector_form(node); }
-  bool moves_run(const ir::Buffer& /*buffer*/, const Expr& /*start*/) const override { return true; }
+  bool moves_run(const ir::Buffer& buffer, const Expr& /*start*/) const override {
+    return buffer->type != DType::index;
+  }
 
   Text helper(std::string_view name, DType element, const std::vector<Text>& arguments) {
     return call_text(emitter().helpers().function(name, {element, lanes()}), arguments);

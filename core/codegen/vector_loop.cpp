@@ -7,8 +7,10 @@ namespace weft::codegen {
 using ir::Expr;
 using ir::Op;
 
+constexpr std::string_view lane_name = "lane";
+
 VectorLoop::VectorLoop(Emitter& emitter, int lanes)
-    : emitter_(emitter), lanes_(lanes), lane_(ir::range_variable("lane", lanes)), lane_name_("lane") {}
+    : emitter_(emitter), lanes_(lanes), lane_(ir::range_variable("lane", lanes)) {}
 
 void VectorLoop::emit(const ir::For& loop, const Expr& first) {
   const Emitter::Scope scope(emitter_);
@@ -16,15 +18,18 @@ void VectorLoop::emit(const ir::For& loop, const Expr& first) {
     for (const ir::Statement& statement : expose_lanes(loop, first, lane_)) emitter_.statement(statement);
     return;
   }
-  emitter_.bind(lane_, {{lane_name_}});
+  emitter_.bind(lane_, {{std::string(lane_name)}});
   block(expose_lanes(loop, first + lane_, lane_), {});
 }
 
 bool VectorLoop::uses_lane_values(const Expr& expr) const {
-  return ir::any_of(expr, [&](const Expr& node) {
+  bool found = false;
+  walk(expr, [&](const Expr& node) {
     const Emitter::Binding* binding = emitter_.find(node);
-    return binding != nullptr && !binding->lanes.empty();
+    found = found || (binding != nullptr && !binding->lanes.empty());
+    return !found && binding == nullptr;
   });
+  return found;
 }
 
 bool VectorLoop::has_pending_load(const Expr& expr, bool even_if_safe) const {
@@ -71,7 +76,7 @@ std::optional<Expr> VectorLoop::all_active(const Guard& guard) const {
 }
 
 void VectorLoop::bind_lanes(const Expr& expr, const std::string& name) {
-  Text scalar = {fmt::format("{}[{}]", name, lane_name_)};
+  Text scalar = {fmt::format("{}[{}]", name, lane_name)};
   if (has_masks() && (expr->type == DType::boolean || expr->type == DType::index)) {
     scalar = call_text(emitter_.type_name(expr->type), {scalar});
   }
@@ -255,14 +260,14 @@ void VectorLoop::fill(const std::string& name, const Expr& value, const Guard& g
   const bool negate = has_masks() && value->type == DType::boolean;
   for_each_lane(has_pending_load(value, false) ? guard : Guard(), [&] {
     const Text scalar = emitter_.scalar(value);
-    emitter_.line("{}[{}] = {};", name, lane_name_, negate ? "-" + call_text("i32", {scalar}).code : scalar.code);
+    emitter_.line("{}[{}] = {};", name, lane_name, negate ? "-" + call_text("i32", {scalar}).code : scalar.code);
   });
 }
 
 void VectorLoop::for_each_lane(const Guard& guard, const Emitter::Action& body) {
   // Guarded lanes are the rare path, and so stay a loop; but a GPU's registers cannot be subscripted at run time.
   const int unroll = has_masks() && !guard.empty() ? 1 : lanes_;
-  emitter_.loop(lane_name_, {std::to_string(lanes_)}, unroll,
+  emitter_.loop(lane_name, {std::to_string(lanes_)}, unroll,
                 [&] { guard.empty() ? body() : emitter_.branch(conjunction(guard), body); });
 }
 

@@ -74,7 +74,6 @@ class VectorLoop {
   Emitter& emitter_;
   int lanes_;
   ir::Expr lane_;
-  std::string lane_name_;
 };
 
 }  // namespace weft::codegen
