@@ -15,17 +15,23 @@ struct Split {
 
 Polynomial argument(const Expr& atom, size_t number) { return Polynomial::of(atom->args[number]); }
 
+/// What `atom` is multiplied by in `value`.
+Polynomial slope(const Polynomial& value, const Expr& atom) {
+  Polynomial result;
+  for (const Term& term : value.terms()) {
+    if (auto factor = divide_exactly(term, {1, {atom}})) result = result + Polynomial(std::move(*factor));
+  }
+  return result;
+}
+
 /// Whether `value >= 0` by the atoms' intervals. Sees that `n * n - 2 * n` grows with `n`, which plain intervals miss.
 bool bounded_below(const Polynomial& value) {
   const Interval bounds = value.bounds();
   if (bounds.min >= 0 || bounds.max < 0 || value.terms().front().atoms.size() < 2) return bounds.min >= 0;
-  const Term atom{1, {value.terms().front().atoms.front()}};
-  const int64_t least = atom.atoms[0]->bounds.min;
-  Polynomial slope;
-  for (const Term& term : value.terms()) {
-    if (auto factor = divide_exactly(term, atom)) slope = slope + Polynomial(std::move(*factor));
-  }
-  return least >= 0 && bounded_below(slope) && bounded_below(value - slope * (Polynomial(atom) - least));
+  const Expr& atom = value.terms().front().atoms.front();
+  const int64_t least = atom->bounds.min;
+  const Polynomial rate = slope(value, atom);
+  return least >= 0 && bounded_below(rate) && bounded_below(value - rate * (Polynomial::of(atom) - least));
 }
 
 bool positive(const Polynomial& value) { return bounded_below(value - 1); }
@@ -33,11 +39,6 @@ bool positive(const Polynomial& value) { return bounded_below(value - 1); }
 /// A quotient or a remainder by a positive divisor.
 bool is_digit(const Expr& atom, Op op) {
   return atom->op == op && (atom->args[1]->bounds.min > 0 || positive(argument(atom, 1)));
-}
-
-Polynomial without(Term term, size_t atom) {
-  term.atoms.erase(term.atoms.begin() + static_cast<std::ptrdiff_t>(atom));
-  return Polynomial(std::move(term));
 }
 
 int64_t constant_of(const Polynomial& value) {
@@ -104,15 +105,14 @@ Polynomial opaque(Op op, const Polynomial& dividend, const Polynomial& divisor) 
 
 std::optional<Polynomial> upper_bound(const Expr& atom);
 
-/// Replaces one atom by its symbolic upper bound, in a term whose coefficient has the given sign.
-std::optional<Polynomial> at_extreme(const Polynomial& value, bool in_negative_term) {
+/// Replaces by its symbolic upper bound one atom with which `value` falls, or else one with which it rises.
+std::optional<Polynomial> at_extreme(const Polynomial& value, bool falling) {
   for (const Term& term : value.terms()) {
-    const auto signed_atom = [](const Expr& atom) { return atom->bounds.min < 0; };
-    if ((term.coefficient < 0) != in_negative_term || std::any_of(term.atoms.begin(), term.atoms.end(), signed_atom)) {
-      continue;
-    }
-    for (size_t i = 0; i < term.atoms.size(); ++i) {
-      if (const auto upper = upper_bound(term.atoms[i])) return value - Polynomial(term) + without(term, i) * *upper;
+    for (const Expr& atom : term.atoms) {
+      const auto upper = upper_bound(atom);
+      if (!upper) continue;
+      const Polynomial rate = slope(value, atom);
+      if (bounded_below(falling ? 0 - rate : rate)) return value + rate * (*upper - Polynomial::of(atom));
     }
   }
   return std::nullopt;
@@ -167,9 +167,7 @@ std::optional<Polynomial> merge_any_digit(const Polynomial& sum) {
   for (const Term& term : sum.terms()) {
     for (const Expr& atom : term.atoms) {
       if (!is_digit(atom, Op::floor_mod) || count_digits(sum) == atom->size) continue;
-      // Under a symbolic extent that is a sum, one digit stands in several terms.
-      const Polynomial scale = split(sum, Polynomial::of(atom)).whole;
-      if (auto merged = merge_digit(sum, scale, atom)) return merged;
+      if (auto merged = merge_digit(sum, slope(sum, atom), atom)) return merged;
     }
   }
   return std::nullopt;

@@ -1,0 +1,37 @@
+#include "fusion/draft.h"
+
+#include <fmt/core.h>
+
+namespace weft::fusion {
+
+Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
+    : graph(graph),
+      uses(graph),
+      overrides(overrides),
+      tensors_(graph.tensors.size()),
+      operators_(graph.operators.size()) {
+  for (const graph::Operator& op : graph.operators) {
+    if (is_output(op.output)) {
+      store(op.output, {quoted(op.output) + " is an output of the model, so it is stored."});
+    } else if (overrides.split.contains(graph[op.output].name)) {
+      store(op.output, {"You split the group at " + quoted(op.output) + "."});
+    } else if (overrides.split_all && !is_view(op.output)) {
+      store(op.output, {"Fusion is turned off, so " + quoted(op.output) + " is stored."});
+    }
+  }
+}
+
+bool Draft::store(graph::TensorId id, Reason reason) {
+  std::optional<Reason>& stored = tensor(id).stored;
+  if (reason.forcible && overrides.fuse.contains(graph[id].name)) return stored.has_value();
+  if (!stored || (stored->forcible && !reason.forcible)) stored = std::move(reason);
+  return true;
+}
+
+std::string Draft::quoted(graph::TensorId id) const { return "`" + graph[id].name + "`"; }
+
+std::string Draft::described(graph::OperatorId id) const {
+  return fmt::format("the {} that gives {}", op(id).label, quoted(op(id).output));
+}
+
+}  // namespace weft::fusion

@@ -1,0 +1,139 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "fusion/draft.h"
+#include "ir/print.h"
+#include "ir/rewrite.h"
+#include "ir/simplify.h"
+
+namespace weft::fusion {
+namespace {
+
+using graph::Operator;
+using graph::OperatorId;
+using graph::TensorId;
+
+/// Beyond this, compiling a kernel takes longer than it is worth.
+constexpr int longest_epilogue = 48;
+
+/// The last anchor that a tensor waits for: the one with the longest chain of anchors behind it. An operator may join
+/// only that one's group, so groups form no cycle, and a short branch stays free to run beside a long one.
+struct Level {
+  int depth = 0;
+  OperatorId anchor = -1;
+  auto operator<=>(const Level&) const = default;
+};
+
+class Epilogues {
+ public:
+  explicit Epilogues(Draft& draft) : draft_(draft), levels_(draft.graph.tensors.size()) {}
+
+  void add(OperatorId id) {
+    const Operator& op = draft_.op(id);
+    Level last;
+    for (const TensorId input : op.inputs) last = std::max(last, level(input));
+    if (!op.injective()) {
+      level(op.output) = {last.depth + 1, id};
+      draft_.decisions(id).anchor = id;
+      places_[op.output] = ir::simplify(ir::axes_of(draft_.graph[op.output].shape));
+      return;
+    }
+    level(op.output) = last;
+    if (last.anchor >= 0) draft_.decisions(id).refusal = join(id, last.anchor);
+  }
+
+ private:
+  Level& level(TensorId tensor) { return levels_[static_cast<size_t>(tensor)]; }
+
+  /// Returns why not, if the operator cannot join.
+  std::string join(OperatorId id, OperatorId anchor) {
+    const Operator& op = draft_.op(id);
+    const auto* map = op.as<graph::IndexMap>();
+    if (map ? !map->inverse : !op.as<graph::Elementwise>()) return "it does not take each element to exactly one place";
+    if (lengths_[anchor] >= longest_epilogue)
+      return fmt::format("the epilogue already has {} operators", longest_epilogue);
+
+    std::optional<ir::Indices> place;
+    for (const TensorId input : op.inputs) {
+      if (level(input).anchor != anchor) continue;
+      const auto found = places_.find(input);
+      if (found == places_.end() || is_split(input)) {
+        return fmt::format("it needs {}, which is ready only after that kernel", draft_.quoted(input));
+      }
+      const ir::Shape& shape = draft_.graph[input].shape;
+      if (!map && !ir::provably_equal(shape, draft_.graph[op.output].shape)) {
+        return fmt::format("it broadcasts {} from {} to {}", draft_.quoted(input), ir::to_string(shape),
+                           ir::to_string(draft_.graph[op.output].shape));
+      }
+      if (place && *place != found->second) return "it combines elements from different places of the result";
+      place = found->second;
+    }
+    ir::Indices result = place.value_or(ir::Indices{});
+    if (map && map->inverse) {
+      const ir::Indices source = std::exchange(result, {});
+      for (const ir::Expr& index : *map->inverse) result.push_back(ir::simplify(ir::at(index, source)));
+    }
+    places_[op.output] = std::move(result);
+    draft_.decisions(id).anchor = anchor;
+    ++lengths_[anchor];
+    return "";
+  }
+
+  bool is_split(TensorId tensor) const {
+    return draft_.overrides.split_all || draft_.overrides.split.contains(draft_.graph[tensor].name);
+  }
+
+  Draft& draft_;
+  std::vector<Level> levels_;
+  /// Of each tensor in an epilogue: the element that an element of the anchor's result becomes.
+  std::unordered_map<TensorId, ir::Indices> places_;
+  std::unordered_map<OperatorId, int> lengths_;
+};
+
+/// Why `reader` is not in the group of `anchor`, whose result it reads.
+std::string separation(const Draft& draft, OperatorId anchor, OperatorId reader) {
+  while (draft.is_view(draft.op(reader).output) && draft.decisions(reader).refusal.empty() &&
+         !draft.readers(draft.op(reader).output).empty()) {
+    reader = draft.readers(draft.op(reader).output).front();
+  }
+  const OperatorDecisions& decisions = draft.decisions(reader);
+  if (decisions.anchor == reader) {
+    return fmt::format("{} reads it. Both are anchors, and that one needs many finished elements for each of its own",
+                       draft.described(reader));
+  }
+  if (decisions.anchor >= 0 && decisions.anchor != anchor) {
+    return fmt::format("{} reads it, in the epilogue of {}, which finishes later", draft.described(reader),
+                       draft.described(decisions.anchor));
+  }
+  return fmt::format("{} reads it, and can be no epilogue: {}", draft.described(reader),
+                     decisions.refusal.empty() ? "it runs in a later kernel" : decisions.refusal);
+}
+
+}  // namespace
+
+void grow_epilogues(Draft& draft) {
+  Epilogues epilogues(draft);
+  for (OperatorId id = 0; id < draft.operator_count(); ++id) epilogues.add(id);
+}
+
+void close_epilogues(Draft& draft) {
+  for (OperatorId id = draft.operator_count(); id-- > 0;) {
+    const OperatorId anchor = draft.decisions(id).anchor;
+    if (anchor < 0) continue;
+    const TensorId result = draft.op(id).output;
+    const std::vector<OperatorId>& readers = draft.readers(result);
+    const auto inside = [&](OperatorId reader) { return draft.decisions(reader).anchor == anchor; };
+    if (draft.is_view(result) && !draft.tensor(result).stored && std::none_of(readers.begin(), readers.end(), inside)) {
+      draft.decisions(id).anchor = -1;
+    } else if (const auto outside = std::find_if_not(readers.begin(), readers.end(), inside);
+               outside != readers.end()) {
+      draft.store(result, {fmt::format("{} leaves the {}'s kernel because {}.", draft.quoted(result),
+                                       draft.op(anchor).label, separation(draft, anchor, *outside))});
+    }
+  }
+}
+
+}  // namespace weft::fusion

@@ -1,0 +1,141 @@
+#include <fmt/core.h>
+
+#include <limits>
+#include <unordered_map>
+
+#include "fusion/draft.h"
+#include "fusion/form.h"
+#include "fusion/view.h"
+#include "ir/print.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+
+namespace weft::fusion {
+namespace {
+
+using graph::OperatorId;
+using graph::TensorId;
+
+/// Roughly what one more kernel adds to a run on a GPU, in microseconds.
+constexpr double kernel_cost = 2;
+
+struct Offer {
+  const script::Template* schedule = nullptr;
+  double cost = std::numeric_limits<double>::infinity();
+};
+
+std::string signature(const Form& form, const script::Problem& problem) {
+  std::string text = form.name;
+  for (const script::Operand& operand : problem.operands) {
+    text += fmt::format(" {}{}{}", operand.constant, name_of(operand.type), ir::to_string(operand.shape));
+  }
+  for (const auto& [name, value] : problem.attributes) text += " " + ir::to_string(value);
+  return text;
+}
+
+class Loaders {
+ public:
+  Loaders(Draft& draft, const Target& target, const script::Registry& registry)
+      : draft_(draft), target_(target), registry_(registry) {}
+
+  void serve(OperatorId anchor) {
+    const auto form = form_of(draft_.graph, draft_.op(anchor));
+    if (!form) return;
+    const bool product = form->name == "matmul" || form->name == "convolution";
+    for (size_t number = 0; number + 1 < form->operands.size(); ++number) {
+      const FormOperand& operand = form->operands[number];
+      if (operand.tensor < 0 || draft_.graph[operand.tensor].constant) continue;
+      if (const script::Template* schedule = strided_favourite(*form, number)) {
+        store_source(operand, true,
+                     fmt::format("the best template for {} is {}, whose loader takes only strided views of memory",
+                                 draft_.described(anchor), schedule->name));
+      } else if (product) {
+        store_source(operand, false,
+                     draft_.described(anchor) + " reads each element many times, and would compute it anew each time");
+      }
+    }
+  }
+
+ private:
+  const std::vector<Offer>& offers(const Form& form) {
+    const script::Problem problem = problem_of(draft_.graph, form, target_);
+    const auto [entry, added] = offers_.try_emplace(signature(form, problem));
+    if (!added) return entry->second;
+    for (const script::Template* schedule : templates_for(form, target_, registry_)) {
+      Offer& offer = entry->second.emplace_back(Offer{schedule});
+      for (const script::Point& point : script::enumerate(*schedule, problem)) {
+        if (point.rejection.empty()) offer.cost = std::min(offer.cost, point.cost);
+      }
+    }
+    return entry->second;
+  }
+
+  /// The template that wants this operand strided, if it is worth a kernel more than any that takes a prologue there.
+  const script::Template* strided_favourite(const Form& form, size_t number) {
+    if (!target_.is_gpu()) return nullptr;
+    Offer strided;
+    Offer flexible;
+    for (const Offer& offer : offers(form)) {
+      Offer& best = offer.schedule->parameters[number].strided ? strided : flexible;
+      if (offer.cost < best.cost) best = offer;
+    }
+    return strided.cost + kernel_cost < flexible.cost ? strided.schedule : nullptr;
+  }
+
+  /// Whether a loader can read `tensor` at `place`, at most after padding its rows.
+  bool fits(TensorId tensor, const ir::Indices& place, const ir::Shape& shape, bool strided) {
+    const auto offset = [&] { return ir::offset_of(place, layout_of(draft_, tensor).strides); };
+    if (!strided) {
+      const ir::Indices axes = ir::axes_of(shape);
+      return ir::as_affine(offset(), {axes.begin() + 1, axes.end()}).has_value();
+    }
+    const DType type = draft_.graph[tensor].type;
+    if (strided_view(offset(), shape, type)) return true;
+    TensorDecisions& decisions = draft_.tensor(tensor);
+    const bool shares_storage = decisions.concatenation >= 0 || !draft_.is_internal(tensor) ||
+                                draft_.decisions(draft_.producer(tensor)).in_place;
+    if (shares_storage || decisions.padded || served_.contains(tensor)) return false;
+    decisions.padded = true;
+    return decisions.padded = strided_view(offset(), shape, type).has_value();
+  }
+
+  /// Stores the earliest tensor of which the operand is a view that the loader can take.
+  void store_source(const FormOperand& operand, bool strided, const std::string& why) {
+    std::vector<std::pair<TensorId, ir::Indices>> chain = {{operand.tensor, operand.place}};
+    while (draft_.is_view(chain.back().first) && !draft_.tensor(chain.back().first).stored) {
+      const graph::Operator& view = draft_.op(draft_.producer(chain.back().first));
+      if (view.body->op != ir::Op::operand) break;
+      chain.emplace_back(view.inputs[0], ir::at(view.body, chain.back().second)->args);
+    }
+    for (; !chain.empty(); chain.pop_back()) {
+      const auto& [tensor, place] = chain.back();
+      const bool converts = strided && draft_.graph[tensor].type != draft_.graph[operand.tensor].type;
+      if (converts || !fits(tensor, place, operand.shape, strided)) continue;
+      served_.insert(tensor);
+      const OperatorId producer = draft_.producer(tensor);
+      if (producer < 0 || (draft_.decisions(producer).anchor >= 0 && !draft_.is_view(tensor))) return;
+      const char* state = draft_.is_view(tensor) ? "is stored in this order, and not read as a view,"
+                                                 : "is stored, and is no prologue,";
+      draft_.store(tensor, {fmt::format("{} {} because {}.", draft_.quoted(tensor), state, why),
+                            draft_.decisions(producer).anchor < 0});
+      return;
+    }
+  }
+
+  Draft& draft_;
+  const Target& target_;
+  const script::Registry& registry_;
+  std::unordered_map<std::string, std::vector<Offer>> offers_;
+  std::set<TensorId> served_;  ///< A loader relies on their strides.
+};
+
+}  // namespace
+
+void serve_loaders(Draft& draft, const Target& target, const script::Registry& registry) {
+  Loaders loaders(draft, target, registry);
+  for (OperatorId id = 0; id < draft.operator_count(); ++id) {
+    if (!draft.op(id).injective()) loaders.serve(id);
+  }
+}
+
+}  // namespace weft::fusion

@@ -1,0 +1,125 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "fusion/draft.h"
+#include "ir/rewrite.h"
+
+namespace weft::fusion {
+namespace {
+
+using graph::Operator;
+using graph::OperatorId;
+using graph::TensorId;
+
+// Limits on a kernel's text: how often one definition is written out, and how deeply definitions nest.
+constexpr double most_copies = 32;
+constexpr int deepest_prologue = 32;
+/// How many times over a costly element may be computed.
+constexpr double most_repeats = 4;
+
+/// What computing a tensor where it is read would mean.
+struct Demand {
+  std::set<OperatorId> kernels;  ///< By their anchors.
+  double evaluations = 0;        ///< Of its elements, at the symbols' typical values.
+  double copies = 0;             ///< Of its definition in the generated text.
+  int depth = 0;
+};
+
+/// How a definition reads one of its inputs, for one element of its output.
+struct Reads {
+  double elements = 0;
+  double mentions = 0;
+};
+
+void count_reads(const ir::Expr& expr, double trips, std::unordered_set<ir::Expr, ir::ExprHash>& seen,
+                 std::vector<Reads>& reads) {
+  if (expr->op == ir::Op::variable) return;
+  const bool first = seen.insert(expr).second;
+  if (expr->op == ir::Op::operand) {
+    Reads& input = reads[static_cast<size_t>(expr->integer)];
+    input.mentions += 1;
+    input.elements += first ? trips : 0;
+  } else if (!first) {
+    return;
+  }
+  if (expr->op == ir::Op::reduce) trips *= static_cast<double>(ir::value_of(ir::extent_of(expr->args[0])));
+  for (const ir::Expr& arg : expr->args) count_reads(arg, trips, seen, reads);
+}
+
+std::vector<Reads> reads_of(const Operator& op) {
+  // These keep what they read in registers or shared memory.
+  const bool holds_inputs = op.as<graph::Norm>() || op.as<graph::Softmax>() || op.as<graph::Attention>();
+  std::vector<Reads> reads(op.inputs.size(), holds_inputs ? Reads{1, 2} : Reads{});
+  std::unordered_set<ir::Expr, ir::ExprHash> seen;
+  if (!holds_inputs) count_reads(op.body, 1, seen, reads);
+  return reads;
+}
+
+double elements_of(const graph::Tensor& tensor) {
+  double count = 1;
+  for (const int64_t extent : ir::values_of(tensor.shape)) count *= static_cast<double>(extent);
+  return count;
+}
+
+bool is_costly(const Operator& op) {
+  return ir::any_of(op.body, [](const ir::Expr& node) {
+    return node->op >= ir::Op::sqrt || node->op == ir::Op::pow || (node->op == ir::Op::div && is_float(node->type));
+  });
+}
+
+std::optional<Reason> reason_to_store(const Draft& draft, const Operator& op, const Demand& demand) {
+  const std::string name = draft.quoted(op.output);
+  if (demand.depth > deepest_prologue) {
+    return Reason{fmt::format("{} would be nested under more than {} fused operators, which takes too long to compile.",
+                              name, deepest_prologue)};
+  }
+  if (op.as<graph::IndexMap>()) return std::nullopt;
+  if (demand.kernels.size() > 1 && !op.inputs.empty()) {
+    return Reason{fmt::format("{} is read by {} kernels, so computing it in each costs more than storing it.", name,
+                              demand.kernels.size()),
+                  demand.copies <= most_copies};
+  }
+  if (demand.copies > most_copies) {
+    return Reason{fmt::format("The {} that gives {} would be written out {} times in one kernel.", op.label, name,
+                              demand.copies)};
+  }
+  const double repeats = demand.evaluations / std::max(elements_of(draft.graph[op.output]), 1.0);
+  if (repeats > most_repeats && is_costly(op)) {
+    return Reason{fmt::format("Each element of {} is read {:.0f} times, and its {} is too costly to repeat.", name,
+                              repeats, op.label),
+                  true};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void place_producers(Draft& draft) {
+  std::unordered_map<TensorId, Demand> demands;
+  for (OperatorId id = draft.operator_count(); id-- > 0;) {
+    const Operator& op = draft.op(id);
+    OperatorDecisions& decisions = draft.decisions(id);
+    Demand demand = std::move(demands[op.output]);
+    demands.erase(op.output);
+    if (decisions.in_place) continue;
+    if (decisions.anchor < 0) {
+      if (auto reason = reason_to_store(draft, op, demand)) draft.store(op.output, std::move(*reason));
+      if (draft.tensor(op.output).stored) decisions.anchor = id;
+    }
+    if (decisions.anchor >= 0) demand = {{decisions.anchor}, elements_of(draft.graph[op.output]), 1, 0};
+
+    const std::vector<Reads> reads = reads_of(op);
+    for (size_t i = 0; i < reads.size(); ++i) {
+      Demand& input = demands[op.inputs[i]];
+      input.kernels.insert(demand.kernels.begin(), demand.kernels.end());
+      input.evaluations += demand.evaluations * reads[i].elements;
+      input.copies += demand.copies * reads[i].mentions;
+      input.depth = std::max(input.depth, demand.depth + 1);
+    }
+  }
+}
+
+}  // namespace weft::fusion
