@@ -17,6 +17,8 @@ struct Workload {
   std::vector<graph::TensorId> original;  ///< Each tensor's id in the whole graph.
   /// Equal for workloads that generate the same kernels, whatever their names and weights.
   std::string key;
+
+  const graph::Operator& anchor_op() const { return graph.operators[static_cast<size_t>(anchor)]; }
 };
 
 Workload extract(const graph::Graph& graph, const fusion::Partition& partition, const fusion::Group& group);

@@ -1,0 +1,134 @@
+#include "schedule/fused.h"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/rewrite.h"
+#include "ir/simplify.h"
+
+namespace weft::schedule {
+namespace {
+
+using graph::TensorId;
+using ir::Expr;
+
+bool is_trivial(const Expr& expr) { return expr->op == ir::Op::constant || expr->op == ir::Op::variable; }
+
+/// How often each value is used, and which are evaluated whatever the selects choose.
+struct Usage {
+  std::unordered_map<Expr, int, ir::ExprHash> counts;
+  std::unordered_set<Expr, ir::ExprHash> certain;
+
+  void add(const Expr& expr, bool always) {
+    if (is_trivial(expr)) return;
+    const bool first = counts[expr]++ == 0;
+    const bool newly_certain = always && certain.insert(expr).second;
+    if (!first && !newly_certain) return;
+    for (size_t i = 0; i < expr->args.size(); ++i) add(expr->args[i], always && (expr->op != ir::Op::select || i == 0));
+  }
+};
+
+class Binder {
+ public:
+  Binder(const Expr& value, ir::Block& block) : block_(block) { usage_.add(value, true); }
+
+  Expr bound(const Expr& expr) {
+    if (is_trivial(expr)) return expr;
+    if (const auto known = done_.find(expr); known != done_.end()) return known->second;
+    std::vector<Expr> args;
+    for (const Expr& arg : expr->args) args.push_back(bound(arg));
+    const Expr result = ir::with_args(expr, std::move(args));
+    // Index arithmetic stays where it is, so that it simplifies with the addresses around it.
+    const bool worth_a_name = usage_.counts.at(expr) > 1 && usage_.certain.contains(expr) &&
+                              expr->type != DType::index && expr->type != DType::boolean && expr->op != ir::Op::address;
+    return done_[expr] = worth_a_name ? let("value", result) : result;
+  }
+
+  Expr let(const std::string& name, const Expr& value) {
+    if (is_trivial(value)) return value;
+    Expr variable = ir::variable(name, value->type, value->bounds);
+    block_.push_back({ir::Let{variable, value}});
+    return variable;
+  }
+
+ private:
+  ir::Block& block_;
+  Usage usage_;
+  std::unordered_map<Expr, Expr, ir::ExprHash> done_;
+};
+
+Expr with_operands(const graph::Operator& op, const ir::Indices& indices,
+                   const std::function<Expr(TensorId, const ir::Indices&)>& element) {
+  std::unordered_map<Expr, Expr, ir::ExprHash> done;
+  return ir::rewrite(ir::at(op.body, indices), [&](const Expr& node) {
+    if (node->op != ir::Op::operand) return node;
+    Expr& value = done[node];
+    if (!value.defined()) value = element(op.inputs[static_cast<size_t>(node->integer)], node->args);
+    return value;
+  });
+}
+
+}  // namespace
+
+Expr bind(const std::string& name, const Expr& value, ir::Block& block) {
+  Binder binder(value, block);
+  return binder.let(name, binder.bound(value));
+}
+
+Fused::Fused(const Workload& workload) : workload_(workload) {
+  const auto add = [&](const std::string& name, TensorId tensor) {
+    buffers_[tensor] = ir::make_buffer(name, workload.graph[tensor].type, workload.graph[tensor].shape);
+  };
+  for (const graph::Port& port : workload.graph.inputs)
+    add(workload.graph[port.tensor].constant ? "weight" : "input", port.tensor);
+  for (const graph::Port& port : workload.graph.outputs) add("output", port.tensor);
+  for (const graph::Operator& op : workload.graph.operators) producers_[op.output] = &op;
+}
+
+Expr Fused::read(TensorId tensor, const ir::Indices& indices) const {
+  const auto producer = producers_.find(tensor);
+  if (producer == producers_.end()) {
+    const ir::Buffer& buffer = buffers_.at(tensor);
+    return ir::cast(arithmetic_type(buffer->type), ir::load(buffer, indices));
+  }
+  return with_operands(*producer->second, indices,
+                       [&](TensorId input, const ir::Indices& place) { return read(input, ir::simplify(place)); });
+}
+
+void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& block, const SideInput& side) const {
+  struct Element {
+    ir::Indices indices;
+    Expr value;
+  };
+  std::map<TensorId, Element> elements;
+  elements[workload_.anchor_op().output] = {indices, bind("result", value, block)};
+
+  for (size_t i = 0; i < workload_.roles.size(); ++i) {
+    if (workload_.roles[i] != fusion::Role::epilogue) continue;
+    const graph::Operator& op = workload_.graph.operators[i];
+    Element result;
+    for (const TensorId input : op.inputs) {
+      if (elements.contains(input)) result = elements.at(input);
+    }
+    if (const auto* map = op.as<graph::IndexMap>(); map && map->inverse) {
+      ir::Indices moved;
+      for (const Expr& index : *map->inverse) moved.push_back(ir::at(index, result.indices));
+      result.indices = ir::simplify(moved);
+    } else {
+      const auto element = [&](TensorId input, const ir::Indices& place) {
+        if (elements.contains(input)) return elements.at(input).value;
+        return side ? side(read(input, place)) : read(input, place);
+      };
+      result.value = bind(op.label, with_operands(op, result.indices, element), block);
+    }
+    elements[op.output] = std::move(result);
+  }
+
+  for (const graph::Port& output : workload_.graph.outputs) {
+    const ir::Buffer& buffer = buffers_.at(output.tensor);
+    const Element& element = elements.at(output.tensor);
+    block.push_back({ir::Store{buffer, element.indices, ir::cast(buffer->type, element.value)}});
+  }
+}
+
+}  // namespace weft::schedule

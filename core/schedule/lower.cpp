@@ -1,0 +1,115 @@
+#include "schedule/lower.h"
+
+#include <algorithm>
+
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "schedule/flatten.h"
+#include "schedule/templated.h"
+#include "support/error.h"
+
+namespace weft::schedule {
+namespace {
+
+using ir::Expr;
+using Constants = std::map<ir::Buffer, graph::ConstantPtr>;
+
+/// `value` in its arithmetic type, without the last rounding: a recipe does that as it stores.
+Expr unrounded(const Expr& value) {
+  if (!is_half(value->type)) return value;
+  if (value->op == ir::Op::select)
+    return ir::select(value->args[0], unrounded(value->args[1]), unrounded(value->args[2]));
+  return ir::cast(DType::f32, value->op == ir::Op::cast ? value->args[0] : value);
+}
+
+/// The pack as a recipe over the model's weights, if it depends on nothing else.
+graph::ConstantPtr as_constant(const script::Pack& pack, const Constants& constants) {
+  const auto extents = ir::fixed_extents(pack.buffer->shape);
+  const auto varies = [&](const Expr& node) {
+    return ir::is_symbol(node) || node->op == ir::Op::call || (node->buffer && !constants.contains(node->buffer));
+  };
+  if (!extents || ir::any_of(pack.body, varies)) return nullptr;
+  std::vector<graph::ConstantPtr> inputs;
+  const Expr body = ir::rewrite(pack.body, [&](const Expr& node) {
+    if (node->op != ir::Op::load) return node;
+    const graph::ConstantPtr& source = constants.at(node->buffer);
+    const auto number = static_cast<size_t>(std::find(inputs.begin(), inputs.end(), source) - inputs.begin());
+    if (number == inputs.size()) inputs.push_back(source);
+    return ir::cast(node->type, ir::operand(number, node->type, node->args));
+  });
+  return graph::derive_constant(pack.buffer->type, *extents, unrounded(body), std::move(inputs));
+}
+
+/// Leaves room for the positions that a tile reaches beyond a tensor's edge.
+bool needs_wide_indices(const Workload& workload, const std::map<ir::Buffer, Flat>& globals) {
+  const auto large = [](const Expr& size) { return size->bounds.max > int64_t{1} << 30; };
+  return std::any_of(workload.graph.tensors.begin(), workload.graph.tensors.end(),
+                     [&](const graph::Tensor& tensor) { return large(ir::element_count(tensor.shape)); }) ||
+         std::any_of(globals.begin(), globals.end(),
+                     [&](const auto& entry) { return large(entry.second.buffer->shape[0]); });
+}
+
+FusedKernel fused_kernel(const Workload& workload, const Fused& fused, const Candidate& candidate, const Target& target,
+                         const script::Registry& registry) {
+  if (!candidate.rejection.empty()) fail(ErrorKind::unsupported, "{}", candidate.rejection);
+  if (candidate.schedule == rule_based) return rule_based_kernel(workload, fused, candidate.choices, target);
+  const script::Template* schedule = registry.find(candidate.schedule);
+  if (!schedule) fail(ErrorKind::unsupported, "there is no template named {}", candidate.schedule);
+  return template_kernel(workload, fused, *schedule, candidate.choices, target);
+}
+
+void drop_unused_bindings(Program& program) {
+  std::set<ir::Buffer> used;
+  for (const auto* kernels : {&program.setup, &program.kernels}) {
+    for (const ir::Kernel& kernel : *kernels) {
+      for (const ir::GlobalBuffer& global : kernel.globals) used.insert(global.buffer);
+    }
+  }
+  std::erase_if(program.bindings, [&](const Binding& binding) { return !used.contains(binding.buffer); });
+}
+
+}  // namespace
+
+Program lower(const Workload& workload, const Candidate& candidate, const Target& target,
+              const script::Registry& registry, Weights weights) {
+  const Fused fused(workload);
+  FusedKernel main = fused_kernel(workload, fused, candidate, target, registry);
+  main.kernel.name = workload.name;
+  Program program{.mappings = std::move(main.mappings)};
+
+  std::map<ir::Buffer, Flat> globals;
+  Constants constants;
+  const auto add = [&](const ir::Buffer& buffer, Flat flat, graph::TensorId tensor,
+                       const graph::ConstantPtr& constant) {
+    const bool is_weight = constant && weights == Weights::packed;
+    program.bindings.push_back({flat.buffer, is_weight ? -1 : tensor, is_weight ? constant : nullptr});
+    flat.constant = constant != nullptr;
+    globals[buffer] = std::move(flat);
+    if (constant) constants[buffer] = constant;
+  };
+  for (const auto& [tensor, buffer] : fused.buffers()) {
+    const fusion::Layout& layout = workload.layouts.at(tensor);
+    add(buffer, {ir::make_buffer(buffer->name, buffer->type, {layout.span}), layout.strides}, tensor,
+        workload.graph[tensor].constant);
+  }
+  for (const script::Pack& pack : main.packs)
+    add(pack.buffer, row_major(pack.buffer), -1, as_constant(pack, constants));
+
+  const bool wide_indices = needs_wide_indices(workload, globals);
+  const auto lowered = [&](ir::Kernel kernel) {
+    kernel.wide_indices = wide_indices;
+    return flatten(std::move(kernel), globals);
+  };
+  for (const script::Pack& pack : main.packs) {
+    if (!constants.contains(pack.buffer)) {
+      program.kernels.push_back(lowered(packing_kernel(pack, target)));
+    } else if (weights == Weights::on_device) {
+      program.setup.push_back(lowered(packing_kernel(pack, target)));
+    }
+  }
+  program.kernels.push_back(lowered(std::move(main.kernel)));
+  drop_unused_bindings(program);
+  return program;
+}
+
+}  // namespace weft::schedule

@@ -1,0 +1,193 @@
+#include "schedule/templated.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "fusion/view.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "schedule/transform.h"
+#include "support/error.h"
+
+namespace weft::schedule {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+
+ir::Indices place_of(const fusion::FormOperand& operand, const ir::Indices& indices) {
+  ir::Indices place;
+  for (const Expr& index : operand.place) place.push_back(ir::at(index, indices));
+  return ir::simplify(place);
+}
+
+/// Undoes the widening of a 16-bit float that `Fused::read` does.
+Expr as_stored(const Expr& value) {
+  return value->op == Op::cast && is_half(value->args[0]->type) && value->type == DType::f32 ? value->args[0] : value;
+}
+
+struct View {
+  ir::Buffer source;
+  ir::Affine layout;
+};
+
+std::optional<View> view_of(const Workload& workload, const Fused& fused, const fusion::FormOperand& operand) {
+  if (operand.tensor < 0) return std::nullopt;
+  const Expr element = as_stored(fused.read(operand.tensor, place_of(operand, ir::axes_of(operand.shape))));
+  if (element->op != Op::load || element->type != workload.graph[operand.tensor].type) return std::nullopt;
+  for (const auto& [tensor, buffer] : fused.buffers()) {
+    if (buffer != element->buffer) continue;
+    const Expr offset = ir::offset_of(element->args, workload.layouts.at(tensor).strides);
+    if (auto layout = fusion::strided_view(offset, operand.shape, buffer->type))
+      return View{buffer, std::move(*layout)};
+  }
+  return std::nullopt;
+}
+
+class Fuser {
+ public:
+  Fuser(const Workload& workload, const Fused& fused, const fusion::Form& form, const script::Instance& instance)
+      : workload_(workload), fused_(fused), form_(form), instance_(instance) {}
+
+  FusedKernel run() {
+    FusedKernel result{instance_.kernel, instance_.packs, instance_.mappings};
+    for (script::Pack& pack : result.packs) pack.body = ir::simplify(with_prologue(pack.body));
+    for (ir::TensorMap& map : result.kernel.tensor_maps) resolve(map);
+    ir::visit_expressions(instance_.kernel.body, [&](const Expr& expr) {
+      if (expr->op == Op::call && expr->name == "fetch") slots_ = std::max(slots_, slot_count(expr->args[1]));
+    });
+    ir::Block& body = result.kernel.body;
+    body =
+        transformed(body, {[&](const Expr& expr) { return with_prologue(expr); },
+                           [&](ir::Statement statement, ir::Block& out) { with_epilogue(std::move(statement), out); }});
+    for (const ir::Buffer& buffer : fetched_) body.insert(body.begin(), {ir::Declare{buffer}});
+    return result;
+  }
+
+ private:
+  static int64_t slot_count(const Expr& slot) {
+    constexpr int64_t most_slots = 4096;
+    const ir::Interval bounds = ir::simplify(slot)->bounds;
+    if (bounds.min < 0 || bounds.max >= most_slots)
+      fail(ErrorKind::invalid, "the slot of a `fetch` must lie in 0..{}", most_slots - 1);
+    return bounds.max + 1;
+  }
+
+  const fusion::FormOperand* input_of(const ir::Buffer& buffer) const {
+    const auto found = std::find(instance_.operands.begin(), instance_.operands.end() - 1, buffer);
+    if (found == instance_.operands.end() - 1) return nullptr;
+    return &form_.operands[static_cast<size_t>(found - instance_.operands.begin())];
+  }
+
+  /// A 16-bit load that is widened at once takes the prologue's value unrounded.
+  Expr with_prologue(const Expr& expr) const {
+    std::set<const ir::Node*> narrowed;
+    return ir::rewrite(expr, [&](const Expr& node) {
+      if (node->op == Op::cast && node->type == DType::f32 && narrowed.contains(node->args[0].get()))
+        return node->args[0]->args[0];
+      const fusion::FormOperand* operand =
+          node->op == Op::load || node->op == Op::address ? input_of(node->buffer) : nullptr;
+      if (!operand) return node;
+      if (operand->tensor < 0) return ir::integer(0, node->type);
+      const Expr value = fused_.read(operand->tensor, place_of(*operand, node->args));
+      if (node->op == Op::address) return address_of(value);
+      Expr stored = ir::cast(node->type, value);
+      if (stored->op == Op::cast && is_half(stored->type) && stored->args[0] == value) narrowed.insert(stored.get());
+      return stored;
+    });
+  }
+
+  static Expr address_of(const Expr& value) {
+    const Expr element = as_stored(value);
+    if (element->op != Op::load) fail(ErrorKind::unsupported, "the template takes the address of a computed operand");
+    return ir::address(element->buffer, element->args);
+  }
+
+  void with_epilogue(ir::Statement statement, ir::Block& out) {
+    const fusion::FormOperand& output = form_.operands.back();
+    if (const auto* store = std::get_if<ir::Store>(&statement.node);
+        store && store->buffer == instance_.operands.back()) {
+      fused_.write(place_of(output, store->indices), store->value, out);
+      return;
+    }
+    const auto* perform = std::get_if<ir::Perform>(&statement.node);
+    if (!perform || (perform->call->name != "fetch" && perform->call->name != "finish")) {
+      out.push_back(std::move(statement));
+      return;
+    }
+    const std::vector<Expr>& args = perform->call->args;
+    const ir::Indices place = place_of(output, args[0]->args);
+    const bool fetching = perform->call->name == "fetch";
+    size_t count = 0;
+    const auto side = [&](const Expr& value) {
+      if (!ir::any_of(value, [](const Expr& node) { return node->op == Op::load; })) return value;
+      const Expr stored = as_stored(value);
+      if (count == fetched_.size())
+        fetched_.push_back(ir::make_buffer("fetched", stored->type, {slots_}, ir::Scope::registers));
+      const ir::Buffer& buffer = fetched_[count++];
+      if (fetching) out.push_back({ir::Store{buffer, {args.back()}, ir::cast(buffer->type, value)}});
+      return ir::cast(value->type, ir::load(buffer, {args.back()}));
+    };
+    ir::Block discarded;
+    fused_.write(place, fetching ? ir::variable("result", DType::f32) : args[1], fetching ? discarded : out, side);
+  }
+
+  void resolve(ir::TensorMap& map) const {
+    const fusion::FormOperand* operand = input_of(map.source);
+    map.extents = map.source->shape;
+    std::optional<View> view;
+    if (operand) {
+      view = view_of(workload_, fused_, *operand);
+    } else if (auto layout = fusion::strided_view(ir::flatten(ir::axes_of(map.extents), map.extents), map.extents,
+                                                  map.source->type)) {
+      view = {map.source, std::move(*layout)};
+    }
+    if (!view)
+      fail(ErrorKind::unsupported, "the rows of `{}` are not contiguous and aligned, as a tensor map needs",
+           map.source->name);
+    map.source = view->source;
+    map.offset = view->layout.base;
+    map.strides = view->layout.strides;
+  }
+
+  const Workload& workload_;
+  const Fused& fused_;
+  const fusion::Form& form_;
+  const script::Instance& instance_;
+  int64_t slots_ = 0;
+  std::vector<ir::Buffer> fetched_;  ///< Registers for each value that the epilogue takes from outside.
+};
+
+}  // namespace
+
+std::string loader_refusal(const Workload& workload, const Fused& fused, const fusion::Form& form,
+                           const script::Template& schedule) {
+  if (schedule.parameters.size() != form.operands.size()) {
+    fail(ErrorKind::invalid, "{}: a kernel for {} has {} parameters, and `{}` has {}", schedule.file, form.name,
+         form.operands.size(), schedule.name, schedule.parameters.size());
+  }
+  for (size_t i = 0; i + 1 < form.operands.size(); ++i) {
+    if (schedule.parameters[i].strided && !view_of(workload, fused, form.operands[i])) {
+      return fmt::format("`{}` is not a view of memory with contiguous rows that are aligned to {} bytes",
+                         schedule.parameters[i].name, fusion::row_alignment);
+    }
+  }
+  return "";
+}
+
+FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,
+                            const script::Choices& choices, const Target& target) {
+  const auto form = fusion::form_of(workload.graph, workload.anchor_op());
+  if (!form || form->name != schedule.form || schedule.gpu != target.is_gpu()) {
+    fail(ErrorKind::unsupported, "{} cannot run a {} on {}", schedule.name, workload.anchor_op().label, target.name);
+  }
+  if (const std::string refusal = loader_refusal(workload, fused, *form, schedule); !refusal.empty()) {
+    fail(ErrorKind::unsupported, "{}", refusal);
+  }
+  const script::Instance instance =
+      script::instantiate(schedule, fusion::problem_of(workload.graph, *form, target), choices);
+  return Fuser(workload, fused, *form, instance).run();
+}
+
+}  // namespace weft::schedule
