@@ -13,7 +13,6 @@
 #include <cstring>
 
 #include "support/error.h"
-#include "support/progress.h"
 
 namespace weft {
 namespace {
@@ -145,15 +144,16 @@ std::optional<ExitStatus> Process::wait_for(double seconds) {
 }
 
 ProcessResult run_process(const Command& command, std::string_view input, double timeout,
-                          const ProcessOptions& options) {
+                          const ProcessOptions& options, const Progress& progress) {
   Process process(command, options);
   ProcessResult result;
   const Stopwatch watch;
   std::array<pollfd, 3> streams = {
       {{process.input(), POLLOUT, 0}, {process.output(), POLLIN, 0}, {process.errors(), POLLIN, 0}}};
   while (streams[1].fd >= 0 || streams[2].fd >= 0) {
-    const int patience = timeout > 0 ? std::max(0, static_cast<int>((timeout - watch.seconds()) * 1000)) : -1;
-    if (patience == 0 || TEMP_FAILURE_RETRY(poll(streams.data(), streams.size(), patience)) <= 0) break;
+    if (progress.cancelled()) progress.checkpoint();
+    if (timeout > 0 && watch.seconds() > timeout) break;
+    if (poll(streams.data(), streams.size(), 100) <= 0) continue;
     if (streams[0].revents != 0) {
       const ssize_t count = send(process.input(), input.data(), input.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
       if (count > 0) input.remove_prefix(count);

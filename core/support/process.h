@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "support/file.h"
+#include "support/progress.h"
 
 // Child processes. A command is a program, looked for on the PATH, and its arguments: no shell ever reads it.
 
@@ -66,9 +67,9 @@ struct ProcessResult {
   bool timed_out = false;
 };
 
-/// Runs a command to its end, or kills it after `timeout` seconds if that is not 0.
+/// Runs a command to its end, or kills it after `timeout` seconds if that is not 0. Cancelling kills it, and throws.
 ProcessResult run_process(const Command& command, std::string_view input = {}, double timeout = 0,
-                          const ProcessOptions& options = {});
+                          const ProcessOptions& options = {}, const Progress& progress = {});
 
 /// Writes all of `bytes` to a stream. False if its reader has gone.
 bool write_stream(int descriptor, std::string_view bytes);

@@ -63,6 +63,8 @@ class Worker {
 
   /// Compiles the kernels, which needs no device. The result follows `build.plan.kernels`.
   std::vector<Resources> compile(const plan::Build& build, const Progress& progress = {});
+  /// Likewise: each kernel's cubin, or its object file.
+  std::vector<std::string> binaries(const plan::Build& build, const Progress& progress = {});
   std::vector<graph::Array> run(Model& model, const std::vector<graph::Array>& inputs, const Progress& progress = {});
   Benchmark benchmark(Model& model, const std::vector<graph::Array>& inputs, const Progress& progress = {});
 
@@ -84,8 +86,11 @@ class Worker {
 
   /// The asynchronous interface (jobs.h). `done` is called once, on another thread, and must not call this worker.
   void submit(Job job, std::function<void(Reply)> done, const Progress& cancellation = {});
+  /// The job that `device` submits.
+  Job description_job() const;
 
  private:
+  Target usable_target(const Progress& progress);
   Reply call(const Job& job, const std::string& stage, const Progress& progress);
   Reply call_with_weights(Job job, Model& model, const Progress& progress);
   std::shared_ptr<Connection> connection();

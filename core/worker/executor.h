@@ -1,0 +1,48 @@
+#pragma once
+
+#include <list>
+
+#include "runtime/model.h"
+#include "runtime/shared_library.h"
+#include "worker/jobs.h"
+
+namespace weft::worker {
+
+/// The only process that opens the device and runs generated code. It keeps what later jobs are likely to need again,
+/// and nothing that they could not make anew.
+class Executor {
+ public:
+  explicit Executor(Setup setup);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
+
+  Reply serve(const Job& job);
+
+ private:
+  struct Loaded;
+  struct Fixture;
+
+  Reply describe_gpu() const;
+  Reply measure(const Measure& request);
+  Reply run(const Run& request);
+  Reply run_library(const RunLibrary& request);
+
+  void forget();
+  void open_device(const Target& target);
+  std::unique_ptr<Loaded> load(const Module& module) const;
+  Fixture& fixture_for(const Problem& problem);
+  Measurement try_candidate(const Measure& request, Fixture& fixture);
+
+  Setup setup_;
+  Target target_;
+  std::shared_ptr<runtime::Device> device_;
+  std::list<Fixture> fixtures_;  ///< The last used first.
+  std::string model_key_;
+  std::unique_ptr<Loaded> model_;
+};
+
+/// Where a worker keeps the weights that it was sent: a local one only for its own life, since they are cheap to send.
+std::string weights_folder(const Setup& setup);
+
+}  // namespace weft::worker
