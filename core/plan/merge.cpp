@@ -1,0 +1,86 @@
+#include <algorithm>
+
+#include "plan/assembler.h"
+#include "plan/build.h"
+#include "support/error.h"
+
+namespace weft::plan {
+namespace {
+
+/// Copies the tables of one build into an assembler, and renumbers what refers to them.
+class Renumbering {
+ public:
+  Renumbering(const Build& build, Assembler& assembler) {
+    for (runtime::Expression expression : build.plan.expressions) {
+      if (expression.operation > runtime::Operation::symbol) renumber(expression.arguments);
+      expressions_.push_back(assembler.expressions.add(expression));
+    }
+    for (size_t i = 0; i < build.sources.size(); ++i) {
+      kernels_.push_back(assembler.add_kernel(build.plan.kernels[i], build.sources[i]));
+    }
+    std::map<int64_t, runtime::BufferId> weights;
+    for (const Weight& weight : build.weights) weights[weight.offset] = assembler.add_weight(weight.constant);
+    for (const auto& [space, base, offset, bytes] : build.plan.buffers) {
+      buffers_.push_back(space == runtime::Space::weights
+                             ? weights.at(base)
+                             : assembler.add_buffer({space, base, expressions_[offset], expressions_[bytes]}));
+    }
+  }
+
+  void renumber(std::span<runtime::ExprId> ids) const {
+    for (runtime::ExprId& id : ids) id = expressions_[id];
+  }
+
+  void renumber(runtime::Launch& launch) const {
+    launch.kernel = kernels_[launch.kernel];
+    renumber(launch.grid);
+    renumber(launch.symbols);
+    for (runtime::BufferId& buffer : launch.buffers) buffer = buffers_[buffer];
+    for (runtime::TensorMap& map : launch.tensor_maps) {
+      map.source = buffers_[map.source];
+      map.offset = expressions_[map.offset];
+      renumber(map.extents);
+      renumber(map.strides);
+    }
+  }
+
+ private:
+  std::vector<runtime::ExprId> expressions_;
+  std::vector<int32_t> kernels_;
+  std::vector<runtime::BufferId> buffers_;
+};
+
+bool same_interface(const runtime::Plan& left, const runtime::Plan& right) {
+  const auto same_ports = [](const runtime::Port& one, const runtime::Port& other) {
+    return one.name == other.name && one.type == other.type && one.shape.size() == other.shape.size();
+  };
+  const auto same_symbols = [](const runtime::Symbol& one, const runtime::Symbol& other) {
+    return one.name == other.name && one.min == other.min && one.max == other.max;
+  };
+  return left.device == right.device && left.architecture == right.architecture &&
+         std::ranges::equal(left.symbols, right.symbols, same_symbols) &&
+         std::ranges::equal(left.inputs, right.inputs, same_ports) &&
+         std::ranges::equal(left.outputs, right.outputs, same_ports);
+}
+
+}  // namespace
+
+Build merge(const std::vector<Build>& builds) {
+  ensure(!builds.empty(), "there are no builds to merge");
+  // The first build's tables go in first, and so keep the numbers that its ports and requirements use.
+  runtime::Plan merged = builds[0].plan;
+  merged.variants.clear();
+  Assembler assembler{ExpressionTable(merged.symbols)};
+  for (const Build& build : builds) {
+    ensure(same_interface(merged, build.plan), "the builds to merge are not of one model, target and set of ranges");
+    const Renumbering renumbering(build, assembler);
+    for (runtime::Variant variant : build.plan.variants) {
+      for (runtime::Launch& launch : variant.launches) renumbering.renumber(launch);
+      merged.variants.push_back(std::move(variant));
+    }
+    merged.arena_bytes = std::max(merged.arena_bytes, build.plan.arena_bytes);
+  }
+  return std::move(assembler).finish(std::move(merged));
+}
+
+}  // namespace weft::plan
