@@ -161,6 +161,7 @@ std::vector<Intrinsic> make_table() {
        .has_effect = false},
       {"prefetch", {{"element", global_address}}, "prefetch.L2 [$0];", anywhere},
 
+      {"fetch_weights", {{"element", output}, scalar("slot")}, std::nullopt, anywhere},
       {"fetch", {{"element", output}, scalar("slot")}, std::nullopt, anywhere},
       {"finish", {{"element", output}, scalar("value", {}), scalar("slot")}, std::nullopt, anywhere},
   };

@@ -1,5 +1,6 @@
 #include "schedule/fused.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -70,7 +71,7 @@ Expr with_operands(const graph::Operator& op, const ir::Indices& indices,
 
 }  // namespace
 
-Expr bind(const std::string& name, const Expr& value, ir::Block& block) {
+Expr named(const std::string& name, const Expr& value, ir::Block& block) {
   Binder binder(value, block);
   return binder.let(name, binder.bound(value));
 }
@@ -95,13 +96,20 @@ Expr Fused::read(TensorId tensor, const ir::Indices& indices) const {
                        [&](TensorId input, const ir::Indices& place) { return read(input, ir::simplify(place)); });
 }
 
+bool Fused::is_constant(const Expr& value) const {
+  return std::none_of(buffers_.begin(), buffers_.end(), [&](const auto& entry) {
+    return !workload_.graph[entry.first].constant &&
+           ir::any_of(value, [&](const Expr& node) { return node->buffer == entry.second; });
+  });
+}
+
 void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& block, const SideInput& side) const {
   struct Element {
     ir::Indices indices;
     Expr value;
   };
   std::map<TensorId, Element> elements;
-  elements[workload_.anchor_op().output] = {indices, bind("result", value, block)};
+  elements[workload_.anchor_op().output] = {indices, named("result", value, block)};
 
   for (size_t i = 0; i < workload_.roles.size(); ++i) {
     if (workload_.roles[i] != fusion::Role::epilogue) continue;
@@ -119,7 +127,7 @@ void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& bloc
         if (elements.contains(input)) return elements.at(input).value;
         return side ? side(read(input, place)) : read(input, place);
       };
-      result.value = bind(op.label, with_operands(op, result.indices, element), block);
+      result.value = named(op.label, with_operands(op, result.indices, element), block);
     }
     elements[op.output] = std::move(result);
   }

@@ -15,6 +15,9 @@ class Fused {
   /// An element of an input, of a prologue or of the anchor's result, in its arithmetic type.
   ir::Expr read(graph::TensorId tensor, const ir::Indices& indices) const;
 
+  /// Whether all that `value` loads from global memory is a weight.
+  bool is_constant(const ir::Expr& value) const;
+
   /// Sees each value that the epilogue takes from outside, in a fixed order, and returns what to use for it.
   using SideInput = std::function<ir::Expr(const ir::Expr& value)>;
   /// Appends what takes `value`, the anchor's result at `indices`, through the epilogue and into memory.
@@ -27,6 +30,6 @@ class Fused {
 };
 
 /// `value` as one variable, after lets for it and for its parts that are used twice.
-ir::Expr bind(const std::string& name, const ir::Expr& value, ir::Block& block);
+ir::Expr named(const std::string& name, const ir::Expr& value, ir::Block& block);
 
 }  // namespace weft::schedule

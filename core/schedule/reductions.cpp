@@ -68,7 +68,7 @@ void LoopWriter::write(const Expr& value, bool for_each_lane, const std::functio
 
 void LoopWriter::assign(const Expr& place, const Expr& value) {
   write(value, place->args[0] == lanes_.variable, [&](const Expr& result, ir::Block& out) {
-    const Expr bound = bind("term", result, out);
+    const Expr bound = named("term", result, out);
     out.push_back({ir::Store{place->buffer, place->args, bound}});
   });
 }
@@ -90,7 +90,7 @@ Expr LoopWriter::with_early_loads(const Expr& value, ir::Block& out) const {
       indices[i] = ir::minimum(ir::maximum(indices[i], 0), extent - 1);
     }
     Expr& variable = loaded[node];
-    if (!variable.defined()) variable = bind("element", ir::load(node->buffer, indices), out);
+    if (!variable.defined()) variable = named("element", ir::load(node->buffer, indices), out);
     return variable;
   });
 }

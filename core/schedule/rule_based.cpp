@@ -273,7 +273,7 @@ FusedKernel rule_based_kernel(const Workload& workload, const Fused& fused, cons
 ir::Kernel packing_kernel(const script::Pack& pack, const Target& target) {
   const ir::Shape& shape = pack.buffer->shape;
   const auto store = [&](const ir::Indices& indices, const Expr& value, ir::Block& block) {
-    const Expr bound = bind("packed", value, block);
+    const Expr bound = named("packed", value, block);
     block.push_back({ir::Store{pack.buffer, indices, bound}});
   };
   const Nest nest{shape, order_by_stride(shape, 0), pack.body, store, size_of(pack.buffer->type)};

@@ -45,6 +45,9 @@ std::optional<View> view_of(const Workload& workload, const Fused& fused, const 
   return std::nullopt;
 }
 
+bool is_call(const Expr& expr, std::string_view name) { return expr->op == Op::call && expr->name == name; }
+bool is_fetch(const Expr& expr) { return is_call(expr, "fetch_weights") || is_call(expr, "fetch"); }
+
 class Fuser {
  public:
   Fuser(const Workload& workload, const Fused& fused, const fusion::Form& form, const script::Instance& instance)
@@ -55,7 +58,7 @@ class Fuser {
     for (script::Pack& pack : result.packs) pack.body = ir::simplify(with_prologue(pack.body));
     for (ir::TensorMap& map : result.kernel.tensor_maps) resolve(map);
     ir::visit_expressions(instance_.kernel.body, [&](const Expr& expr) {
-      if (expr->op == Op::call && expr->name == "fetch") slots_ = std::max(slots_, slot_count(expr->args[1]));
+      if (is_fetch(expr)) slots_ = std::max(slots_, slot_count(expr->args[1]));
     });
     ir::Block& body = result.kernel.body;
     body =
@@ -112,13 +115,13 @@ class Fuser {
       return;
     }
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
-    if (!perform || (perform->call->name != "fetch" && perform->call->name != "finish")) {
+    if (!perform || !(is_fetch(perform->call) || is_call(perform->call, "finish"))) {
       out.push_back(std::move(statement));
       return;
     }
     const std::vector<Expr>& args = perform->call->args;
     const ir::Indices place = place_of(output, args[0]->args);
-    const bool fetching = perform->call->name == "fetch";
+    const bool fetching = is_fetch(perform->call);
     size_t count = 0;
     const auto side = [&](const Expr& value) {
       if (!ir::any_of(value, [](const Expr& node) { return node->op == Op::load; })) return value;
@@ -126,7 +129,8 @@ class Fuser {
       if (count == fetched_.size())
         fetched_.push_back(ir::make_buffer("fetched", stored->type, {slots_}, ir::Scope::registers));
       const ir::Buffer& buffer = fetched_[count++];
-      if (fetching) out.push_back({ir::Store{buffer, {args.back()}, ir::cast(buffer->type, value)}});
+      if (fetching && is_call(perform->call, "fetch_weights") == fused_.is_constant(value))
+        out.push_back({ir::Store{buffer, {args.back()}, ir::cast(buffer->type, value)}});
       return ir::cast(value->type, ir::load(buffer, {args.back()}));
     };
     ir::Block discarded;
