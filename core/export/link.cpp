@@ -1,0 +1,132 @@
+#include <mutex>
+
+#include "export/library.h"
+#include "export/names.h"
+#include "export/templates.h"
+#include "runtime/plan.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "support/hash.h"
+#include "support/process.h"
+
+// The compiler runs in a folder of its own and sees only relative paths, so what it makes is the same everywhere.
+
+namespace weft::exporting {
+namespace {
+
+std::string run_compiler(const Toolchain& toolchain, const Command& arguments, const std::string& folder = {}) {
+  const std::string program = find_program(toolchain.compiler);
+  if (program.empty()) {
+    fail(ErrorKind::failed, "linking a library needs the C++ compiler '{}': install g++", toolchain.compiler);
+  }
+  Command command = {join_path(canonical_path("."), program)};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  command.insert(command.end(), toolchain.flags.begin(), toolchain.flags.end());
+  const ProcessResult result = run_process(command, {}, 0, {.folder = folder});
+  if (!result.status.ok()) {
+    fail(ErrorKind::failed, "{} could not make the library ({}):\n{}", toolchain.compiler, to_string(result.status),
+         result.errors);
+  }
+  return result.output;
+}
+
+const Command& runtime_arguments() {
+  static const Command arguments = split_command(
+      "-std=c++20 -O1 -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections -pthread -I. -c runtime.cpp -o "
+      "runtime.o");
+  return arguments;
+}
+
+std::string compile_runtime(const Toolchain& toolchain) {
+  const TemporaryFolder folder;
+  // As one file, which parses the standard headers once.
+  std::string whole;
+  for (const EmbeddedFile& file : shipped_sources()) {
+    write_file(folder / file.name, file.content);
+    if (file.name.ends_with(".cpp")) whole += fmt::format("#include \"{}\"\n", file.name);
+  }
+  write_file(folder / "runtime.cpp", whole);
+  run_compiler(toolchain, runtime_arguments(), folder.path());
+  return read_file(folder / "runtime.o");
+}
+
+std::string runtime_object(const Toolchain& toolchain) {
+  if (toolchain.cache.empty()) return compile_runtime(toolchain);
+  Hasher key;
+  key.add(run_compiler(toolchain, {"--version"})).add(run_compiler(toolchain, {"-dumpmachine"}));
+  key.add(quote_command(runtime_arguments())).add(quote_command(toolchain.flags));
+  for (const EmbeddedFile& file : shipped_sources()) key.add(file.name).add(file.content);
+  const std::string path = join_path(toolchain.cache, "runtime-" + key.digest());
+
+  // A link waits for the compilation that `prepare_runtime` began.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  // An entry is the object's digest and then the object, so that a damaged one is made again.
+  if (exists(path)) {
+    const std::string entry = read_file(path);
+    std::string object = entry.substr(std::min(entry.size(), digest("").size()));
+    touch(path);
+    if (entry.starts_with(digest(object))) return object;
+  }
+  std::string object = compile_runtime(toolchain);
+  try {
+    write_file(path, digest(object) + object);
+  } catch (const Error&) {
+    return object;  // A cache that cannot be written costs only time.
+  }
+  return object;
+}
+
+}  // namespace
+
+void prepare_runtime(const Toolchain& toolchain) {
+  if (!toolchain.cache.empty()) runtime_object(toolchain);
+}
+
+std::string link_library(const LibrarySource& source, const std::vector<std::string>& kernels,
+                         const Toolchain& toolchain) {
+  check_library_name(source.name);
+  const runtime::Plan plan = runtime::parse_plan(source.plan);
+  ensure(kernels.size() == plan.kernels.size(), "a plan of {} kernels came with {}", plan.kernels.size(),
+         kernels.size());
+
+  const TemporaryFolder folder;
+  Command arguments = split_command(
+      "-std=c++20 -O1 -fPIC -shared -pthread -I. -s -Wl,--version-script=exports.map,--gc-sections,--as-needed "
+      "-Wl,-z,relro,-z,now,-z,noexecstack -o library.so library.cpp runtime.o");
+  // A sanitizer leaves its own functions for the program to supply.
+  if (toolchain.flags.empty()) arguments.emplace_back("-Wl,--no-undefined");
+  arguments.push_back(fmt::format("-Wl,-soname,lib{}.so", source.name));
+  std::string declarations;
+  std::string table;
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    const std::string& entry = plan.kernels[i].entry;
+    ensure(entry == plain_text(entry), "a kernel's entry is no identifier");
+    const std::string file = fmt::format("kernel_{}.{}", i, plan.device == "cpu" ? "o" : "cubin");
+    write_file(folder / file, kernels[i]);
+    if (plan.device == "cpu") {
+      arguments.push_back(file);
+      declarations += fmt::format("extern \"C\" void {}();\n", entry);
+      table += fmt::format("    {{nullptr, nullptr, {}}},\n", entry);
+    } else {
+      declarations += fmt::format("EMBED(weft_kernel_{}, \"{}\");\n", i, file);
+      table += fmt::format("    {{weft_kernel_{0}, weft_kernel_{0}_end, nullptr}},\n", i);
+    }
+  }
+  arguments.emplace_back("-ldl");
+
+  const std::map<std::string, std::string> values = {{"NAME", source.name},
+                                                     {"DECLARATIONS", declarations},
+                                                     {"KERNELS", table},
+                                                     {"CHECKSUM", std::to_string(source.weights_checksum)}};
+  for (const std::string name : {"library.cpp", "exports.map"})
+    write_file(folder / name, fill_template(name + ".in", values));
+  for (const char* path : {"export/shipped/interface.h", "export/shipped/types.h"})
+    write_file(folder / path, shipped_source(path));
+  write_file(folder / "plan", source.plan);
+  write_file(folder / "runtime.o", runtime_object(toolchain));
+  run_compiler(toolchain, arguments, folder.path());
+  return read_file(folder / "library.so");
+}
+
+}  // namespace weft::exporting

@@ -1,0 +1,147 @@
+#include "export/package.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "export/templates.h"
+#include "runtime/checksum.h"
+#include "runtime/shapes.h"
+#include "runtime/weights_file.h"
+#include "support/error.h"
+
+namespace weft::exporting {
+namespace {
+
+/// The folder, or its nearest ancestor that exists: files made there move into it by renaming.
+std::string staging_place(const std::string& folder) {
+  std::string place = canonical_path(folder);
+  while (!exists(place)) place = parent_path(place);
+  if (!is_folder(place)) fail(ErrorKind::invalid, "cannot export to {}: {} is not a folder", folder, place);
+  if (access(place.c_str(), W_OK | X_OK) != 0)
+    fail(ErrorKind::invalid, "cannot export to {}: {}", folder, system_error_text());
+  return place;
+}
+
+/// Each template, and the file that it becomes.
+std::map<std::string, std::string> text_files(const std::string& name) {
+  return {{"header.h.in", name + ".h"},
+          {"bindings.py", name + ".py"},
+          {"config.cmake.in", name + "Config.cmake"},
+          {"package.pc.in", name + ".pc"},
+          {"example.c.in", "example.c"}};
+}
+
+/// Lines of a C comment. They are the only place where the model's names meet code, so most characters stay out.
+std::string list_ports(const runtime::Plan& plan) {
+  const runtime::Shapes shapes(plan);
+  std::string text;
+  const auto add_line = [&](const std::string& line) { text += " *   " + plain_text(line, " .,:[]-") + "\n"; };
+  const auto add_ports = [&](std::string_view side, const std::vector<runtime::Port>& ports) {
+    for (size_t i = 0; i < ports.size(); ++i) {
+      add_line(
+          fmt::format("{} {}: {} {}{}", side, i, ports[i].name, name_of(ports[i].type), shapes.describe(ports[i])));
+    }
+  };
+  add_ports("input", plan.inputs);
+  add_ports("output", plan.outputs);
+  for (const runtime::Symbol& symbol : plan.symbols)
+    add_line(fmt::format("{}: {}..{}", symbol.name, symbol.min, symbol.max));
+  return text;
+}
+
+/// Returns the checksum.
+uint64_t write_weights(const plan::Build& build, const std::string& path, const std::function<void(double)>& progress) {
+  const runtime::WeightsHeader header{.bytes = build.plan.weight_bytes};
+  FileWriter file(path);
+  file.write(std::as_bytes(std::span(&header, 1)));
+  runtime::Checksum checksum;
+  int64_t written = 0;
+  const auto append = [&](std::span<const std::byte> bytes) {
+    file.write(bytes);
+    checksum.add(bytes);
+    written += std::ssize(bytes);
+  };
+  const auto pad_to = [&](int64_t offset) {
+    ensure(offset >= written, "a weight is larger than its place");
+    append(std::vector<std::byte>(offset - written));
+  };
+  plan::compute_weights(build, [&](int64_t offset, std::span<const std::byte> bytes) {
+    pad_to(offset);
+    append(bytes);
+    if (progress) progress(static_cast<double>(written) / static_cast<double>(header.bytes));
+  });
+  pad_to(header.bytes);
+  const uint64_t sum = checksum.value();
+  file.write(std::as_bytes(std::span(&sum, 1)));
+  file.commit();
+  return sum;
+}
+
+/// Renames, each undone in the end unless all succeed.
+class Moves {
+ public:
+  Moves() = default;
+  Moves(const Moves&) = delete;
+  Moves& operator=(const Moves&) = delete;
+  ~Moves() {
+    for (auto move = done_.rbegin(); move != done_.rend(); ++move)
+      std::rename(move->second.c_str(), move->first.c_str());
+  }
+
+  void make(const std::string& from, const std::string& to) {
+    if (std::rename(from.c_str(), to.c_str()) != 0)
+      fail(ErrorKind::failed, "cannot move {} to {}: {}", from, to, system_error_text());
+    done_.emplace_back(from, to);
+  }
+  void keep() { done_.clear(); }
+
+ private:
+  std::vector<std::pair<std::string, std::string>> done_;
+};
+
+}  // namespace
+
+Package::Package(const std::string& folder, const std::string& name)
+    : folder_(canonical_path(folder)), name_(name), staging_(staging_place(folder)) {
+  check_library_name(name);
+}
+
+std::string Package::weights_path() const { return staging_ / (name_ + ".weights"); }
+
+LibrarySource Package::write_sources(const plan::Build& build, const std::function<void(double)>& progress) {
+  if (build.plan.device == "sim")
+    fail(ErrorKind::unsupported, "the simulator is part of Weft, so a library is for cpu or cuda");
+  plan_ = build.plan;
+  const std::map<std::string, std::string> values = {
+      {"NAME", name_},
+      {"TARGET", fmt::format("{} ({})", plain_text(plan_.device), plain_text(plan_.architecture))},
+      {"PORTS", list_ports(plan_)},
+      {"TYPES", std::string(shipped_source("export/shipped/types.h"))}};
+  for (const auto& [source, file] : text_files(name_)) write_file(staging_ / file, fill_template(source, values));
+  return {name_, runtime::serialize(plan_), write_weights(build, weights_path(), progress)};
+}
+
+std::vector<std::string> Package::commit(std::string_view library, const Manifest& manifest) {
+  ensure(exists(weights_path()), "an export was committed without its sources");
+  std::vector<std::string> files = {"lib" + name_ + ".so", name_ + ".weights", name_ + ".json"};
+  FileWriter library_file(staging_ / files[0], true);
+  library_file.write(library);
+  library_file.commit();
+  write_file(staging_ / files[2], manifest_text(name_, plan_, manifest));
+  for (const auto& [source, file] : text_files(name_)) files.push_back(file);
+
+  // A process that has the old files open keeps them: nothing is written in place.
+  make_folders(folder_);
+  Moves moves;
+  for (const std::string& file : files) {
+    const std::string path = join_path(folder_, file);
+    if (is_folder(path)) fail(ErrorKind::invalid, "cannot export to {}: {} is a folder", folder_, file);
+    if (exists(path)) moves.make(path, staging_ / ("previous-" + file));
+    moves.make(staging_ / file, path);
+  }
+  moves.keep();
+  return files;
+}
+
+}  // namespace weft::exporting

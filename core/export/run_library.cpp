@@ -1,0 +1,70 @@
+#include "export/library.h"
+#include "export/shipped/interface.h"
+#include "runtime/error.h"
+#include "runtime/shared_library.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace weft::exporting {
+namespace {
+
+/// A loaded library. Its functions have the types of those in shipped/interface.h, to which they forward.
+class Library {
+ public:
+  Library(const std::string& path, std::string name) : library_(canonical_path(path)), name_(std::move(name)) {}
+
+  template <class Function>
+  Function* find(const char* function) const {
+    void* address = library_.find(name_ + "_" + function);
+    if (address == nullptr) fail(ErrorKind::failed, "the library has no function {}_{}", name_, function);
+    return reinterpret_cast<Function*>(address);
+  }
+
+  void check(weft_status status) const {
+    if (status == WEFT_OK) return;
+    throw runtime::Error(static_cast<runtime::Status>(status), find<decltype(shipped::last_error)>("last_error")());
+  }
+
+ private:
+  runtime::SharedLibrary library_;
+  std::string name_;
+};
+
+std::vector<weft_tensor> tensors_of(const std::vector<graph::Array>& arrays) {
+  std::vector<weft_tensor> tensors;
+  for (const graph::Array& array : arrays) {
+    tensors.push_back({const_cast<std::byte*>(array.bytes().data()), array.shape().data(),
+                       static_cast<int32_t>(array.shape().size()), static_cast<weft_type>(array.type()), WEFT_HOST});
+  }
+  return tensors;
+}
+
+}  // namespace
+
+#define WEFT_FUNCTION(function) library.find<decltype(shipped::function)>(#function)
+
+std::vector<graph::Array> run_library(const std::string& library_path, const std::string& name,
+                                      const std::string& weights_path, const std::vector<graph::Array>& inputs) {
+  const Library library(library_path, name);
+  weft_options options = WEFT_OPTIONS_INIT;
+  options.weights_path = weights_path.c_str();
+  shipped::Model* model = nullptr;
+  library.check(WEFT_FUNCTION(model_create)(&options, &model));
+  const std::shared_ptr<shipped::Model> owned_model(model, WEFT_FUNCTION(model_destroy));
+  shipped::Context* context = nullptr;
+  library.check(WEFT_FUNCTION(context_create)(model, &context));
+  const std::shared_ptr<shipped::Context> owned_context(context, WEFT_FUNCTION(context_destroy));
+
+  const std::vector<weft_tensor> given = tensors_of(inputs);
+  std::vector<graph::Array> outputs;
+  for (size_t i = 0; const weft_port* port = WEFT_FUNCTION(output)(i); ++i) {
+    std::vector<int64_t> shape(port->rank);
+    library.check(WEFT_FUNCTION(output_shape)(given.data(), given.size(), i, shape.data()));
+    outputs.emplace_back(static_cast<DType>(port->type), std::move(shape));
+  }
+  const std::vector<weft_tensor> wanted = tensors_of(outputs);
+  library.check(WEFT_FUNCTION(run)(context, given.data(), given.size(), wanted.data(), wanted.size(), nullptr));
+  return outputs;
+}
+
+}  // namespace weft::exporting

@@ -1,0 +1,242 @@
+#include "export/shipped/interface.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <atomic>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/weights_file.h"
+
+namespace weft::shipped {
+
+struct Model {
+  std::shared_ptr<const runtime::Model> loaded;
+};
+
+struct Context {
+  explicit Context(const Model& model)
+      : inner(model.loaded), inputs(model.loaded->plan().inputs.size()), outputs(model.loaded->plan().outputs.size()) {}
+
+  runtime::Context inner;
+  std::vector<runtime::Tensor> inputs;
+  std::vector<runtime::Tensor> outputs;
+  std::atomic<bool> running = false;
+};
+
+namespace {
+
+using runtime::Error;
+using runtime::Status;
+
+static_assert(WEFT_INTERNAL == static_cast<int>(Status::internal) && WEFT_FLOAT64 == static_cast<int>(DType::f64));
+
+/// Not a string, whose destructor would keep the library loaded until every thread that called it had ended.
+thread_local std::array<char, 1024> message;
+
+weft_status report(Status status, const char* text) {
+  std::snprintf(message.data(), message.size(), "%s", text);
+  return static_cast<weft_status>(status);
+}
+
+/// No exception crosses the interface.
+weft_status guarded(const auto& action) {
+  try {
+    action();
+    return WEFT_OK;
+  } catch (const Error& error) {
+    return report(error.status(), error.what());
+  } catch (const std::bad_alloc&) {
+    return report(Status::out_of_memory, "out of memory");
+  } catch (const std::exception& error) {
+    return report(Status::internal, error.what());
+  }
+}
+
+void require(bool condition, const char* complaint) {
+  if (!condition) throw Error(Status::invalid_argument, complaint);
+}
+
+std::array<char, PATH_MAX> library_path;
+
+/// The loader may hold a relative path, and the process may change its folder later.
+[[gnu::constructor]] void find_library() {
+  Dl_info info;
+  if (dladdr(&image, &info) == 0 || realpath(info.dli_fname, library_path.data()) == nullptr) library_path[0] = 0;
+}
+
+std::string default_weights_path() {
+  const std::string_view path = library_path.data();
+  return std::string(path.substr(0, path.rfind('/') + 1)) + image.name + ".weights";
+}
+
+/// The plan, and its ports as C sees them.
+class Description {
+ public:
+  Description() : plan(runtime::parse_plan({image.plan_begin, image.plan_end})) {
+    for (const runtime::Symbol& symbol : plan.symbols)
+      dimensions_.push_back({symbol.name.c_str(), symbol.min, symbol.max});
+    const runtime::Shapes typical(plan);
+    arrays_.reserve(plan.inputs.size() + plan.outputs.size());
+    for (const runtime::Port& port : plan.inputs) inputs.push_back(describe(port, typical));
+    for (const runtime::Port& port : plan.outputs) outputs.push_back(describe(port, typical));
+  }
+
+  const runtime::Plan plan;
+  std::vector<weft_port> inputs;
+  std::vector<weft_port> outputs;
+
+ private:
+  struct Arrays {
+    std::vector<int64_t> typical_shape;
+    std::vector<int64_t> shape;
+    std::vector<const weft_dimension*> dimensions;
+  };
+
+  weft_port describe(const runtime::Port& port, const runtime::Shapes& typical) {
+    Arrays& arrays = arrays_.emplace_back(Arrays{typical.shape(port), {}, {}});
+    for (const runtime::ExprId id : port.shape) {
+      const runtime::Expression& extent = plan.expressions[id];
+      arrays.shape.push_back(extent.operation == runtime::Operation::constant ? extent.value : -1);
+      arrays.dimensions.push_back(extent.operation == runtime::Operation::symbol ? &dimensions_[extent.value]
+                                                                                 : nullptr);
+    }
+    return {.name = port.name.c_str(),
+            .name_length = port.name.size(),
+            .type = static_cast<weft_type>(port.type),
+            .element_size = size_of(port.type),
+            .rank = static_cast<int32_t>(port.shape.size()),
+            .shape = arrays.shape.data(),
+            .typical_shape = arrays.typical_shape.data(),
+            .dimensions = arrays.dimensions.data()};
+  }
+
+  std::vector<weft_dimension> dimensions_;
+  std::vector<Arrays> arrays_;
+};
+
+const Description& description() {
+  static const Description described;
+  return described;
+}
+
+/// For the functions that have no status to return. They answer as if the model had no ports.
+std::span<const weft_port> ports(std::vector<weft_port> Description::*side) {
+  std::span<const weft_port> found;
+  guarded([&] { found = description().*side; });
+  return found;
+}
+
+void convert(const weft_tensor* given, size_t count, std::vector<runtime::Tensor>& tensors) {
+  require(count == 0 || given != nullptr, "the list of tensors is null");
+  tensors.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    const auto& [data, shape, rank, type, memory] = given[i];
+    require(rank == 0 || (rank > 0 && shape != nullptr), "a tensor has a negative rank, or no shape");
+    require(memory == WEFT_HOST || memory == WEFT_DEVICE, "a tensor's memory is neither WEFT_HOST nor WEFT_DEVICE");
+    require(memory == WEFT_HOST || description().plan.device != "cpu",
+            "this library runs on the CPU, and takes only host memory");
+    if (type < WEFT_BOOL || type > WEFT_FLOAT64)
+      throw Error(Status::wrong_type, std::to_string(type) + " is not a weft_type");
+    tensors[i] = {
+        data, static_cast<DType>(type), {shape, static_cast<size_t>(rank)}, static_cast<runtime::Memory>(memory)};
+  }
+}
+
+bool any_on_device(const std::vector<runtime::Tensor>& tensors) {
+  return std::any_of(tensors.begin(), tensors.end(),
+                     [](const runtime::Tensor& tensor) { return tensor.memory == runtime::Memory::device; });
+}
+
+/// A later header's options are accepted while the fields that this library does not know keep their defaults.
+weft_options known_options(const weft_options* given) {
+  if (given == nullptr) return WEFT_OPTIONS_INIT;
+  require(given->size >= sizeof(weft_options) && given->size <= 4096,
+          "the options did not start from WEFT_OPTIONS_INIT");
+  const auto* bytes = reinterpret_cast<const char*>(given);
+  require(std::all_of(bytes + sizeof(weft_options), bytes + given->size, [](char byte) { return byte == 0; }),
+          "the options set a field that is newer than this library");
+  require(given->threads >= 0 && given->threads <= 4096, "the number of threads is not from 0 to 4096");
+  return *given;
+}
+
+}  // namespace
+
+const char* last_error() { return message.data(); }
+
+const char* device() {
+  const char* name = "";
+  guarded([&] { name = description().plan.device.c_str(); });
+  return name;
+}
+
+size_t input_count() { return ports(&Description::inputs).size(); }
+size_t output_count() { return ports(&Description::outputs).size(); }
+const weft_port* input(size_t index) { return index < input_count() ? &description().inputs[index] : nullptr; }
+const weft_port* output(size_t index) { return index < output_count() ? &description().outputs[index] : nullptr; }
+
+weft_status output_shape(const weft_tensor* inputs, size_t count, size_t index, int64_t* shape) {
+  return guarded([&] {
+    const runtime::Plan& plan = description().plan;
+    require(index < plan.outputs.size(), "the model has no output of that number");
+    require(shape != nullptr || plan.outputs[index].shape.empty(), "the place for the shape is null");
+    std::vector<runtime::Tensor> tensors;
+    convert(inputs, count, tensors);
+    runtime::Shapes shapes(plan);
+    shapes.set_inputs(tensors);
+    for (const runtime::ExprId extent : plan.outputs[index].shape) *shape++ = shapes[extent];
+  });
+}
+
+weft_status model_create(const weft_options* options, Model** model) {
+  return guarded([&] {
+    require(model != nullptr, "the place for the model is null");
+    *model = nullptr;
+    const weft_options chosen = known_options(options);
+    const runtime::Plan& plan = description().plan;
+    std::vector<runtime::Code> code;
+    for (const KernelImage& kernel : std::span(image.kernels, plan.kernels.size())) {
+      code.push_back({{kernel.begin, kernel.end}, reinterpret_cast<void*>(kernel.entry)});
+    }
+    auto loaded = std::make_shared<runtime::Model>(
+        plan.device == "cpu" ? runtime::open_cpu(chosen.threads) : runtime::open_cuda(chosen.device), plan, code);
+    runtime::read_weights(*loaded, chosen.weights_path != nullptr ? chosen.weights_path : default_weights_path(),
+                          image.weights_checksum);
+    *model = new Model{std::move(loaded)};
+  });
+}
+
+void model_destroy(Model* model) { delete model; }
+
+weft_status context_create(const Model* model, Context** context) {
+  return guarded([&] {
+    require(context != nullptr, "the place for the context is null");
+    *context = nullptr;
+    require(model != nullptr, "the model is null");
+    *context = new Context(*model);
+  });
+}
+
+void context_destroy(Context* context) { delete context; }
+
+weft_status run(Context* context, const weft_tensor* inputs, size_t inputs_given, const weft_tensor* outputs,
+                size_t outputs_given, void* stream) {
+  if (context == nullptr) return report(Status::invalid_argument, "the context is null");
+  if (context->running.exchange(true, std::memory_order_acquire)) {
+    return report(Status::invalid_argument, "another thread is running this context; give each thread its own");
+  }
+  const weft_status status = guarded([&] {
+    convert(inputs, inputs_given, context->inputs);
+    convert(outputs, outputs_given, context->outputs);
+    // Host tensors have no order to keep with the default stream, and there the contexts would wait for each other.
+    const bool own_stream = stream == nullptr && !any_on_device(context->inputs) && !any_on_device(context->outputs);
+    context->inner.run(context->inputs, context->outputs, own_stream ? std::nullopt : std::optional(stream));
+  });
+  context->running.store(false, std::memory_order_release);
+  return status;
+}
+
+}  // namespace weft::shipped

@@ -1,0 +1,286 @@
+"""@NAME@: a model compiled by Weft for @TARGET@. It needs NumPy, and the library and the weights beside this file.
+
+model = Model()
+outputs = model.run({port.name: array for port, array in zip(model.inputs, arrays)})
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
+from typing import Any, NamedTuple
+
+import numpy as np
+
+__all__ = ["Dimension", "Error", "Model", "Port"]
+
+_NAME = "@NAME@"
+_INVALID_ARGUMENT, _WRONG_TYPE = 1, 2
+_HOST, _DEVICE = 0, 1
+
+# In the order of weft_type: the name in NumPy and PyTorch, and DLPack's code and bits.
+_TYPES = [
+    ("bool", 6, 8),
+    *((f"int{bits}", 0, bits) for bits in (8, 16, 32, 64)),
+    *((f"uint{bits}", 1, bits) for bits in (8, 16, 32, 64)),
+    ("float16", 2, 16),
+    ("bfloat16", 4, 16),
+    ("float32", 2, 32),
+    ("float64", 2, 64),
+]
+_TYPE_OF_NAME = {name: number for number, (name, _, _) in enumerate(_TYPES)}
+_TYPE_OF_DLPACK = {(code, bits, 1): number for number, (_, code, bits) in enumerate(_TYPES)}
+# DLPack's CPU, CUDA, pinned and managed memory.
+_MEMORY_OF_DLPACK = {1: _HOST, 2: _DEVICE, 3: _HOST, 13: _DEVICE}
+
+
+class Error(RuntimeError):
+    """A refusal, with the `weft_status` of the header as `status`."""
+
+    def __init__(self, message: str, status: int = _INVALID_ARGUMENT) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Dimension(NamedTuple):
+    """An extent that the caller chooses, from `min` to `max` inclusive."""
+
+    name: str
+    min: int
+    max: int
+
+
+class Port(NamedTuple):
+    """An input or an output. An extent is None if it is computed from dimensions."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | Dimension | None, ...]
+    typical_shape: tuple[int, ...]
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("shape", POINTER(c_int64)),
+        ("rank", c_int32),
+        ("type", c_int32),
+        ("memory", c_int32),
+    )
+
+
+class _Dimension(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("min", c_int64), ("max", c_int64))
+
+
+class _Port(ctypes.Structure):
+    _fields_ = (
+        ("name", c_void_p),
+        ("name_length", c_size_t),
+        ("type", c_int32),
+        ("element_size", c_int32),
+        ("rank", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("typical_shape", POINTER(c_int64)),
+        ("dimensions", POINTER(POINTER(_Dimension))),
+    )
+
+
+class _Options(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("weights_path", c_char_p), ("device", c_int32), ("threads", c_int32))
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+_library = ctypes.CDLL(os.path.join(os.path.dirname(os.path.abspath(__file__)), f"lib{_NAME}.so"))
+
+
+def _function(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *parameters)((f"{_NAME}_{name}", _library))
+
+
+_last_error = _function("last_error", c_char_p)
+_output_shape = _function("output_shape", c_int32, POINTER(_Tensor), c_size_t, c_size_t, POINTER(c_int64))
+_model_create = _function("model_create", c_int32, POINTER(_Options), POINTER(c_void_p))
+_model_destroy = _function("model_destroy", None, c_void_p)
+_context_create = _function("context_create", c_int32, c_void_p, POINTER(c_void_p))
+_context_destroy = _function("context_destroy", None, c_void_p)
+_run = _function("run", c_int32, c_void_p, POINTER(_Tensor), c_size_t, POINTER(_Tensor), c_size_t, c_void_p)
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def _check(status: int) -> None:
+    if status != 0:
+        raise Error(_last_error().decode(errors="replace"), status)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def _extent(port: _Port, axis: int) -> int | Dimension | None:
+    if port.dimensions[axis]:
+        dimension = port.dimensions[axis].contents
+        return Dimension(_text(dimension.name), dimension.min, dimension.max)
+    return int(port.shape[axis]) if port.shape[axis] >= 0 else None
+
+
+def _ports(side: str) -> list[Port]:
+    describe = _function(side, POINTER(_Port), c_size_t)
+    return [
+        Port(
+            _text(ctypes.string_at(port.name, port.name_length)),
+            _TYPES[port.type][0],
+            tuple(_extent(port, axis) for axis in range(port.rank)),
+            tuple(port.typical_shape[: port.rank]),
+        )
+        for port in (describe(index).contents for index in range(_function(f"{side}_count", c_size_t)()))
+    ]
+
+
+def _is_torch(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _is_row_major(view: _DLTensor) -> bool:
+    shape = view.shape[: view.ndim]
+    if not view.strides or 0 in shape:
+        return True
+    step = 1
+    for axis in reversed(range(view.ndim)):
+        if shape[axis] > 1 and view.strides[axis] != step:
+            return False
+        step *= shape[axis]
+    return True
+
+
+def _borrow_numpy(name: str, value: Any, alive: list[Any]) -> _Tensor:
+    array = np.asarray(value, order="C")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    number = _TYPE_OF_NAME.get(array.dtype.name)
+    if number is None:
+        raise Error(f"{name!r} has type {array.dtype}, which no model takes", _WRONG_TYPE)
+    alive.append(array)
+    return _Tensor(array.ctypes.data, (c_int64 * array.ndim)(*array.shape), array.ndim, number, _HOST)
+
+
+def _borrow(name: str, value: Any, stream: int, alive: list[Any]) -> _Tensor:
+    """Describes a caller's array, and adds to `alive` what must last until the run has taken it."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return _borrow_numpy(name, value, alive)
+    if _is_torch(value):
+        value = value.detach().resolve_neg().contiguous()
+    memory = _MEMORY_OF_DLPACK.get(int(value.__dlpack_device__()[0]))
+    if memory is None:
+        raise Error(f"{name!r} is neither in host memory nor on a CUDA device")
+    # DLPack's -1 asks for no ordering, as the run goes to PyTorch's own stream, and its 1 is the default stream.
+    capsule = (
+        value.__dlpack__() if memory == _HOST else value.__dlpack__(stream=-1 if _is_torch(value) else stream or 1)
+    )
+    alive.append(capsule)
+    view = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    if not _is_row_major(view):
+        if memory == _DEVICE:
+            raise Error(f"{name!r} is on the device and is not contiguous")
+        return _borrow_numpy(name, np.from_dlpack(value), alive)
+    number = _TYPE_OF_DLPACK.get((view.code, view.bits, view.lanes))
+    if number is None:
+        raise Error(f"{name!r} has a type that no model takes", _WRONG_TYPE)
+    return _Tensor((view.data or 0) + view.byte_offset, view.shape, view.ndim, number, memory)
+
+
+def _empty(port: Port, shape: Sequence[int], like: Any) -> Any:
+    if like is not None:
+        torch = sys.modules["torch"]
+        return torch.empty(shape, dtype=getattr(torch, port.dtype), device=like.device)
+    if port.dtype != "bfloat16":
+        return np.empty(shape, port.dtype)
+    try:
+        return np.empty(shape, importlib.import_module("ml_dtypes").bfloat16)
+    except ImportError:
+        raise Error(f"{port.name!r} is bfloat16: install ml_dtypes, or pass PyTorch tensors", _WRONG_TYPE) from None
+
+
+def _release(model: c_void_p, contexts: list[c_void_p]) -> None:
+    while contexts:
+        _context_destroy(contexts.pop())
+    _model_destroy(model)
+
+
+class Model:
+    """The loaded model. Any number of threads may run it at once."""
+
+    device: str = _function("device", c_char_p)().decode()
+    inputs: Sequence[Port] = tuple(_ports("input"))
+    outputs: Sequence[Port] = tuple(_ports("output"))
+
+    def __init__(self, weights: str | os.PathLike[str] | None = None, *, gpu: int = 0, threads: int = 0) -> None:
+        """Loads the weights, by default from beside the library. With 0 threads, the CPU uses all that it may."""
+        options = _Options(ctypes.sizeof(_Options), None if weights is None else os.fsencode(weights), gpu, threads)
+        self._model = c_void_p()
+        _check(_model_create(options, self._model))
+        self._idle: list[c_void_p] = []
+        # Not at exit, when a daemon thread may still be running it.
+        weakref.finalize(self, _release, self._model, self._idle).atexit = False
+        self._idle.append(self._take_context())
+
+    def run(self, inputs: Mapping[str, Any], *, stream: int | None = None) -> list[Any]:
+        """Returns the outputs, as new arrays.
+
+        Inputs are NumPy arrays, or anything that speaks DLPack; contiguous ones are not copied. If one is a PyTorch
+        tensor the outputs are too, on its device. With all on the GPU, the call returns once the work is in PyTorch's
+        current stream. `stream` is a cudaStream_t, for other libraries' device arrays.
+        """
+        names = [port.name for port in self.inputs]
+        if inputs.keys() != set(names):
+            raise Error(f"the model's inputs are {names}, but the call has {list(inputs)}")
+        like = max(filter(_is_torch, inputs.values()), key=lambda tensor: bool(tensor.is_cuda), default=None)
+        if like is not None and like.is_cuda:
+            current = sys.modules["torch"].cuda.current_stream(like.device).cuda_stream
+            if stream not in (None, current):
+                raise Error("PyTorch tensors run on the current stream: use `with torch.cuda.stream(...)`")
+            stream = current
+
+        alive: list[Any] = []
+        given = (_Tensor * len(names))(*(_borrow(name, inputs[name], stream or 0, alive) for name in names))
+        results = []
+        for index, port in enumerate(self.outputs):
+            shape = (c_int64 * len(port.shape))()
+            _check(_output_shape(given, len(given), index, shape))
+            results.append(_empty(port, tuple(shape), like))
+        wanted = (_Tensor * len(results))(
+            *(_borrow(port.name, results[index], stream or 0, alive) for index, port in enumerate(self.outputs))
+        )
+        context = self._take_context()
+        try:
+            _check(_run(context, given, len(given), wanted, len(wanted), stream))
+        finally:
+            self._idle.append(context)
+        return results
+
+    def _take_context(self) -> c_void_p:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            context = c_void_p()
+            _check(_context_create(self._model, context))
+            return context
