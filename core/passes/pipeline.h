@@ -15,8 +15,8 @@ struct Options {
   std::set<std::string> keep_in_float32;  ///< Names of tensors that a lower precision leaves alone.
 };
 
-/// Runs the passes. In the result no operator is dead, no operator but an output's has only constant inputs and a
-/// fixed shape, and each output is a distinct tensor that an operator produces.
+/// Runs the passes. In the result no operator is dead, and each output is a distinct tensor that an operator produces.
+/// Only an output's operator or a large broadcast has nothing but constant inputs and a fixed shape.
 graph::Graph run(graph::Graph graph, const Options& options);
 
 }  // namespace weft::passes

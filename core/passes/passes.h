@@ -1,0 +1,47 @@
+#pragma once
+
+#include "passes/pipeline.h"
+
+// Each pass takes linear time, leaves no dead operator, and records what it did in `Graph::history`.
+
+namespace weft::passes {
+
+void remove_dead_code(graph::Graph& graph);
+
+/// Makes recipes of the operators that read only constants. A large result that only repeats a smaller one becomes a
+/// broadcast of that.
+void fold_constants(graph::Graph& graph);
+
+/// Writes constants of one element into the definitions that read them.
+void inline_scalars(graph::Graph& graph);
+
+void share_common_subexpressions(graph::Graph& graph);
+
+/// Composes chains of index maps, and drops those that move nothing.
+void compose_index_maps(graph::Graph& graph);
+
+/// Small powers become arithmetic, and a product over an inner dimension of 1 a multiplication.
+void reduce_strength(graph::Graph& graph);
+
+/// Finds layer norms and RMS norms that are spelled out in arithmetic.
+void recognise_norms(graph::Graph& graph);
+
+/// Finds softmax(scale * q kᵀ + bias) v, with its guard against masked rows and its repeated key heads.
+void recognise_attention(graph::Graph& graph);
+
+/// Moves the scales that follow a product, such as a batch norm's, into its constant weight.
+void fold_scales(graph::Graph& graph);
+
+/// Products of one input with constant weights become one wide product and slices of it.
+void merge_siblings(graph::Graph& graph);
+
+/// Rewrites a convolution over a few channels as one over many, which tensor cores and the copy engine can take.
+void widen_convolutions(graph::Graph& graph);
+
+/// Chooses the type that each tensor is stored in.
+void assign_precision(graph::Graph& graph, Precision precision, const std::set<std::string>& keep_in_float32);
+
+/// Copies an output that is an input, a constant or another output.
+void separate_outputs(graph::Graph& graph);
+
+}  // namespace weft::passes

@@ -1,0 +1,49 @@
+#include "passes/pipeline.h"
+
+#include "passes/passes.h"
+#include "support/error.h"
+
+namespace weft::passes {
+
+graph::Graph run(graph::Graph graph, const Options& options) {
+  const auto check = [&](std::string_view after) {
+    try {
+      graph::verify(graph);
+    } catch (const Error& error) {
+      fail(ErrorKind::internal, "after {}: {}", after, error.what());
+    }
+  };
+  const auto apply = [&](std::string_view name, const auto& pass) {
+    const size_t changes = graph.history.size();
+    pass(graph);
+    if (graph.history.size() != changes) check(name);
+  };
+
+  check("the import");
+  apply("remove_dead_code", remove_dead_code);
+  if (options.optimise) {
+    // Repeated work on constants, such as each layer's copy of a mask, must be shared while it is still operators.
+    apply("inline_scalars", inline_scalars);
+    apply("share_common_subexpressions", share_common_subexpressions);
+  }
+  apply("fold_constants", fold_constants);
+  if (options.optimise) {
+    apply("inline_scalars", inline_scalars);
+    apply("compose_index_maps", compose_index_maps);
+    apply("share_common_subexpressions", share_common_subexpressions);
+    apply("recognise_norms", recognise_norms);
+    if (options.gpu) apply("recognise_attention", recognise_attention);
+    apply("reduce_strength", reduce_strength);
+    apply("fold_scales", fold_scales);
+    apply("merge_siblings", merge_siblings);
+    if (options.gpu) apply("widen_convolutions", widen_convolutions);
+    apply("compose_index_maps", compose_index_maps);
+    apply("fold_constants", fold_constants);
+  }
+  apply("assign_precision",
+        [&](graph::Graph& all) { assign_precision(all, options.precision, options.keep_in_float32); });
+  apply("separate_outputs", separate_outputs);
+  return graph;
+}
+
+}  // namespace weft::passes
