@@ -1,0 +1,242 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/mock/driver.h"
+#include "runtime/sample_plan.h"
+
+namespace weft::runtime {
+namespace {
+
+using namespace testing_runtime;
+using Lines = std::vector<std::string>;
+
+Stream stream(uintptr_t number) { return reinterpret_cast<Stream>(number); }
+
+/// The tests are linked to the mock, so it is what the runtime finds under the driver's name.
+class Cuda : public testing::Test {
+ protected:
+  void SetUp() override { mock = {}; }
+
+  void TearDown() override {
+    context.reset();
+    model.reset();
+    EXPECT_EQ(mock.live_objects, 0);
+    EXPECT_EQ(mock.pushed_contexts, 0);
+    for (const char* name : {"WEFT_CUDA_PDL", "WEFT_CUDA_SERIAL", "WEFT_CUDA_GRAPH"}) unsetenv(name);
+  }
+
+  void load(std::string_view image = "cubin0") {
+    context.reset();
+    model = load_sample(open_cuda(), plan, std::vector<Code>(plan.kernels.size(), {image}));
+    mock.log.clear();
+    context = std::make_unique<Context>(model);
+  }
+
+  /// What was logged since the last call, and starts with `prefix`.
+  Lines calls(std::string_view prefix = "") {
+    Lines lines = std::exchange(mock.log, {});
+    std::erase_if(lines, [&](const std::string& line) { return !line.starts_with(prefix); });
+    return lines;
+  }
+
+  Allocation on_device(const std::vector<float>& values) {
+    Allocation memory = model->device().allocate(4096);
+    model->device().copy(memory.get(), values.data(), values.size() * 4);
+    return memory;
+  }
+
+  static std::vector<float> read(const std::byte* memory, int64_t rows) {
+    std::vector<float> values(rows * columns);
+    std::memcpy(values.data(), memory, values.size() * 4);
+    return values;
+  }
+
+  ExprId number(int64_t value) {
+    plan.expressions.push_back({Operation::constant, value});
+    return static_cast<ExprId>(plan.expressions.size() - 1);
+  }
+
+  void give_all_launches(const TensorMap& map) {
+    for (Launch& launch : plan.variants[0].launches) launch.tensor_maps = {map};
+  }
+
+  MockDriver& mock = mock_driver();
+  Plan plan = sample_plan("cuda", "sm_90");
+  std::shared_ptr<Model> model;
+  std::unique_ptr<Context> context;
+};
+
+TEST_F(Cuda, HostTensorsGoThroughOneGraph) {
+  load();
+  EXPECT_EQ(calls(), (Lines{"allocate", "edge 0 2 programmatic", "edge 1 2 programmatic"}));
+  EXPECT_EQ(run_sample(*context, ramp(8, 5)), expected_for(ramp(8, 5)));
+  EXPECT_EQ(calls(), (Lines{"copy on own stream", "graph on own stream", "copy on own stream", "wait for own stream"}));
+  for (const int64_t rows : {64, 1, 0, 17}) EXPECT_EQ(run_sample(*context, ramp(rows, 2)), expected_for(ramp(rows, 2)));
+  EXPECT_EQ(calls("allocate"), Lines{});
+}
+
+TEST_F(Cuda, PatchesOnlyTheNodesThatChanged) {
+  load();
+  const Allocation x = on_device(ramp(9, 1));
+  const Allocation y = on_device({});
+  const Allocation other = on_device({});
+  run_at(*context, 8, x.get(), y.get(), Memory::device, stream(7));
+  calls();
+  run_at(*context, 8, x.get(), y.get(), Memory::device, stream(7));
+  EXPECT_EQ(calls(), (Lines{"graph on stream 7", "event on stream 7"}));
+  run_at(*context, 8, x.get(), other.get(), Memory::device, stream(7));
+  EXPECT_EQ(calls("patch"), Lines{"patch 2"});
+  run_at(*context, 9, x.get(), other.get(), Memory::device, stream(7));
+  EXPECT_EQ(calls("patch"), (Lines{"patch 0", "patch 1", "patch 2"}));
+  EXPECT_EQ(read(other.get(), 9), expected_for(ramp(9, 1)));
+}
+
+TEST_F(Cuda, ARunOnAnotherStreamFollowsThePendingOne) {
+  load();
+  const Allocation x = on_device(ramp(8, 1));
+  const Allocation y = on_device({});
+  run_at(*context, 8, x.get(), y.get(), Memory::device, stream(7));
+  calls();
+  run_at(*context, 8, x.get(), y.get(), Memory::device, stream(0));
+  context.reset();
+  EXPECT_EQ(calls(), (Lines{"stream 0 follows event", "graph on stream 0", "event on stream 0", "wait for event"}));
+}
+
+TEST_F(Cuda, LaunchesKernelsIntoTheCallersCapture) {
+  load();
+  const Allocation x = on_device(ramp(8, 1));
+  const Allocation y = on_device({});
+  mock.capturing_stream = stream(5);
+  calls();
+  run_at(*context, 8, x.get(), y.get(), Memory::device, stream(5));
+  EXPECT_EQ(calls(),
+            (Lines{"kernel on stream 5", "kernel on stream 5 programmatic", "kernel on stream 5 programmatic"}));
+  EXPECT_EQ(read(y.get(), 8), expected_for(ramp(8, 1)));
+}
+
+TEST_F(Cuda, CopiesMisalignedTensorsAndRefusesForeignOnes) {
+  load();
+  const Allocation x = on_device(ramp(9, 1));
+  const Allocation y = on_device({});
+  run_at(*context, 8, x.get() + 4, y.get() + 8, Memory::device);
+  EXPECT_EQ(read(y.get() + 8, 8), expected_for(ramp(8, 2)));
+  std::vector<float> host = ramp(8, 0);
+  EXPECT_EQ(refusal([&] { run_at(*context, 8, host.data(), y.get(), Memory::device); }),
+            "1: input 'x' is not in the memory of the model's device");
+}
+
+TEST_F(Cuda, EdgesAreProgrammaticOnlyWhereThatIsSafe) {
+  plan.kernels[0].waits = false;
+  load();
+  EXPECT_EQ(calls("edge"), (Lines{"edge 0 2", "edge 1 2"}));
+  plan = sample_plan("cuda", "sm_80");
+  mock.capability = 86;
+  load();
+  EXPECT_EQ(calls("edge"), (Lines{"edge 0 2", "edge 1 2"}));
+}
+
+TEST_F(Cuda, VariablesTurnOffOverlapBranchesAndTheGraph) {
+  for (const char* value : {"0", "chains"}) {
+    setenv("WEFT_CUDA_PDL", value, 1);
+    load();
+    EXPECT_EQ(calls("edge"), (Lines{"edge 0 2", "edge 1 2"}));
+  }
+  setenv("WEFT_CUDA_SERIAL", "1", 1);
+  load();
+  EXPECT_EQ(calls("edge"), (Lines{"edge 0 1 programmatic", "edge 1 2 programmatic"}));
+  setenv("WEFT_CUDA_GRAPH", "0", 1);
+  load();
+  EXPECT_EQ(run_sample(*context, ramp(3, 0)), expected_for(ramp(3, 0)));
+  EXPECT_EQ(calls("kernel").size(), 3U);
+}
+
+TEST_F(Cuda, SetsClustersAndLargeSharedMemory) {
+  plan.kernels[0].cluster = 2;
+  plan.kernels[0].shared_bytes = 200 * 1024;
+  load();
+  EXPECT_EQ(calls("cluster"), Lines(3, "cluster 2,1,1"));
+  EXPECT_EQ(run_sample(*context, ramp(6, 0)), expected_for(ramp(6, 0)));
+  EXPECT_EQ(refusal([&] { run_sample(*context, ramp(3, 0)); }),
+            "9: cuGraphExecKernelNodeSetParams_v2 failed with CUDA_ERROR_MOCK: as the test asked, for kernel add_rows");
+  EXPECT_EQ(run_sample(*context, ramp(4, 0)), expected_for(ramp(4, 0)));
+}
+
+TEST_F(Cuda, EncodesTiledMapsInnermostFirst) {
+  const ExprId rows = plan.inputs[0].shape[0];
+  give_all_launches({.type = DType::bf16,
+                     .extents = {number(1), rows, number(8)},
+                     .strides = {number(3), number(1024 * 8), number(1)},
+                     .box = {1, 32, 64},
+                     .swizzle = 128});
+  load("cubin1");
+  EXPECT_EQ(calls("extents").at(0), "extents 8,8,1 strides 16384,114704 box 64,32,1 steps 1,1,1 type 9 swizzle 3");
+  run_sample(*context, ramp(7, 0));
+  EXPECT_EQ(calls("descriptor"), Lines(3, "descriptor bit 21 clear"));
+  EXPECT_EQ(run_sample(*context, ramp(9, 0)), expected_for(ramp(9, 0)));
+  EXPECT_EQ(calls("descriptor"), Lines(3, "descriptor bit 21 set"));
+}
+
+TEST_F(Cuda, EncodesIm2colMapsWidthFirst) {
+  give_all_launches({.extents = {number(2), number(5), number(7), number(8)},
+                     .strides = {number(280), number(56), number(8), number(1)},
+                     .box = {128, 8},
+                     .im2col = true,
+                     .lower = {-1, -2},
+                     .upper = {-3, 0},
+                     .stride = {2, 3}});
+  load("cubin1");
+  EXPECT_EQ(calls("extents").at(0),
+            "extents 8,7,5,2 strides 16,112,560 lower -2,-1 upper 0,-3 channels 8 pixels 128 steps 1,3,2,1");
+}
+
+TEST_F(Cuda, EachVariantHasItsOwnGraph) {
+  plan.variants.push_back(plan.variants[0]);
+  plan.variants[1].point = {48};
+  plan.variants[1].launches[0].group = 7;
+  load();
+  calls();
+  for (const int64_t rows : {8, 48, 8, 48}) {
+    EXPECT_EQ(run_sample(*context, ramp(rows, 1)), expected_for(ramp(rows, 1)));
+    EXPECT_EQ(context->launches()[0].group, rows == 8 ? 0 : 7);
+  }
+  EXPECT_EQ(calls("patch"), Lines{});
+}
+
+TEST_F(Cuda, TimesOnTheDevicesClock) {
+  load();
+  run_sample(*context, ramp(5, 0));
+  EXPECT_NEAR(context->time(4), 15, 1e-3);
+  const std::vector<double> each = context->time_each(2);
+  ASSERT_EQ(each.size(), 3U);
+  for (const double time : each) EXPECT_NEAR(time, 5, 1e-3);
+}
+
+TEST_F(Cuda, NamesTheWrongGpu) {
+  mock.capability = 100;
+  EXPECT_EQ(refusal([&] { load(); }), "7: the kernels are for sm_90, but GPU 0 (Mock GPU) is sm_100");
+  EXPECT_EQ(refusal([] { open_cuda(1); }), "7: there is no GPU number 1: this machine shows 1");
+}
+
+TEST_F(Cuda, AnyFailingCallIsNamedAndLeaksNothing) {
+  for (const std::string call :
+       {"cuDevicePrimaryCtxRetain", "cuModuleLoadData", "cuModuleGetFunction", "cuFuncSetAttribute", "cuMemAlloc_v2",
+        "cuMemcpyAsync", "cuStreamCreate", "cuStreamSynchronize", "cuEventCreate", "cuGraphCreate",
+        "cuGraphAddKernelNode_v2", "cuGraphAddDependencies_v2", "cuGraphInstantiateWithFlags", "cuGraphUpload",
+        "cuGraphLaunch"}) {
+    mock.failing = call;
+    mock.failure = call == "cuMemAlloc_v2" ? 2 : 1;
+    const std::string message = refusal([&] {
+      load();
+      run_sample(*context, ramp(8, 0));
+    });
+    EXPECT_TRUE(message.starts_with((mock.failure == 2 ? "8: " : "9: ") + call + " failed with")) << message;
+    context.reset();
+    model.reset();
+    EXPECT_EQ(mock.live_objects, 0) << call;
+  }
+}
+
+}  // namespace
+}  // namespace weft::runtime
