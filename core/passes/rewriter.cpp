@@ -31,31 +31,52 @@ Rewriter::Rewriter(Graph& graph, std::string pass)
       aliases_(graph.tensors.size()),
       released_by_(graph.tensors.size(), -1) {
   std::iota(aliases_.begin(), aliases_.end(), 0);
-  for (const Operator& op : graph.operators) count_uses(op, 1);
   for (const graph::Port& port : graph.outputs) ++uses_[port.tensor];
+  for (size_t i = graph.operators.size(); i-- > 0;) {
+    if (uses_[graph.operators[i].output] > 0) add_uses(graph.operators[i].inputs, 1);
+  }
 }
 
 void Rewriter::sweep(Graph& graph, std::string pass, const Rule& rule) {
   Rewriter rewriter(graph, std::move(pass));
   for (Operator& op : std::exchange(graph.operators, {})) rewriter.visit(std::move(op), rule);
   for (graph::Port& port : graph.outputs) port.tensor = rewriter.aliases_[port.tensor];
-  rewriter.remove_dead();
+  rewriter.finish();
 }
 
 const Operator* Rewriter::producer(TensorId id) const { return id < std::ssize(producers_) ? producers_[id] : nullptr; }
 
-void Rewriter::count_uses(const Operator& op, int step) {
-  std::vector<TensorId> inputs = op.inputs;
-  sort_unique(inputs);
-  for (const TensorId input : inputs) uses_[input] += step;
+// An operator counts as a use of its inputs only while its own result has one.
+void Rewriter::add_uses(std::vector<TensorId> tensors, int count) {
+  sort_unique(tensors);
+  std::vector<std::pair<TensorId, int>> pending;
+  for (const TensorId id : tensors) pending.emplace_back(id, count);
+  while (!pending.empty()) {
+    const auto [id, step] = pending.back();
+    pending.pop_back();
+    const bool was_used = uses_[id] > 0;
+    uses_[id] += step;
+    if (was_used == (uses_[id] > 0) || producers_[id] == nullptr) continue;
+    tensors = producers_[id]->inputs;
+    sort_unique(tensors);
+    for (const TensorId input : tensors) pending.emplace_back(input, was_used ? -1 : 1);
+  }
 }
 
 void Rewriter::visit(Operator op, const Rule& rule) {
+  std::vector<TensorId> counted = op.inputs;
   for (TensorId& input : op.inputs) input = aliases_[input];
+  const bool used = uses_[op.output] > 0;
+  if (used && op.inputs != counted) {
+    // Inputs that have become one tensor were each a use of it.
+    sort_unique(counted);
+    add_uses(op.inputs, 1);
+    for (const TensorId input : counted) add_uses({aliases_[input]}, -1);
+  }
   present_ = &op;
   building_ = replaced_ = false;
   change_ = -1;
-  rule(*this, op);
+  if (used) rule(*this, op);
 
   const size_t tensors = graph_.tensors.size();
   producers_.resize(tensors);
@@ -66,13 +87,13 @@ void Rewriter::visit(Operator op, const Rule& rule) {
     producers_[placed.output] = &placed;
   };
   for (Operator& built : graph_.operators) {
-    count_uses(built, 1);
+    if (uses_[built.output] > 0) add_uses(built.inputs, 1);
     keep(built);
   }
   graph_.operators.clear();
   if (!replaced_) return keep(op);
-  count_uses(op, -1);
-  if (aliases_[op.output] != op.output) uses_[aliases_[op.output]] += uses_[op.output];
+  if (aliases_[op.output] != op.output) add_uses({aliases_[op.output]}, uses_[op.output]);
+  add_uses(op.inputs, -1);
   for (const TensorId input : op.inputs) released_by_[input] = change_;
 }
 
@@ -117,26 +138,31 @@ void Rewriter::redefine(Operator op, std::string description) {
   graph_.operators.push_back(std::move(op));
 }
 
-void Rewriter::remove_dead() {
-  std::vector<bool> live(graph_.tensors.size());
-  for (const graph::Port& port : graph_.outputs) live[port.tensor] = true;
-  std::unordered_map<int, std::vector<graph::NodeId>> absorbed;
+Rewriter::Absorbed Rewriter::absorb_dead() {
+  Absorbed absorbed;
+  // A replacement that was itself replaced hands on what it absorbed.
+  std::unordered_map<int, int> successors;
   for (size_t i = done_.size(); i-- > 0;) {
-    const Operator& op = done_[i].op;
-    const int cause = released_by_[op.output];
-    if (!live[op.output]) append(absorbed[cause], op.origins);
-    for (const TensorId input : op.inputs) {
-      if (live[op.output]) {
-        live[input] = true;
-      } else if (cause >= 0) {
-        released_by_[input] = std::max(released_by_[input], cause);
-      }
+    const auto& [op, change] = done_[i];
+    if (uses_[op.output] > 0) {
+      successors.erase(change);
+      continue;
     }
+    int cause = released_by_[op.output];
+    if (const auto successor = successors.find(cause); successor != successors.end()) cause = successor->second;
+    if (change >= 0 && cause > change) successors.emplace(change, cause);
+    append(absorbed[cause], op.origins);
+    for (const TensorId input : op.inputs) released_by_[input] = std::max(released_by_[input], cause);
   }
+  return absorbed;
+}
 
+void Rewriter::finish() {
+  Absorbed absorbed = absorb_dead();
   std::unordered_set<graph::NodeId> placed;
   for (const Entry& entry : done_) {
-    if (!absorbed.empty() && live[entry.op.output]) placed.insert(entry.op.origins.begin(), entry.op.origins.end());
+    if (!absorbed.empty() && uses_[entry.op.output] > 0)
+      placed.insert(entry.op.origins.begin(), entry.op.origins.end());
   }
   for (auto& [change, nodes] : absorbed) {
     if (change >= 0) {
@@ -150,7 +176,7 @@ void Rewriter::remove_dead() {
 
   graph_.operators.reserve(done_.size());
   for (auto& [op, change] : done_) {
-    if (!live[op.output]) continue;
+    if (uses_[op.output] == 0) continue;
     if (const auto inherited = absorbed.find(change); change >= 0 && inherited != absorbed.end()) {
       append(op.origins, inherited->second);
       sort_unique(op.origins);

@@ -31,7 +31,7 @@ class Rewriter {
     const Operator* op = producer(id);
     return op != nullptr && op->as<Kind>() != nullptr ? op : nullptr;
   }
-  /// Operators that read it, plus outputs that it is. It may count dead ones, so it should decide only what pays.
+  /// The live operators that read it, plus the outputs that it is.
   int uses(TensorId id) const { return uses_[id]; }
 
   /// Adds operators before the present one, with its origins, and names their results after its own.
@@ -53,8 +53,11 @@ class Rewriter {
   Rewriter(Graph& graph, std::string pass);
   void visit(Operator op, const Rule& rule);
   void record(std::string description);
-  void count_uses(const Operator& op, int step);
-  void remove_dead();
+  void add_uses(std::vector<TensorId> tensors, int count);
+  /// The nodes of dead operators, by the history entry that is the cause, or -1.
+  using Absorbed = std::unordered_map<int, std::vector<graph::NodeId>>;
+  Absorbed absorb_dead();
+  void finish();
 
   Graph& graph_;  ///< During a sweep, its `operators` are only those that the present rule has built.
   std::string pass_;
