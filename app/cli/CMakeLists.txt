@@ -1,0 +1,19 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(weft ${sources})
+target_link_libraries(weft PRIVATE weft_project CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+if(NOT CMAKE_BUILD_TYPE)
+  # These are mostly a header-only library, and run once.
+  set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+endif()
+
+weft_tests(cli weft_project nlohmann_json::nlohmann_json)
+# These tests run the program, as a user does or as their worker.
+foreach(tests weft_cli_tests weft_project_tests)
+  if(TARGET ${tests})
+    add_dependencies(${tests} weft)
+  endif()
+endforeach()

@@ -23,6 +23,9 @@ std::vector<Trial> trials_of(const Compilation& compilation, const Document& doc
 /// Those that were measured for the kernel; else none.
 std::vector<Baseline> baselines_of(const Compilation& compilation, const Document& document, KernelId kernel);
 
+/// The decisions with one more pin. Throws `ErrorKind::invalid` with the reason if the schedule does not fit.
+Decisions pin(const Compilation& compilation, Decisions decisions, KernelId kernel, const Schedule& schedule);
+
 /// Sums over all groups. Each is absent unless every kernel has a time.
 struct Totals {
   std::optional<double> us;
@@ -39,7 +42,7 @@ struct CandidateView {
   std::string launch;  ///< "grid 2×48, 256 threads, 96 KiB of shared memory".
 };
 
-/// Throws `ErrorKind::unsupported` with the reason if the schedule does not fit the kernel.
+/// Throws `ErrorKind::invalid` with the reason if the schedule does not fit the kernel.
 CandidateView view_candidate(const Compilation& compilation, KernelId kernel, const Schedule& schedule);
 
 }  // namespace weft::project

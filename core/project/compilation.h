@@ -65,9 +65,18 @@ struct Compilation {
 };
 using CompilationPtr = std::shared_ptr<const Compilation>;
 
+enum class Effort : uint8_t {
+  full,
+  reference,  ///< No optimisation, no fusion and no template: what `full` is checked against.
+};
+
 /// Throws `ErrorKind::unsupported`, with the whole list, if the import left anything out. It must be called again
 /// when the settings or the decisions change, but not for a pin or for new results.
-CompilationPtr compile(ImportPtr import, const Document& document, const Target& target, const Progress& progress = {});
+CompilationPtr compile(ImportPtr import, const Document& document, const Target& target, const Progress& progress = {},
+                       Effort effort = Effort::full);
+
+/// Its Weft Script files are part of every compilation: `$XDG_DATA_HOME/weft/plugins`.
+std::string user_plugin_folder();
 
 /// The nodes of the model that a group computes, in the model's order.
 std::vector<graph::NodeId> nodes_of(const Compilation& compilation, fusion::GroupId group);
@@ -79,7 +88,7 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
 std::string problem_text(const Kernel& kernel);
 /// "fp16, batch=1, sequence=128".
 std::string describe(const Compilation& compilation);
-/// The document for the model as it now is: with its hash, and without the stale decisions.
+/// The document for the model as it now is: with its hash and its target, and without the stale decisions.
 Document reconcile(const Compilation& compilation, Document document);
 
 }  // namespace weft::project

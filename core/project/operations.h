@@ -18,8 +18,9 @@ struct TuneEvent {
 
 struct TuneOptions {
   std::vector<KernelId> kernels;  ///< Empty takes all.
-  double budget_seconds = 0;      ///< 0 tries every candidate.
+  double budget_seconds = 0;      ///< With 0, it ends when more candidates are unlikely to help.
   bool chosen_only = false;       ///< Measures only the default and the chosen candidate, where they have no time yet.
+  std::optional<Schedule> schedule;  ///< Measures only this one, which need not be in its template's space.
   std::function<void(const TuneEvent&)> listener;  ///< Called on the job's threads, one call at a time.
 };
 
@@ -28,6 +29,7 @@ struct Tuning {
   int64_t candidates = 0;  ///< Measured now, and not recalled.
   double seconds = 0;
   bool cancelled = false;
+  std::vector<std::string> faults;  ///< Wrong default kernels: faults of Weft's or of a plugin's, to be shown.
 };
 
 /// Cancelling it keeps what was found.

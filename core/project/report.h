@@ -28,13 +28,22 @@ struct Table {
 std::string format_value(double value, Unit unit);
 std::string format_cell(const Cell& cell, Unit unit);
 
+/// With the rows in rising order of a column of numbers, and the empty ones last.
+Table sorted_by(Table table, std::string_view title);
+
+// Each table has a row for each item of the list that it shows, in that list's order.
+
 Table kernel_table(const Compilation& compilation, const Document& document);
 Table candidate_table(const Compilation& compilation, const Document& document, KernelId kernel);
 Table baseline_table(const Compilation& compilation, const Document& document);
 Table boundary_table(const Compilation& compilation);
 Table node_table(const Compilation& compilation);
+Table verification_table(const Verification& verification);
 Table accuracy_table(const Compilation& compilation, const AccuracyTrace& trace);
 Table run_table(const Run& run);
+Table run_baseline_table(const Run& run);
+/// Sums the launches of each kernel; the costliest first.
+Table run_summary_table(const Run& run);
 Table comparison_table(const Run& before, const Run& after);
 
 /// Numbers in full, with their unit in the heading. No cell is a formula to a spreadsheet.

@@ -59,13 +59,18 @@ struct Baseline {
   bool operator==(const Baseline&) const = default;
 };
 
+/// "NVIDIA H100 80GB HBM3", or a processor's name with its threads. Times of different labels do not compare.
+std::string device_label(const Target& target);
+
 struct KernelResults {
+  std::string device;         ///< Its label.
   std::vector<Trial> trials;  ///< In the order that they were tried.
   std::vector<Baseline> baselines;
 };
 
 /// What a device was measured to reach: the two lines of a roofline.
 struct Ceilings {
+  std::string device;
   double flops_per_second = 0;
   double bytes_per_second = 0;
 };
@@ -82,7 +87,7 @@ struct KernelTime {
 /// One timing of the whole model.
 struct Run {
   std::string label;        ///< The user's name for it; at first, when it was made.
-  std::string device;       ///< With its threads, if it is a CPU.
+  std::string device;       ///< Its label.
   std::string description;  ///< "fp16, batch=1, sequence=128".
   double median_us = 0;
   double p99_us = 0;
@@ -94,7 +99,7 @@ struct Run {
 
 /// Copies are cheap.
 struct Results {
-  /// Where `kernels` were measured. It stands in for the device on a machine that lacks it.
+  /// The GPU that was last measured on. It stands in for the device on a machine that lacks it.
   std::optional<Target> device;
   std::optional<Ceilings> ceilings;
   std::map<std::string, std::shared_ptr<const KernelResults>> kernels;  ///< By `Kernel::key`.

@@ -9,6 +9,7 @@ struct Environment {
   std::string worker;  ///< A command such as "ssh gpu1 weft worker". Empty runs the `weft` beside this program.
   std::string cache;   ///< A folder. Empty takes the user's.
   std::string python;  ///< An interpreter that has ONNX Runtime. Empty takes the `python3` on the PATH.
+  std::vector<std::string> helpers;  ///< More workers, with devices like the first's, that share the tuning.
   bool operator==(const Environment&) const = default;
 };
 
@@ -35,6 +36,9 @@ class Session {
   TargetOption target_for(const Document& document, const Progress& progress = {});
   /// The document's results, with what the cache knows of the compilation's kernels. Call it after `compile`.
   Results recall(const Compilation& compilation, const Document& document);
+
+  /// What the user should know, though it stopped nothing. Each is returned once.
+  std::vector<std::string> take_warnings();
 
   /// What the operations of this layer work with.
   struct Parts;

@@ -1,0 +1,157 @@
+// The only file that includes CLI11, which is slow to compile.
+
+#include "arguments.h"
+
+#include <CLI/CLI.hpp>
+
+#include "support/error.h"
+
+namespace weft::cli {
+namespace {
+
+/// Adds options to a command, under one heading of its help.
+class Options {
+ public:
+  explicit Options(CLI::App* command, std::string heading = "Options")
+      : command_(command), heading_(std::move(heading)) {}
+
+  template <class T>
+  CLI::Option* add(const std::string& name, const std::string& value, T& variable, const std::string& help) const {
+    // A repeatable option takes one value each time, and so leaves the source alone.
+    return command_->add_option(name, variable, help)->option_text(value)->group(heading_)->allow_extra_args(false);
+  }
+  void flag(const std::string& name, bool& variable, const std::string& help) const {
+    command_->add_flag(name, variable, help)->group(heading_);
+  }
+
+ private:
+  CLI::App* command_;
+  std::string heading_;
+};
+
+void add_common_options(CLI::App* command, Arguments& to) {
+  const Options what(command, "What to compile");
+  what.add("--target", "TARGET", to.target, "cpu, cuda, cuda:sm_80 or sim; by default, the GPU if there is one");
+  what.add("--precision", "TYPE", to.precision, "fp32, tf32, fp16 or bf16; by default, the model's own types");
+  what.add("--threads", "N", to.threads, "Threads on the CPU; by default, all")->check(CLI::Range(0, 4096));
+  what.add("--dim", "NAME=SIZE", to.dimensions,
+           "Bind a dimension: batch=8, batch=1..32, or batch=1..32@8 to tune at 8");
+  what.add("--shapes", "SHAPES", to.shapes, "Shapes of inputs: ids:8x128,mask:8x128");
+  what.add("--minShapes", "SHAPES", to.min_shapes, "With the next two, ranges of shapes as trtexec takes them");
+  what.add("--optShapes", "SHAPES", to.opt_shapes, "The shapes to tune at");
+  what.add("--maxShapes", "SHAPES", to.max_shapes, "The largest shapes");
+  what.add("--bind", "INPUT=FILE", to.bindings, "Values (.npy or .pb) of an input that determines a shape");
+  what.add("--cut", "TENSOR,...", to.cut, "End the model at these tensors");
+  what.add("--plugin", "PATH", to.plugins, "A Weft Script file, or a folder of them");
+  what.add("--model", "FILE", to.model, "Where a project's model is now");
+
+  const Options decisions(command, "Decisions");
+  decisions.add("--split", "TENSOR", to.split, "End a kernel at this tensor");
+  decisions.add("--fuse", "TENSOR", to.fuse, "Fuse across this tensor, where that is legal");
+  decisions.add("--keep-fp32", "NAME", to.keep_in_float32, "Keep a tensor or a kernel in float32");
+  decisions.add("--pin", "KERNEL=SCHEDULE", to.pins, "Fix a kernel's schedule");
+  decisions.add("--forget", "NAME", to.forget, "Undo a project's decisions on a tensor or a kernel");
+  decisions.add("--save", "FILE.weftproj", to.save, "Save settings, decisions and measurements as a project");
+
+  const Options where(command, "Where to work");
+  where.add("--worker", "COMMAND", to.workers, "Compile and run there: 'ssh gpu1'. More workers share the tuning");
+  where.add("--cache", "DIR", to.cache, "The folder of tuning results and compiled kernels");
+}
+
+/// A command that takes a model or a project.
+Options add_command(CLI::App& app, const std::string& name, const std::string& help, Arguments& to) {
+  CLI::App* command = app.add_subcommand(name, help);
+  command->add_option("SOURCE", to.source, "An ONNX model, or a .weftproj project")->required()->type_name("");
+  Options options(command);
+  options.flag("--json", to.json, "Print JSON");
+  add_common_options(command, to);
+  return options;
+}
+
+void add_check_options(const Options& options, Arguments& to) {
+  options.add("--data", "PATH", to.data, "Inputs, and perhaps expected outputs; by default, seeded random inputs");
+  options.add("--tolerance", "ERROR", to.tolerance, "The largest relative error; by default, the precision's")
+      ->check(CLI::PositiveNumber);
+}
+
+void add_commands(CLI::App& app, Arguments& to) {
+  add_command(app, "inspect", "List inputs, outputs, operators, and all that is unsupported", to);
+
+  const Options explain = add_command(app, "explain", "Show the fusion groups, and why each ends where it does", to);
+  CLI::Option* kernel = explain.add("--kernel", "KERNEL", to.kernels, "Show this kernel instead");
+  explain.add("--show", "WHAT", to.show, "Its candidates (the default), script, ir or source")
+      ->check(CLI::IsMember({"candidates", "script", "ir", "source"}))
+      ->needs(kernel);
+  explain.add("--schedule", "SCHEDULE", to.schedule, "Under this schedule, not the chosen one")->needs(kernel);
+  explain.add("--cubin,--binary", "FILE", to.binary, "Write its machine code")->needs(kernel);
+
+  const Options run = add_command(app, "run", "Run the model on inputs from files", to);
+  run.add("--inputs", "PATH", to.data, "A folder of input_N.pb or NAME.npy, or an .npz");
+  run.add("--outputs", "DIR", to.output, "The folder for output_N.pb or output_N.npy")->required();
+  run.add("--format", "FORMAT", to.format, "pb or npy; by default, as the inputs")->check(CLI::IsMember({"pb", "npy"}));
+
+  const Options verify = add_command(app, "verify", "Compare the outputs with a reference", to);
+  add_check_options(verify, to);
+  verify.flag("--trace", to.trace, "Show the error after each kernel, and the first that diverges");
+
+  const Options tune = add_command(app, "tune", "Search for each kernel's fastest schedule", to);
+  tune.add("--budget", "TIME", to.budget, "Such as 60s or 5m; by default, until more is unlikely to help");
+  kernel = tune.add("--kernel", "KERNEL", to.kernels, "Tune only this kernel");
+  tune.add("--schedule", "SCHEDULE", to.schedule, "Measure only this schedule of it")->needs(kernel);
+
+  const Options bench = add_command(app, "bench", "Time the model and each of its kernels", to);
+  bench.flag("--baselines", to.baselines, "Compare with untuned, unfused, vendor libraries, roofline and ONNX Runtime");
+  bench.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has ONNX Runtime");
+  bench.add("--label", "TEXT", to.label, "The run's name in a saved project");
+
+  const Options library = add_command(app, "export", "Build a library, and check it", to);
+  library.add("-o,--output", "DIR", to.output, "The folder to write")->required();
+  library.add("--name", "NAME", to.name, "The library's name; by default, the model's");
+  add_check_options(library, to);
+
+  const Options report = add_command(app, "report", "Write all tables, as one HTML page or as CSV files", to);
+  report.add("-o,--output", "PATH", to.output, "FILE.html, or a folder for CSV files")->required();
+
+  CLI::App* compare = app.add_subcommand("compare", "Compare two saved runs, kernel by kernel");
+  compare->add_option("PROJECT", to.source, "A project; alone, its last two runs")->required()->type_name("");
+  compare->add_option("OTHER", to.other, "Another project; the last run of each")->type_name("");
+  Options(compare).add("--run", "LABEL", to.runs, "Give it twice to choose the runs");
+  Options(compare).flag("--json", to.json, "Print JSON");
+
+  app.add_subcommand("sample", "List the sample models, or print the path of one")
+      ->add_option("NAME", to.name)
+      ->type_name("");
+  Options(app.add_subcommand("worker", "Serve a front end on standard input and output"))
+      .add("--gpu", "N", to.gpu, "The GPU to use")
+      ->check(CLI::NonNegativeNumber);
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int count, char** words) {
+  Arguments arguments;
+  CLI::App app("Weft turns an ONNX model into a fast native library, and shows every decision on the way.", "weft");
+  app.set_version_flag("--version", "weft " WEFT_VERSION);
+  app.get_formatter()->column_width(28);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.group("Commands")->require_subcommand(0, 1);
+  add_commands(app, arguments);
+  app.footer("Try: weft tune \"$(weft sample convnet)\"\nRun 'weft COMMAND --help' for a command's options.");
+
+  const auto chosen = [&] { return app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name(); };
+  try {
+    app.parse(count, words);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    if (chosen().empty() && count > 1)
+      fail(ErrorKind::invalid, "'{}' is no command; 'weft --help' lists them", words[1]);
+    fail(ErrorKind::invalid, "{}\n'weft {} --help' lists the options.", error.what(), chosen());
+  }
+  arguments.command = chosen();
+  if (arguments.command.empty()) fail(ErrorKind::invalid, "a command is needed\n\n{}", app.help());
+  return arguments;
+}
+
+}  // namespace weft::cli

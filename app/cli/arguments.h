@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace weft::cli {
+
+/// The command line, as it was typed. docs/command-line.md says what each option means.
+struct Arguments {
+  std::string command;
+  std::string source;
+  bool json = false;
+
+  // Settings.
+  std::string model;
+  std::string target;
+  std::string precision;
+  std::optional<int> threads;
+  std::vector<std::string> dimensions;
+  std::vector<std::string> shapes;
+  std::string min_shapes;
+  std::string opt_shapes;
+  std::string max_shapes;
+  std::vector<std::string> bindings;
+  std::vector<std::string> cut;
+  std::vector<std::string> plugins;
+
+  // Decisions.
+  std::vector<std::string> split;
+  std::vector<std::string> fuse;
+  std::vector<std::string> keep_in_float32;
+  std::vector<std::string> pins;
+  std::vector<std::string> forget;
+  std::string save;
+
+  // The environment.
+  std::vector<std::string> workers;
+  std::string cache;
+  std::string python;
+
+  // Of single commands.
+  std::vector<std::string> kernels;
+  std::string show = "candidates";
+  std::string schedule;
+  std::string binary;
+  std::string data;
+  std::string output;
+  std::string format;
+  double tolerance = 0;
+  bool trace = false;
+  std::string budget;
+  bool baselines = false;
+  std::string label;
+  std::string name;
+  std::string other;
+  std::vector<std::string> runs;
+  int gpu = 0;
+};
+
+/// Returns nothing if it has printed the help or the version. Bad usage throws `ErrorKind::invalid`.
+std::optional<Arguments> parse_arguments(int count, char** words);
+
+}  // namespace weft::cli

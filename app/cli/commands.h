@@ -1,0 +1,32 @@
+#pragma once
+
+#include "job.h"
+
+// Each command returns its exit status, or throws.
+
+namespace weft::cli {
+
+inline constexpr int status_done = 0;
+inline constexpr int status_failed = 1;
+inline constexpr int status_invalid = 2;
+inline constexpr int status_unsupported = 3;
+inline constexpr int status_interrupted = 130;
+
+// show.cpp: these need no device.
+int inspect(Job& job);
+int explain(Job& job);
+int report(Job& job);
+int compare(const Arguments& arguments);
+int sample(const Arguments& arguments);
+
+// execute.cpp
+int run(Job& job);
+int verify(Job& job);
+int tune(Job& job);
+int bench(Job& job);
+int export_library(Job& job);
+
+/// "54 kernels from 122 nodes, for NVIDIA H100 80GB HBM3 (fp16, batch=1)".
+std::string headline(const project::Compilation& compilation);
+
+}  // namespace weft::cli

@@ -1,0 +1,200 @@
+// The commands that run kernels.
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "commands.h"
+#include "console.h"
+#include "ir/print.h"
+#include "ir/shape.h"
+#include "json.h"
+#include "onnx/tensor_file.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace weft::cli {
+namespace {
+
+using project::Compilation;
+using project::format_value;
+using project::Unit;
+
+std::string time_text(double us) { return format_value(us, Unit::microseconds); }
+
+double parse_seconds(const std::string& text) {
+  if (text.empty()) return 0;
+  const std::map<std::string_view, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
+                                                    {"m", 60}, {"min", 60},  {"h", 3600}};
+  double value = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const auto unit = units.find(stop);
+  if (error != std::errc() || unit == units.end() || !std::isfinite(value) || value <= 0) {
+    fail(ErrorKind::invalid, "'{}' is no budget: write a time such as 60s, 5m or 1h", text);
+  }
+  return value * unit->second;
+}
+
+/// NumPy's format if the inputs came in it, else ONNX's.
+std::string output_extension(const Arguments& arguments) {
+  if (!arguments.format.empty()) return "." + arguments.format;
+  const std::vector<std::string> files =
+      is_folder(arguments.data) ? list_folder(arguments.data) : std::vector{arguments.data};
+  const auto has = [&](std::string_view extension) { return std::ranges::count(files, extension, file_extension) > 0; };
+  return !has(".pb") && (has(".npy") || has(".npz")) ? ".npy" : ".pb";
+}
+
+void print_trace(const Compilation& compilation, const project::AccuracyTrace& trace) {
+  print_table(accuracy_table(compilation, trace));
+  if (trace.first_divergence) {
+    const project::TensorAccuracy& first = trace.tensors[*trace.first_divergence];
+    const std::string& kernel = compilation.kernels[compilation.kernel_of[first.group]].name;
+    print_line(fmt::format("\nThe first to {} is '{}', in {}.", first.overflows > 0 ? "overflow" : "diverge",
+                           first.tensor, kernel));
+    const bool narrowed =
+        compilation.precision == passes::Precision::fp16 || compilation.precision == passes::Precision::bf16;
+    if (narrowed) print_line(fmt::format("To keep that kernel in float32, add --keep-fp32 {}", kernel));
+  }
+  print_line();
+}
+
+void print_tuning(Job& job, const project::Tuning& tuning) {
+  const Compilation& compilation = job.compilation();
+  const std::vector<project::KernelId> kernels = job.named_kernels();
+  if (kernels.size() == 1) {
+    print_table(sorted_by(candidate_table(compilation, job.document, kernels[0]), "Time"));
+  } else {
+    print_table(kernel_table(compilation, job.document));
+  }
+  print_line(fmt::format("\n{}.\n{} {} in {}.", headline(compilation), tuning.cancelled ? "Stopped after" : "Tried",
+                         counted(tuning.candidates, "new candidate"), duration_text(tuning.seconds)));
+  const project::Totals totals = totals_of(compilation, job.document);
+  if (totals.us && totals.untuned_us) {
+    print_line(fmt::format("The kernels' times add up to {}; untuned, to {}.", time_text(*totals.us),
+                           time_text(*totals.untuned_us)));
+  }
+}
+
+}  // namespace
+
+int run(Job& job) {
+  const Arguments& arguments = job.arguments;
+  const Compilation& compilation = job.compilation();
+  const project::Tensors inputs = arguments.data.empty() ? project::Tensors() : job.data().inputs;
+  const std::vector<graph::Array> outputs = project::run(job.session, compilation, job.document, inputs, job.progress);
+
+  const std::string extension = output_extension(arguments);
+  project::Table table{.title = "Outputs", .columns = {{"Name"}, {"Type"}, {"File"}}};
+  std::vector<std::string> files;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string& name = compilation.graph.outputs[i].name;
+    files.push_back(join_path(arguments.output, fmt::format("output_{}{}", i, extension)));
+    onnx::write_tensor(files.back(), {name, outputs[i]});
+    const std::string type =
+        fmt::format("{}{}", name_of(outputs[i].type()), ir::to_string(ir::make_shape(outputs[i].shape())));
+    table.rows.push_back({name, type, files.back()});
+  }
+  if (arguments.json) {
+    print_line(files_json(files));
+  } else {
+    print_table(table);
+  }
+  return status_done;
+}
+
+int verify(Job& job) {
+  const Arguments& arguments = job.arguments;
+  const Compilation& compilation = job.compilation();
+  const project::Data data = job.data();
+  const project::Verification verification =
+      project::verify(job.session, compilation, job.document, data, arguments.tolerance, job.progress);
+  std::optional<project::AccuracyTrace> trace;
+  if (arguments.trace)
+    trace = trace_accuracy(job.session, compilation, job.document, data, arguments.tolerance, job.progress);
+
+  if (arguments.json) {
+    print_line(verify_json(compilation, verification, trace));
+  } else {
+    if (trace) print_trace(compilation, *trace);
+    print_table(verification_table(verification));
+    print_line(fmt::format("\n{} on {} ({}).{}", verification.passed() ? "Passed" : "FAILED",
+                           project::device_label(compilation.target), describe(compilation),
+                           verification.passed() || trace ? "" : " --trace finds the first kernel that diverges."));
+  }
+  return verification.passed() ? status_done : status_failed;
+}
+
+int tune(Job& job) {
+  const Arguments& arguments = job.arguments;
+  project::TuneOptions options{.budget_seconds = parse_seconds(arguments.budget)};
+  const Compilation& compilation = job.compilation();
+  options.kernels = job.named_kernels();
+  if (!arguments.schedule.empty()) options.schedule = project::parse_schedule(arguments.schedule);
+  const project::Tuning tuning = project::tune(job.session, compilation, job.document, options, job.progress);
+  const bool changed = tuning.results.chosen != job.document.results.chosen;
+  job.document.results = tuning.results;
+
+  if (arguments.json) {
+    print_line(tune_json(compilation, job.document, tuning));
+  } else {
+    print_tuning(job, tuning);
+  }
+  if (changed && project::is_project_path(arguments.source) && arguments.save.empty()) {
+    print_message("note", "the project keeps the schedules that it has; --save stores the new ones");
+  }
+  for (const std::string& fault : tuning.faults) print_message("error", fault);
+  return tuning.cancelled ? status_interrupted : tuning.faults.empty() ? status_done : status_failed;
+}
+
+int bench(Job& job) {
+  const Arguments& arguments = job.arguments;
+  const Compilation& compilation = job.compilation();
+  project::Document& document = job.document;
+  project::Run run = project::bench(job.session, compilation, document, job.progress);
+  if (!arguments.label.empty()) run.label = arguments.label;
+  if (arguments.baselines) {
+    run.baselines.push_back(measure_onnx_runtime(job.session, compilation, job.progress));
+    document.results = measure_baselines(job.session, compilation, document, {}, job.progress);
+  }
+  document.results.runs.push_back(run);
+
+  if (arguments.json) {
+    print_line(bench_json(compilation, document, run));
+    return status_done;
+  }
+  print_table(run_summary_table(run));
+  if (arguments.baselines) {
+    print_line();
+    print_table(baseline_table(compilation, document));
+    print_line();
+    print_table(run_baseline_table(run));
+  }
+  print_line(fmt::format("\n{}.\nLatency {} (p99 {}), in {} of memory.", headline(compilation),
+                         time_text(run.median_us), time_text(run.p99_us),
+                         format_value(static_cast<double>(run.memory_bytes), Unit::bytes)));
+  return status_done;
+}
+
+int export_library(Job& job) {
+  const Arguments& arguments = job.arguments;
+  const Compilation& compilation = job.compilation();
+  const project::Export result =
+      project::export_library(job.session, compilation, job.document,
+                              {arguments.output, arguments.name, job.data(), arguments.tolerance}, job.progress);
+  if (arguments.json) {
+    print_line(export_json(result));
+    return status_done;
+  }
+  project::Table table{.title = "Exported to " + result.folder, .columns = {{"File"}, {"Size", Unit::bytes}}};
+  for (const std::string& file : result.files) {
+    table.rows.push_back({file, static_cast<double>(file_status(join_path(result.folder, file)).size)});
+  }
+  print_table(table);
+  print_line("\n" + headline(compilation) + ".");
+  print_line(result.check ? fmt::format("The library was loaded and run: its error against {} is {}.",
+                                        result.check->reference, format_value(result.check->error(), Unit::error))
+                          : fmt::format("The library was {}.", result.note));
+  return status_done;
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,240 @@
+#include "job.h"
+
+#include <algorithm>
+
+#include "console.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace weft::cli {
+namespace {
+
+using project::Compilation;
+using project::KernelId;
+
+project::Environment environment_of(const Arguments& arguments) {
+  project::Environment environment{.cache = arguments.cache, .python = arguments.python};
+  if (!arguments.workers.empty()) {
+    environment.worker = arguments.workers.front();
+    environment.helpers.assign(arguments.workers.begin() + 1, arguments.workers.end());
+  }
+  return environment;
+}
+
+/// The two sides of the `=` at `position`.
+std::pair<std::string, std::string> split_at(const std::string& text, size_t position, std::string_view usage) {
+  if (position == std::string::npos || position == 0) fail(ErrorKind::invalid, "'{}' does not fit {}", text, usage);
+  return {text.substr(0, position), text.substr(position + 1)};
+}
+
+/// trtexec's three options, as ranges.
+void apply_shape_ranges(const Arguments& arguments, project::Settings& settings) {
+  const auto parse = [](const std::string& text) {
+    return text.empty() ? decltype(settings.shapes)() : project::parse_shapes(text);
+  };
+  const auto smallest = parse(arguments.min_shapes);
+  const auto typical = parse(arguments.opt_shapes);
+  const auto largest = parse(arguments.max_shapes);
+  for (const auto* given : {&smallest, &typical, &largest}) {
+    for (const auto& [input, shape] : *given) {
+      if (smallest.contains(input) != largest.contains(input)) {
+        fail(ErrorKind::invalid, "the input '{}' must be in both --minShapes and --maxShapes, or in neither", input);
+      }
+      const auto& low = smallest.contains(input) ? smallest.at(input) : shape;
+      const auto& high = largest.contains(input) ? largest.at(input) : shape;
+      const auto& middle = typical.contains(input) ? typical.at(input) : high;
+      if (low.size() != high.size() || middle.size() != high.size()) {
+        fail(ErrorKind::invalid, "--minShapes, --optShapes and --maxShapes give the input '{}' different ranks", input);
+      }
+      std::vector<onnx::Extent>& range = settings.shapes[input] = {};
+      for (size_t i = 0; i < low.size(); ++i) {
+        range.push_back(project::parse_extent(fmt::format("{}..{}@{}", low[i].min, high[i].max, middle[i].max)));
+      }
+    }
+  }
+}
+
+bool has_tensor(const onnx::Model& model, const std::string& name) {
+  return std::ranges::any_of(model.graph.nodes,
+                             [&](const onnx::Node& node) { return std::ranges::count(node.outputs, name) > 0; });
+}
+
+void apply_settings(const Arguments& arguments, const onnx::Model& model, project::Settings& settings) {
+  if (!arguments.target.empty()) settings.target = arguments.target;
+  if (!arguments.precision.empty()) settings.precision = project::parse_precision(arguments.precision);
+  if (arguments.threads) settings.threads = *arguments.threads;
+  for (const std::string& text : arguments.dimensions) {
+    const auto [name, size] = split_at(text, text.rfind('='), "--dim NAME=SIZE");
+    settings.dimensions[name] = project::parse_extent(size);
+  }
+  for (const std::string& text : arguments.shapes) {
+    for (const auto& [input, shape] : project::parse_shapes(text)) settings.shapes[input] = shape;
+  }
+  apply_shape_ranges(arguments, settings);
+  for (const std::string& text : arguments.bindings) {
+    const auto [input, file] = split_at(text, text.find('='), "--bind INPUT=FILE");
+    settings.bindings[input] = canonical_path(file);
+  }
+  if (!arguments.cut.empty()) settings.cut.clear();
+  for (const std::string& list : arguments.cut) {
+    // A tensor's own name may hold commas.
+    for (size_t start = 0; start < list.size();) {
+      const size_t end = has_tensor(model, list) ? list.size() : std::min(list.find(',', start), list.size());
+      settings.cut.push_back(list.substr(start, end - start));
+      start = end + 1;
+    }
+  }
+  for (const std::string& plugin : arguments.plugins) {
+    const std::string path = canonical_path(plugin);
+    if (std::ranges::count(settings.plugins, path) == 0) settings.plugins.push_back(path);
+  }
+}
+
+std::optional<KernelId> find_kernel(const Compilation& compilation, const std::string& name) {
+  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
+    if (compilation.kernels[id].name == name || compilation.kernels[id].key == name) return id;
+  }
+  return std::nullopt;
+}
+
+KernelId require_kernel(const Compilation& compilation, const std::string& name) {
+  const std::optional<KernelId> id = find_kernel(compilation, name);
+  if (!id) fail(ErrorKind::invalid, "there is no kernel '{}'; 'weft explain' lists them", name);
+  return *id;
+}
+
+/// The tensors of all groups of the kernel with this name; else the one tensor.
+std::set<std::string> tensors_named(const Compilation& compilation, const std::string& name) {
+  const std::optional<KernelId> id = find_kernel(compilation, name);
+  if (!id) return {name};
+  std::set<std::string> tensors;
+  for (const fusion::GroupId group : compilation.kernels[*id].groups) tensors.merge(tensors_of(compilation, group));
+  return tensors;
+}
+
+void require_tensor(const Compilation& compilation, const std::string& name) {
+  const auto has = [&](const graph::Graph& graph) {
+    return std::ranges::count(graph.tensors, name, &graph::Tensor::name) > 0;
+  };
+  if (!has(compilation.graph) && !has(compilation.import->onnx.graph)) {
+    fail(ErrorKind::invalid, "there is no tensor '{}'; 'weft explain' lists those between kernels", name);
+  }
+}
+
+void forget(const Compilation& compilation, const std::string& name, project::Decisions& decisions) {
+  size_t count = decisions.split.erase(name) + decisions.fuse.erase(name);
+  for (const std::string& tensor : tensors_named(compilation, name)) count += decisions.keep_in_float32.erase(tensor);
+  if (const std::optional<KernelId> id = find_kernel(compilation, name)) {
+    count += decisions.pins.erase(compilation.kernels[*id].key);
+  }
+  if (count == 0) fail(ErrorKind::invalid, "there is no decision on '{}' to forget", name);
+}
+
+}  // namespace
+
+Job::Job(const Arguments& arguments, Progress progress)
+    : arguments(arguments),
+      progress(std::move(progress)),
+      document(project::open_document(arguments.source)),
+      session(environment_of(arguments)) {
+  if (!arguments.save.empty() && !project::is_project_path(arguments.save)) {
+    fail(ErrorKind::invalid, "a project's name ends in {}, and '{}' does not", project::project_extension,
+         arguments.save);
+  }
+  open_model();
+  apply_settings(arguments, model_->onnx, document.settings);
+  if (arguments.data.empty()) return;
+  data_ = project::read_data(*model_, arguments.data);
+  for (const std::string& note : data_->notes) print_message("note", note);
+  if (!document.settings.cut.empty()) data_->expected.clear();
+}
+
+Job::~Job() {
+  clear_progress();
+  for (const std::string& warning : session.take_warnings()) print_message("warning", warning);
+}
+
+void Job::open_model() {
+  const bool is_project = project::is_project_path(arguments.source);
+  if (!arguments.model.empty()) {
+    if (!is_project) fail(ErrorKind::invalid, "--model is for a project, and '{}' is a model", arguments.source);
+    document.model = project::open_document(arguments.model).model;
+  } else if (is_project && !exists(document.model)) {
+    fail(ErrorKind::invalid, "the project's model '{}' is missing; say where it is now with --model FILE",
+         document.model);
+  }
+  model_ = project::open_model(document.model);
+  if (!document.model_hash.empty() && document.model_hash != model_->hash) {
+    print_message("note", "the model has changed since the project was saved; the decisions that still apply are kept");
+  }
+}
+
+const project::ImportPtr& Job::import() {
+  if (!import_) import_ = project::import_model(model_, document.settings, data_ ? data_->inputs : project::Tensors());
+  return import_;
+}
+
+void Job::compile(const Target& target) { compilation_ = project::compile(import(), document, target, progress); }
+
+void Job::decide_on_kernels() {
+  const project::Decisions before = document.decisions;
+  project::Decisions& decisions = document.decisions;
+  for (const std::string& tensor : arguments.split) require_tensor(*compilation_, tensor);
+  for (const std::string& tensor : arguments.fuse) require_tensor(*compilation_, tensor);
+  for (const std::string& name : arguments.forget) forget(*compilation_, name, decisions);
+  for (const std::string& name : arguments.keep_in_float32) {
+    if (!find_kernel(*compilation_, name)) require_tensor(*compilation_, name);
+    decisions.keep_in_float32.merge(tensors_named(*compilation_, name));
+  }
+  if (decisions != before) compile(compilation_->target);
+
+  for (const std::string& text : arguments.pins) {
+    const auto [name, schedule] = split_at(text, text.find('='), "--pin KERNEL=SCHEDULE");
+    decisions =
+        project::pin(*compilation_, decisions, require_kernel(*compilation_, name), project::parse_schedule(schedule));
+  }
+}
+
+const Compilation& Job::compilation() {
+  if (compilation_) return *compilation_;
+  onnx::require_supported(import()->onnx);
+  for (const onnx::BoundDimension& dimension : import()->onnx.dimensions) {
+    if (!dimension.assumed) continue;
+    print_message("note", fmt::format("assuming --dim {}={}", dimension.name, project::to_string(dimension.extent)));
+  }
+  for (const std::string& tensor : arguments.split) {
+    document.decisions.fuse.erase(tensor);
+    document.decisions.split.insert(tensor);
+  }
+  for (const std::string& tensor : arguments.fuse) {
+    document.decisions.split.erase(tensor);
+    document.decisions.fuse.insert(tensor);
+  }
+  compile(session.target_for(document, progress).target);
+  decide_on_kernels();
+  for (const std::string& sentence : compilation_->stale_decisions) print_message("warning", sentence);
+  for (const fusion::Boundary& boundary : compilation_->partition.boundaries) {
+    const std::string& tensor = compilation_->graph[boundary.tensor].name;
+    if (!document.decisions.fuse.contains(tensor)) continue;
+    print_message("warning", fmt::format("cannot fuse across '{}': {}", tensor, boundary.reason));
+  }
+  document.results = session.recall(*compilation_, document);
+  return *compilation_;
+}
+
+std::vector<KernelId> Job::named_kernels() {
+  std::vector<KernelId> kernels;
+  for (const std::string& name : arguments.kernels) kernels.push_back(require_kernel(compilation(), name));
+  return kernels;
+}
+
+project::Data Job::data() { return data_ ? *data_ : project::random_data(*import()); }
+
+void Job::save() {
+  if (arguments.save.empty()) return;
+  const Compilation& compiled = compilation();
+  project::save_document(project::reconcile(compiled, document), arguments.save);
+  print_message("note", fmt::format("saved '{}'", arguments.save));
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "arguments.h"
+#include "project/operations.h"
+
+namespace weft::cli {
+
+/// A command's source with its options applied, taken through the stages of compilation as far as the command asks.
+class Job {
+ public:
+  /// Opens the document, the model and the data.
+  Job(const Arguments& arguments, Progress progress);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  /// Prints the warnings that are left.
+  ~Job();
+
+  const project::ImportPtr& import();
+  /// Also adds what the cache knows to the document's results.
+  const project::Compilation& compilation();
+  /// Those that `--kernel` names.
+  std::vector<project::KernelId> named_kernels();
+  /// What was given, else seeded inputs.
+  project::Data data();
+  /// Writes the project, if `--save` asks for it.
+  void save();
+
+  const Arguments& arguments;
+  const Progress progress;
+  project::Document document;
+  project::Session session;
+
+ private:
+  void open_model();
+  void compile(const Target& target);
+  /// Applies the decisions that name kernels, which exist only after a first compilation.
+  void decide_on_kernels();
+
+  project::ModelPtr model_;
+  std::optional<project::Data> data_;
+  project::ImportPtr import_;
+  project::CompilationPtr compilation_;
+};
+
+}  // namespace weft::cli

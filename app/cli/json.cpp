@@ -1,0 +1,236 @@
+#include "json.h"
+
+#include <nlohmann/json.hpp>
+
+namespace weft::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using project::Compilation;
+using project::Document;
+using project::KernelId;
+
+std::string text(const Json& json) { return json.dump(2, ' ', true, Json::error_handler_t::replace); }
+
+Json nullable(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+Json nullable(const std::optional<project::Timing>& time) { return time ? Json(time->median) : Json(); }
+
+Json array_of(const auto& items, const auto& convert) {
+  Json array = Json::array();
+  for (const auto& item : items) array.push_back(convert(item));
+  return array;
+}
+
+Json port_json(const project::PortSummary& port) {
+  const auto extent = [](const onnx::Dimension& dimension) {
+    return dimension.size ? Json(*dimension.size) : Json(dimension.name);
+  };
+  return {{"name", port.name}, {"type", port.type}, {"shape", port.shape ? array_of(*port.shape, extent) : Json()}};
+}
+
+Json baseline_json(const project::Baseline& baseline) {
+  return {
+      {"name", baseline.name}, {"us", nullable(baseline.us)}, {"estimate", baseline.estimate}, {"note", baseline.note}};
+}
+
+Json trial_json(const project::Trial& trial) {
+  const bool measured = trial.outcome == project::Outcome::measured;
+  return {{"schedule", to_string(trial.schedule)},
+          {"outcome", name_of(trial.outcome)},
+          {"us", measured ? Json(trial.time.median) : Json()},
+          {"registers", trial.registers},
+          {"shared_bytes", trial.shared_bytes},
+          {"occupancy", trial.occupancy},
+          {"reason", trial.reason}};
+}
+
+Json kernel_summary(const Compilation& compilation, const Document& document, KernelId id) {
+  const project::Kernel& kernel = compilation.kernels[id];
+  const project::Choice choice = choice_of(compilation, document, id);
+  return {{"name", kernel.name},
+          {"key", kernel.key},
+          {"problem", problem_text(kernel)},
+          {"count", kernel.groups.size()},
+          {"flops", kernel.flops},
+          {"bytes", kernel.bytes},
+          {"schedule", to_string(choice.schedule)},
+          {"choice", name_of(choice.basis)},
+          {"us", nullable(choice.time)},
+          {"untuned_us", nullable(choice.untuned_time)}};
+}
+
+Json kernel_summaries(const Compilation& compilation, const Document& document) {
+  Json kernels = Json::array();
+  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
+    kernels.push_back(kernel_summary(compilation, document, id));
+  }
+  return kernels;
+}
+
+Json verification_json(const project::Verification& verification) {
+  const auto output_json = [](const project::OutputError& output) -> Json {
+    return {{"name", output.name},     {"error", output.error},
+            {"limit", output.limit},   {"largest_difference", output.largest},
+            {"passed", output.passed}, {"note", output.note}};
+  };
+  return {{"passed", verification.passed()},
+          {"error", verification.error()},
+          {"reference", verification.reference},
+          {"outputs", array_of(verification.outputs, output_json)}};
+}
+
+}  // namespace
+
+std::string inspect_json(const project::Import& import) {
+  const project::ModelSummary summary = summarize(import);
+  const std::vector<onnx::Node>& nodes = import.model->onnx.graph.nodes;
+  const auto dimension_json = [](const onnx::BoundDimension& dimension) -> Json {
+    return {{"name", dimension.name},
+            {"min", dimension.extent.min},
+            {"max", dimension.extent.max},
+            {"assumed", dimension.assumed}};
+  };
+  const auto unsupported_json = [&](const onnx::Unsupported& item) -> Json {
+    if (item.node < 0) return {{"node", nullptr}, {"type", nullptr}, {"reason", item.reason}};
+    return {{"node", nodes[item.node].name}, {"type", qualified_type(nodes[item.node])}, {"reason", item.reason}};
+  };
+  return text({{"model", import.model->path},
+               {"producer", import.model->onnx.producer},
+               {"opsets", import.model->onnx.opsets},
+               {"inputs", array_of(summary.inputs, port_json)},
+               {"outputs", array_of(summary.outputs, port_json)},
+               {"dimensions", array_of(import.onnx.dimensions, dimension_json)},
+               {"nodes", nodes.size()},
+               {"operators", summary.operators},
+               {"parameters", summary.parameters},
+               {"weight_bytes", summary.weight_bytes},
+               {"flops", summary.flops},
+               {"unsupported", array_of(import.onnx.unsupported, unsupported_json)},
+               {"suggested_cut", import.onnx.suggested_cut}});
+}
+
+std::string explain_json(const Compilation& compilation, const Document& document) {
+  const graph::Graph& graph = compilation.graph;
+  Json groups = Json::array();
+  for (fusion::GroupId id = 0; id < std::ssize(compilation.kernel_of); ++id) {
+    const fusion::Group& group = compilation.partition.groups[id];
+    groups.push_back({{"name", compilation.kernels[compilation.kernel_of[id]].name},
+                      {"nodes", node_names(compilation, id)},
+                      {"tensors", array_of(group.members, [&](const fusion::Member& member) {
+                         return graph[graph.operators[member.op].output].name;
+                       })}});
+  }
+  const auto boundary_json = [&](const fusion::Boundary& boundary) -> Json {
+    return {{"tensor", graph[boundary.tensor].name},
+            {"reason", boundary.reason},
+            {"forcible", boundary.forcible},
+            {"writers", boundary.writers},
+            {"readers", boundary.readers}};
+  };
+  const auto change_json = [&](const graph::Change& change) -> Json {
+    const auto name = [&](graph::NodeId node) { return compilation.import->model->onnx.graph.nodes[node].name; };
+    return {{"pass", change.pass}, {"description", change.description}, {"nodes", array_of(change.nodes, name)}};
+  };
+  return text({{"device", project::device_label(compilation.target)},
+               {"groups", groups},
+               {"boundaries", array_of(compilation.partition.boundaries, boundary_json)},
+               {"kernels", kernel_summaries(compilation, document)},
+               {"changes", array_of(graph.history, change_json)}});
+}
+
+std::string kernel_json(const Compilation& compilation, const Document& document, KernelId kernel,
+                        const project::Schedule& schedule) {
+  const project::CandidateView view = view_candidate(compilation, kernel, schedule);
+  Json json = kernel_summary(compilation, document, kernel);
+  json["candidates"] = array_of(trials_of(compilation, document, kernel), trial_json);
+  json["shown"] = {{"schedule", to_string(schedule)},
+                   {"launch", view.launch},
+                   {"script", view.script},
+                   {"ir", view.ir},
+                   {"source", view.source}};
+  return text(json);
+}
+
+std::string files_json(const std::vector<std::string>& files) { return text({{"files", files}}); }
+
+std::string verify_json(const Compilation& compilation, const project::Verification& verification,
+                        const std::optional<project::AccuracyTrace>& trace) {
+  Json json = verification_json(verification);
+  if (!trace) return text(json);
+  json["trace"] = array_of(trace->tensors, [&](const project::TensorAccuracy& tensor) -> Json {
+    return {{"kernel", compilation.kernels[compilation.kernel_of[tensor.group]].name},
+            {"tensor", tensor.tensor},
+            {"error", nullable(tensor.error)},
+            {"magnitude", tensor.magnitude},
+            {"overflows", tensor.overflows}};
+  });
+  json["first_divergence"] = trace->first_divergence ? Json(*trace->first_divergence) : Json();
+  return text(json);
+}
+
+std::string tune_json(const Compilation& compilation, const Document& document, const project::Tuning& tuning) {
+  const project::Totals totals = totals_of(compilation, document);
+  return text({{"device", project::device_label(compilation.target)},
+               {"seconds", tuning.seconds},
+               {"candidates", tuning.candidates},
+               {"cancelled", tuning.cancelled},
+               {"faults", tuning.faults},
+               {"total_us", nullable(totals.us)},
+               {"untuned_total_us", nullable(totals.untuned_us)},
+               {"kernels", kernel_summaries(compilation, document)}});
+}
+
+std::string bench_json(const Compilation& compilation, const Document& document, const project::Run& run) {
+  Json kernels = Json::array();
+  for (size_t group = 0; group < run.kernels.size(); ++group) {
+    const project::KernelTime& time = run.kernels[group];
+    const KernelId id = compilation.kernel_of[group];
+    const project::Kernel& kernel = compilation.kernels[id];
+    kernels.push_back({{"name", time.name},
+                       {"us", time.us},
+                       {"problem", problem_text(kernel)},
+                       {"schedule", time.schedule},
+                       {"flops", kernel.flops},
+                       {"bytes", kernel.bytes},
+                       {"nodes", time.nodes},
+                       {"baselines", array_of(baselines_of(compilation, document, id), baseline_json)}});
+  }
+  const std::optional<project::Ceilings>& ceilings = document.results.ceilings;
+  Json json = {{"device", run.device},
+               {"latency_us", {{"median", run.median_us}, {"p99", run.p99_us}}},
+               {"memory_bytes", run.memory_bytes},
+               {"baselines", array_of(run.baselines, baseline_json)},
+               {"kernels", kernels}};
+  if (ceilings && ceilings->device == run.device) {
+    json["ceilings"] = {{"flops_per_second", ceilings->flops_per_second},
+                        {"bytes_per_second", ceilings->bytes_per_second}};
+  }
+  return text(json);
+}
+
+std::string export_json(const project::Export& result) {
+  return text({{"folder", result.folder},
+               {"name", result.name},
+               {"files", result.files},
+               {"bytes", result.bytes},
+               {"check", result.check ? verification_json(*result.check) : Json()},
+               {"note", result.note}});
+}
+
+std::string compare_json(const project::Run& before, const project::Run& after) {
+  const auto run_json = [](const project::Run& run) -> Json {
+    return {
+        {"label", run.label}, {"device", run.device}, {"description", run.description}, {"median_us", run.median_us}};
+  };
+  const auto match_json = [&](const project::MatchedKernels& match) -> Json {
+    return {{"before", array_of(match.before, [&](size_t i) { return before.kernels[i].name; })},
+            {"after", array_of(match.after, [&](size_t i) { return after.kernels[i].name; })},
+            {"before_us", match.before_us},
+            {"after_us", match.after_us}};
+  };
+  return text({{"before", run_json(before)},
+               {"after", run_json(after)},
+               {"kernels", array_of(compare_runs(before, after), match_json)}});
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "project/operations.h"
+#include "project/summary.h"
+
+// What each command prints under `--json`. docs/command-line.md lists the fields.
+
+namespace weft::cli {
+
+std::string inspect_json(const project::Import& import);
+std::string explain_json(const project::Compilation& compilation, const project::Document& document);
+std::string kernel_json(const project::Compilation& compilation, const project::Document& document,
+                        project::KernelId kernel, const project::Schedule& schedule);
+std::string files_json(const std::vector<std::string>& files);
+std::string verify_json(const project::Compilation& compilation, const project::Verification& verification,
+                        const std::optional<project::AccuracyTrace>& trace);
+std::string tune_json(const project::Compilation& compilation, const project::Document& document,
+                      const project::Tuning& tuning);
+std::string bench_json(const project::Compilation& compilation, const project::Document& document,
+                       const project::Run& run);
+std::string export_json(const project::Export& result);
+std::string compare_json(const project::Run& before, const project::Run& after);
+
+}  // namespace weft::cli

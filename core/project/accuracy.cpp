@@ -1,0 +1,183 @@
+// Comparing a compilation's values with the reference's: at its outputs, and after each kernel.
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "graph/builder.h"
+#include "ir/print.h"
+#include "ir/shape.h"
+#include "project/parts.h"
+#include "support/parallel.h"
+
+namespace weft::project {
+namespace {
+
+/// The limit of the relative error, from the narrowest type that the compilation computes in.
+double default_tolerance(const Compilation& compilation) {
+  const auto stores = [&](DType type) {
+    return std::ranges::any_of(compilation.graph.operators,
+                               [&](const graph::Operator& op) { return compilation.graph[op.output].type == type; });
+  };
+  if (stores(DType::bf16) || compilation.precision == passes::Precision::bf16) return 1e-1;
+  if (stores(DType::f16) || compilation.precision == passes::Precision::fp16) return 2e-2;
+  return compilation.precision == passes::Precision::tf32 ? 1e-2 : 1e-4;
+}
+
+std::string type_text(const graph::Array& array) {
+  return fmt::format("{}{}", name_of(array.type()), ir::to_string(ir::make_shape(array.shape())));
+}
+
+/// With `by_element`, floats also pass if each is within the tolerance of ONNX's own tests. An output near zero has no
+/// useful relative error, and published outputs are often rounded to that tolerance.
+OutputError compare(const std::string& name, const graph::Array& actual, const graph::Array& expected, double limit,
+                    bool by_element) {
+  const bool exact = !is_float(actual.type());
+  OutputError result{.name = name, .limit = exact ? 0 : limit};
+  if (actual.shape() != expected.shape() || exact == is_float(expected.type())) {
+    result.error = result.largest = INFINITY;
+    result.note = fmt::format("it is {}, and {} was expected", type_text(actual), type_text(expected));
+    return result;
+  }
+  int64_t outliers = 0;
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    const double value = actual.real_at(i);
+    const double wanted = expected.real_at(i);
+    const bool same = exact ? actual.at(i).integer == expected.at(i).integer
+                            : value == wanted || (std::isnan(value) && std::isnan(wanted));
+    if (same) continue;
+    const double difference = std::isfinite(value - wanted) ? std::abs(value - wanted) : INFINITY;
+    result.largest = std::max(result.largest, difference);
+    if (exact || std::isinf(difference) || difference > 1e-7 + 1e-3 * std::abs(wanted)) ++outliers;
+  }
+  result.error = graph::relative_error(actual, expected);
+  result.passed = exact ? outliers == 0 : result.error <= limit || (by_element && outliers == 0);
+  if (exact && outliers > 0) result.note = fmt::format("{} of {} elements differ", outliers, actual.size());
+  return result;
+}
+
+/// A graph and a partition with the same groups as the compilation's, and then one more for each of `tensors`,
+/// which copies it to a new output.
+std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compilation,
+                                                       const std::vector<graph::TensorId>& tensors) {
+  graph::Graph graph = compilation.graph;
+  fusion::Partition partition = compilation.partition;
+  graph::Builder builder(graph);
+  for (const graph::TensorId tensor : tensors) {
+    const graph::TensorId copy = builder.elementwise("probe", graph[tensor].type, {tensor},
+                                                     [](const std::vector<ir::Expr>& elements) { return elements[0]; });
+    graph.outputs.push_back({graph[copy].name, copy});
+    const auto op = static_cast<graph::OperatorId>(graph.operators.size() - 1);
+    partition.groups.push_back({"probe", {{op, fusion::Role::anchor}}, op, {tensor}, {copy}});
+    const ir::Shape& shape = graph[copy].shape;
+    partition.layouts[copy] = {copy, 0, ir::contiguous_strides(shape), ir::element_count(shape)};
+  }
+  return {std::move(graph), std::move(partition)};
+}
+
+/// The values that the unoptimised graph has under these names, for those that it computes.
+Tensors reference_values(Session& session, const Import& import, const std::vector<std::string>& names,
+                         const Tensors& inputs, const Progress& progress) {
+  Import exposed = import;
+  graph::Graph& graph = exposed.onnx.graph;
+  std::unordered_map<std::string_view, graph::TensorId> computed;
+  for (const graph::Operator& op : graph.operators) computed[graph[op.output].name] = op.output;
+  graph.outputs.clear();
+  for (const std::string& name : names) {
+    if (computed.contains(name)) graph.outputs.push_back({name, computed[name]});
+  }
+  const std::vector<graph::Port> ports = graph.outputs;
+  const std::vector<graph::Array> outputs =
+      run_reference(session, std::make_shared<const Import>(std::move(exposed)), inputs, progress);
+  Tensors values;
+  for (size_t i = 0; i < ports.size(); ++i) values[ports[i].name] = outputs[i];
+  return values;
+}
+
+void assess(TensorAccuracy& accuracy, const graph::Array& actual, const graph::Array* expected) {
+  if (expected && expected->shape() != actual.shape()) expected = nullptr;
+  if (expected) accuracy.error = graph::relative_error(actual, *expected);
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    const double value = actual.real_at(i);
+    if (std::isfinite(value)) {
+      accuracy.magnitude = std::max(accuracy.magnitude, std::abs(value));
+    } else if (expected && std::isfinite(expected->real_at(i))) {
+      ++accuracy.overflows;
+    }
+  }
+}
+
+}  // namespace
+
+bool Verification::passed() const { return std::ranges::all_of(outputs, &OutputError::passed); }
+
+double Verification::error() const {
+  return outputs.empty() ? 0 : std::ranges::max(outputs, {}, &OutputError::error).error;
+}
+
+std::vector<graph::Array> run_reference(Session& session, const ImportPtr& import, const Tensors& inputs,
+                                        const Progress& progress) {
+  const Document plain{.settings = {.target = "cpu"}};
+  const Target cpu = session.target_for(plain, progress).target;
+  return run(session, *compile(import, plain, cpu, progress, Effort::reference), plain, inputs, progress);
+}
+
+Verification check_outputs(Session& session, const Compilation& compilation, const Data& data,
+                           const std::vector<graph::Array>& outputs, double tolerance, const Progress& progress) {
+  const bool given = !data.expected.empty();
+  if (given && data.expected.size() != outputs.size()) {
+    fail(ErrorKind::invalid, "the model has {} outputs, and the data has values for {}", outputs.size(),
+         data.expected.size());
+  }
+  const std::vector<graph::Array> expected =
+      given ? data.expected : run_reference(session, compilation.import, data.inputs, progress);
+  Verification verification{given ? "the expected outputs" : "the unoptimised graph on the CPU"};
+  const double limit = tolerance > 0 ? tolerance : default_tolerance(compilation);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    verification.outputs.push_back(
+        compare(compilation.graph.outputs[i].name, outputs[i], expected[i], limit, tolerance == 0));
+  }
+  return verification;
+}
+
+Verification verify(Session& session, const Compilation& compilation, const Document& document, const Data& data,
+                    double tolerance, const Progress& progress) {
+  const std::vector<graph::Array> outputs = run(session, compilation, document, data.inputs, progress);
+  return check_outputs(session, compilation, data, outputs, tolerance, progress);
+}
+
+AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, const Document& document,
+                             const Data& data, double tolerance, const Progress& progress) {
+  AccuracyTrace trace{.limit = tolerance > 0 ? tolerance : default_tolerance(compilation)};
+  std::vector<graph::TensorId> stored;
+  std::vector<std::string> names;
+  for (fusion::GroupId group = 0; group < std::ssize(compilation.partition.groups); ++group) {
+    for (const graph::TensorId tensor : compilation.partition.groups[group].outputs) {
+      stored.push_back(tensor);
+      names.push_back(compilation.graph[tensor].name);
+      trace.tensors.push_back({group, names.back()});
+    }
+  }
+
+  const std::vector<graph::Array> inputs = ordered_inputs(compilation.graph, data.inputs);
+  worker::Worker& runner = session.parts().runner_for(compilation.target, progress);
+  const auto [graph, partition] = with_probes(compilation, stored);
+  worker::Model model(build_plan(compilation, document, graph, partition));
+  const std::vector<graph::Array> outputs = runner.run(model, inputs, progress);
+  const Tensors expected = reference_values(session, *compilation.import, names, data.inputs, progress);
+
+  progress.report("Comparing tensors");
+  parallel_for(std::ssize(stored), [&](int64_t i) {
+    progress.checkpoint();
+    const auto reference = expected.find(names[i]);
+    assess(trace.tensors[i], outputs[compilation.graph.outputs.size() + i],
+           reference == expected.end() ? nullptr : &reference->second);
+  });
+  const auto first = std::ranges::find_if(trace.tensors, [&](const TensorAccuracy& tensor) {
+    return tensor.overflows > 0 || tensor.error.value_or(0) > trace.limit;
+  });
+  if (first != trace.tensors.end()) trace.first_divergence = first - trace.tensors.begin();
+  return trace;
+}
+
+}  // namespace weft::project

@@ -1,0 +1,55 @@
+#include "project/candidates.h"
+
+#include <algorithm>
+
+#include "schedule/lower.h"
+#include "support/error.h"
+
+namespace weft::project {
+namespace {
+
+const schedule::Candidate* find_candidate(const Kernel& kernel, const Schedule& schedule) {
+  const auto found = std::ranges::find_if(kernel.candidates, [&](const schedule::Candidate& candidate) {
+    return candidate.schedule == schedule.name && std::ranges::is_permutation(candidate.choices, schedule.choices);
+  });
+  return found == kernel.candidates.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+Schedule schedule_of(const schedule::Candidate& candidate) { return {candidate.schedule, candidate.choices}; }
+
+schedule::Candidate candidate_of(const Kernel& kernel, const Schedule& schedule) {
+  const schedule::Candidate* listed = find_candidate(kernel, schedule);
+  return listed ? *listed : schedule::Candidate{schedule.name, schedule.choices};
+}
+
+std::string obstacle_to(const Compilation& compilation, const Kernel& kernel, const Schedule& schedule) {
+  if (const schedule::Candidate* listed = find_candidate(kernel, schedule)) return listed->rejection;
+  if (std::ranges::find(kernel.candidates, schedule.name, &schedule::Candidate::schedule) == kernel.candidates.end()) {
+    return fmt::format("no template '{}' serves this kernel", schedule.name);
+  }
+  try {
+    schedule::lower(kernel.workload, candidate_of(kernel, schedule), compilation.target, compilation.registry,
+                    schedule::Weights::on_device);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+schedule::Candidate require_candidate(const Compilation& compilation, const Kernel& kernel, const Schedule& schedule) {
+  if (const std::string obstacle = obstacle_to(compilation, kernel, schedule); !obstacle.empty()) {
+    fail(ErrorKind::invalid, "{} cannot run as '{}': {}", kernel.name, to_string(schedule), obstacle);
+  }
+  return candidate_of(kernel, schedule);
+}
+
+const KernelResults& results_of(const Compilation& compilation, const Results& results, const Kernel& kernel) {
+  static const KernelResults nothing;
+  const auto found = results.kernels.find(kernel.key);
+  const bool known = found != results.kernels.end() && found->second->device == device_label(compilation.target);
+  return known ? *found->second : nothing;
+}
+
+}  // namespace weft::project

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "project/compilation.h"
+
+// Between a document's schedules and the compiler's candidates. Private to this layer.
+
+namespace weft::project {
+
+Schedule schedule_of(const schedule::Candidate& candidate);
+
+/// The kernel's candidate with that schedule, whatever the order of its parameters; else one outside its space.
+schedule::Candidate candidate_of(const Kernel& kernel, const Schedule& schedule);
+
+/// Why the kernel cannot run with that schedule; empty if it can.
+std::string obstacle_to(const Compilation& compilation, const Kernel& kernel, const Schedule& schedule);
+
+/// `candidate_of`, or else an `invalid` error with the obstacle.
+schedule::Candidate require_candidate(const Compilation& compilation, const Kernel& kernel, const Schedule& schedule);
+
+/// What was measured for the kernel on the compilation's target; else nothing.
+const KernelResults& results_of(const Compilation& compilation, const Results& results, const Kernel& kernel);
+
+}  // namespace weft::project

@@ -1,0 +1,351 @@
+// The `.weftproj` file. docs/projects.md describes its fields.
+
+#include "project/document.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "support/error.h"
+#include "support/file.h"
+
+namespace weft::project {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::string_view format_name = "weft-project";
+constexpr int max_depth = 16;
+
+// The two directions of the file share one list of each type's fields: `fields(archive, value)`.
+// A field that holds its default is left out of the file.
+
+template <class Archive>
+void fields(Archive& archive, Settings& settings) {
+  archive("target", settings.target);
+  archive("threads", settings.threads);
+  archive("precision", settings.precision);
+  archive("dimensions", settings.dimensions);
+  archive("shapes", settings.shapes);
+  archive("bindings", settings.bindings);
+  archive("cut", settings.cut);
+  archive("plugins", settings.plugins);
+}
+
+template <class Archive>
+void fields(Archive& archive, Pin& pin) {
+  archive("kernel", pin.kernel);
+  archive("schedule", pin.schedule);
+}
+
+template <class Archive>
+void fields(Archive& archive, Decisions& decisions) {
+  archive("split", decisions.split);
+  archive("fuse", decisions.fuse);
+  archive("keep_in_float32", decisions.keep_in_float32);
+  archive("pins", decisions.pins);
+}
+
+template <class Archive>
+void fields(Archive& archive, Target& gpu) {
+  gpu.backend = Backend::cuda;
+  archive("name", gpu.name);
+  archive("architecture", gpu.architecture);
+  archive("processors", gpu.processors);
+  archive("capability", gpu.capability);
+  archive("max_threads", gpu.max_threads);
+  archive("shared_bytes", gpu.shared_bytes);
+  archive("vector_bytes", gpu.vector_bytes);
+  archive("vector_registers", gpu.vector_registers);
+  archive("l1_bytes", gpu.l1_bytes);
+  archive("l2_bytes", gpu.l2_bytes);
+}
+
+template <class Archive>
+void fields(Archive& archive, Ceilings& ceilings) {
+  archive("device", ceilings.device);
+  archive("flops_per_second", ceilings.flops_per_second);
+  archive("bytes_per_second", ceilings.bytes_per_second);
+}
+
+template <class Archive>
+void fields(Archive& archive, Trial& trial) {
+  archive("schedule", trial.schedule);
+  archive("outcome", trial.outcome);
+  archive("reason", trial.reason);
+  archive("us", trial.time.median);
+  archive("low_us", trial.time.low);
+  archive("high_us", trial.time.high);
+  archive("registers", trial.registers);
+  archive("shared_bytes", trial.shared_bytes);
+  archive("occupancy", trial.occupancy);
+}
+
+template <class Archive>
+void fields(Archive& archive, Baseline& baseline) {
+  archive("name", baseline.name);
+  archive("us", baseline.us);
+  archive("estimate", baseline.estimate);
+  archive("note", baseline.note);
+}
+
+template <class Archive>
+void fields(Archive& archive, KernelResults& results) {
+  archive("device", results.device);
+  archive("baselines", results.baselines);
+  archive("trials", results.trials);
+}
+
+template <class Archive>
+void fields(Archive& archive, KernelTime& kernel) {
+  archive("name", kernel.name);
+  archive("us", kernel.us);
+  archive("schedule", kernel.schedule);
+  archive("nodes", kernel.nodes);
+}
+
+template <class Archive>
+void fields(Archive& archive, Run& run) {
+  archive("label", run.label);
+  archive("device", run.device);
+  archive("description", run.description);
+  archive("median_us", run.median_us);
+  archive("p99_us", run.p99_us);
+  archive("memory_bytes", run.memory_bytes);
+  archive("baselines", run.baselines);
+  archive("kernels", run.kernels);
+}
+
+template <class Archive>
+void fields(Archive& archive, Document& document) {
+  archive("model", document.model);
+  archive("model_hash", document.model_hash);
+  archive("settings", document.settings);
+  archive("decisions", document.decisions);
+  archive("chosen", document.results.chosen);
+  archive("gpu", document.results.device);
+  archive("ceilings", document.results.ceilings);
+  archive("measurements", document.results.kernels);
+  archive("runs", document.results.runs);
+}
+
+template <class T>
+concept Plain = std::is_arithmetic_v<T> || std::is_same_v<T, std::string>;
+template <class T>
+concept Keyed = requires {
+  typename T::mapped_type;
+};
+template <class T>
+concept Listed = !Plain<T> && !Keyed<T> && requires(T list) {
+  list.begin();
+};
+
+class Writer {
+ public:
+  explicit Writer(Json& object) : object_(object) {}
+
+  template <class T>
+  void operator()(const char* name, const T& value) {
+    Json json = write(value);
+    bool is_default = json.empty();
+    if constexpr (Plain<T>) is_default = value == T{};
+    if (!is_default) object_[name] = std::move(json);
+  }
+
+ private:
+  static Json write(const Schedule& schedule) { return to_string(schedule); }
+  static Json write(const onnx::Extent& extent) { return to_string(extent); }
+  static Json write(passes::Precision precision) { return name_of(precision); }
+  static Json write(Outcome outcome) { return name_of(outcome); }
+  static Json write(const std::shared_ptr<const KernelResults>& results) { return write(*results); }
+
+  template <class T>
+  static Json write(const std::optional<T>& value) {
+    return value ? write(*value) : Json();
+  }
+
+  template <class T>
+  static Json write(const T& value) {
+    Json json = Listed<T> ? Json::array() : Json::object();
+    if constexpr (Plain<T>) {
+      json = value;
+    } else if constexpr (Keyed<T>) {
+      for (const auto& [key, item] : value) json[key] = write(item);
+    } else if constexpr (Listed<T>) {
+      for (const auto& item : value) json.push_back(write(item));
+    } else {
+      T copy = value;
+      Writer writer(json);
+      fields(writer, copy);
+    }
+    return json;
+  }
+
+  Json& object_;
+};
+
+class Reader {
+ public:
+  explicit Reader(const Json& object) : object_(object) {}
+
+  template <class T>
+  void operator()(const char* name, T& value) {
+    const auto field = object_.find(name);
+    if (field == object_.end()) return;
+    try {
+      read(*field, value);
+    } catch (const Error& error) {
+      fail(ErrorKind::invalid, "{}: {}", name, error.what());
+    }
+  }
+
+ private:
+  static const Json& expect(const Json& json, bool holds, std::string_view what) {
+    if (!holds) fail(ErrorKind::invalid, "expected {}, and found {}", what, json.type_name());
+    return json;
+  }
+  static std::string text(const Json& json) { return expect(json, json.is_string(), "a string").get<std::string>(); }
+
+  static void read(const Json& json, std::string& value) { value = text(json); }
+  static void read(const Json& json, bool& value) { value = expect(json, json.is_boolean(), "a boolean").get<bool>(); }
+  static void read(const Json& json, Schedule& schedule) { schedule = parse_schedule(text(json)); }
+  static void read(const Json& json, onnx::Extent& extent) {
+    extent = parse_extent(json.is_number_integer() ? json.dump() : text(json));
+  }
+  static void read(const Json& json, passes::Precision& precision) { precision = parse_precision(text(json)); }
+  static void read(const Json& json, Outcome& outcome) {
+    for (const Outcome known :
+         {Outcome::untried, Outcome::measured, Outcome::checked, Outcome::rejected, Outcome::failed}) {
+      outcome = known;
+      if (name_of(known) == text(json)) return;
+    }
+    fail(ErrorKind::invalid, "'{}' is unknown", text(json));
+  }
+  static void read(const Json& json, std::shared_ptr<const KernelResults>& results) {
+    results = std::make_shared<const KernelResults>(get<KernelResults>(json));
+  }
+
+  template <class T>
+  static void read(const Json& json, std::optional<T>& value) {
+    value = get<T>(json);
+  }
+
+  template <class T>
+  static void read(const Json& json, T& value) {
+    if constexpr (Plain<T>) {
+      value = expect(json, json.is_number() && json >= 0, "a number that is not negative").template get<T>();
+    } else if constexpr (Keyed<T>) {
+      for (const auto& item : expect(json, json.is_object(), "an object").items())
+        read(item.value(), value[item.key()]);
+    } else if constexpr (Listed<T>) {
+      for (const Json& item : expect(json, json.is_array(), "an array")) {
+        value.insert(value.end(), get<typename T::value_type>(item));
+      }
+    } else {
+      Reader reader(expect(json, json.is_object(), "an object"));
+      fields(reader, value);
+    }
+  }
+
+  template <class T>
+  static T get(const Json& json) {
+    T value{};
+    read(json, value);
+    return value;
+  }
+
+  const Json& object_;
+};
+
+std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+/// Indents all but the records of a list, which take a line each, so that a change to one is one line of a diff.
+void print(const Json& json, size_t depth, bool listed, std::string& text) {
+  const auto holds_records = [](const Json& item) { return item.is_array() && !item.empty() && item[0].is_object(); };
+  if (!json.is_structured() || json.empty() || (listed && std::none_of(json.begin(), json.end(), holds_records))) {
+    text += one_line(json);
+    return;
+  }
+  text += json.is_array() ? '[' : '{';
+  for (auto item = json.begin(); item != json.end(); ++item) {
+    text += (item == json.begin() ? "\n" : ",\n") + std::string(2 * (depth + 1), ' ');
+    if (json.is_object()) text += one_line(item.key()) + ": ";
+    print(*item, depth + 1, json.is_array(), text);
+  }
+  text += "\n" + std::string(2 * depth, ' ') + (json.is_array() ? ']' : '}');
+}
+
+/// Only the folder is resolved: a model may be a link, and its external weights lie beside the link.
+std::string absolute_path(const std::string& path) {
+  return join_path(canonical_path(parent_path(path)), file_name(path));
+}
+
+void map_paths(Document& document, const std::function<std::string(const std::string&)>& map) {
+  document.model = map(document.model);
+  for (auto& [input, file] : document.settings.bindings) file = map(file);
+  for (std::string& plugin : document.settings.plugins) plugin = map(plugin);
+}
+
+Json parse_project(const std::string& text) {
+  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    if (depth > max_depth) fail(ErrorKind::invalid, "it is nested more deeply than any project");
+    return true;
+  };
+  Json json;
+  try {
+    json = Json::parse(text, limit_depth);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    fail(ErrorKind::invalid, "it is not JSON: {}", message.substr(message.find("] ") + 2));
+  }
+  if (!json.is_object() || json["format"] != format_name || !json["version"].is_number_unsigned()) {
+    fail(ErrorKind::invalid, "it lacks a project's format and version");
+  }
+  if (json["version"] > project_version) {
+    fail(ErrorKind::invalid, "it has version {}, and this Weft reads up to version {}; open it with a newer Weft",
+         json["version"].dump(), project_version);
+  }
+  return json;
+}
+
+}  // namespace
+
+bool is_project_path(const std::string& path) { return path.ends_with(project_extension); }
+
+Document open_document(const std::string& path) {
+  if (!is_project_path(path)) return {.model = absolute_path(path)};
+  const std::string text = read_file(path);
+  Document document;
+  try {
+    const Json json = parse_project(text);
+    Reader reader(json);
+    fields(reader, document);
+    if (document.model.empty()) fail(ErrorKind::invalid, "it names no model");
+  } catch (const Error& error) {
+    fail(ErrorKind::invalid, "cannot open the project '{}': {}", path, error.what());
+  }
+  map_paths(document, [&](const std::string& file) { return absolute_path(join_path(parent_path(path), file)); });
+  return document;
+}
+
+std::string to_text(const Document& document, const std::string& folder) {
+  Document stored = document;
+  map_paths(stored, [&](const std::string& file) {
+    const std::string way = relative_path(canonical_path(parent_path(file)), canonical_path(folder));
+    return way == "." ? file_name(file) : join_path(way, file_name(file));
+  });
+  Json json = {{"format", format_name}, {"version", project_version}};
+  Writer writer(json);
+  fields(writer, stored);
+  std::string text;
+  print(json, 0, false, text);
+  return text + "\n";
+}
+
+void save_document(const Document& document, const std::string& path) {
+  FileWriter file(path);
+  file.write(to_text(document, parent_path(path)));
+  file.synchronize();
+  file.commit();
+}
+
+}  // namespace weft::project

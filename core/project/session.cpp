@@ -1,0 +1,151 @@
+#include "project/session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "project/candidates.h"
+#include "project/parts.h"
+
+namespace weft::project {
+namespace {
+
+/// The GPU that stands for "cuda" where there is none, and nothing is known of one.
+constexpr std::string_view usual_architecture = "sm_90";
+
+worker::Options options_for(const Environment& environment, const Target& target) {
+  worker::Options options{environment.worker, environment.cache, "cpu"};
+  if (target.backend == Backend::cpu) options.threads = static_cast<int>(target.processors);
+  if (target.backend == Backend::cuda) options.target = "cuda:" + target.architecture;
+  if (target.backend == Backend::sim) options.target = "sim";
+  return options;
+}
+
+Session::Parts::Started& start(Session::Parts& parts, const worker::Options& options) {
+  const auto found = std::ranges::find_if(parts.started, [&](const Session::Parts::Started& started) {
+    return started.options.command == options.command && started.options.target == options.target &&
+           started.options.threads == options.threads;
+  });
+  if (found != parts.started.end()) return *found;
+  return parts.started.emplace_back(Session::Parts::Started{options, std::make_unique<worker::Worker>(options)});
+}
+
+bool serves(const worker::Device& device, const Target& target) {
+  return device.target.backend == target.backend && device.target.architecture == target.architecture &&
+         (target.is_gpu() || device.target.processors == target.processors);
+}
+
+/// The device of a worker that has already answered for this target; else one that only the cache knows.
+worker::Device known_device(const Session::Parts& parts, const Target& target) {
+  for (const Session::Parts::Started& started : parts.started) {
+    if (started.device && started.device->absence.empty() && serves(*started.device, target)) return *started.device;
+  }
+  return {.target = target};
+}
+
+}  // namespace
+
+worker::Worker& Session::Parts::worker(const std::string& target, int threads, const Progress& progress) {
+  Started& entry = start(*this, {environment.worker, environment.cache, target, threads});
+  if (!entry.device) entry.device = entry.worker->device(progress);
+  return *entry.worker;
+}
+
+worker::Worker& Session::Parts::compiler_for(const Target& target, const Progress& progress) {
+  for (const Started& entry : started) {
+    if (entry.device && serves(*entry.device, target)) return *entry.worker;
+  }
+  const worker::Options options = options_for(environment, target);
+  return worker(options.target, options.threads, progress);
+}
+
+worker::Worker& Session::Parts::runner_for(const Target& target, const Progress& progress) {
+  worker::Worker& runner = compiler_for(target, progress);
+  const std::string absence = runner.device(progress).absence;
+  if (!absence.empty()) {
+    fail(ErrorKind::failed, "nothing can run for {} on {}: {}", target.architecture, runner.name(), absence);
+  }
+  return runner;
+}
+
+std::vector<worker::Worker*> Session::Parts::tuners_for(const Target& target, const Progress& progress) {
+  std::vector<worker::Worker*> workers = {&runner_for(target, progress)};
+  for (const std::string& command : environment.helpers) {
+    worker::Options options = options_for(environment, target);
+    options.command = command;
+    workers.push_back(start(*this, options).worker.get());
+  }
+  return workers;
+}
+
+tuner::Database& Session::Parts::database() {
+  if (!opened_database) opened_database = std::make_unique<tuner::Database>(environment.cache);
+  return *opened_database;
+}
+
+Session::Session(Environment environment) : parts_(std::make_unique<Parts>(Parts{std::move(environment)})) {}
+Session::~Session() = default;
+
+const Environment& Session::environment() const { return parts_->environment; }
+
+std::vector<TargetOption> Session::targets(const Progress& progress) {
+  std::vector<TargetOption> options = {target_for({}, progress)};
+  const bool has_gpu = options[0].target.is_gpu();
+  if (has_gpu) options.push_back(target_for({.settings = {.target = "cpu"}}, progress));
+  for (const std::string architecture : {"sm_90", "sm_80"}) {
+    const Target gpu = typical_gpu(architecture);
+    if (has_gpu && gpu.capability >= options[0].target.capability) continue;
+    options.push_back({"cuda:" + architecture, gpu, has_gpu ? "" : "there is no usable GPU"});
+  }
+  options.push_back({"sim", typical_gpu(std::string(usual_architecture), Backend::sim), ""});
+  return options;
+}
+
+TargetOption Session::target_for(const Document& document, const Progress& progress) {
+  const Settings& settings = document.settings;
+  const std::optional<Target>& measured = document.results.device;
+  std::string asked = settings.target;
+  if (asked == "cuda" && !parts_->worker("", 0, progress).device(progress).target.is_gpu()) {
+    asked = "cuda:" + (measured ? measured->architecture : std::string(usual_architecture));
+  } else if (asked == "cuda") {
+    asked = "";
+  }
+  const int threads = settings.target.empty() || settings.target == "cpu" ? settings.threads : 0;
+  const worker::Device device = parts_->worker(asked, threads, progress).device(progress);
+
+  TargetOption option{settings.target, device.target, device.absence};
+  if (option.name.empty()) option.name = device.target.is_gpu() ? "cuda" : "cpu";
+  if (!device.absence.empty() && measured && serves(device, *measured)) option.target = *measured;
+  return option;
+}
+
+Results Session::recall(const Compilation& compilation, const Document& document) {
+  Results results = document.results;
+  const worker::Device device = known_device(*parts_, compilation.target);
+  for (const Kernel& kernel : compilation.kernels) {
+    const std::vector<tuner::Record> records =
+        parts_->database().records(kernel.workload.key, device, compilation.registry);
+    add_trials(results, compilation, kernel, trials_of(records));
+    const auto locked = results.chosen.find(kernel.key);
+    if (locked != results.chosen.end()) {
+      const std::string obstacle = obstacle_to(compilation, kernel, locked->second);
+      if (obstacle.empty()) continue;
+      parts_->warnings.push_back(fmt::format("{} can no longer run as '{}', which the project chose: {}", kernel.name,
+                                             to_string(locked->second), obstacle));
+      results.chosen.erase(locked);
+    }
+    choose_fastest(results, compilation, kernel, records);
+  }
+  return results;
+}
+
+std::vector<std::string> Session::take_warnings() {
+  std::vector<std::string> warnings = std::exchange(parts_->warnings, {});
+  const auto add = [&](const std::vector<std::string>& more) {
+    warnings.insert(warnings.end(), more.begin(), more.end());
+  };
+  for (const Parts::Started& started : parts_->started) add(started.worker->take_warnings());
+  if (parts_->opened_database) add(parts_->opened_database->take_warnings());
+  return warnings;
+}
+
+}  // namespace weft::project

@@ -1,0 +1,128 @@
+// Tuning, and what it adds to a document's results.
+
+#include <algorithm>
+
+#include "project/candidates.h"
+#include "project/parts.h"
+
+namespace weft::project {
+namespace {
+
+void append(std::vector<std::string>& list, const std::vector<std::string>& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+Trial trial_of(const tuner::Record& record) {
+  const worker::Measurement& measurement = record.measurement;
+  Trial trial{.schedule = schedule_of(record.candidate),
+              .outcome = record.timed() ? Outcome::measured : Outcome::checked,
+              .registers = measurement.resources.registers,
+              .shared_bytes = measurement.resources.shared_bytes,
+              .occupancy = measurement.resources.occupancy};
+  if (record.timed()) {
+    const double reach = std::min(measurement.spread / 2, measurement.microseconds);
+    trial.time = {measurement.microseconds, measurement.microseconds - reach, measurement.microseconds + reach};
+  } else if (measurement.outcome == worker::Outcome::rejected) {
+    trial.outcome = Outcome::rejected;
+    trial.reason = measurement.reason;
+  } else if (measurement.outcome != worker::Outcome::passed) {
+    trial.outcome = Outcome::failed;
+    trial.reason = fmt::format("{}: {}", to_string(measurement.outcome), measurement.reason);
+  }
+  return trial;
+}
+
+/// The only candidates to measure; none for a search.
+std::vector<schedule::Candidate> requested_candidates(const Compilation& compilation, const Document& document,
+                                                      const TuneOptions& options, KernelId id) {
+  const Kernel& kernel = compilation.kernels[id];
+  if (options.schedule) return {require_candidate(compilation, kernel, *options.schedule)};
+  // A pinned kernel has nothing to search for, unless the user singles it out.
+  const Choice choice = choice_of(compilation, document, id);
+  if (!options.chosen_only && (choice.basis != Basis::pinned || !options.kernels.empty())) return {};
+  if (choice.schedule == schedule_of(kernel.candidates.front())) return {kernel.candidates.front()};
+  return {kernel.candidates.front(), candidate_of(kernel, choice.schedule)};
+}
+
+}  // namespace
+
+std::vector<Trial> trials_of(const std::vector<tuner::Record>& records) {
+  std::vector<Trial> trials(records.size());
+  std::ranges::transform(records, trials.begin(), trial_of);
+  return trials;
+}
+
+void add_trials(Results& results, const Compilation& compilation, const Kernel& kernel,
+                const std::vector<Trial>& trials) {
+  if (trials.empty()) return;
+  KernelResults updated = results_of(compilation, results, kernel);
+  updated.device = device_label(compilation.target);
+  for (const Trial& trial : trials) {
+    const auto earlier = std::ranges::find(updated.trials, trial.schedule, &Trial::schedule);
+    (earlier == updated.trials.end() ? updated.trials.emplace_back() : *earlier) = trial;
+  }
+  results.kernels[kernel.key] = std::make_shared<const KernelResults>(std::move(updated));
+  if (compilation.target.backend == Backend::cuda) results.device = compilation.target;
+}
+
+void choose_fastest(Results& results, const Compilation& compilation, const Kernel& kernel,
+                    const std::vector<tuner::Record>& records) {
+  if (const tuner::Record* fastest = tuner::fastest(records)) {
+    const Schedule schedule = schedule_of(fastest->candidate);
+    if (obstacle_to(compilation, kernel, schedule).empty()) results.chosen[kernel.key] = schedule;
+  }
+}
+
+std::vector<tuner::Task> tasks_of(const Compilation& compilation) {
+  std::vector<tuner::Task> tasks;
+  for (const Kernel& kernel : compilation.kernels) tasks.push_back({kernel.workload, kernel.groups, false});
+  return tasks;
+}
+
+Tuning tune(Session& session, const Compilation& compilation, const Document& document, const TuneOptions& options,
+            const Progress& progress) {
+  std::vector<tuner::Task> tasks = tasks_of(compilation);
+  for (KernelId id = 0; id < std::ssize(tasks); ++id) {
+    tasks[id].selected = options.kernels.empty() || std::ranges::count(options.kernels, id) > 0;
+    if (tasks[id].selected) tasks[id].requested = requested_candidates(compilation, document, options, id);
+  }
+
+  Tuning tuning{document.results};
+  const auto listener = [&](const tuner::Event& event) {
+    if (!options.listener) return;
+    const Kernel& kernel = compilation.kernels[event.task];
+    const Trial trial = trial_of(event.record);
+    add_trials(tuning.results, compilation, kernel, {trial});
+    if (tasks[event.task].requested.empty() && event.record.timed() &&
+        event.record.measurement.microseconds <= event.best) {
+      tuning.results.chosen[kernel.key] = trial.schedule;
+    }
+    options.listener({static_cast<KernelId>(event.task), trial, event.seconds, tuning.results});
+  };
+  Session::Parts& parts = session.parts();
+  const tuner::Result result = tuner::tune(tasks, compilation.registry, parts.tuners_for(compilation.target, progress),
+                                           parts.database(), {options.budget_seconds, listener}, progress);
+
+  for (size_t id = 0; id < tasks.size(); ++id) {
+    if (!tasks[id].selected) continue;
+    add_trials(tuning.results, compilation, compilation.kernels[id], trials_of(result.records[id]));
+    if (tasks[id].requested.empty())
+      choose_fastest(tuning.results, compilation, compilation.kernels[id], result.records[id]);
+  }
+  append(parts.warnings, result.warnings);
+  tuning.candidates = result.measured;
+  tuning.seconds = result.seconds;
+  tuning.cancelled = result.cancelled;
+  tuning.faults = result.faults;
+  return tuning;
+}
+
+Results measure(Session& session, const Compilation& compilation, const Document& document, KernelId kernel,
+                const Schedule& schedule, const Progress& progress) {
+  const Tuning tuning = tune(session, compilation, document, {.kernels = {kernel}, .schedule = schedule}, progress);
+  progress.checkpoint();
+  append(session.parts().warnings, tuning.faults);
+  return tuning.results;
+}
+
+}  // namespace weft::project
