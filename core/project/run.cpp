@@ -130,4 +130,19 @@ Export export_library(Session& session, const Compilation& compilation, const Do
   return result;
 }
 
+std::string compile_candidate(Session& session, const Compilation& compilation, KernelId id, const Schedule& schedule,
+                              const Progress& progress) {
+  const Kernel& kernel = compilation.kernels[id];
+  const Target& target = compilation.target;
+  if (target.backend == Backend::sim)
+    fail(ErrorKind::invalid, "the simulator has no machine code: choose the target cuda");
+  schedule::Program program = schedule::lower(kernel.workload, require_candidate(compilation, kernel, schedule), target,
+                                              compilation.registry, schedule::Weights::on_device);
+  program.setup.clear();
+  const plan::Build build = plan::build_alone(kernel.workload, program, target);
+  const std::vector<std::string> binaries = session.parts().compiler_for(target, progress).binaries(build, progress);
+  if (binaries.empty()) fail(ErrorKind::invalid, "{} has nothing to compute, and so no machine code", kernel.name);
+  return binaries.back();  // Any earlier kernels only prepare this one's operands.
+}
+
 }  // namespace weft::project

@@ -62,10 +62,9 @@ Table kernel_table(const Compilation& compilation, const Document& document) {
     const Choice choice = choice_of(compilation, document, id);
     const auto count = static_cast<double>(kernel.groups.size());
     const double us = choice.time ? count * choice.time->median : 0;
-    table.rows.push_back({kernel.name, problem_text(kernel), count, time_cell(choice.time),
-                          if_known(us), if_known(total ? us / *total : 0),
-                          time_cell(choice.untuned_time), if_known(kernel.flops), std::string(name_of(choice.basis)),
-                          to_string(choice.schedule)});
+    table.rows.push_back({kernel.name, problem_text(kernel), count, time_cell(choice.time), if_known(us),
+                          if_known(total ? us / *total : 0), time_cell(choice.untuned_time), if_known(kernel.flops),
+                          std::string(name_of(choice.basis)), to_string(choice.schedule)});
   }
   return table;
 }
