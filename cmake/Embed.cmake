@@ -25,7 +25,7 @@ namespace weft {
 std::span<const EmbeddedFile> @function@() {
   static const std::array<EmbeddedFile, @number@> files = {
 @entries@  };
-  return files;
+  return {files.begin(), files.size()};
 }
 }  // namespace weft
 ]])
