@@ -1,0 +1,140 @@
+#include <gtest/gtest.h>
+
+#include "schedule/harness.h"
+#include "support/error.h"
+
+namespace weft::schedule::test {
+namespace {
+
+using graph::TensorId;
+using ir::Op;
+
+/// About twice what rounding the result, and one operand, to the type costs.
+double limit_for(DType type) { return type == DType::f32 ? 1e-6 : type == DType::f16 ? 8e-4 : 7e-3; }
+
+/// relu(relu(x) w + bias + residual). The first relu makes the left operand an internal tensor, which may be padded.
+graph::Graph dense_layer(DType type, const ir::Expr& rows, int64_t columns, int64_t depth) {
+  Model model;
+  const TensorId product =
+      model.build.matmul(model.relu(model.input(type, {rows, depth})), model.weight(type, {depth, columns}, 0.1));
+  const TensorId biased = model.build.binary(Op::add, product, model.weight(type, {columns}));
+  model.output(model.relu(model.build.binary(Op::add, biased, model.input(type, {rows, columns}))));
+  return model.graph;
+}
+
+/// Runs `count` candidates, spread evenly over the template's space.
+void expect_right(const graph::Graph& graph, const Target& target, const std::string& schedule, size_t count) {
+  const std::vector<std::string> all = live_candidates(graph, target, schedule);
+  for (size_t i = 0; i < all.size(); i += (all.size() + count - 1) / count) {
+    EXPECT_LT(error_of(graph, {target, all[i]}), limit_for(graph[graph.outputs[0].tensor].type)) << all[i];
+  }
+}
+
+TEST(Matmul, OnTensorCoresIsRightAtOddSizes) {
+  expect_right(dense_layer(DType::f16, 77, 123, 531), small_hopper(16), "matmul_wgmma", 14);
+  expect_right(dense_layer(DType::bf16, 1, 250, 1029), small_hopper(32), "matmul_wgmma split=8", 2);
+  expect_right(dense_layer(DType::f16, 130, 24, 21), small_hopper(), "matmul_wgmma", 2);
+}
+
+TEST(Matmul, InPersistentBlocksIsRightAtOddSizes) {
+  expect_right(dense_layer(DType::f16, 600, 251, 203), small_hopper(2), "matmul_persistent", 6);
+}
+
+TEST(Matmul, InFloat32IsRightAtOddSizes) {
+  expect_right(dense_layer(DType::f32, 67, 71, 37), small_hopper(), "matmul_simt", 6);
+}
+
+TEST(Matmul, TakesBatchesAndAComputedRightOperand) {
+  Model model;
+  const TensorId right = model.build.transpose(model.input(DType::f16, {3, 50, 72}), {0, 2, 1});
+  model.output(model.build.matmul(model.input(DType::f16, {3, 33, 72}), right));
+  expect_right(model.graph, small_hopper(), "matmul_wgmma", 2);
+  expect_right(model.graph, small_hopper(), "matmul_simt", 1);
+}
+
+TEST(Matmul, ServesARangeOfRowsWithOneKernel) {
+  const graph::Graph graph = dense_layer(DType::f16, ir::symbol("rows", {1, 1000}, 500), 64, 64);
+  for (const char* schedule : {"matmul_wgmma", "matmul_persistent"}) {
+    for (const int64_t rows : {1, 65, 700}) {
+      EXPECT_LT(error_of(graph, {small_hopper(2), schedule, {{"rows", rows}}}), limit_for(DType::f16))
+          << schedule << rows;
+    }
+  }
+}
+
+struct Window {
+  int64_t channels, outputs, filter, stride, pad, groups = 1, dilation = 1;
+};
+
+graph::Graph convolution_layer(DType type, const Window& window) {
+  Model model;
+  const TensorId x = model.relu(model.input(type, {2, window.channels, 13, 11}));
+  const TensorId filter =
+      model.weight(type, {window.outputs, window.channels / window.groups, window.filter, window.filter}, 0.1);
+  const TensorId y = model.convolve(x, filter, window.stride, window.pad, window.groups, window.dilation);
+  model.output(model.relu(model.build.binary(Op::add, y, model.weight(type, {window.outputs, 1, 1}))));
+  return model.graph;
+}
+
+TEST(Convolution, OnTensorCoresIsRightWithPaddingStridesAndGroups) {
+  for (const Window window :
+       {Window{70, 40, 3, 1, 1}, Window{19, 33, 5, 2, 2}, Window{64, 64, 1, 2, 0}, Window{64, 48, 3, 1, 2, 2, 2}}) {
+    expect_right(convolution_layer(DType::f16, window), small_hopper(8), "convolution_wgmma", 3);
+  }
+  expect_right(convolution_layer(DType::f16, {40, 64, 3, 1, 1}), small_hopper(2), "convolution_persistent", 3);
+  expect_right(convolution_layer(DType::f16, {40, 24, 1, 1, 0}), small_hopper(), "matmul_wgmma", 1);
+}
+
+TEST(Convolution, InFloat32IsRightWithPaddingStridesAndGroups) {
+  for (const Window window : {Window{3, 20, 3, 2, 1}, Window{10, 18, 3, 1, 2, 2, 2}}) {
+    expect_right(convolution_layer(DType::f32, window), small_hopper(), "convolution_simt", 2);
+  }
+}
+
+/// Whether the simulator, or the numbers, notice that one piece of a built-in file was replaced.
+bool is_caught(const std::string& file, size_t position, size_t length, const std::string& replacement) {
+  static const graph::Graph deep = dense_layer(DType::f16, 64, 64, 640);
+  static const graph::Graph tall = dense_layer(DType::f16, 384, 64, 832);
+  Trial trial{small_hopper(2)};
+  trial.registry.add(file, std::string(trial.registry.source(file)).replace(position, length, replacement));
+  for (const auto& [graph, wanted] : {std::pair{&deep, "matmul_wgmma columns=64 split=2 stages=3"},
+                                      std::pair{&tall, "matmul_persistent teams=2 rows=64 pair=2"}}) {
+    trial.wanted = wanted;
+    try {
+      if (error_of(*graph, trial) > limit_for(DType::f16)) return true;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::failed) throw;
+      return true;
+    }
+  }
+  return false;
+}
+
+TEST(Matmul, FailsInTheSimulatorWithoutAnyOneOfItsWaits) {
+  const std::string file = "product_wgmma.weft";
+  const std::string& text = script::Registry::built_in().source(file);
+  ASSERT_FALSE(is_caught(file, 0, 0, ""));
+  for (const std::string wait :
+       {"barrier_wait(", "wgmma_wait(", "cluster_wait(", "wait_for_inputs(", "sync_threads("}) {
+    ASSERT_NE(text.find(wait), std::string::npos);
+    for (size_t start = text.find(wait); start != std::string::npos; start = text.find(wait, start + 1)) {
+      const size_t end = text.rfind(')', text.find('\n', start)) + 1;
+      EXPECT_TRUE(is_caught(file, start, end - start, ""))
+          << "line " << 1 + std::count(text.data(), text.data() + start, '\n');
+    }
+  }
+}
+
+TEST(Matmul, FailsInTheSimulatorWithAnotherSwizzle) {
+  for (const auto& [file, swizzle] :
+       {std::pair{"matmul.weft", "depth], 2 * depth"}, std::pair{"product_wgmma.weft", "depth], 2 * depth"},
+        std::pair{"product_wgmma.weft", "0], 2 * depth"}}) {
+    const size_t start = script::Registry::built_in().source(file).find(swizzle);
+    ASSERT_NE(start, std::string::npos);
+    EXPECT_TRUE(is_caught(file, start + std::string_view(swizzle).find('2'), 1, swizzle[0] == '0' ? "1" : "0"))
+        << file << swizzle;
+  }
+}
+
+}  // namespace
+}  // namespace weft::schedule::test

@@ -1,0 +1,41 @@
+#include <gtest/gtest.h>
+
+#include "schedule/harness.h"
+
+namespace weft::schedule::test {
+namespace {
+
+using graph::TensorId;
+using ir::Op;
+
+TEST(Rows, SoftmaxIsRightAtAnyLength) {
+  for (const int64_t length : {1, 7, 197, 1000}) {
+    Model model;
+    model.output(model.build.softmax(model.input(DType::f32, {5, length}), 1));
+    for (const std::string& candidate : live_candidates(model.graph, small_hopper(), "softmax_rows")) {
+      EXPECT_LT(error_of(model.graph, {.wanted = candidate}), 1e-6) << length << candidate;
+    }
+  }
+}
+
+TEST(Rows, NormTakesAResidualBeforeAndAScaleAfter) {
+  for (const bool centred : {true, false}) {
+    Model model;
+    const TensorId sum =
+        model.build.binary(Op::add, model.input(DType::f16, {3, 3, 200}), model.input(DType::f16, {3, 200}));
+    const TensorId normalised = model.build.norm(sum, {2, 1e-5, centred});
+    model.output(model.build.binary(Op::mul, normalised, model.weight(DType::f16, {200})));
+    for (const std::string& candidate : live_candidates(model.graph, small_hopper(), "norm_rows")) {
+      EXPECT_LT(error_of(model.graph, {.wanted = candidate}), 8e-4) << candidate;
+    }
+  }
+}
+
+TEST(Rows, ARowTooLongForRegistersIsReadAgain) {
+  Model model;
+  model.output(model.build.norm(model.input(DType::f32, {2, ir::symbol("length", {1, 100000}, 3000)}), {1, 1e-5}));
+  EXPECT_LT(error_of(model.graph, {.wanted = "norm_rows", .symbols = {{"length", 2501}}}), 1e-6);
+}
+
+}  // namespace
+}  // namespace weft::schedule::test
