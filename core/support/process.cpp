@@ -143,8 +143,8 @@ std::optional<ExitStatus> Process::wait_for(double seconds) {
   return status_;
 }
 
-ProcessResult run_process(const Command& command, std::string_view input, double timeout,
-                          const ProcessOptions& options, const Progress& progress) {
+ProcessResult run_process(const Command& command, std::string_view input, double timeout, const ProcessOptions& options,
+                          const Progress& progress) {
   Process process(command, options);
   ProcessResult result;
   const Stopwatch watch;

@@ -22,7 +22,8 @@ std::string local_program() {
 
 bool is_host(const std::string& word) {
   const auto allowed = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::string_view("._-@:/[]+").find(static_cast<char>(letter)) != std::string::npos;
+    return std::isalnum(letter) != 0 ||
+           std::string_view("._-@:/[]+").find(static_cast<char>(letter)) != std::string::npos;
   };
   return !word.empty() && word[0] != '-' && word.find("@-") == std::string::npos &&
          std::all_of(word.begin(), word.end(), allowed);
@@ -30,7 +31,8 @@ bool is_host(const std::string& word) {
 
 /// Shell text that sets `d` to the folder on a host for this version. Nothing of the user's is in it.
 std::string remote_folder() {
-  return fmt::format(R"(d="${{XDG_CACHE_HOME:-$HOME/.cache}}/weft/programs/{}-{}"; )", weft_version(), protocol_version);
+  return fmt::format(R"(d="${{XDG_CACHE_HOME:-$HOME/.cache}}/weft/programs/{}-{}"; )", weft_version(),
+                     protocol_version);
 }
 
 /// Runs a script of Weft's own in `sh`, whatever the user's login shell is.

@@ -30,7 +30,8 @@ Reply Child::call(const Job& job, const Progress& progress) {
   const std::string errors = excerpt(inbox_->error_text());
   stop();
   if (last_exit_.signal == SIGALRM) return failure(Status::lost, "it did not finish in time");
-  return failure(Status::lost, fmt::format("it ended with {}{}", to_string(last_exit_), errors.empty() ? "" : ": " + errors));
+  return failure(Status::lost,
+                 fmt::format("it ended with {}{}", to_string(last_exit_), errors.empty() ? "" : ": " + errors));
 }
 
 void Child::stop() {

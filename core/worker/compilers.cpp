@@ -3,9 +3,9 @@
 #include <csignal>
 #include <future>
 
+#include "runtime/plan.h"
 #include "support/hash.h"
 #include "support/parallel.h"
-#include "runtime/plan.h"
 #include "worker/nvrtc.h"
 
 namespace weft::worker {
@@ -23,7 +23,8 @@ std::string system_compiler() {
 
 /// Whether the machine is to blame for these errors, and not the source.
 bool blames_machine(const ProcessResult& result) {
-  for (const char* sign : {"No space left", "quota exceeded", "File too large", "Killed", "out of memory", "cannot execute", "cannot allocate"}) {
+  for (const char* sign : {"No space left", "quota exceeded", "File too large", "Killed", "out of memory",
+                           "cannot execute", "cannot allocate"}) {
     if (result.errors.find(sign) != std::string::npos) return true;
   }
   return result.status.signal != 0 && !result.timed_out;
@@ -83,7 +84,8 @@ Reply Compilers::call_system_compiler(const Command& arguments, const std::vecto
   const ProcessResult result = run_process(command, {}, compile_seconds, options, progress);
   if (result.status.ok()) return {.resources = {{}}, .binaries = {read_file(folder / "result")}};
   const std::string errors = result.timed_out ? "it did not finish in time" : excerpt(result.errors, 2000);
-  if (blames_machine(result)) fail(ErrorKind::failed, "{} ended with {}: {}", system_compiler_, to_string(result.status), errors);
+  if (blames_machine(result))
+    fail(ErrorKind::failed, "{} ended with {}: {}", system_compiler_, to_string(result.status), errors);
   return {.measurement = {.outcome = Outcome::compile_error, .reason = errors}};
 }
 
@@ -112,7 +114,8 @@ Reply Compilers::compile_source(const codegen::Source& source, const Target& tar
   const Device compiler = describe(target.backend, progress);
   if (!compiler.absence.empty()) throw Error(ErrorKind::failed, compiler.absence);
   Command flags = codegen::compiler_flags(target);
-  const std::string key = Hasher().add(greeting()).add(compiler.toolchain).add(quote_command(flags)).add(source.text).digest();
+  const std::string key =
+      Hasher().add(greeting()).add(compiler.toolchain).add(quote_command(flags)).add(source.text).digest();
   return cached(key, progress, [&] {
     if (target.is_gpu()) return call_nvrtc({target, Compile{{.sources = {source}}}}, progress);
     flags.insert(flags.end(), {"-c", "-pipe"});
@@ -141,7 +144,8 @@ Compiled Compilers::compile(const Module& module, const Target& target, const Pr
 }
 
 Module Compilers::loadable(const Module& module, Compiled compiled, const Target& target, const Progress& progress) {
-  if (target.is_gpu() || compiled.binaries.empty()) return {.plan = module.plan, .binaries = std::move(compiled.binaries)};
+  if (target.is_gpu() || compiled.binaries.empty())
+    return {.plan = module.plan, .binaries = std::move(compiled.binaries)};
   Hasher key;
   key.add(greeting());
   for (const std::string& object : compiled.binaries) key.add(object);

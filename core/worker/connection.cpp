@@ -105,20 +105,24 @@ void Connection::await_greeting() {
     // A scheduler's queue may take any time.
     if (contains(errors, "srun: ")) watch = {};
     const bool endless = banner.size() + inbox_.unread().size() > longest_banner || watch.seconds() > silence_limit;
-    if (!contains(line, greeting_start) && (endless || (!next && inbox_.ended()))) explain_failed_start(banner + inbox_.unread());
+    if (!contains(line, greeting_start) && (endless || (!next && inbox_.ended())))
+      explain_failed_start(banner + inbox_.unread());
     const std::lock_guard lock(mutex_);
     waiting_reason_ = errors.substr(errors.rfind('\n') + 1);
   }
   const size_t start = line.find(greeting_start);
   banner = excerpt(banner + line.substr(0, start), 200);
   if (!banner.empty()) {
-    warn_(fmt::format("skipped a login banner, or the output of a start-up file, on {}: \"{}\"", address_.name, banner));
+    warn_(
+        fmt::format("skipped a login banner, or the output of a start-up file, on {}: \"{}\"", address_.name, banner));
   }
   line.erase(0, start);
-  if (line.ends_with('\r')) fail(ErrorKind::failed, "its stream goes through a terminal: leave out ssh's -t, or srun's --pty");
+  if (line.ends_with('\r'))
+    fail(ErrorKind::failed, "its stream goes through a terminal: leave out ssh's -t, or srun's --pty");
   if (line != greeting()) {
-    const std::string message = fmt::format("{} has Weft {}, and this is {}", address_.name, excerpt(line.substr(greeting_start.size())),
-                                            greeting().substr(greeting_start.size()));
+    const std::string message =
+        fmt::format("{} has Weft {}, and this is {}", address_.name, excerpt(line.substr(greeting_start.size())),
+                    greeting().substr(greeting_start.size()));
     if (!address_.ssh.empty()) throw NotInstalled(message);
     throw Error(ErrorKind::failed, message);
   }
@@ -135,7 +139,8 @@ void Connection::explain_failed_start(const std::string& banner) {
   if (message.empty()) message = status ? "the command ended with " + to_string(*status) : "no worker answered";
   if (!errors.empty()) message += "\n" + errors;
   if (!excerpt(banner).empty()) {
-    message += fmt::format("\nIn place of a worker's greeting came a login banner or other text: \"{}\"", excerpt(banner, 200));
+    message += fmt::format("\nIn place of a worker's greeting came a login banner or other text: \"{}\"",
+                           excerpt(banner, 200));
   }
   throw Error(ErrorKind::failed, message);
 }
@@ -150,7 +155,8 @@ void Connection::read_replies() {
     } else if (inbox_.ended() && !closing_) {
       const std::optional<ExitStatus> status = process_.wait_for(1);
       const std::string errors = inbox_.error_text();
-      fail(ErrorKind::failed, "it ended{}{}", status ? " with " + to_string(*status) : "", errors.empty() ? "" : "\n" + errors);
+      fail(ErrorKind::failed, "it ended{}{}", status ? " with " + to_string(*status) : "",
+           errors.empty() ? "" : "\n" + errors);
     } else if (!address_.local && inbox_.silence() > silence_limit) {
       fail(ErrorKind::failed, "it has been silent for {} s", silence_limit);
     }

@@ -31,13 +31,15 @@ std::vector<std::string> folder_patterns() {
   }
   prefixes.insert(prefixes.end(), {"/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"});
   for (const char* program : {"nvcc", "python3"}) {
-    if (const std::string path = find_program(program); !path.empty()) prefixes.push_back(parent_path(parent_path(path)));
+    if (const std::string path = find_program(program); !path.empty())
+      prefixes.push_back(parent_path(parent_path(path)));
   }
   prefixes.insert(prefixes.end(), {environment_variable("HOME") + "/.local", "/usr/local", "/usr"});
 
   std::vector<std::string> patterns;
   for (const std::string& prefix : prefixes) {
-    for (const char* folder : {"/lib64", "/lib", "/lib/python3*/*-packages/nvidia/*/lib"}) patterns.push_back(prefix + folder);
+    for (const char* folder : {"/lib64", "/lib", "/lib/python3*/*-packages/nvidia/*/lib"})
+      patterns.push_back(prefix + folder);
   }
   return patterns;
 }
@@ -52,7 +54,8 @@ std::vector<int> cuda_versions() {
   return version / 1000 == 12 ? std::vector{12} : std::vector{13, 12};
 }
 
-std::optional<runtime::SharedLibrary> load_cuda_library(const std::vector<std::string>& names, const std::string& companion) {
+std::optional<runtime::SharedLibrary> load_cuda_library(const std::vector<std::string>& names,
+                                                        const std::string& companion) {
   static std::vector<std::optional<runtime::SharedLibrary>> companions;
   for (const std::string& name : names) {
     if (auto library = try_to_load(name)) return library;
@@ -61,7 +64,8 @@ std::optional<runtime::SharedLibrary> load_cuda_library(const std::vector<std::s
         auto library = try_to_load(path);
         if (!library) continue;
         if (companion.empty()) return library;
-        for (const std::string& other : matches_of(join_path(parent_path(path), companion))) companions.push_back(try_to_load(other));
+        for (const std::string& other : matches_of(join_path(parent_path(path), companion)))
+          companions.push_back(try_to_load(other));
         return library;
       }
     }

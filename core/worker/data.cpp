@@ -71,8 +71,12 @@ void widen(const graph::Array& array, int64_t begin, std::span<float> values) {
   const auto* halves = reinterpret_cast<const uint16_t*>(bytes);
   switch (array.type()) {
     case DType::f32: std::memcpy(values.data(), bytes, values.size_bytes()); break;
-    case DType::f16: std::transform(halves, halves + values.size(), values.begin(), [](uint16_t x) { return from_f16(x); }); break;
-    case DType::bf16: std::transform(halves, halves + values.size(), values.begin(), [](uint16_t x) { return from_bf16(x); }); break;
+    case DType::f16:
+      std::transform(halves, halves + values.size(), values.begin(), [](uint16_t x) { return from_f16(x); });
+      break;
+    case DType::bf16:
+      std::transform(halves, halves + values.size(), values.begin(), [](uint16_t x) { return from_bf16(x); });
+      break;
     default:
       for (float& value : values) value = static_cast<float>(array.real_at(begin++));
   }
@@ -165,9 +169,13 @@ graph::Array make_memory(const Fill& fill, int64_t span) {
   const std::span<std::byte> bytes = memory.mutable_bytes();
   if (span != count) std::fill(bytes.begin(), bytes.end(), poison);
   const int size = size_of(fill.type);
-  const auto write = size == 1 ? scatter<uint8_t> : size == 2 ? scatter<uint16_t> : size == 4 ? scatter<uint32_t> : scatter<uint64_t>;
-  parallel_for((count + chunk - 1) / chunk,
-               [&](int64_t task) { write(fill, pool, bytes.data(), task * chunk, std::min(count, (task + 1) * chunk)); });
+  const auto write = size == 1   ? scatter<uint8_t>
+                     : size == 2 ? scatter<uint16_t>
+                     : size == 4 ? scatter<uint32_t>
+                                 : scatter<uint64_t>;
+  parallel_for((count + chunk - 1) / chunk, [&](int64_t task) {
+    write(fill, pool, bytes.data(), task * chunk, std::min(count, (task + 1) * chunk));
+  });
   return memory;
 }
 
@@ -178,9 +186,9 @@ Comparison compare(const graph::Array& actual, const graph::Array& expected, con
   std::vector<Tally> parts((count + chunk - 1) / chunk);
   parallel_for(static_cast<int64_t>(parts.size()), [&](int64_t task) {
     const int64_t end = std::min(count, (task + 1) * chunk);
-    parts[task] = is_float(expected.type())
-                      ? tally_floats(actual, expected, task * chunk, end, static_cast<float>(element_slack * tolerance.error), typical)
-                      : tally_integers(actual, expected, task * chunk, end);
+    parts[task] = is_float(expected.type()) ? tally_floats(actual, expected, task * chunk, end,
+                                                           static_cast<float>(element_slack * tolerance.error), typical)
+                                            : tally_integers(actual, expected, task * chunk, end);
   });
   Tally all;
   for (const Tally& part : parts) {
@@ -190,8 +198,9 @@ Comparison compare(const graph::Array& actual, const graph::Array& expected, con
 
   Comparison result = {.error = std::sqrt(all.difference / std::max<double>(all.norm, typical * typical))};
   if (all.unwritten || static_cast<double>(all.strays) > std::ceil(tolerance.strays * static_cast<double>(count))) {
-    result.mismatch = fmt::format("{} of {} elements differ; the first, number {}, is {:.6g} and should be {:.6g}",
-                                  all.strays, count, all.first_stray, actual.real_at(all.first_stray), expected.real_at(all.first_stray));
+    result.mismatch =
+        fmt::format("{} of {} elements differ; the first, number {}, is {:.6g} and should be {:.6g}", all.strays, count,
+                    all.first_stray, actual.real_at(all.first_stray), expected.real_at(all.first_stray));
   } else if (result.error > tolerance.error) {
     result.mismatch = fmt::format("the relative error is {:.2g}, and the limit {:.2g}", result.error, tolerance.error);
   }

@@ -47,7 +47,8 @@ class DeviceTensors {
   /// Copies them to the host, into `arrays` if those are there already.
   void fetch(std::vector<graph::Array>& arrays) const {
     for (size_t i = 0; i < tensors_.size(); ++i) {
-      if (i == arrays.size()) arrays.emplace_back(tensors_[i].type, std::vector(tensors_[i].shape.begin(), tensors_[i].shape.end()));
+      if (i == arrays.size())
+        arrays.emplace_back(tensors_[i].type, std::vector(tensors_[i].shape.begin(), tensors_[i].shape.end()));
       if (sizes_[i] > 0) device_->copy(arrays[i].mutable_bytes().data(), tensors_[i].data, sizes_[i]);
     }
   }
@@ -80,9 +81,11 @@ void check_samples(const graph::Array& output, const Samples& samples, const Tol
   // A long sum in float32, one term after another, is further from the exact one than kernels are from each other.
   const Tolerance sampled = {2 * tolerance.error, 4 * tolerance.strays};
   const DType type = is_float(output.type()) ? output.type() : DType::f64;
-  const Comparison result = compare(graph::Array::of(type, shape, found), graph::Array::of(type, shape, samples.values), sampled);
+  const Comparison result =
+      compare(graph::Array::of(type, shape, found), graph::Array::of(type, shape, samples.values), sampled);
   if (!result.mismatch.empty()) {
-    throw BadReference{"the rule-based kernel disagrees with the reference evaluator at sampled positions: " + result.mismatch};
+    throw BadReference{"the rule-based kernel disagrees with the reference evaluator at sampled positions: " +
+                       result.mismatch};
   }
 }
 
@@ -130,7 +133,9 @@ struct Executor::Fixture {
   double seconds = 0;  ///< That the rule-based kernel took.
 };
 
-std::string weights_folder(const Setup& setup) { return join_path(setup.local ? setup.scratch : setup.cache, "weights"); }
+std::string weights_folder(const Setup& setup) {
+  return join_path(setup.local ? setup.scratch : setup.cache, "weights");
+}
 
 Executor::Executor(Setup setup) : setup_(std::move(setup)) {}
 
@@ -208,7 +213,8 @@ std::unique_ptr<Executor::Loaded> Executor::load(const Module& module) const {
 }
 
 Executor::Fixture& Executor::fixture_for(const Problem& problem) {
-  const auto known = std::find_if(fixtures_.begin(), fixtures_.end(), [&](const Fixture& f) { return f.key == problem.key; });
+  const auto known =
+      std::find_if(fixtures_.begin(), fixtures_.end(), [&](const Fixture& f) { return f.key == problem.key; });
   if (known != fixtures_.end()) {
     fixtures_.splice(fixtures_.begin(), fixtures_, known);
     return fixtures_.front();
@@ -231,7 +237,8 @@ Executor::Fixture& Executor::fixture_for(const Problem& problem) {
   reference->context->run(fixture.inputs.tensors(), fixture.outputs.tensors());
   fixture.seconds = watch.seconds();
   fixture.outputs.fetch(fixture.expected);
-  for (size_t i = 0; i < fixture.expected.size(); ++i) check_samples(fixture.expected[i], problem.outputs.at(i), problem.tolerance);
+  for (size_t i = 0; i < fixture.expected.size(); ++i)
+    check_samples(fixture.expected[i], problem.outputs.at(i), problem.tolerance);
   return fixtures_.emplace_front(std::move(fixture));
 }
 
@@ -273,7 +280,8 @@ Reply Executor::measure(const Measure& request) {
       if (request.candidate.plan.empty()) return {.measurement = {.outcome = Outcome::passed}};
       result = try_candidate(request, fixture);
     } catch (const runtime::Error& error) {
-      result = {error.status() == runtime::Status::out_of_memory ? Outcome::out_of_memory : Outcome::crashed, error.what()};
+      result = {error.status() == runtime::Status::out_of_memory ? Outcome::out_of_memory : Outcome::crashed,
+                error.what()};
     } catch (const Error& error) {
       // The simulator's findings are the candidate's faults. Others, such as a full disk, are not.
       if (target_.backend != Backend::sim) throw;
@@ -296,7 +304,8 @@ Reply Executor::run(const Run& request) {
   if (model_key_ != key.digest()) {
     forget();
     model_ = load(request.module);
-    read_pieces(setup_, request.weights, [&](int64_t offset, auto bytes) { model_->model->write_weights(offset, bytes); });
+    read_pieces(setup_, request.weights,
+                [&](int64_t offset, auto bytes) { model_->model->write_weights(offset, bytes); });
     model_key_ = key.digest();
   }
   DeviceTensors inputs(*device_);

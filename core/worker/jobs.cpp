@@ -8,7 +8,8 @@
 namespace weft::worker {
 
 std::string to_string(Outcome outcome) {
-  constexpr std::array names = {"passed", "rejected", "compile error", "wrong", "crashed", "timed out", "out of memory"};
+  constexpr std::array names = {"passed",  "rejected",  "compile error", "wrong",
+                                "crashed", "timed out", "out of memory"};
   return names.at(static_cast<size_t>(outcome));
 }
 

@@ -73,7 +73,7 @@ struct Effort {
 struct VendorProblem {
   bool convolution = false;
   DType type = DType::f32;
-  std::vector<int64_t> input;  ///< [batch, M, K], or [N, C, spatial...].
+  std::vector<int64_t> input;   ///< [batch, M, K], or [N, C, spatial...].
   std::vector<int64_t> weight;  ///< [batch or 1, K, N], or [O, C / groups, filter...].
   std::vector<int64_t> output;
   std::vector<int64_t> strides;
@@ -185,7 +185,7 @@ struct Reply {
   std::vector<graph::Array> outputs;
   Benchmark benchmark;
   std::vector<std::string> binaries;  ///< Compiled kernels, or one library.
-  std::string absence;  ///< Why a library was not run.
+  std::string absence;                ///< Why a library was not run.
   Baseline baseline;
 };
 

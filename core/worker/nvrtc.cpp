@@ -1,7 +1,6 @@
 #include "worker/nvrtc.h"
 
 #include <algorithm>
-#include <memory>
 
 #include "worker/child.h"
 #include "worker/cuda_library.h"
@@ -18,7 +17,8 @@ struct Nvrtc {
   runtime::SharedLibrary library;
   Import<int(int*, int*)> version{library, "nvrtcVersion"};
   Import<const char*(int)> error_text{library, "nvrtcGetErrorString"};
-  Import<int(Program*, const char*, const char*, int, const char* const*, const char* const*)> create{library, "nvrtcCreateProgram"};
+  Import<int(Program*, const char*, const char*, int, const char* const*, const char* const*)> create{
+      library, "nvrtcCreateProgram"};
   Import<int(Program*)> destroy{library, "nvrtcDestroyProgram"};
   Import<int(Program, int, const char* const*)> compile{library, "nvrtcCompileProgram"};
   Import<int(Program, size_t*)> log_size{library, "nvrtcGetProgramLogSize"};
@@ -67,7 +67,8 @@ Reply compile(const Nvrtc& nvrtc, const codegen::Source& source, const Target& t
   const Deadline deadline(120);
   Nvrtc::Program program = nullptr;
   nvrtc.create.checked(&program, source.text.c_str(), "kernel.cu", 0, nullptr, nullptr);
-  const std::shared_ptr<void> cleanup(nullptr, [&](void*) { nvrtc.destroy(&program); });
+  Cleanup cleanup;
+  cleanup.add(nvrtc.destroy, &program);
 
   const std::vector<std::string> options = options_for(nvrtc, target);
   std::vector<const char*> pointers;
@@ -80,7 +81,8 @@ Reply compile(const Nvrtc& nvrtc, const codegen::Source& source, const Target& t
   std::string log(size + 1, '\0');
   nvrtc.log.checked(program, log.data());
   log.resize(log.find('\0'));
-  if (status == compilation_error) return {.measurement = {.outcome = Outcome::compile_error, .reason = excerpt(log, 2000)}};
+  if (status == compilation_error)
+    return {.measurement = {.outcome = Outcome::compile_error, .reason = excerpt(log, 2000)}};
   if (status != 0) fail(ErrorKind::failed, "nvrtcCompileProgram: {}: {}", nvrtc.error_text(status), excerpt(log));
 
   nvrtc.cubin_size.checked(program, &size);
@@ -117,8 +119,9 @@ Resources with_occupancy(Resources resources, int64_t threads, const Target& tar
 
   const int64_t warps = round_up(threads, warp) / warp;
   const int64_t warp_registers = round_up(std::max<int64_t>(resources.registers, 1) * warp, 256);
-  resources.blocks = std::min({most_blocks, most_warps / warps, scheduler_registers / warp_registers * schedulers / warps,
-                               (target.shared_bytes + reserved_shared) / round_up(resources.shared_bytes + reserved_shared, 128)});
+  resources.blocks =
+      std::min({most_blocks, most_warps / warps, scheduler_registers / warp_registers * schedulers / warps,
+                (target.shared_bytes + reserved_shared) / round_up(resources.shared_bytes + reserved_shared, 128)});
   resources.occupancy = static_cast<double>(resources.blocks * warps) / static_cast<double>(most_warps);
   return resources;
 }

@@ -55,7 +55,9 @@ std::string answer(uint64_t id, const std::function<Reply()>& work) {
 
   Executor executor(setup);
   while (const std::optional<Job> job = next_job(inbox, true)) {
-    write_frame(output, answer(job->id, [&] { return setup.role == Role::executor ? executor.serve(*job) : serve_compiler(*job); }));
+    write_frame(output, answer(job->id, [&] {
+                  return setup.role == Role::executor ? executor.serve(*job) : serve_compiler(*job);
+                }));
   }
   _exit(0);
 }

@@ -37,7 +37,9 @@ std::vector<Entry> entries_of(const std::string& cache, const std::string& kind)
 /// With the key in it, a file under another's name counts as damaged.
 uint64_t checksum_of(const std::string& key, std::string_view bytes) { return hash64(key) ^ hash64(bytes); }
 
-Descriptor open_folder(const std::string& path) { return Descriptor(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)); }
+Descriptor open_folder(const std::string& path) {
+  return Descriptor(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+}
 
 }  // namespace
 
@@ -102,12 +104,15 @@ int64_t size_limit(const std::string& cache) {
   return limit > 0 ? limit : default_limit;
 }
 
-void set_size_limit(const std::string& cache, int64_t bytes) { write_file(join_path(cache, "limit"), fmt::format("{}\n", bytes)); }
+void set_size_limit(const std::string& cache, int64_t bytes) {
+  write_file(join_path(cache, "limit"), fmt::format("{}\n", bytes));
+}
 
 Usage prune_files(const std::string& cache, int64_t bytes, int64_t stale, int64_t fresh) {
   std::vector<Entry> entries = entries_of(cache, "binaries");
   for (Entry& entry : entries_of(cache, "weights")) entries.push_back(std::move(entry));
-  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) { return a.status.modified < b.status.modified; });
+  std::sort(entries.begin(), entries.end(),
+            [](const Entry& a, const Entry& b) { return a.status.modified < b.status.modified; });
   int64_t total = 0;
   for (const Entry& entry : entries) total += entry.status.size;
   Usage removed;

@@ -98,13 +98,15 @@ Reply Supervisor::serve(Job job, const Progress& progress) {
     store_piece(request->bytes);
     return {};
   }
-  if (const auto* request = std::get_if<Link>(&job.request)) return {.binaries = {compilers_.link(*request, job.target, progress)}};
+  if (const auto* request = std::get_if<Link>(&job.request))
+    return {.binaries = {compilers_.link(*request, job.target, progress)}};
   if (auto* request = std::get_if<Run>(&job.request)) {
     Module& module = request->module;
     module = compilers_.loadable(module, compilers_.compile(module, job.target, progress), job.target, progress);
     return execute(job, "the model", progress);
   }
-  return execute(job, std::holds_alternative<RunLibrary>(job.request) ? "the library" : "the vendor's library", progress);
+  return execute(job, std::holds_alternative<RunLibrary>(job.request) ? "the library" : "the vendor's library",
+                 progress);
 }
 
 void Supervisor::store_piece(const std::string& bytes) {
@@ -143,7 +145,8 @@ Device Supervisor::describe(const Describe& request, const Progress& progress) {
     if (device.absence.empty()) device.absence = compilers_.describe(Backend::cuda, progress).absence;
     if (!device.absence.empty() && !architecture.empty()) device.target = typical_gpu(architecture);
     if (!device.absence.empty() && request.target == "cuda") {
-      fail(ErrorKind::failed, "there is no usable GPU on {}: {}\nThe target cuda:sm_90 shows kernels without one", host_name(), device.absence);
+      fail(ErrorKind::failed, "there is no usable GPU on {}: {}\nThe target cuda:sm_90 shows kernels without one",
+           host_name(), device.absence);
     }
   }
   if (kind == "cpu" || (kind.empty() && !device.absence.empty())) {
@@ -161,7 +164,8 @@ Device Supervisor::describe(const Describe& request, const Progress& progress) {
 Reply Supervisor::execute(const Job& job, const std::string& what, const Progress& progress) {
   const Turn turn(*this, job, progress);
   Reply reply = executor_.call(job, progress);
-  if (reply.status == Status::lost) return failure(Status::failed, fmt::format("running {} failed: {}", what, reply.message));
+  if (reply.status == Status::lost)
+    return failure(Status::failed, fmt::format("running {} failed: {}", what, reply.message));
   // After a fault, a GPU's context refuses all further work.
   if (reply.status == Status::failed && reply.error != ErrorKind::invalid) executor_.stop();
   return reply;
@@ -173,7 +177,9 @@ Reply Supervisor::execute_measure(const Job& job, const Progress& progress) {
   if (reply.status == Status::lost && executor_.last_exit().signal != SIGALRM) reply = executor_.call(job, progress);
   if (reply.status == Status::lost) {
     const int signal = executor_.last_exit().signal;
-    const Outcome outcome = signal == SIGALRM ? Outcome::timed_out : signal == SIGKILL ? Outcome::out_of_memory : Outcome::crashed;
+    const Outcome outcome = signal == SIGALRM   ? Outcome::timed_out
+                            : signal == SIGKILL ? Outcome::out_of_memory
+                                                : Outcome::crashed;
     return {.measurement = {outcome, reply.message}};
   }
   if (reply.status == Status::failed || reply.measurement.outcome == Outcome::crashed) executor_.stop();
@@ -205,7 +211,8 @@ Reply Supervisor::measure(const Target& target, Measure request, const Progress&
   Reply reply = execute_measure(job, progress);
   if (reply.status != Status::done) return reply;
   if (reply.measurement.outcome != Outcome::passed) {
-    return failure(Status::bad_reference, fmt::format("the rule-based kernel failed ({}): {}", to_string(reply.measurement.outcome), reply.measurement.reason));
+    return failure(Status::bad_reference, fmt::format("the rule-based kernel failed ({}): {}",
+                                                      to_string(reply.measurement.outcome), reply.measurement.reason));
   }
   std::get<Measure>(job.request).candidate = std::move(candidate);
   reply = execute_measure(job, progress);

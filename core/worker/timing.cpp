@@ -24,7 +24,8 @@ Timing time_runs(const std::function<double(int)>& time_chain, int64_t length, c
   const double repeats = std::clamp(std::ceil(effort.sample_microseconds / std::max(probe, 0.1)), 1.0, 10'000.0);
   // Long runs are steady enough for fewer samples.
   const double affordable = 20 * static_cast<double>(effort.samples) * effort.sample_microseconds / (probe * repeats);
-  std::vector<double> samples(static_cast<size_t>(std::min(std::max(affordable, 3.0), static_cast<double>(effort.samples))));
+  std::vector<double> samples(
+      static_cast<size_t>(std::min(std::max(affordable, 3.0), static_cast<double>(effort.samples))));
   for (double& sample : samples) sample = time_chain(static_cast<int>(repeats)) / runs;
   return {quantile(samples, 0.5), quantile(samples, 0.75) - quantile(samples, 0.25)};
 }

@@ -62,7 +62,9 @@ void add_scales(const Graph& graph, const graph::Operator& op, Needs& needs) {
   const auto scale_sources = [&](TensorId operand, double scale) {
     for (const TensorId source : sources_of(graph, operand)) needs.scales[source] = scale;
   };
-  const auto over_root = [](const ir::Expr& length) { return 1 / std::sqrt(std::max<int64_t>(1, ir::value_of(length))); };
+  const auto over_root = [](const ir::Expr& length) {
+    return 1 / std::sqrt(std::max<int64_t>(1, ir::value_of(length)));
+  };
   if (op.as<graph::Matmul>() != nullptr) {
     scale_sources(op.inputs[1], over_root(graph[op.inputs[0]].shape.back()));
   } else if (op.as<graph::Convolution>() != nullptr) {
@@ -81,7 +83,8 @@ Needs find_needs(const Graph& graph) {
   for (const graph::Operator& op : graph.operators) {
     add_scales(graph, op, needs);
     // These divide by sums of their own making, and their inputs should have both signs.
-    if (op.as<graph::Norm>() != nullptr || op.as<graph::Softmax>() != nullptr || op.as<graph::Attention>() != nullptr) continue;
+    if (op.as<graph::Norm>() != nullptr || op.as<graph::Softmax>() != nullptr || op.as<graph::Attention>() != nullptr)
+      continue;
     ir::visit(op.body, [&](const ir::Expr& node) {
       if (const std::optional<ir::Expr> argument = sensitive_argument(node)) {
         // A sigmoid's divisor is safe whatever it reads.
@@ -99,7 +102,8 @@ Needs find_needs(const Graph& graph) {
 
 std::vector<int64_t> strides_of(const schedule::Workload& workload, TensorId tensor) {
   const auto layout = workload.layouts.find(tensor);
-  return ir::values_of(layout != workload.layouts.end() ? layout->second.strides : ir::contiguous_strides(workload.graph[tensor].shape));
+  return ir::values_of(layout != workload.layouts.end() ? layout->second.strides
+                                                        : ir::contiguous_strides(workload.graph[tensor].shape));
 }
 
 std::vector<Fill> choose_inputs(const schedule::Workload& workload) {
@@ -121,7 +125,8 @@ std::vector<Fill> choose_inputs(const schedule::Workload& workload) {
 bool has_discontinuity(const Graph& graph) {
   const auto jumps = [](const ir::Expr& node) {
     if (node->op == Op::floor || node->op == Op::ceil || node->op == Op::round) return true;
-    const bool decides = node->op == Op::less || node->op == Op::less_equal || (node->op == Op::cast && !is_float(node->type));
+    const bool decides =
+        node->op == Op::less || node->op == Op::less_equal || (node->op == Op::cast && !is_float(node->type));
     return (decides || node->op == Op::rem) && is_float(node->args[0]->type);
   };
   bool summed = false;
@@ -156,7 +161,8 @@ Samples sample_output(const schedule::Workload& workload, const std::vector<grap
     return static_cast<int64_t>(random() % extent);
   };
   const Stopwatch watch;
-  for (size_t count = 8; count <= most_samples && (samples.values.empty() || watch.seconds() < sampling_seconds); count *= 2) {
+  for (size_t count = 8; count <= most_samples && (samples.values.empty() || watch.seconds() < sampling_seconds);
+       count *= 2) {
     std::vector<int64_t> positions;
     while (samples.offsets.size() < count) {
       int64_t position = 0;
@@ -177,11 +183,14 @@ Samples sample_output(const schedule::Workload& workload, const std::vector<grap
 
 }  // namespace
 
-Module module_of(const plan::Build& build) { return {.plan = runtime::serialize(build.plan), .sources = build.sources}; }
+Module module_of(const plan::Build& build) {
+  return {.plan = runtime::serialize(build.plan), .sources = build.sources};
+}
 
 Module make_chain(const schedule::Workload& workload, const schedule::Candidate& candidate, const Target& target,
                   const script::Registry& registry, const plan::Chain& chain) {
-  const schedule::Program program = schedule::lower(workload, candidate, target, registry, schedule::Weights::on_device);
+  const schedule::Program program =
+      schedule::lower(workload, candidate, target, registry, schedule::Weights::on_device);
   return module_of(plan::build_alone(workload, program, target, chain));
 }
 
@@ -191,7 +200,8 @@ Problem make_problem(const schedule::Workload& workload, const Target& target, c
   std::vector<graph::Array> inputs;
   inputs.reserve(problem.inputs.size());
   for (const Fill& fill : problem.inputs) inputs.push_back(make_values(fill));
-  for (const graph::Port& port : workload.graph.outputs) problem.outputs.push_back(sample_output(workload, inputs, port.tensor));
+  for (const graph::Port& port : workload.graph.outputs)
+    problem.outputs.push_back(sample_output(workload, inputs, port.tensor));
   return problem;
 }
 
@@ -214,13 +224,15 @@ double rough_time(const schedule::Workload& workload, const Target& target) {
 
 plan::Chain chain_for(const schedule::Workload& workload, const Target& target, int64_t model_weight_bytes) {
   if (target.backend == Backend::sim) return {};
-  constexpr int64_t cpu_cache_bytes = int64_t{32} << 20;  // The share of a last-level cache that a process can hope for.
+  constexpr int64_t cpu_cache_bytes = int64_t{32}
+                                      << 20;  // The share of a last-level cache that a process can hope for.
   constexpr int64_t most_copied_bytes = int64_t{1} << 30;
   const int64_t cache = target.is_gpu() ? target.l2_bytes : cpu_cache_bytes;
   const int64_t own = weight_bytes(workload);
   const double time = rough_time(workload, target);
   // A GPU's chain is long enough to hide the launch of its graph, and has neighbours to overlap with.
-  const auto length = static_cast<int64_t>(target.is_gpu() ? std::clamp(300 / time, 3.0, 96.0) : std::clamp(8000 / time, 1.0, 32.0));
+  const auto length =
+      static_cast<int64_t>(target.is_gpu() ? std::clamp(300 / time, 3.0, 96.0) : std::clamp(8000 / time, 1.0, 32.0));
   // The model's activations take their part of the cache too.
   if (own == 0 || 2 * model_weight_bytes < cache) return {.length = target.is_gpu() ? static_cast<int>(length) : 1};
   const int64_t copies = std::min({length, (2 * cache + own - 1) / own, std::max<int64_t>(1, most_copied_bytes / own)});

@@ -26,8 +26,12 @@ auto fields(Is<Target> auto& m) {
 auto fields(Is<codegen::Source> auto& m) { return std::tie(m.text, m.entry); }
 auto fields(Is<exporting::LibrarySource> auto& m) { return std::tie(m.name, m.plan, m.weights_checksum); }
 auto fields(Is<Device> auto& m) { return std::tie(m.target, m.host, m.toolchain, m.absence); }
-auto fields(Is<Resources> auto& m) { return std::tie(m.registers, m.shared_bytes, m.spill_bytes, m.blocks, m.occupancy); }
-auto fields(Is<Measurement> auto& m) { return std::tie(m.outcome, m.reason, m.microseconds, m.spread, m.error, m.resources); }
+auto fields(Is<Resources> auto& m) {
+  return std::tie(m.registers, m.shared_bytes, m.spill_bytes, m.blocks, m.occupancy);
+}
+auto fields(Is<Measurement> auto& m) {
+  return std::tie(m.outcome, m.reason, m.microseconds, m.spread, m.error, m.resources);
+}
 auto fields(Is<Benchmark> auto& m) { return std::tie(m.median, m.p99, m.runs, m.launches, m.groups); }
 auto fields(Is<Baseline> auto& m) { return std::tie(m.library, m.covers, m.absence, m.microseconds, m.spread); }
 auto fields(Is<Module> auto& m) { return std::tie(m.plan, m.sources, m.binaries); }
@@ -165,7 +169,8 @@ void read_alternative(pbf_reader& reader, std::variant<Alternatives...>& choice)
     read_field(reader, alternative);
     return true;
   };
-  if (!reader.next() || !((++number == reader.tag() && found(choice.template emplace<Alternatives>())) || ...)) malformed();
+  if (!reader.next() || !((++number == reader.tag() && found(choice.template emplace<Alternatives>())) || ...))
+    malformed();
 }
 
 template <class T>

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "runtime/weights_file.h"
 #include "support/hash.h"
 #include "worker/baseline.h"
 #include "worker/connection.h"
@@ -25,7 +26,8 @@ class Uploader {
       progress_.checkpoint();
       const auto place = offset + static_cast<int64_t>(begin);
       progress_.report("Preparing weights", static_cast<double>(place) / static_cast<double>(total_bytes_));
-      std::string part(reinterpret_cast<const char*>(bytes.data()) + begin, std::min(largest_piece, bytes.size() - begin));
+      std::string part(reinterpret_cast<const char*>(bytes.data()) + begin,
+                       std::min(largest_piece, bytes.size() - begin));
       if (part.size() < smallest_stored_piece) {
         pieces_.push_back({.offset = place, .bytes = std::move(part)});
         continue;
@@ -46,7 +48,8 @@ class Uploader {
  private:
   std::future<Reply> send(Job job) {
     const auto promise = std::make_shared<std::promise<Reply>>();
-    worker_.submit(std::move(job), [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress_);
+    worker_.submit(
+        std::move(job), [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress_);
     return promise->get_future();
   }
 
@@ -61,7 +64,8 @@ class Uploader {
     for (const auto& [name, bytes] : held_) question.digests.push_back(name);
     const Reply answer = send({.request = std::move(question)}).get();
     expect_done(answer);
-    for (const std::string& name : answer.missing) stores_.push_back(send({.request = StorePiece{std::move(held_.at(name))}}));
+    for (const std::string& name : answer.missing)
+      stores_.push_back(send({.request = StorePiece{std::move(held_.at(name))}}));
     held_.clear();
     held_bytes_ = 0;
   }
@@ -87,7 +91,7 @@ std::vector<Piece> upload_weights_file(Worker& worker, const plan::Build& build,
     uploader.add(done, file.bytes().subspan(done, place - done));
     done = place;
   };
-  const int64_t header = size - build.plan.weight_bytes;
+  const int64_t header = sizeof(runtime::WeightsHeader);
   for (const plan::Weight& weight : build.weights) {
     int64_t bytes = size_of(weight.constant->type);
     for (const int64_t extent : weight.constant->shape) bytes *= extent;
@@ -147,7 +151,8 @@ Reply Worker::call(const Job& job, const std::string& stage, const Progress& pro
     const std::shared_ptr<Connection> line = connection();
     const auto promise = std::make_shared<std::promise<Reply>>();
     std::future<Reply> future = promise->get_future();
-    line->submit(job, [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress);
+    line->submit(
+        job, [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress);
     do {
       const std::string reason = line->started() ? "" : line->waiting_reason();
       progress.report(reason.empty() ? stage : fmt::format("Waiting for {} ({})", name_, reason));
@@ -172,7 +177,8 @@ Device Worker::device(const Progress& progress) {
 
 Target Worker::usable_target(const Progress& progress) {
   const Device found = device(progress);
-  if (!found.absence.empty()) fail(ErrorKind::failed, "cannot run {} kernels on {}: {}", found.target.architecture, name_, found.absence);
+  if (!found.absence.empty())
+    fail(ErrorKind::failed, "cannot run {} kernels on {}: {}", found.target.architecture, name_, found.absence);
   return found.target;
 }
 
@@ -189,9 +195,11 @@ Reply Worker::call_with_weights(Job job, Model& model, const Progress& progress)
   for (bool fresh = false;; model.sent = nullptr) {
     if (!model.sent) {
       // The worker compiles while this side computes the weights.
-      submit({job.target, Compile{run.module}}, [](const Reply&) {}, progress);
+      submit(
+          {job.target, Compile{run.module}}, [](const Reply&) {}, progress);
       Uploader uploader(*this, model.build.plan.weight_bytes, progress);
-      plan::compute_weights(model.build, [&](int64_t offset, std::span<const std::byte> bytes) { uploader.add(offset, bytes); });
+      plan::compute_weights(model.build,
+                            [&](int64_t offset, std::span<const std::byte> bytes) { uploader.add(offset, bytes); });
       model.sent = std::make_shared<const std::vector<Piece>>(uploader.finish());
     }
     run.weights = *model.sent;
@@ -215,7 +223,8 @@ Benchmark Worker::benchmark(Model& model, const std::vector<graph::Array>& input
 }
 
 std::string Worker::link(const plan::Build& build, const exporting::LibrarySource& source, const Progress& progress) {
-  return call({device(progress).target, Link{module_of(build), source}}, "Compiling and linking", progress).binaries.at(0);
+  return call({device(progress).target, Link{module_of(build), source}}, "Compiling and linking", progress)
+      .binaries.at(0);
 }
 
 LibraryRun Worker::run_library(const plan::Build& build, const std::string& name, const std::string& library,
@@ -242,9 +251,7 @@ Baseline Worker::baseline(const schedule::Workload& workload, int64_t model_weig
   if (!problem) return {.absence = "only floating-point products and convolutions have a vendor baseline"};
   const plan::Chain chain = chain_for(workload, found.target, model_weight_bytes);
   const TimeBaseline request = {*problem, chain.length, chain.weight_copies, final_effort(found.target)};
-  Baseline result = call({found.target, request}, "Timing the vendor's library", progress).baseline;
-  result.covers = coverage(*problem);
-  return result;
+  return call({found.target, request}, "Timing the vendor's library", progress).baseline;
 }
 
 }  // namespace weft::worker
