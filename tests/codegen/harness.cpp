@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "ir/rewrite.h"
+#include <algorithm>
+
+#include "ir/shape.h"
 #include "support/error.h"
 #include "support/process.h"
 
@@ -146,7 +148,8 @@ Memory interpret(const ir::Kernel& kernel, Memory memory) {
   return memory;
 }
 
-Memory execute(const ir::Kernel& kernel, const Target& target, Memory memory, const std::string& compiler) {
+void launch(const ir::Kernel& kernel, const Target& target, const std::vector<std::span<std::byte>>& globals,
+            const ir::SymbolValues& symbols, const std::string& compiler) {
   const Source source = target.is_gpu() ? on_host(kernel, emit_cuda(kernel, target)) : emit_cpu(kernel, target);
   Command command = target.is_gpu() ? Command{"-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"}
                                     : compiler_flags(target);
@@ -154,26 +157,40 @@ Memory execute(const ir::Kernel& kernel, const Target& target, Memory memory, co
   void* library = build(source, command);
 
   std::vector<std::unique_ptr<FencedMemory>> regions;
-  std::vector<void*> globals;
+  std::vector<void*> copies;
+  for (const std::span<std::byte> global : globals) {
+    regions.push_back(std::make_unique<FencedMemory>(global.size(), target.is_gpu() ? 16 : 1));
+    std::ranges::copy(global, regions.back()->data());
+    copies.push_back(regions.back()->data());
+  }
+  // Scratch memory starts as NaN, so that a result which depends on what was never written shows.
+  const FencedMemory shared(kernel.shared_bytes, 64);
+  std::fill_n(shared.data(), kernel.shared_bytes, std::byte{0xFF});
+  const int64_t blocks = ir::value_of(ir::element_count({kernel.grid.begin(), kernel.grid.end()}), symbols);
+  symbol_in<void(void* const*, const int64_t*, void*, int64_t, int64_t)>(library, source.entry)(
+      copies.data(), ir::values_of(kernel.symbols, symbols).data(), shared.data(), 0, blocks);
+  for (size_t g = 0; g < globals.size(); ++g) std::copy_n(regions[g]->data(), globals[g].size(), globals[g].data());
+  dlclose(library);
+}
+
+Memory execute(const ir::Kernel& kernel, const Target& target, Memory memory, const std::string& compiler) {
+  std::vector<std::vector<std::byte>> bytes;
+  for (const ir::GlobalBuffer& global : kernel.globals) {
+    bytes.emplace_back(memory.at(global.buffer).size() * size_of(global.buffer->type));
+  }
   const auto for_each_element = [&](const auto& action) {
-    for (size_t g = 0; g < globals.size(); ++g) {
+    for (size_t g = 0; g < bytes.size(); ++g) {
       const ir::Buffer& buffer = kernel.globals[g].buffer;
-      std::byte* place = regions[g]->data();
+      std::byte* place = bytes[g].data();
       for (Scalar& element : memory.at(buffer)) {
         action(place, buffer->type, element);
         place += size_of(buffer->type);
       }
     }
   };
-  for (const ir::GlobalBuffer& global : kernel.globals) {
-    const size_t bytes = memory.at(global.buffer).size() * size_of(global.buffer->type);
-    globals.push_back(regions.emplace_back(std::make_unique<FencedMemory>(bytes, target.is_gpu() ? 16 : 1))->data());
-  }
   for_each_element(ir::write_scalar);
-  symbol_in<void(void* const*, const int64_t*, void*, int64_t, int64_t)>(library, source.entry)(
-      globals.data(), nullptr, nullptr, 0, ir::value_of(kernel.grid[0]));
+  launch(kernel, target, {bytes.begin(), bytes.end()}, {}, compiler);
   for_each_element([](const void* place, DType type, Scalar& element) { element = ir::read_scalar(place, type); });
-  dlclose(library);
   return memory;
 }
 

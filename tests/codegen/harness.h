@@ -5,6 +5,7 @@
 #include <span>
 
 #include "codegen/codegen.h"
+#include "ir/rewrite.h"
 
 namespace weft::codegen::test {
 
@@ -18,8 +19,11 @@ ir::Statement store(const ir::Buffer& buffer, const ir::Expr& index, const ir::E
 /// What the kernel leaves in memory by the meaning of its IR, one scalar at a time.
 Memory interpret(const ir::Kernel& kernel, Memory memory);
 
-/// Compiles the generated code and runs it, with a page that faults after each buffer. CUDA text is compiled for the
-/// host, which works for kernels that need no PTX, and traps on a misaligned access.
+/// Compiles the generated code and runs it on copies of `globals`, each followed by a page that faults. CUDA text is
+/// compiled for the host, which works for kernels that need no PTX, and traps on a misaligned access.
+void launch(const ir::Kernel& kernel, const Target& target, const std::vector<std::span<std::byte>>& globals,
+            const ir::SymbolValues& symbols = {}, const std::string& compiler = "c++");
+/// The same, on memory as `interpret` takes it.
 Memory execute(const ir::Kernel& kernel, const Target& target, Memory memory, const std::string& compiler = "c++");
 
 /// Each level of vectors that this machine can run.
