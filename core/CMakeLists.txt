@@ -3,3 +3,6 @@ foreach(layer runtime support ir target script graph onnx passes fusion schedule
               tuner project)
   add_subdirectory(${layer})
 endforeach()
+
+# Tests that cross the layers, from a graph to its results.
+weft_tests(pipeline weft_passes weft_plan)
