@@ -6,3 +6,6 @@ endforeach()
 
 # Tests that cross the layers, from a graph to its results.
 weft_tests(pipeline weft_passes weft_plan)
+if(TARGET weft_pipeline_tests)
+  target_sources(weft_pipeline_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/schedule/harness.cpp)
+endif()

@@ -14,6 +14,8 @@ using ir::Op;
 
 constexpr int max_scales = 3;
 constexpr int64_t max_heads = 1024;
+/// Attention's templates hold rows of q and of the result in registers. Larger heads are better as two products.
+constexpr int64_t max_head_size = 256;
 
 struct Match {
   TensorId q = -1;
@@ -102,7 +104,8 @@ void recognise(Rewriter& graph, const Operator& op) {
   const size_t rank = result.shape.size();
   if (arithmetic_type(result.type) != DType::f32 || rank > 4) return;
   const std::optional<Match> match = match_weights(graph, op.inputs[0]);
-  if (!match) return;
+  const auto fits = [](const Expr& size) { return size.as_integer().value_or(max_head_size + 1) <= max_head_size; };
+  if (!match || !fits(graph[match->q].shape.back()) || !fits(result.shape.back())) return;
 
   // A single leading dimension is taken as the batch, which may be symbolic.
   const auto in_four_dimensions = [&](ir::Shape shape) {

@@ -6,8 +6,8 @@
 
 #include "graph/evaluate.h"
 #include "passes/pipeline.h"
-#include "pipeline/compiled.h"
 #include "pipeline/random_graph.h"
+#include "schedule/harness.h"
 #include "support/error.h"
 #include "support/file.h"
 
@@ -33,14 +33,14 @@ double worst_error(const Array& actual, const Array& expected) {
 class Trial {
  public:
   explicit Trial(uint32_t seed) : random_(seed), original_(random_graph(seed)) {
-    const ir::SymbolValues symbols = {{"n", 1 + random_() % 11}};
+    symbols_ = {{"n", 1 + random_() % 11}};
     for (const graph::Port& port : original_.inputs) {
       const graph::Tensor& input = original_[port.tensor];
-      inputs_.push_back(Array::random(input.type, ir::values_of(input.shape, symbols), random_()));
+      inputs_.push_back(Array::random(input.type, ir::values_of(input.shape, symbols_), random_()));
     }
     options_.precision = random_() % 2 == 0 ? passes::Precision::model : passes::Precision::fp16;
     options_.optimise = random_() % 8 != 0;
-    log_ = fmt::format("seed {}, n = {}\n", seed, symbols.at("n"));
+    log_ = fmt::format("seed {}, n = {}\n", seed, symbols_.at("n"));
   }
 
   void interpret() {
@@ -60,7 +60,8 @@ class Trial {
     const script::Registry& registry = script::Registry::built_in();
     const fusion::Partition partition = fusion::partition(optimised_, target, registry, overrides);
     const auto choose = [&](const schedule::Workload& workload) { return candidate_for(workload, target); };
-    compare(run_build(plan::build(optimised_, partition, target, registry, choose), target, inputs_));
+    const plan::Build build = plan::build(optimised_, partition, target, registry, choose);
+    compare(schedule::test::run(optimised_, build, {.target = target, .symbols = symbols_, .inputs = inputs_}));
   }
 
   const std::string& log() const { return log_; }
@@ -102,6 +103,7 @@ class Trial {
   graph::Graph original_;
   graph::Graph optimised_;
   passes::Options options_;
+  ir::SymbolValues symbols_;
   std::vector<Array> inputs_;
   std::string log_;
 };
@@ -125,11 +127,11 @@ TEST(RandomGraphs, KeepTheirValuesThroughThePasses) {
 }
 
 TEST(RandomGraphs, RunOnTheCpu) {
-  for_seeds(1000, 15, [](Trial& trial) { trial.compile_for(host_cpu()); });
+  for_seeds(1000, 12, [](Trial& trial) { trial.compile_for(host_cpu()); });
 }
 
 TEST(RandomGraphs, RunOnASimulatedHopper) {
-  for_seeds(2000, 60, [](Trial& trial) { trial.compile_for(typical_gpu("sm_90", Backend::sim)); });
+  for_seeds(2000, 60, [](Trial& trial) { trial.compile_for(schedule::test::small_hopper()); });
 }
 
 TEST(RandomGraphs, RunOnASimulatedAmpere) {

@@ -97,7 +97,10 @@ Target small_hopper(int64_t processors) {
 }
 
 std::vector<Array> run(const graph::Graph& graph, const Trial& trial) {
-  const plan::Build build = build_plan(graph, trial);
+  return run(graph, build_plan(graph, trial), trial);
+}
+
+std::vector<Array> run(const graph::Graph& graph, const plan::Build& build, const Trial& trial) {
   std::optional<runtime::SharedLibrary> library;
   if (!trial.target.is_gpu()) library = compile(build, trial.target);
   std::vector<runtime::Code> code;

@@ -35,6 +35,8 @@ struct Trial {
 
 /// Fuses, schedules and runs the graph as it is, on `sim` or on the CPU.
 std::vector<graph::Array> run(const graph::Graph& graph, const Trial& trial);
+/// Likewise, with a build of the graph that the caller has made.
+std::vector<graph::Array> run(const graph::Graph& graph, const plan::Build& build, const Trial& trial);
 /// The largest relative error of an output of that run, against the reference evaluator.
 double error_of(const graph::Graph& graph, const Trial& trial);
 
