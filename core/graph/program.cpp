@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <future>
-#include <thread>
 
 #include "support/error.h"
 #include "support/half.h"
+#include "support/parallel.h"
 
 namespace weft::graph {
 namespace {
@@ -268,18 +267,13 @@ size_t lane_axis(const std::vector<int64_t>& shape) {
   return best;
 }
 
-/// Calls `work(first, last)` for parts of `count` tasks.
+/// Calls `work(first, last)` for parts of `count` tasks, which take `steps` instructions together.
 void share_out(int64_t count, double steps, const std::function<void(int64_t, int64_t)>& work) {
-  constexpr double steps_worth_a_thread = 1e6;
-  static const int64_t cores = std::clamp<int64_t>(std::thread::hardware_concurrency(), 1, 16);
-  const auto worthwhile = static_cast<int64_t>(std::min(steps / steps_worth_a_thread, static_cast<double>(cores)));
-  const int64_t threads = std::clamp<int64_t>(worthwhile, 1, count);
-  std::vector<std::future<void>> others;
-  for (int64_t i = 1; i < threads; ++i) {
-    others.push_back(std::async(std::launch::async, work, count * i / threads, count * (i + 1) / threads));
-  }
-  work(0, count / threads);
-  for (std::future<void>& other : others) other.get();
+  constexpr double steps_worth_a_part = 1e6;
+  const auto parts = static_cast<int64_t>(std::clamp(steps / steps_worth_a_part, 1.0, static_cast<double>(count)));
+  if (parts == 1) return work(0, count);
+  const int64_t each = (count + parts - 1) / parts;
+  parallel_for((count + each - 1) / each, [&](int64_t part) { work(part * each, std::min(count, (part + 1) * each)); });
 }
 
 }  // namespace

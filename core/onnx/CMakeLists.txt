@@ -1,1 +1,4 @@
-weft_layer(onnx USES graph)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
+weft_layer(onnx USES graph LIBRARIES ${ZIP_LIBRARY})
+target_include_directories(weft_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -1,0 +1,166 @@
+#pragma once
+
+#include "graph/builder.h"
+#include "onnx/known_values.h"
+#include "onnx/structure.h"
+#include "support/error.h"
+
+namespace weft::onnx {
+
+using graph::TensorId;
+
+/// A tensor with a copy of its type and shape, which stays valid while the graph grows.
+struct Operand {
+  TensorId id = -1;
+  DType type = DType::f32;
+  ir::Shape shape;
+
+  operator TensorId() const { return id; }
+  size_t rank() const { return shape.size(); }
+};
+
+/// What a name of the model stands for.
+struct Value {
+  enum class Kind : uint8_t {
+    absent,  ///< An omitted input, or an empty optional.
+    tensor,
+    sequence,
+    unknown,  ///< It lies behind something unsupported.
+  };
+
+  Value() = default;
+  Value(TensorId id) : kind(Kind::tensor), tensor(id) {}
+  Value(const Operand& operand) : Value(operand.id) {}
+  explicit Value(Kind special, std::vector<TensorId> members = {}) : kind(special), items(std::move(members)) {}
+
+  Kind kind = Kind::absent;
+  TensorId tensor = -1;
+  std::vector<TensorId> items;  ///< Of a sequence.
+};
+using Values = std::vector<Value>;
+
+/// Attributes by name, with references to a function's own resolved.
+using Attributes = std::map<std::string_view, const Attribute::Value*>;
+
+/// The names that the nodes of one body can see.
+struct Scope {
+  const Scope* parent = nullptr;
+  const Opsets* opsets = nullptr;
+  const Attributes* arguments = nullptr;  ///< Of the enclosing call of a function.
+  std::string prefix;                     ///< Before the names of its tensors in the graph.
+  int depth = 0;
+  std::unordered_map<std::string_view, Value> values;
+
+  const Value& find(std::string_view name) const;
+};
+
+/// A builder that stands at one node of the model: all that an operator's lowering works with.
+class Context : public graph::Builder {
+ public:
+  Context(graph::Graph& graph, const Model& model, const std::map<std::string, graph::Array>& data);
+
+  // For the import.
+
+  /// Defines the initializers of `body`. One of a type that Weft lacks is refused only when it is read.
+  void define_initializers(const Body& body, Scope& scope);
+  /// Lowers `node` and defines its outputs. An error names the node.
+  void lower(const Node& node, graph::NodeId origin, Scope& scope);
+  /// A sentence for each node, in or under `node`, whose type has no lowering.
+  std::vector<std::string> missing_operators(const Node& node) const;
+  KnownValues& known() { return known_; }
+
+  // The node.
+
+  const Node& node() const { return *call_->node; }
+  int64_t opset() const { return call_->opset; }
+  const Values& inputs() const { return call_->inputs; }
+  bool has(size_t input) const;
+  bool wants(size_t output) const;
+  Operand operand(size_t input) const;
+  /// The same, if it has from `least` to `most` dimensions.
+  Operand operand(size_t input, size_t least, size_t most) const;
+  /// All the inputs from `first` on.
+  std::vector<TensorId> operands(size_t first = 0) const;
+  Operand describe(TensorId id) const { return {id, (*this)[id].type, (*this)[id].shape}; }
+
+  // Its attributes. One that no lowering asks for is refused, since ignoring it might change the answer.
+
+  template <class T>
+  const T* attribute(std::string_view name) {
+    const Attribute::Value* value = find_attribute(name);
+    const T* typed = value != nullptr ? std::get_if<T>(value) : nullptr;
+    check(value == nullptr || typed != nullptr, "its attribute `{}` has the wrong type", name);
+    return typed;
+  }
+  /// An attribute without `otherwise` is required.
+  int64_t integer(std::string_view name, std::optional<int64_t> otherwise = std::nullopt);
+  bool flag(std::string_view name, bool otherwise = false) { return integer(name, otherwise ? 1 : 0) != 0; }
+  double real(std::string_view name, double otherwise);
+  /// One of `choices`, the first by default.
+  std::string choice(std::string_view name, std::initializer_list<std::string_view> choices);
+  std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> otherwise = {});
+  /// A type by its ONNX number. Zero stands for `otherwise`.
+  DType element_type(std::string_view name, std::optional<DType> otherwise = std::nullopt);
+  const Body& subgraph(std::string_view name);
+  void ignore(std::initializer_list<std::string_view> names);
+
+  // The values of tensors that determine a shape. They throw `ErrorKind::unsupported` if those cannot be known.
+
+  std::vector<ir::Expr> elements_of(TensorId tensor);
+  ir::Shape extents_of(TensorId tensor);
+  std::vector<int64_t> integers_of(TensorId tensor);
+  int64_t integer_of(TensorId tensor);
+  std::vector<double> reals_of(TensorId tensor);
+  /// A list that is an input in later opsets, and an attribute in earlier ones. Empty if it is neither.
+  ir::Shape extents(size_t input, std::string_view attribute_name);
+  std::vector<int64_t> integers(size_t input, std::string_view attribute_name);
+  /// The only element of `tensor`, if it is the same whatever the inputs.
+  std::optional<ir::Expr> constant_scalar(TensorId tensor);
+
+  // Checks.
+
+  template <class... Args>
+  static void check(bool condition, fmt::format_string<Args...> format, Args&&... arguments) {
+    if (!condition) throw_error(ErrorKind::invalid, format, fmt::make_format_args(arguments...));
+  }
+  /// An axis that may count from the end.
+  static size_t axis(int64_t number, size_t rank);
+  static std::vector<size_t> axes(const std::vector<int64_t>& numbers, size_t rank);
+  void require_shape(TensorId tensor, const ir::Shape& shape);
+  /// Accounts for a loop that is about to be written out.
+  void reserve_steps(int64_t steps, int64_t nodes_each);
+
+  // Building.
+
+  /// A tensor of a fixed shape from its elements, which may use symbols.
+  TensorId literal(DType type, const ir::Shape& shape, const std::vector<ir::Expr>& elements);
+  TensorId stored(const StoredTensor& tensor);
+  /// Lowers a subgraph of this node.
+  Values run(const Body& body, const Values& arguments);
+
+ private:
+  struct Call {
+    const Node* node = nullptr;
+    const Scope* scope = nullptr;
+    graph::NodeId origin = -1;
+    int64_t opset = 0;
+    Values inputs;
+    Attributes attributes;
+    Attributes unread;
+  };
+
+  const Attribute::Value* find_attribute(std::string_view name);
+  void name_after_node();
+  Values dispatch();
+  Values run_in(const Body& body, const Values& arguments, Scope scope);
+  TensorId settle(TensorId tensor);
+  void define_outputs(Values results, TensorId first_new, Scope& scope);
+
+  Functions functions_;
+  KnownValues known_;
+  Call* call_ = nullptr;
+  int64_t unrolled_nodes_ = 0;
+  std::unordered_map<std::string, std::string> foreign_initializers_;  ///< The name of each one's type.
+};
+
+}  // namespace weft::onnx

@@ -1,0 +1,212 @@
+#include "onnx/import.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "onnx/context.h"
+#include "onnx/input_shapes.h"
+#include "onnx/limits.h"
+
+namespace weft::onnx {
+namespace {
+
+using graph::NodeId;
+
+class Importer {
+ public:
+  Importer(const Model& model, const ImportOptions& options)
+      : model_(model), options_(options), context_(result_.graph, model, options.data) {
+    scope_.opsets = &model.opsets;
+    outputs_ = options.cut;
+    if (outputs_.empty()) {
+      for (const Declaration& output : model.graph.outputs) outputs_.push_back(output.name);
+    }
+  }
+
+  Imported run() && {
+    find_needed();
+    define_inputs();
+    context_.define_initializers(model_.graph, scope_);
+    const bool known_opset = check_opset();
+    for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
+      if (!needed_[id] || (known_opset && try_to_lower(id))) continue;
+      for (const std::string& output : nodes()[id].outputs) scope_.values[output] = Value(Value::Kind::unknown);
+      suggest_cut_before(nodes()[id]);
+    }
+    define_outputs();
+    describe_tensors();
+    drop_dead_operators();
+    record_vanished_nodes();
+    return std::move(result_);
+  }
+
+ private:
+  const std::vector<Node>& nodes() const { return model_.graph.nodes; }
+
+  void find_needed() {
+    read_.insert(outputs_.begin(), outputs_.end());
+    needed_.resize(nodes().size());
+    for (size_t id = nodes().size(); id-- > 0;) {
+      const Node& node = nodes()[id];
+      needed_[id] = std::ranges::any_of(node.outputs, [&](const std::string& name) { return !name.empty() && read_.contains(name); });
+      if (!needed_[id]) continue;
+      read_.insert(node.inputs.begin(), node.inputs.end());
+      read_.insert(node.captures.begin(), node.captures.end());
+    }
+  }
+
+  void define_inputs() {
+    InputShapes bound = bind_input_shapes(model_.graph.inputs, options_);
+    result_.dimensions = std::move(bound.dimensions);
+    for (size_t i = 0; i < bound.shapes.size(); ++i) {
+      const Declaration& input = model_.graph.inputs[i];
+      const std::optional<ir::Shape>& shape = bound.shapes[i];
+      Value& value = scope_.values[input.name] = Value(Value::Kind::unknown);
+      if (input.type_text.empty()) fail(ErrorKind::invalid, "the input `{}` has no type", input.name);
+      if (!input.type) {
+        refuse(-1, fmt::format("the input `{}` has the type {}, which Weft lacks", input.name, input.type_text));
+      } else if (!shape) {
+        refuse(-1, fmt::format("the input `{}` has no declared shape: give one with --shapes", input.name));
+      } else {
+        value = context_.input(input.name, *input.type, *shape);
+      }
+    }
+  }
+
+  bool check_opset() {
+    if (std::ranges::none_of(nodes(), [](const Node& node) { return node.domain.empty(); })) return true;
+    const auto found = model_.opsets.find("");
+    const int64_t version = found == model_.opsets.end() ? 1 : found->second;
+    if (version >= oldest_opset && version <= newest_opset) return true;
+    refuse(-1, fmt::format("the model has opset {}, and Weft takes {} to {}: convert it with onnx.version_converter",
+                           version, oldest_opset, newest_opset));
+    return false;
+  }
+
+  void refuse(NodeId node, std::string reason) { result_.unsupported.push_back({node, std::move(reason)}); }
+
+  bool try_to_lower(NodeId id) {
+    const Node& node = nodes()[id];
+    const auto unknown = [&](const std::string& name) { return scope_.find(name).kind == Value::Kind::unknown; };
+    std::string reason;
+    if (std::ranges::none_of(node.inputs, unknown) && std::ranges::none_of(node.captures, unknown)) {
+      try {
+        context_.lower(node, id, scope_);
+        return true;
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::unsupported) throw;
+        reason = error.what();
+      }
+    }
+    std::vector<std::string> reasons = context_.missing_operators(node);
+    if (reasons.empty() && !reason.empty()) reasons.push_back(reason);
+    for (std::string& sentence : reasons) refuse(id, std::move(sentence));
+    return false;
+  }
+
+  void suggest(const std::string& name) {
+    const Value& value = scope_.find(name);
+    const bool computed = value.kind == Value::Kind::tensor && value.tensor >= std::ssize(result_.graph.inputs) &&
+                          context_.known().dependence(value.tensor) == Dependence::data;
+    if (computed && suggested_.insert(name).second) result_.suggested_cut.push_back(name);
+  }
+
+  void suggest_cut_before(const Node& node) {
+    for (const std::string& name : node.inputs) suggest(name);
+    for (const std::string& name : node.captures) suggest(name);
+  }
+
+  void define_outputs() {
+    for (const std::string& name : outputs_) {
+      if (!scope_.values.contains(name)) fail(ErrorKind::invalid, "the model has no tensor `{}`", name);
+      const Value& value = scope_.find(name);
+      if (value.kind == Value::Kind::tensor) {
+        context_.output(name, value.tensor);
+      } else if (value.kind != Value::Kind::unknown) {
+        refuse(-1, fmt::format("the output `{}` is not a tensor of a type that Weft has", name));
+      }
+    }
+    if (result_.unsupported.empty()) return;
+    for (const std::string& name : outputs_) suggest(name);
+  }
+
+  void describe_tensors() {
+    for (const auto& [name, value] : scope_.values) {
+      if (value.kind != Value::Kind::tensor) continue;
+      const graph::Tensor& tensor = result_.graph[value.tensor];
+      const Dependence dependence = context_.known().dependence(value.tensor);
+      result_.tensors[std::string(name)] = {tensor.type, tensor.shape, value.tensor,
+                                            dependence == Dependence::constants, dependence == Dependence::shapes};
+    }
+  }
+
+  /// Most are the steps of arithmetic on shapes.
+  void drop_dead_operators() {
+    graph::Graph& graph = result_.graph;
+    std::vector<bool> live(graph.tensors.size());
+    for (const graph::Port& port : graph.inputs) live[port.tensor] = true;
+    for (const graph::Port& port : graph.outputs) live[port.tensor] = true;
+    for (const std::string& name : result_.suggested_cut) live[scope_.find(name).tensor] = true;
+    for (auto op = graph.operators.rbegin(); op != graph.operators.rend(); ++op) {
+      if (!live[op->output]) continue;
+      for (const TensorId input : op->inputs) live[input] = true;
+    }
+    std::erase_if(graph.operators, [&](const graph::Operator& op) { return !live[op.output]; });
+    for (auto& [name, info] : result_.tensors) {
+      if (!live[info.tensor]) info.tensor = -1;
+    }
+  }
+
+  std::string_view why_vanished(NodeId id) const {
+    const Node& node = nodes()[id];
+    if (!needed_[id]) return options_.cut.empty() ? "No output depends on it." : "It lies beyond the cut.";
+    const auto value = scope_.values.find(node.outputs[0]);
+    if (value != scope_.values.end() && value->second.kind == Value::Kind::unknown) {
+      return "It is unsupported, or depends on a node that is.";
+    }
+    const auto found = result_.tensors.find(node.outputs[0]);
+    if (found == result_.tensors.end()) return "It only arranges values that are computed elsewhere.";
+    if (found->second.from_shapes) return "It is arithmetic on shapes, which the import has done.";
+    if (found->second.constant) return "Its value is a constant.";
+    if (found->second.tensor < 0) return "Only the shape of its result is needed, or a value that determines one.";
+    return "It passes its input on unchanged.";
+  }
+
+  void record_vanished_nodes() {
+    std::vector<bool> present(nodes().size());
+    for (const graph::Operator& op : result_.graph.operators) {
+      for (const NodeId id : op.origins) present[id] = true;
+    }
+    std::map<std::string_view, std::vector<NodeId>> by_reason;
+    for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
+      if (!present[id]) by_reason[why_vanished(id)].push_back(id);
+    }
+    for (auto& [reason, ids] : by_reason) result_.graph.history.push_back({"import", std::string(reason), std::move(ids)});
+  }
+
+  const Model& model_;
+  const ImportOptions& options_;
+  Imported result_;
+  Context context_;
+  Scope scope_;
+  std::vector<std::string> outputs_;
+  std::unordered_set<std::string_view> read_;  ///< The names that the outputs depend on.
+  std::vector<bool> needed_;                   ///< The nodes that they depend on.
+  std::unordered_set<std::string> suggested_;
+};
+
+}  // namespace
+
+Imported import_model(const Model& model, const ImportOptions& options) { return Importer(model, options).run(); }
+
+void require_supported(const Imported& imported) {
+  if (imported.unsupported.empty()) return;
+  std::string text = "the model needs what Weft does not support:";
+  for (const Unsupported& item : imported.unsupported) text += "\n  " + item.reason;
+  std::string cut;
+  for (const std::string& name : imported.suggested_cut) cut += (cut.empty() ? "" : ",") + name;
+  if (!cut.empty()) text += "\nTo compile it up to there, add --cut " + cut;
+  fail(ErrorKind::unsupported, "{}", text);
+}
+
+}  // namespace weft::onnx

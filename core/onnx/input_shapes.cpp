@@ -1,0 +1,150 @@
+#include "onnx/input_shapes.h"
+
+#include <algorithm>
+
+#include "onnx/limits.h"
+#include "support/error.h"
+
+namespace weft::onnx {
+namespace {
+
+std::string text_of(const Extent& extent) {
+  return extent.min == extent.max ? std::to_string(extent.min) : fmt::format("{}..{}", extent.min, extent.max);
+}
+
+std::string joined(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text += (text.empty() ? "" : ", ") + item;
+  return text.empty() ? "none" : text;
+}
+
+std::string text_of(const std::vector<Extent>& shape) {
+  std::vector<std::string> extents;
+  extents.reserve(shape.size());
+  for (const Extent& extent : shape) extents.push_back(text_of(extent));
+  return fmt::format("[{}]", shape.empty() ? "" : joined(extents));
+}
+
+std::vector<Extent> shape_of(const graph::Array& values) {
+  std::vector<Extent> shape;
+  for (const int64_t size : values.shape()) shape.push_back(Extent::fixed(size));
+  return shape;
+}
+
+Extent assumed_extent(const std::string& name, size_t axis, size_t rank) {
+  const auto mentions = [&](const char* word) { return name.find(word) != std::string::npos; };
+  if (mentions("batch") || (axis == 0 && !mentions("seq"))) return Extent::fixed(1);
+  if (mentions("channel")) return Extent::fixed(3);
+  return Extent::fixed(rank == 4 && !mentions("seq") ? 224 : 128);
+}
+
+class Binder {
+ public:
+  Binder(std::vector<Declaration> inputs, const ImportOptions& options) : inputs_(std::move(inputs)) {
+    for (const auto& [name, shape] : options.shapes) give_rank(find(name), shape.size());
+    for (const auto& [name, values] : options.data) give_rank(find(name), values.shape().size());
+    for (const auto& [name, extent] : options.dimensions) bind_by_name(name, extent);
+    for (const auto& [name, shape] : options.shapes) bind_shape(find(name), shape, false);
+    for (const auto& [name, values] : options.data) bind_shape(find(name), shape_of(values), true);
+  }
+
+  InputShapes finish() const {
+    InputShapes result;
+    for (const Declaration& input : inputs_) {
+      std::optional<ir::Shape>& shape = result.shapes.emplace_back();
+      if (!input.shape) continue;
+      shape.emplace();
+      for (const Dimension& dimension : *input.shape) {
+        shape->push_back(dimension.size ? ir::Expr(*dimension.size)
+                                        : extent_of(dimension.name, shape->size(), input.shape->size(), result));
+      }
+    }
+    return result;
+  }
+
+ private:
+  struct Binding {
+    Extent extent;
+    std::string source;
+  };
+
+  Declaration& find(const std::string& name) {
+    std::vector<std::string> names;
+    for (Declaration& input : inputs_) {
+      if (input.name == name) return input;
+      names.push_back(input.name);
+    }
+    fail(ErrorKind::invalid, "the model has no input `{}`; it has {}", name, joined(names));
+  }
+
+  static void give_rank(Declaration& input, size_t rank) {
+    if (input.shape) return;
+    std::vector<Dimension>& shape = input.shape.emplace();
+    for (size_t i = 0; i < rank; ++i) shape.push_back({std::nullopt, fmt::format("{}[{}]", input.name, i)});
+  }
+
+  void bind_by_name(const std::string& name, const Extent& extent) {
+    std::vector<std::string> names;
+    for (const Declaration& input : inputs_) {
+      for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>())) {
+        if (!dimension.size && std::ranges::count(names, dimension.name) == 0) names.push_back(dimension.name);
+      }
+    }
+    if (std::ranges::count(names, name) == 0) {
+      fail(ErrorKind::invalid, "the model has no open dimension `{}`; it has {}", name, joined(names));
+    }
+    bound_[name] = {extent, "its option"};
+  }
+
+  void bind_shape(const Declaration& input, const std::vector<Extent>& given, bool is_data) {
+    const auto refuse = [&](const std::string& detail) {
+      fail(ErrorKind::invalid, "the input `{}` must be {}{}, and is given the shape {}", input.name, to_string(input),
+           detail, text_of(given));
+    };
+    const std::vector<Dimension> declared = input.shape.value_or(std::vector<Dimension>());
+    if (given.size() != declared.size()) refuse("");
+    for (size_t i = 0; i < given.size(); ++i) {
+      const auto& [size, name] = declared[i];
+      if (size) {
+        if (given[i].min != *size || given[i].max != *size) refuse("");
+        continue;
+      }
+      const Binding& known = bound_.try_emplace(name, Binding{given[i], "`" + input.name + "`"}).first->second;
+      const bool inside = given[i].min >= known.extent.min && given[i].max <= known.extent.max;
+      if (is_data ? !inside : given[i].min != known.extent.min || given[i].max != known.extent.max) {
+        refuse(fmt::format(" with {} = {} from {}", name, text_of(known.extent), known.source));
+      }
+    }
+  }
+
+  ir::Expr extent_of(const std::string& name, size_t axis, size_t rank, InputShapes& result) const {
+    auto listed = std::ranges::find(result.dimensions, name, &BoundDimension::name);
+    if (listed == result.dimensions.end()) {
+      const auto found = bound_.find(name);
+      const bool assumed = found == bound_.end();
+      listed = result.dimensions.insert(listed, {name, assumed ? assumed_extent(name, axis, rank) : found->second.extent, assumed});
+    }
+    const Extent& extent = listed->extent;
+    const int64_t typical = extent.typical.value_or(extent.max);
+    if (extent.min < 0 || typical < extent.min || typical > extent.max) {
+      fail(ErrorKind::invalid, "the dimension `{}` cannot be {}, typically {}", name, text_of(extent), typical);
+    }
+    return extent.min == extent.max ? ir::Expr(extent.min) : ir::symbol(name, {extent.min, extent.max}, typical);
+  }
+
+  std::vector<Declaration> inputs_;
+  std::map<std::string, Binding> bound_;
+};
+
+}  // namespace
+
+InputShapes bind_input_shapes(const std::vector<Declaration>& inputs, const ImportOptions& options) {
+  for (const Declaration& input : inputs) {
+    if (input.shape && input.shape->size() > max_rank) {
+      fail(ErrorKind::unsupported, "the input `{}` has more than {} dimensions", input.name, max_rank);
+    }
+  }
+  return Binder(inputs, options).finish();
+}
+
+}  // namespace weft::onnx

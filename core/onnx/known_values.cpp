@@ -1,0 +1,249 @@
+#include "onnx/known_values.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "ir/simplify.h"
+#include "onnx/limits.h"
+#include "support/error.h"
+
+namespace weft::onnx {
+namespace {
+
+using graph::TensorId;
+using ir::Expr;
+using ir::Op;
+
+/// The most arithmetic that one operator may cost the import.
+constexpr double max_work = 1e8;
+/// The largest expression that an element may grow to.
+constexpr uint32_t max_expression = 2000;
+/// No extent is this large, so `index` arithmetic below it cannot overflow.
+constexpr int64_t extent_limit = int64_t{1} << 31;
+
+bool has_symbol(const Expr& expr) {
+  return ir::any_of(expr, [](const Expr& node) {
+    return ir::is_symbol(node) || (node->op == Op::reduce && !ir::extent_of(node->args[0]).as_integer());
+  });
+}
+
+std::optional<int64_t> short_length(const ir::Shape& shape) {
+  const auto count = ir::fixed_extents(shape) ? ir::element_count(shape).as_integer() : std::nullopt;
+  return count && *count <= max_list_length ? count : std::nullopt;
+}
+
+Expr divide_towards_zero(const Expr& left, const Expr& right) {
+  const Expr size = ir::maximum(left, -left) / ir::maximum(right, -right);
+  return ir::provably(left >= 0 && right > 0) ? left / right : ir::select(left * right < 0, -size, size);
+}
+
+/// A float that is exactly `numerator / denominator`, as are `height * 0.5` and `height / 32`.
+struct Ratio {
+  Expr numerator;
+  int64_t denominator = 1;
+};
+
+std::optional<Ratio> as_ratio(const Expr& value) {
+  constexpr int64_t finest = 1024;
+  if (const auto real = value.as_real()) {
+    for (int64_t denominator = 1; denominator <= finest && std::abs(*real) < 0x1p24; denominator *= 2) {
+      const double scaled = *real * static_cast<double>(denominator);
+      if (scaled == std::floor(scaled)) return Ratio{static_cast<int64_t>(scaled), denominator};
+    }
+    return std::nullopt;
+  }
+  if (value->op == Op::cast && !is_half(value->type)) {
+    if (is_float(value->args[0]->type)) return as_ratio(value->args[0]);
+    const auto whole = as_extent(value->args[0]);
+    return whole ? std::optional(Ratio{*whole}) : std::nullopt;
+  }
+  const auto left = value->args.empty() ? std::nullopt : as_ratio(value->args[0]);
+  if (!left || left->denominator > finest * finest) return std::nullopt;
+  if (value->op == Op::floor) return Ratio{left->numerator / left->denominator};
+  if (value->op == Op::ceil) return Ratio{ir::ceil_div(left->numerator, left->denominator)};
+  const auto right = is_binary(value->op) ? as_ratio(value->args[1]) : std::nullopt;
+  if (!right || right->denominator > finest * finest) return std::nullopt;
+  const int64_t common = left->denominator * right->denominator;
+  if (value->op == Op::mul) return Ratio{left->numerator * right->numerator, common};
+  if (value->op == Op::add || value->op == Op::sub || value->op == Op::min || value->op == Op::max) {
+    return Ratio{binary(value->op, left->numerator * right->denominator, right->numerator * left->denominator), common};
+  }
+  const int64_t divisor = right->numerator.as_integer().value_or(0);
+  if (value->op != Op::div || divisor <= 0) return std::nullopt;
+  return Ratio{left->numerator * right->denominator, left->denominator * divisor};
+}
+
+/// Restates one step of integer arithmetic on extents in `index`, which the simplifier understands.
+Expr lift(const Expr& node) {
+  const bool wide = node->type == DType::i64 || node->type == DType::i32;
+  if (!wide && !is_comparison(node->op)) return node;
+  if (node->op == Op::cast && is_float(node->args[0]->type)) {
+    const auto ratio = as_ratio(node->args[0]);
+    return ratio ? ir::cast(node->type, divide_towards_zero(ratio->numerator, ratio->denominator)) : node;
+  }
+  std::vector<Expr> args;
+  for (const Expr& arg : node->args) {
+    const auto extent = arg->type == DType::boolean ? std::optional(arg) : as_extent(arg);
+    if (!extent) return node;
+    const int64_t value = extent->as_integer().value_or(0);
+    if (node->op == Op::min && value > extent_limit) return arg == node->args[0] ? node->args[1] : node->args[0];
+    if (value > extent_limit || value < -extent_limit) return node;
+    args.push_back(*extent);
+  }
+  if (args.empty() || node->op == Op::operand || node->op == Op::reduce || node->op == Op::bitcast) return node;
+  if (node->op == Op::cast) return ir::cast(node->type, ir::cast(DType::index, args[0]));
+  if (node->op == Op::div) return ir::cast(node->type, divide_towards_zero(args[0], args[1]));
+  if (node->op == Op::rem) return ir::cast(node->type, args[0] - divide_towards_zero(args[0], args[1]) * args[1]);
+  return ir::cast(node->type, ir::with_args(node, std::move(args)));
+}
+
+/// Writes out the short reductions, such as the product of a shape.
+Expr unroll(const Expr& body) {
+  return ir::rewrite(body, [](const Expr& node) {
+    if (node->op != Op::reduce) return node;
+    const auto steps = ir::extent_of(node->args[0]).as_integer();
+    if (!steps || *steps > max_expression / node->size) return node;
+    const auto combine = static_cast<Op>(node->integer);
+    Expr total = ir::constant(node->type, ir::identity_of(combine, node->type));
+    for (int64_t i = 0; i < *steps; ++i) {
+      const Expr term = ir::substitute(node->args[1], {node->args[0]}, {i});
+      total = i == 0 ? term : binary(combine, total, term);
+    }
+    return total;
+  });
+}
+
+}  // namespace
+
+std::optional<Expr> as_extent(const Expr& value) {
+  if (value->type == DType::index) return value;
+  if (!is_integer(value->type)) return std::nullopt;
+  if (const auto number = value.as_integer()) return Expr(*number);
+  if (value->op == Op::cast && value->args[0]->type == DType::index && size_of(value->type) >= 4) return value->args[0];
+  return std::nullopt;
+}
+
+void KnownValues::catch_up() {
+  for (size_t id = facts_.size(); id < graph_.tensors.size(); ++id) {
+    const graph::ConstantPtr& constant = graph_.tensors[id].constant;
+    facts_.push_back({constant ? Dependence::constants : Dependence::data, -1, constant != nullptr, constant});
+  }
+  for (; operators_seen_ < graph_.operators.size(); ++operators_seen_) {
+    const graph::Operator& op = graph_.operators[operators_seen_];
+    Dependence most = Dependence::constants;
+    for (const TensorId input : op.inputs) most = std::max(most, facts_[input].dependence);
+    if (most == Dependence::constants && (!ir::fixed_extents(graph_[op.output].shape) || has_symbol(op.body))) {
+      most = Dependence::shapes;
+    }
+    facts_[op.output] = {most, static_cast<graph::OperatorId>(operators_seen_)};
+  }
+}
+
+Dependence KnownValues::dependence(TensorId tensor) {
+  catch_up();
+  return facts_[tensor].dependence;
+}
+
+void KnownValues::mark_as_shape(TensorId tensor) {
+  catch_up();
+  facts_[tensor].dependence = std::max(facts_[tensor].dependence, Dependence::shapes);
+}
+
+void KnownValues::bind(TensorId input) {
+  graph::Port& port = *std::ranges::find(graph_.inputs, input, &graph::Port::tensor);
+  const graph::Tensor& tensor = graph_[input];
+  if (short_length(tensor.shape).value_or(max_list_length) > max_bound_elements) return;
+  const auto found = data_.find(port.name);
+  if (found == data_.end()) {
+    fail(ErrorKind::unsupported, "a shape depends on the values of the input `{}`: give them with --bind {}=FILE",
+         port.name, port.name);
+  }
+  graph::Array values(tensor.type, found->second.shape());
+  for (int64_t i = 0; i < values.size(); ++i) {
+    values.set(i, ir::convert(found->second.at(i), found->second.type(), tensor.type));
+  }
+  facts_[input].recipe = port.required = graph::make_constant(values);
+}
+
+void KnownValues::examine(TensorId tensor) {
+  std::vector<TensorId> pending = {tensor};
+  while (!pending.empty()) {
+    const TensorId id = pending.back();
+    if (facts_[id].examined) {
+      pending.pop_back();
+      continue;
+    }
+    if (facts_[id].producer < 0) {
+      bind(id);
+    } else {
+      const graph::Operator& op = graph_.operators[facts_[id].producer];
+      for (const TensorId input : op.inputs) {
+        if (!facts_[input].examined) pending.push_back(input);
+      }
+      if (pending.back() != id) continue;
+      derive(op);
+    }
+    facts_[id].examined = true;
+  }
+}
+
+void KnownValues::derive(const graph::Operator& op) {
+  const graph::Tensor& output = graph_[op.output];
+  const auto extents = ir::fixed_extents(output.shape);
+  if (!extents || static_cast<double>(ir::value_of(ir::element_count(output.shape))) + flops(graph_, op) > max_work) {
+    return;
+  }
+  std::vector<graph::ConstantPtr> inputs;
+  for (const TensorId input : op.inputs) inputs.push_back(facts_[input].recipe);
+  if (std::ranges::count(inputs, nullptr) == 0 && !has_symbol(op.body)) {
+    facts_[op.output].recipe = derive_constant(output.type, *extents, op.body, std::move(inputs));
+    return;
+  }
+  const auto count = short_length(output.shape);
+  if (!count) return;
+  const Expr body = unroll(op.body);
+  std::vector<Expr> elements;
+  for (int64_t i = 0; i < *count; ++i) {
+    const Expr value = ir::rewrite(ir::at(body, ir::unflatten(i, output.shape)), [&](const Expr& node) {
+      return node->op == Op::operand ? element(op.inputs[node->integer], node->args).value_or(node) : lift(node);
+    });
+    const auto unresolved = [](const Expr& node) { return node->op == Op::operand || node->op == Op::reduce; };
+    if (value->size > max_expression || ir::any_of(value, unresolved)) return;
+    elements.push_back(ir::simplify(value));
+  }
+  facts_[op.output].elements = std::move(elements);
+}
+
+std::optional<Expr> KnownValues::element(TensorId tensor, const ir::Indices& indices) {
+  Fact& fact = facts_[tensor];
+  const ir::Shape& shape = graph_[tensor].shape;
+  if (!fact.recipe && !fact.elements) return std::nullopt;
+  const auto position = ir::flatten(indices, shape).as_integer();
+  if (!position) return std::nullopt;
+  const DType type = arithmetic_type(graph_[tensor].type);
+  // Only a side of a select that is not chosen reads outside.
+  if (*position < 0 || *position >= ir::value_of(ir::element_count(shape))) return ir::integer(0, type);
+  if (fact.elements) return (*fact.elements)[*position];
+  if (fact.recipe->body.defined()) fact.recipe = graph::make_constant(materialize(*fact.recipe));
+  return ir::constant(type, fact.recipe->stored.at(*position));
+}
+
+std::optional<std::vector<Expr>> KnownValues::elements(TensorId tensor) {
+  const auto count = short_length(graph_[tensor].shape);
+  if (!count) return std::nullopt;
+  if (*count == 0) return std::vector<Expr>();
+  catch_up();
+  examine(tensor);
+  Fact& fact = facts_[tensor];
+  if (!fact.recipe) return fact.elements;
+  if (fact.recipe->body.defined()) fact.recipe = graph::make_constant(materialize(*fact.recipe));
+  std::vector<Expr> values;
+  for (int64_t i = 0; i < *count; ++i) {
+    values.push_back(ir::constant(arithmetic_type(fact.recipe->type), fact.recipe->stored.at(i)));
+  }
+  return values;
+}
+
+}  // namespace weft::onnx

@@ -1,0 +1,209 @@
+// The walk over nodes, through subgraphs and functions.
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "ir/shape.h"
+#include "onnx/context.h"
+#include "onnx/limits.h"
+#include "onnx/registry.h"
+
+namespace weft::onnx {
+namespace {
+
+/// Arithmetic on shapes is replaced by its result up to this many elements.
+constexpr int64_t max_settled_elements = 2 * max_rank;
+
+std::string mention(const Node& node) { return fmt::format("node `{}` ({})", node.name, qualified_type(node)); }
+
+Attributes resolve_attributes(const Node& node, const Attributes* arguments) {
+  Attributes attributes;
+  for (const Attribute& attribute : node.attributes) {
+    if (attribute.reference.empty()) {
+      attributes[attribute.name] = &attribute.value;
+    } else if (arguments != nullptr && arguments->contains(attribute.reference)) {
+      attributes[attribute.name] = arguments->at(attribute.reference);
+    }
+  }
+  return attributes;
+}
+
+/// What an input lacks to suit a letter of `Lowering::inputs`, if anything.
+std::string_view mismatch(char letter, DType type) {
+  switch (std::tolower(letter)) {
+    case 'n': return type != DType::boolean ? "" : "numbers";
+    case 'f': return is_float(type) ? "" : "floats";
+    case 'i': return is_integer(type) ? "" : "integers";
+    case 'b': return type == DType::boolean ? "" : "booleans";
+    default: return "";
+  }
+}
+
+void check_inputs(const Context& context, std::string_view signature) {
+  std::string letters(signature);
+  const bool repeats = letters.ends_with('+');
+  std::erase(letters, '+');
+  const size_t required = std::min(letters.find('|'), letters.size());
+  std::erase(letters, '|');
+  std::optional<DType> shared;
+  for (size_t i = 0; i < std::max(required, context.inputs().size()); ++i) {
+    if (i >= required && !context.has(i)) continue;
+    Context::check(i < letters.size() || repeats, "it has {} inputs, and takes at most {}", i + 1, letters.size());
+    const char letter = letters[std::min(i, letters.size() - 1)];
+    Context::check(context.has(i), "its input {} is missing", i);
+    if (letter == 'v') continue;
+    const DType type = context.operand(i).type;
+    const std::string& name = context.node().inputs[i];
+    const std::string_view wanted = mismatch(letter, type);
+    Context::check(wanted.empty(), "`{}` is {}, and must hold {}", name, name_of(type), wanted);
+    if (std::isupper(letter) == 0) continue;
+    Context::check(shared.value_or(type) == type, "`{}` is {}, and must be {} like the inputs before it", name,
+                   name_of(type), name_of(shared.value_or(type)));
+    shared = type;
+  }
+}
+
+}  // namespace
+
+const Value& Scope::find(std::string_view name) const {
+  static const Value absent;
+  if (name.empty()) return absent;
+  for (const Scope* scope = this; scope != nullptr; scope = scope->parent) {
+    if (const auto found = scope->values.find(name); found != scope->values.end()) return found->second;
+  }
+  fail(ErrorKind::invalid, "nothing defines `{}`", name);
+}
+
+void Context::define_initializers(const Body& body, Scope& scope) {
+  for (const StoredTensor& tensor : body.initializers) {
+    set_origin({}, scope.prefix + tensor.name);
+    if (!tensor.values) foreign_initializers_[tensor.name] = element_type_text(tensor.element_type);
+    scope.values[tensor.name] = tensor.values ? Value(stored(tensor)) : Value();
+  }
+}
+
+std::vector<std::string> Context::missing_operators(const Node& node) const {
+  std::vector<std::string> sentences;
+  std::vector<const Node*> pending = {&node};
+  std::set<const Body*> seen;
+  while (!pending.empty()) {
+    const Node& next = *pending.back();
+    pending.pop_back();
+    std::vector<const Body*> bodies = subgraphs_of(next);
+    if (const Function* function = functions_.find(next)) {
+      bodies.push_back(&function->body);
+    } else if (find_lowering(qualified_type(next)) == nullptr) {
+      const std::string outer = &next == &node ? "" : mention(node) + ": ";
+      sentences.push_back(fmt::format("{}{}: Weft has no such operator", outer, mention(next)));
+    }
+    for (const Body* body : bodies) {
+      if (!seen.insert(body).second) continue;
+      for (auto inner = body->nodes.rbegin(); inner != body->nodes.rend(); ++inner) pending.push_back(&*inner);
+    }
+  }
+  return sentences;
+}
+
+void Context::name_after_node() {
+  const std::string& stem = wants(0) ? node().outputs[0] : node().name;
+  set_origin({call_->origin}, fmt::format("{}{}/{}", call_->scope->prefix, stem, node().type));
+}
+
+void Context::lower(const Node& node, graph::NodeId origin, Scope& scope) {
+  const auto version = scope.opsets->find(node.domain);
+  Call call{&node, &scope, origin, version == scope.opsets->end() ? 0 : version->second};
+  call.attributes = call.unread = resolve_attributes(node, scope.arguments);
+  const auto first_new = static_cast<TensorId>(graph().tensors.size());
+  const size_t first_requirement = graph().requirements.size();
+  Call* const outer = std::exchange(call_, &call);
+  try {
+    name_after_node();
+    for (const std::string& name : node.inputs) {
+      const auto foreign = foreign_initializers_.find(name);
+      if (call.inputs.emplace_back(scope.find(name)).kind == Value::Kind::absent && foreign != foreign_initializers_.end()) {
+        fail(ErrorKind::unsupported, "`{}` is {}, a type that Weft lacks", name, foreign->second);
+      }
+    }
+    define_outputs(dispatch(), first_new, scope);
+  } catch (const Error& error) {
+    call_ = outer;
+    fail(error.kind(), "{}: {}", mention(node), error.what());
+  }
+  call_ = outer;
+  for (size_t i = first_requirement; i < graph().requirements.size(); ++i) {
+    graph().requirements[i].message.insert(0, mention(node) + ": ");
+  }
+}
+
+Values Context::dispatch() {
+  if (const Function* function = functions_.find(node())) {
+    Attributes arguments = call_->attributes;
+    for (const Attribute& fallback : function->defaults) arguments.emplace(fallback.name, &fallback.value);
+    Opsets opsets = function->opsets;
+    opsets.insert(call_->scope->opsets->begin(), call_->scope->opsets->end());
+    Values given = inputs();
+    given.resize(std::max(given.size(), function->body.inputs.size()));
+    return run_in(function->body, given, {nullptr, &opsets, &arguments});
+  }
+  const Lowering* lowering = find_lowering(qualified_type(node()));
+  if (lowering == nullptr) fail(ErrorKind::unsupported, "Weft has no such operator");
+  check_inputs(*this, lowering->inputs);
+  Values results = lowering->lower(*this);
+  if (!call_->unread.empty()) {
+    fail(ErrorKind::unsupported, "Weft does not know its attribute `{}`", call_->unread.begin()->first);
+  }
+  return results;
+}
+
+Values Context::run(const Body& body, const Values& arguments) {
+  return run_in(body, arguments, {call_->scope, call_->scope->opsets, call_->scope->arguments});
+}
+
+Values Context::run_in(const Body& body, const Values& arguments, Scope scope) {
+  check(arguments.size() == body.inputs.size(), "its body takes {} inputs, and is given {}", body.inputs.size(),
+        arguments.size());
+  scope.prefix = call_->scope->prefix + node().name + "/";
+  // Graphs passed to functions as attributes can nest more deeply than the file shows.
+  scope.depth = call_->scope->depth + 1;
+  if (scope.depth > max_nesting) {
+    fail(ErrorKind::unsupported, "calls and subgraphs nest more than {} deep", max_nesting);
+  }
+  define_initializers(body, scope);
+  for (size_t i = 0; i < arguments.size(); ++i) scope.values[body.inputs[i].name] = arguments[i];
+  for (const Node& inner : body.nodes) lower(inner, call_->origin, scope);
+  name_after_node();
+  Values results;
+  for (const Declaration& output : body.outputs) results.push_back(scope.find(output.name));
+  return results;
+}
+
+TensorId Context::settle(TensorId tensor) {
+  if (known_.dependence(tensor) != Dependence::shapes || (*this)[tensor].constant) return tensor;
+  const Operand x = describe(tensor);
+  if (ir::element_count(x.shape).as_integer().value_or(max_list_length) > max_settled_elements) return tensor;
+  const auto elements = known_.elements(tensor);
+  if (!elements) return tensor;
+  const TensorId result = literal(x.type, x.shape, *elements);
+  known_.mark_as_shape(result);
+  return result;
+}
+
+void Context::define_outputs(Values results, TensorId first_new, Scope& scope) {
+  std::set<TensorId> named;
+  for (size_t i = 0; i < node().outputs.size(); ++i) {
+    if (!wants(i)) continue;
+    if (i >= results.size()) fail(ErrorKind::unsupported, "Weft does not compute its output {}", i);
+    Value& result = results[i];
+    if (result.kind == Value::Kind::tensor && result.tensor >= first_new) {
+      if ((*this)[result.tensor].shape.size() > max_rank) {
+        fail(ErrorKind::unsupported, "its result has more than {} dimensions", max_rank);
+      }
+      result.tensor = settle(result.tensor);
+      if (named.insert(result.tensor).second) rename(result.tensor, scope.prefix + node().outputs[i]);
+    }
+    scope.values[node().outputs[i]] = std::move(result);
+  }
+}
+
+}  // namespace weft::onnx

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft::onnx {
+
+class Context;
+struct Value;
+
+/// How one type of node becomes operators of the graph.
+struct Lowering {
+  std::string_view type;  ///< With its domain.
+  /// A letter for each input: `t` any tensor, `n` numbers, `f` floats, `i` integers, `b` booleans, `v` any value.
+  /// Inputs with capitals share one type. Those after `|` are optional, and `+` repeats the last.
+  std::string_view inputs;
+  std::vector<Value> (*lower)(Context& context) = nullptr;
+  std::string_view limits;  ///< What it lacks, or does in its own way, for the manual.
+};
+
+struct Family {
+  std::string_view title;
+  std::vector<Lowering> lowerings;
+};
+
+const std::vector<Family>& families();
+const Lowering* find_lowering(std::string_view type);
+/// The text of docs/operators.md.
+std::string operators_manual();
+
+// One for each file of `operators/`.
+Family elementwise_operators();
+Family shape_operators();
+Family indexing_operators();
+Family reduction_operators();
+Family product_operators();
+Family window_operators();
+Family normalisation_operators();
+Family resize_operators();
+
+}  // namespace weft::onnx
