@@ -79,10 +79,7 @@ std::optional<Ratio> as_ratio(const Expr& value) {
 Expr lift(const Expr& node) {
   const bool wide = node->type == DType::i64 || node->type == DType::i32;
   if (!wide && !is_comparison(node->op)) return node;
-  if (node->op == Op::cast && is_float(node->args[0]->type)) {
-    const auto ratio = as_ratio(node->args[0]);
-    return ratio ? ir::cast(node->type, divide_towards_zero(ratio->numerator, ratio->denominator)) : node;
-  }
+  if (node->op == Op::cast && is_float(node->args[0]->type)) return ir::cast(node->type, as_extent(node).value_or(node));
   std::vector<Expr> args;
   for (const Expr& arg : node->args) {
     const auto extent = arg->type == DType::boolean ? std::optional(arg) : as_extent(arg);
@@ -121,8 +118,11 @@ std::optional<Expr> as_extent(const Expr& value) {
   if (value->type == DType::index) return value;
   if (!is_integer(value->type)) return std::nullopt;
   if (const auto number = value.as_integer()) return Expr(*number);
-  if (value->op == Op::cast && value->args[0]->type == DType::index && size_of(value->type) >= 4) return value->args[0];
-  return std::nullopt;
+  if (value->op != Op::cast || size_of(value->type) < 4) return std::nullopt;
+  const Expr& source = value->args[0];
+  if (source->type == DType::index) return source;
+  const auto ratio = is_float(source->type) ? as_ratio(source) : std::nullopt;
+  return ratio ? std::optional(divide_towards_zero(ratio->numerator, ratio->denominator)) : std::nullopt;
 }
 
 void KnownValues::catch_up() {

@@ -1,0 +1,235 @@
+// Reductions, scans, sorts and losses.
+
+#include <limits>
+
+#include "ir/print.h"
+#include "onnx/operators/toolkit.h"
+
+namespace weft::onnx {
+namespace {
+
+/// What a `Reduce...` node reduces.
+struct Reduction {
+  explicit Reduction(Context& context) : c(context), x(c.operand(0)), keep(c.flag("keepdims", true)) {
+    axes = Context::axes(c.integers(1, "axes"), x.rank());
+    if (!c.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, x.rank());
+  }
+
+  TensorId apply(Op combine, TensorId terms) const { return axes.empty() ? terms : c.reduce(combine, terms, axes, keep); }
+  /// The input in a type that holds squares and exponentials.
+  TensorId widened() const { return c.cast(x, is_float(x.type) ? arithmetic_type(x.type) : DType::f64); }
+
+  Context& c;
+  Operand x;
+  bool keep;
+  std::vector<size_t> axes;
+};
+
+TensorId squares(Context& c, TensorId x) { return c.binary(Op::mul, x, x); }
+
+template <Op combine>
+Values reduce(Context& c) {
+  const Reduction reduction(c);
+  const DType type = reduction.x.type;
+  return {c.cast(reduction.apply(combine, c.cast(reduction.x, type == DType::boolean ? DType::u8 : type)), type)};
+}
+
+Values reduce_mean(Context& c) {
+  const Reduction reduction(c);
+  return {reduction.axes.empty() ? reduction.x.id : c.mean(reduction.x, reduction.axes, reduction.keep)};
+}
+
+Values reduce_l1(Context& c) {
+  const Reduction reduction(c);
+  return {reduction.apply(Op::add, c.unary(Op::abs, reduction.x))};
+}
+
+Values reduce_sum_square(Context& c) {
+  const Reduction reduction(c);
+  return {reduction.apply(Op::add, squares(c, reduction.x))};
+}
+
+Values reduce_l2(Context& c) {
+  const Reduction reduction(c);
+  return {c.cast(c.unary(Op::sqrt, reduction.apply(Op::add, squares(c, reduction.widened()))), reduction.x.type)};
+}
+
+Values reduce_log_sum(Context& c) {
+  const Reduction reduction(c);
+  return {c.cast(c.unary(Op::log, reduction.apply(Op::add, reduction.widened())), reduction.x.type)};
+}
+
+Values reduce_log_sum_exp(Context& c) {
+  const Reduction reduction(c);
+  const TensorId x = reduction.widened();
+  // An infinite peak would turn every term into NaN.
+  const TensorId peak = map(c, "finite", c.reduce(Op::max, x, reduction.axes, true), [](const Expr& value) {
+    return select(unary(Op::abs, value) < like(value, std::numeric_limits<double>::infinity()), value, 0);
+  });
+  const TensorId total = reduction.apply(Op::add, c.unary(Op::exp, c.binary(Op::sub, x, peak)));
+  const TensorId shift = c.reshape(peak, c[total].shape);
+  return {c.cast(c.binary(Op::add, c.unary(Op::log, total), shift), reduction.x.type)};
+}
+
+/// Whether `left` sorts strictly before `right`, with NaN above everything.
+Expr below(const Expr& left, const Expr& right) { return left < right || (is_nan(right) && !is_nan(left)); }
+
+/// Where the extreme lies along `axis`, which is kept. A NaN is the extreme, as in NumPy.
+TensorId find_extreme(Context& c, Op combine, const Operand& x, size_t axis, bool last) {
+  c.require(x.shape[axis] > 0, "an empty dimension has no extreme");
+  const Expr candidate = ir::range_variable("r", x.shape[axis]);
+  const Expr other = ir::range_variable("r", x.shape[axis]);
+  const std::string label = fmt::format("arg_{}", name_of(combine));
+  // Both reductions are in one operator, so that they see the same rounding of the input.
+  return c.compute(label, DType::i64, with(x.shape, axis, 1), {x}, [&](const Sources& in, const Indices& at) {
+    const Expr element = in[0](with(at, axis, candidate));
+    const Expr found = ir::equal(element, ir::reduce(combine, other, in[0](with(at, axis, other)))) || is_nan(element);
+    const Expr position = select(found, candidate, last ? 0 : x.shape[axis] - 1);
+    return ir::reduce(last ? Op::max : Op::min, candidate, cast(DType::i64, position));
+  });
+}
+
+template <Op combine>
+Values arg_extreme(Context& c) {
+  const Operand x = c.operand(0);
+  const size_t axis = Context::axis(c.integer("axis", 0), x.rank());
+  const TensorId kept = find_extreme(c, combine, x, axis, c.flag("select_last_index"));
+  return {c.flag("keepdims", true) ? kept : c.reshape(kept, without(x.shape, axis))};
+}
+
+/// Runs `lower` along the axis of a Softmax, which before opset 13 stands for all the dimensions from there on.
+template <TensorId (*lower)(Context&, const Operand&, size_t)>
+Values along_softmax_axis(Context& c) {
+  const Operand x = c.operand(0);
+  const size_t axis = Context::axis(c.integer("axis", c.opset() < 13 ? 1 : -1), x.rank());
+  if (c.opset() >= 13) return {lower(c, x, axis)};
+  return {c.reshape(lower(c, c.describe(merge_axes(c, x, axis, x.rank())), axis), x.shape)};
+}
+
+TensorId softmax(Context& c, const Operand& x, size_t axis) { return c.softmax(x, axis); }
+
+TensorId hardmax(Context& c, const Operand& x, size_t axis) {
+  return c.compute("hardmax", x.type, x.shape, {find_extreme(c, Op::max, x, axis, false)},
+                   [&](const Sources& in, const Indices& at) {
+                     return ir::equal(in[0](with(at, axis, 0)), cast(DType::i64, at[axis]));
+                   });
+}
+
+/// Each round combines up to `radix` results of the one before, so a long axis costs n log n and not n².
+template <Op combine>
+Values cumulative(Context& c) {
+  constexpr int64_t radix = 256;
+  const Operand x = c.operand(0);
+  const size_t axis = Context::axis(c.integer_of(c.operand(1)), x.rank());
+  const int64_t direction = c.flag("reverse") ? 1 : -1;
+  const int64_t skipped = c.flag("exclusive") ? 1 : 0;
+  const int64_t longest = std::min(x.shape[axis]->bounds.max, int64_t{1} << 48);
+  TensorId result = x;
+  for (int64_t stride = 1; stride == 1 || stride < longest; stride *= radix) {
+    const DType type = stride * radix < longest ? arithmetic_type(x.type) : x.type;
+    const Expr step = ir::range_variable("r", ir::simplify(ir::minimum(ir::ceil_div(x.shape[axis], stride), radix)));
+    result = c.compute("scan", type, x.shape, {result}, [&](const Sources& in, const Indices& at) {
+      const Expr position = at[axis] + (step * stride + (stride == 1 ? skipped : 0)) * direction;
+      const Expr nothing = ir::integer(combine == Op::mul ? 1 : 0, arithmetic_type(type));
+      return ir::reduce(combine, step, padded(in[0], with(at, axis, position), nothing));
+    });
+  }
+  return {result};
+}
+
+Values top_k(Context& c) {
+  c.ignore({"sorted"});
+  const Operand x = c.operand(0);
+  const size_t axis = Context::axis(c.integer("axis", -1), x.rank());
+  const bool largest = c.flag("largest", true);
+  const Expr& extent = x.shape[axis];
+  const Expr k = c.has(1) ? c.extents_of(as_scalar(c, c.operand(1)))[0] : c.integer("k");
+  c.require(k >= 0 && k <= extent, fmt::format("it takes {} of {} elements", ir::to_string(k), ir::to_string(extent)));
+  const Expr other = ir::range_variable("r", extent);
+  const TensorId ranks = c.compute("sort", DType::i32, x.shape, {x}, [&](const Sources& in, const Indices& at) {
+    const Expr rival = in[0](with(at, axis, other));
+    const Expr low = largest ? in[0](at) : rival;
+    const Expr high = largest ? rival : in[0](at);
+    return ir::reduce(Op::add, other, cast(DType::i32, below(low, high) || (other < at[axis] && !below(high, low))));
+  });
+  const Shape shape = with(x.shape, axis, k);
+  const Expr candidate = ir::range_variable("r", extent);
+  const TensorId indices = c.compute("top_k", DType::i64, shape, {ranks}, [&](const Sources& in, const Indices& at) {
+    const Expr found = ir::equal(in[0](with(at, axis, candidate)), cast(DType::i32, at[axis]));
+    return ir::reduce(Op::max, candidate, cast(DType::i64, select(found, candidate, 0)));
+  });
+  const TensorId values = c.compute("gather", x.type, shape, {x, indices}, [&](const Sources& in, const Indices& at) {
+    return in[0](with(at, axis, clamp_index(to_index(in[1](at)), extent)));
+  });
+  return {values, indices};
+}
+
+TensorId negative_log_likelihood(Context& c, const Operand& scores) {
+  const Operand targets = c.operand(1);
+  const Expr& classes = scores.shape[1];
+  const TensorId class_weights = c.has(2) ? c.operand(2).id : filled(c, scores.type, {classes}, 1);
+  const auto* ignored = c.attribute<int64_t>("ignore_index");
+  const std::string reduction = c.choice("reduction", {"mean", "sum", "none"});
+  c.require_shape(targets, without(scores.shape, 1));
+  c.require_shape(class_weights, {classes});
+  c.require(classes > 0, "it has no classes");
+  const auto per_target = [&](bool with_score) {
+    const DType type = reduction == "none" ? scores.type : arithmetic_type(scores.type);
+    return c.compute("loss", type, targets.shape, {targets, class_weights, scores}, [&](const Sources& in, const Indices& at) {
+      const Expr target = wrap_index(in[0](at), classes);
+      const Expr term = with_score ? -in[2](inserted(at, 1, target)) * in[1]({target}) : in[1]({target});
+      return ignored != nullptr ? select(ir::equal(cast(DType::i64, in[0](at)), *ignored), 0, term) : term;
+    });
+  };
+  if (reduction == "none") return per_target(true);
+  const std::vector<size_t> all = axis_range(0, targets.rank());
+  TensorId total = c.reduce(Op::add, per_target(true), all, false);
+  if (reduction == "mean") total = c.binary(Op::div, total, c.reduce(Op::add, per_target(false), all, false));
+  return c.cast(total, scores.type);
+}
+
+Values likelihood_loss(Context& c) { return {negative_log_likelihood(c, c.operand(0, 2, max_rank))}; }
+
+Values cross_entropy_loss(Context& c) {
+  const Operand scores = c.describe(log_softmax(c, c.operand(0, 2, max_rank), 1));
+  return {negative_log_likelihood(c, scores), scores};
+}
+
+}  // namespace
+
+TensorId log_softmax(Context& context, const Operand& x, size_t axis) {
+  return context.compute("log_softmax", x.type, x.shape, {x}, [&](const Sources& in, const Indices& at) {
+    const Indices steps = range_variables({x.shape[axis], x.shape[axis]});
+    const Expr peak = ir::reduce(Op::max, steps[0], in[0](with(at, axis, steps[0])));
+    const Expr total = ir::reduce(Op::add, steps[1], unary(Op::exp, in[0](with(at, axis, steps[1])) - peak));
+    return in[0](at) - peak - unary(Op::log, total);
+  });
+}
+
+Family reduction_operators() {
+  return {"Reductions, scans and sorts",
+          {
+              {"ArgMax", "n", arg_extreme<Op::max>},
+              {"ArgMin", "n", arg_extreme<Op::min>},
+              {"CumProd", "ni", cumulative<Op::mul>},
+              {"CumSum", "ni", cumulative<Op::add>},
+              {"Hardmax", "f", along_softmax_axis<hardmax>},
+              {"LogSoftmax", "f", along_softmax_axis<log_softmax>},
+              {"NegativeLogLikelihoodLoss", "Fi|F", likelihood_loss},
+              {"ReduceL1", "n|i", reduce_l1},
+              {"ReduceL2", "n|i", reduce_l2},
+              {"ReduceLogSum", "n|i", reduce_log_sum},
+              {"ReduceLogSumExp", "n|i", reduce_log_sum_exp},
+              {"ReduceMax", "t|i", reduce<Op::max>},
+              {"ReduceMean", "n|i", reduce_mean},
+              {"ReduceMin", "t|i", reduce<Op::min>},
+              {"ReduceProd", "n|i", reduce<Op::mul>},
+              {"ReduceSum", "n|i", reduce<Op::add>},
+              {"ReduceSumSquare", "n|i", reduce_sum_square},
+              {"Softmax", "f", along_softmax_axis<softmax>},
+              {"SoftmaxCrossEntropyLoss", "Fi|F", cross_entropy_loss},
+              {"TopK", "n|i", top_k, "Always sorted. Its time grows with the square of the axis."},
+          }};
+}
+
+}  // namespace weft::onnx

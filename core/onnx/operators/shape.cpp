@@ -1,0 +1,353 @@
+// Operators that make tensors, or rearrange their elements without looking at them.
+
+#include <cmath>
+
+#include "ir/print.h"
+#include "onnx/operators/toolkit.h"
+
+namespace weft::onnx {
+namespace {
+
+/// Beyond any extent, yet far from overflow. Files write "to the end" as the largest integer.
+constexpr int64_t far = int64_t{1} << 48;
+
+Expr within_reach(const Expr& position) {
+  const auto value = position.as_integer();
+  return value ? std::clamp(*value, -far, far) : position;
+}
+
+Shape checked_extents(Context& c, TensorId list) {
+  Shape shape = c.extents_of(list);
+  if (shape.size() > max_rank) fail(ErrorKind::unsupported, "its result has more than {} dimensions", max_rank);
+  for (const Expr& extent : shape) {
+    Context::check(within_reach(extent) == extent, "the shape {} is too large", ir::to_string(shape));
+  }
+  return shape;
+}
+
+Values identity(Context& c) { return {c.inputs()[0]}; }
+
+Values constant(Context& c) {
+  for (const char* name : {"value", "sparse_value"}) {
+    if (const auto* tensor = c.attribute<StoredTensor>(name)) return {c.stored(*tensor)};
+  }
+  if (const auto* value = c.attribute<double>("value_float")) return {scalar(c, DType::f32, *value)};
+  if (const auto* value = c.attribute<int64_t>("value_int")) return {c.literal(DType::i64, {}, {*value})};
+  if (const auto* list = c.attribute<std::vector<double>>("value_floats")) {
+    return {c.constant(graph::Array::of(DType::f32, {std::ssize(*list)}, *list))};
+  }
+  if (const auto* list = c.attribute<std::vector<int64_t>>("value_ints")) {
+    return {c.literal(DType::i64, {list->size()}, ir::make_shape(*list))};
+  }
+  Context::check(!c.node().attributes.empty(), "it has no value");
+  fail(ErrorKind::unsupported, "Weft has no type string");
+}
+
+Values constant_of_shape(Context& c) {
+  const auto* value = c.attribute<StoredTensor>("value");
+  const TensorId element = value != nullptr ? as_scalar(c, c.stored(*value)) : scalar(c, DType::f32, 0);
+  return {c.broadcast(element, checked_extents(c, c.operand(0)))};
+}
+
+TensorId shape_literal(Context& c, const Shape& shape, const Shape& extents) {
+  const TensorId tensor = c.literal(DType::i64, shape, extents);
+  c.known().mark_as_shape(tensor);
+  return tensor;
+}
+
+Values shape_of(Context& c) {
+  const Shape shape = c.operand(0).shape;
+  const int64_t rank = std::ssize(shape);
+  const auto position = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const Shape extents = part(shape, position(c.integer("start", 0)), position(c.integer("end", rank)));
+  return {shape_literal(c, {extents.size()}, extents)};
+}
+
+Values size(Context& c) { return {shape_literal(c, {}, {ir::element_count(c.operand(0).shape)})}; }
+
+Values range(Context& c) {
+  c.ignore({"stash_type"});  // 16-bit floats are computed in f32 anyway.
+  const DType type = c.operand(0).type;
+  Elements given;
+  for (const TensorId input : c.operands()) {
+    const TensorId value = as_scalar(c, input);
+    given.push_back(is_float(type) ? c.elements_of(value)[0] : within_reach(c.extents_of(value)[0]));
+  }
+  const Expr& start = given[0];
+  const Expr& step = given[2];
+  Context::check(step.as_integer() != 0 && step.as_real() != 0.0, "its step is zero");
+  std::optional<Expr> count;
+  if (is_float(type)) {
+    count = as_extent(cast(DType::i64, unary(Op::ceil, cast(DType::f64, given[1] - start) / cast(DType::f64, step))));
+  } else {
+    count = select(step > 0, ir::ceil_div(given[1] - start, step), ir::ceil_div(start - given[1], -step));
+  }
+  if (!count) fail(ErrorKind::unsupported, "its length is not integer arithmetic: fix the size of its dimensions");
+  return {generate(c, "range", type, {ir::maximum(*count, 0)},
+                   [&](const Indices& at) { return start + cast(start->type, at[0]) * step; })};
+}
+
+Values eye_like(Context& c) {
+  const Operand x = c.operand(0, 2, 2);
+  const Expr diagonal = within_reach(c.integer("k", 0));
+  return {generate(c, "eye", c.element_type("dtype", x.type), x.shape,
+                   [&](const Indices& at) { return ir::equal(at[0] + diagonal, at[1]); })};
+}
+
+/// The extent that makes `others` hold as many elements as `from`.
+Expr inferred_extent(Shape from, Shape others) {
+  // Cancelling first spares the simplifier a division by symbols.
+  std::erase_if(others, [&](const Expr& extent) {
+    const auto found = std::ranges::find(from, extent);
+    if (found == from.end()) return false;
+    from.erase(found);
+    return true;
+  });
+  return ir::element_count(from) / ir::element_count(others);
+}
+
+Values reshape(Context& c) {
+  const Operand x = c.operand(0);
+  const bool literal_zero = c.flag("allowzero");
+  Shape shape = checked_extents(c, c.operand(1));
+  std::optional<size_t> open;
+  double span = 1;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i].as_integer() == 0 && !literal_zero) {
+      Context::check(i < x.rank(), "its shape copies dimension {}, and its input has {}", i, x.rank());
+      shape[i] = x.shape[i];
+    } else if (shape[i].as_integer() == -1 && !open) {
+      open = i;
+    } else {
+      c.require(shape[i] >= 0, fmt::format("the shape {} has a negative extent", ir::to_string(shape)));
+    }
+    span *= static_cast<double>(std::max<int64_t>(shape[i].as_integer().value_or(1), 1));
+  }
+  Context::check(span <= far, "the shape {} is too large", ir::to_string(shape));
+  if (open) shape[*open] = inferred_extent(x.shape, without(shape, *open));
+  return {c.reshape(x, shape)};
+}
+
+Values flatten(Context& c) {
+  const Operand x = c.operand(0);
+  const int64_t given = c.integer("axis", 1);
+  const size_t axis = given == std::ssize(x.shape) ? x.rank() : Context::axis(given, x.rank());
+  return {c.reshape(x, {ir::element_count(part(x.shape, 0, axis)), ir::element_count(part(x.shape, axis))})};
+}
+
+Values squeeze(Context& c) {
+  const Operand x = c.operand(0);
+  const std::vector<size_t> axes = Context::axes(c.integers(1, "axes"), x.rank());
+  Shape shape;
+  for (size_t i = 0; i < x.rank(); ++i) {
+    const Expr is_one = ir::equal(x.shape[i], 1);
+    if (axes.empty() ? x.shape[i].as_integer() == 1 : std::ranges::count(axes, i) > 0) {
+      c.require(is_one, fmt::format("dimension {} of {} is not 1", i, ir::to_string(x.shape)));
+      continue;
+    }
+    if (axes.empty()) c.require(!is_one, fmt::format("its rank would change if {} were 1", ir::to_string(x.shape[i])));
+    shape.push_back(x.shape[i]);
+  }
+  return {c.reshape(x, shape)};
+}
+
+Values unsqueeze_operator(Context& c) {
+  const Operand x = c.operand(0);
+  const std::vector<int64_t> given = c.integers(1, "axes");
+  std::vector<size_t> axes = Context::axes(given, x.rank() + given.size());
+  std::ranges::sort(axes);
+  Shape shape = x.shape;
+  for (const size_t axis : axes) shape = inserted(shape, axis, 1);
+  return {c.reshape(x, shape)};
+}
+
+Values transpose(Context& c) {
+  const Operand x = c.operand(0);
+  std::vector<size_t> order = Context::axes(c.integers("perm"), x.rank());
+  for (size_t i = order.empty() ? x.rank() : 0; i-- > 0;) order.push_back(i);
+  return {c.transpose(x, order)};
+}
+
+Values expand(Context& c) {
+  const Operand x = c.operand(0);
+  return {c.broadcast(x, c.common_shape(x.shape, checked_extents(c, c.operand(1))))};
+}
+
+Values tile(Context& c) {
+  const Operand x = c.operand(0);
+  Shape shape = checked_extents(c, c.operand(1));
+  Context::check(shape.size() == x.rank(), "it has {} repeats for {} dimensions", shape.size(), x.rank());
+  for (size_t i = 0; i < x.rank(); ++i) shape[i] = ir::simplify(shape[i] * x.shape[i]);
+  if (shape == x.shape) return {x};
+  Indices source = ir::axes_of(shape);
+  for (size_t i = 0; i < x.rank(); ++i) {
+    if (shape[i] != x.shape[i]) source[i] = source[i] % x.shape[i];
+  }
+  return {c.index_map("tile", x, shape, source)};
+}
+
+Values concat(Context& c) {
+  return {c.concat(c.operands(), Context::axis(c.integer("axis"), c.operand(0).rank()))};
+}
+
+Values split_operator(Context& c) {
+  const Operand x = c.operand(0);
+  const size_t axis = Context::axis(c.integer("axis", 0), x.rank());
+  const int64_t count = std::ssize(c.node().outputs);
+  Shape sizes = c.extents(1, "split");
+  const int64_t named = c.integer("num_outputs", sizes.empty() ? count : std::ssize(sizes));
+  Context::check(named == count && count > 0, "it has {} outputs for {} parts", count, named);
+  if (sizes.empty()) {
+    const Expr each = ir::simplify(ir::ceil_div(x.shape[axis], count));
+    for (int64_t i = 0; i < count; ++i) sizes.push_back(c.opset() < 18 ? each : clamp(x.shape[axis] - each * i, 0, each));
+  }
+  const std::vector<TensorId> parts = split(c, x, axis, ir::simplify(sizes));
+  return {parts.begin(), parts.end()};
+}
+
+Values slice(Context& c) {
+  const Operand x = c.operand(0);
+  const Shape starts = c.extents(1, "starts");
+  const Shape ends = c.extents(2, "ends");
+  std::vector<size_t> axes = Context::axes(c.integers(3, "axes"), x.rank());
+  if (axes.empty()) axes = axis_range(0, std::min(starts.size(), x.rank()));
+  const std::vector<int64_t> steps = c.has(4) ? c.integers_of(c.operand(4)) : std::vector<int64_t>(axes.size(), 1);
+  Context::check(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size(),
+                 "its starts, ends, axes and steps differ in length");
+  TensorId result = x;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Expr& extent = x.shape[axes[i]];
+    const int64_t step = std::clamp(steps[i], -far, far);
+    Context::check(step != 0, "a step is zero");
+    const auto position = [&](const Expr& given, int64_t least) {
+      const Expr near = within_reach(given);
+      return ir::simplify(clamp(select(near < 0, near + extent, near), least, step > 0 ? extent : extent - 1));
+    };
+    const Expr start = position(starts[i], 0);
+    const Expr distance = step > 0 ? position(ends[i], 0) - start : start - position(ends[i], -1);
+    const Expr count = ir::simplify(ir::maximum(ir::ceil_div(distance, std::abs(step)), 0));
+    result = c.slice(result, axes[i], start, count, count->bounds.max <= 1 ? 1 : step);
+  }
+  return {result};
+}
+
+Expr border_index(std::string_view mode, const Expr& position, const Expr& extent) {
+  if (mode == "edge") return clamp_index(position, extent);
+  if (mode == "wrap") return position % extent;
+  const Expr period = ir::maximum(extent * 2 - 2, 1);
+  return ir::minimum(position % period, period - position % period);
+}
+
+/// Negative padding crops.
+TensorId pad(Context& c, TensorId x, Shape before, Shape after, std::string_view mode, TensorId value) {
+  for (size_t i = 0; i < before.size(); ++i) {
+    const Expr first = ir::simplify(ir::maximum(-before[i], 0));
+    const Expr count = ir::simplify(c[x].shape[i] - first - ir::maximum(-after[i], 0));
+    c.require(count >= 0, "it crops more than there is");
+    x = c.slice(x, i, first, count);
+    before[i] = ir::simplify(ir::maximum(before[i], 0));
+    after[i] = ir::simplify(ir::maximum(after[i], 0));
+  }
+  const Shape from = c[x].shape;
+  Shape shape;
+  for (size_t i = 0; i < from.size(); ++i) shape.push_back(ir::simplify(before[i] + from[i] + after[i]));
+  if (shape == from) return x;
+  Indices source = ir::axes_of(shape);
+  for (size_t i = 0; i < from.size(); ++i) {
+    if (shape[i] == from[i]) continue;
+    source[i] = source[i] - before[i];
+    if (mode == "constant") continue;
+    c.require(from[i] > 0, "an empty dimension has no border to repeat");
+    source[i] = border_index(mode, source[i], from[i]);
+  }
+  if (mode != "constant") return c.index_map("pad", x, shape, source);
+  return c.compute("pad", c[x].type, shape, {x, value},
+                   [&](const Sources& in, const Indices&) { return padded(in[0], source, in[1]({})); });
+}
+
+Values pad_operator(Context& c) {
+  const Operand x = c.operand(0);
+  const std::string mode = c.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const Shape pads = c.extents(1, "pads");
+  const auto axes = c.has(3) ? Context::axes(c.integers_of(c.operand(3)), x.rank()) : axis_range(0, x.rank());
+  Context::check(pads.size() == 2 * axes.size(), "it has {} pads for {} axes", pads.size(), axes.size());
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    before[axes[i]] = within_reach(pads[i]);
+    after[axes[i]] = within_reach(pads[axes.size() + i]);
+  }
+  const TensorId value = c.has(2) ? as_scalar(c, c.operand(2)) : scalar(c, x.type, c.real("value", 0));
+  return {pad(c, x, before, after, mode, value)};
+}
+
+Values center_crop_pad(Context& c) {
+  const Operand x = c.operand(0);
+  const Shape sizes = checked_extents(c, c.operand(1));
+  std::vector<size_t> axes = Context::axes(c.integers("axes"), x.rank());
+  if (axes.empty()) axes = axis_range(0, x.rank());
+  Context::check(sizes.size() == axes.size(), "it has {} sizes for {} axes", sizes.size(), axes.size());
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Expr growth = sizes[i] - x.shape[axes[i]];
+    before[axes[i]] = select(growth < 0, -(-growth / 2), growth / 2);
+    after[axes[i]] = growth - before[axes[i]];
+  }
+  return {pad(c, x, before, after, "constant", scalar(c, x.type, 0))};
+}
+
+int64_t block_size(Context& c) {
+  const int64_t block = c.integer("blocksize");
+  Context::check(block > 0 && block < (1 << 16), "its block size is {}", block);
+  return block;
+}
+
+Values depth_to_space(Context& c) {
+  const Operand x = c.operand(0, 4, 4);
+  const int64_t block = block_size(c);
+  const Expr depth = x.shape[1] / (block * block);
+  const bool depth_first = c.choice("mode", {"DCR", "CRD"}) == "CRD";
+  const Shape channels = depth_first ? Shape{depth, block, block} : Shape{block, block, depth};
+  const TensorId blocks = c.reshape(x, join(inserted(channels, 0, x.shape[0]), part(x.shape, 2)));
+  const TensorId moved = depth_first ? c.transpose(blocks, {0, 1, 4, 2, 5, 3}) : c.transpose(blocks, {0, 3, 4, 1, 5, 2});
+  return {c.reshape(moved, {x.shape[0], depth, x.shape[2] * block, x.shape[3] * block})};
+}
+
+Values space_to_depth(Context& c) {
+  const Operand x = c.operand(0, 4, 4);
+  const int64_t block = block_size(c);
+  const TensorId blocks = c.reshape(x, {x.shape[0], x.shape[1], x.shape[2] / block, block, x.shape[3] / block, block});
+  return {merge_axes(c, c.transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4)};
+}
+
+}  // namespace
+
+Family shape_operators() {
+  return {"Shapes and arrangement",
+          {
+              {"CenterCropPad", "ti", center_crop_pad},
+              {"Concat", "T+", concat},
+              {"Constant", "", constant},
+              {"ConstantOfShape", "i", constant_of_shape},
+              {"DepthToSpace", "t", depth_to_space},
+              {"Expand", "ti", expand},
+              {"EyeLike", "t", eye_like},
+              {"Flatten", "t", flatten},
+              {"Identity", "v", identity},
+              {"Pad", "T|iTi", pad_operator},
+              {"Range", "NNN", range},
+              {"Reshape", "ti", reshape},
+              {"Shape", "t", shape_of},
+              {"Size", "t", size},
+              {"Slice", "t|iiii", slice, "The axes and steps must not depend on a dimension that has a range."},
+              {"SpaceToDepth", "t", space_to_depth},
+              {"Split", "t|i", split_operator},
+              {"Squeeze", "t|i", squeeze, "Without axes, a dimension that has a range must not be 1."},
+              {"Tile", "ti", tile},
+              {"Transpose", "t", transpose},
+              {"Unsqueeze", "t|i", unsqueeze_operator},
+          }};
+}
+
+}  // namespace weft::onnx
