@@ -48,7 +48,8 @@ class Importer {
     needed_.resize(nodes().size());
     for (size_t id = nodes().size(); id-- > 0;) {
       const Node& node = nodes()[id];
-      needed_[id] = std::ranges::any_of(node.outputs, [&](const std::string& name) { return !name.empty() && read_.contains(name); });
+      needed_[id] = std::ranges::any_of(node.outputs,
+                                        [&](const std::string& name) { return !name.empty() && read_.contains(name); });
       if (!needed_[id]) continue;
       read_.insert(node.inputs.begin(), node.inputs.end());
       read_.insert(node.captures.begin(), node.captures.end());
@@ -181,7 +182,8 @@ class Importer {
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
       if (!present[id]) by_reason[why_vanished(id)].push_back(id);
     }
-    for (auto& [reason, ids] : by_reason) result_.graph.history.push_back({"import", std::string(reason), std::move(ids)});
+    for (auto& [reason, ids] : by_reason)
+      result_.graph.history.push_back({"import", std::string(reason), std::move(ids)});
   }
 
   const Model& model_;

@@ -122,7 +122,8 @@ class Binder {
     if (listed == result.dimensions.end()) {
       const auto found = bound_.find(name);
       const bool assumed = found == bound_.end();
-      listed = result.dimensions.insert(listed, {name, assumed ? assumed_extent(name, axis, rank) : found->second.extent, assumed});
+      listed = result.dimensions.insert(
+          listed, {name, assumed ? assumed_extent(name, axis, rank) : found->second.extent, assumed});
     }
     const Extent& extent = listed->extent;
     const int64_t typical = extent.typical.value_or(extent.max);

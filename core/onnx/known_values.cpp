@@ -79,7 +79,8 @@ std::optional<Ratio> as_ratio(const Expr& value) {
 Expr lift(const Expr& node) {
   const bool wide = node->type == DType::i64 || node->type == DType::i32;
   if (!wide && !is_comparison(node->op)) return node;
-  if (node->op == Op::cast && is_float(node->args[0]->type)) return ir::cast(node->type, as_extent(node).value_or(node));
+  if (node->op == Op::cast && is_float(node->args[0]->type))
+    return ir::cast(node->type, as_extent(node).value_or(node));
   std::vector<Expr> args;
   for (const Expr& arg : node->args) {
     const auto extent = arg->type == DType::boolean ? std::optional(arg) : as_extent(arg);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <set>
+#include <utility>
 
 #include "ir/shape.h"
 #include "onnx/context.h"
@@ -121,7 +122,8 @@ void Context::lower(const Node& node, graph::NodeId origin, Scope& scope) {
     name_after_node();
     for (const std::string& name : node.inputs) {
       const auto foreign = foreign_initializers_.find(name);
-      if (call.inputs.emplace_back(scope.find(name)).kind == Value::Kind::absent && foreign != foreign_initializers_.end()) {
+      if (call.inputs.emplace_back(scope.find(name)).kind == Value::Kind::absent &&
+          foreign != foreign_initializers_.end()) {
         fail(ErrorKind::unsupported, "`{}` is {}, a type that Weft lacks", name, foreign->second);
       }
     }

@@ -156,7 +156,8 @@ class ModelReader {
       }
     }
     if (!has_graph) fail(ErrorKind::invalid, "it holds no graph, so it is truncated or not an ONNX model");
-    if (model.opsets.empty() && model.ir_version >= 3) fail(ErrorKind::invalid, "it names no opset: it may be truncated");
+    if (model.opsets.empty() && model.ir_version >= 3)
+      fail(ErrorKind::invalid, "it names no opset: it may be truncated");
     if (!version.empty()) model.producer += " " + version;
     model.data_files = tensors_.data_files();
     return model;
@@ -206,7 +207,9 @@ class ModelReader {
         case bytes_field(2): node.outputs.push_back(message.get_string()); break;
         case bytes_field(3): node.name = message.get_string(); break;
         case bytes_field(4): node.type = message.get_string(); break;
-        case bytes_field(5): node.attributes.push_back(read_attribute(message.get_message(), depth, node.captures)); break;
+        case bytes_field(5):
+          node.attributes.push_back(read_attribute(message.get_message(), depth, node.captures));
+          break;
         case bytes_field(7): node.domain = normal_domain(message.get_string()); break;
         case bytes_field(8): node.overload = message.get_string(); break;
         case bytes_field(9):
@@ -312,7 +315,8 @@ Model read_model(const MappedFile& file, std::vector<std::string> folders) {
   }
   if (model.graph.outputs.empty()) fail(ErrorKind::invalid, "its graph has no outputs");
   sort_closed(model.graph, "the graph");
-  for (Function& function : model.functions) sort_closed(function.body, fmt::format("the function `{}`", function.name));
+  for (Function& function : model.functions)
+    sort_closed(function.body, fmt::format("the function `{}`", function.name));
   check_calls(model);
   return model;
 }

@@ -28,7 +28,8 @@ std::string_view text_of(std::span<const std::byte> bytes) {
 
 Array converted(const Array& values, DType type) {
   Array result(type, values.shape());
-  for (int64_t i = 0, count = values.size(); i < count; ++i) result.set(i, ir::convert(values.at(i), values.type(), type));
+  for (int64_t i = 0, count = values.size(); i < count; ++i)
+    result.set(i, ir::convert(values.at(i), values.type(), type));
   return result;
 }
 
@@ -54,8 +55,8 @@ Array with_axes_reversed(const Array& values) {
   const std::vector<int64_t> shape(values.shape().rbegin(), values.shape().rend());
   ir::Indices indices = ir::axes_of(ir::make_shape(shape));
   std::ranges::reverse(indices);
-  return materialize(
-      *derive_constant(values.type(), shape, ir::operand(0, values.type(), indices), {graph::make_constant(values)}));
+  return materialize(*graph::derive_constant(values.type(), shape, ir::operand(0, values.type(), indices),
+                                             {graph::make_constant(values)}));
 }
 
 Array parse_npy(std::string_view bytes) {
@@ -175,7 +176,8 @@ std::vector<NamedArray> read_archive(const std::string& path) {
 
 void write_tensor(const std::string& path, const NamedArray& tensor) {
   const bool npy = path.ends_with(".npy");
-  const Array values = npy && tensor.values.type() == DType::bf16 ? converted(tensor.values, DType::f32) : tensor.values;
+  const Array values =
+      npy && tensor.values.type() == DType::bf16 ? converted(tensor.values, DType::f32) : tensor.values;
   FileWriter writer(path);
   writer.write(npy ? npy_header(values) : proto_header(tensor));
   writer.write(values.bytes());

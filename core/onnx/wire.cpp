@@ -12,11 +12,33 @@ namespace {
 
 using graph::Array;
 
-constexpr std::array<std::string_view, 27> element_type_names = {
-    "undefined",  "f32",            "u8",    "i8",   "u16",        "i16",        "i32",
-    "i64",        "string",         "bool",  "f16",  "f64",        "u32",        "u64",
-    "complex64",  "complex128",     "bf16",  "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
-    "uint4",      "int4",           "float4e2m1", "float8e8m0", "uint2", "int2"};
+constexpr std::array<std::string_view, 27> element_type_names = {"undefined",
+                                                                 "f32",
+                                                                 "u8",
+                                                                 "i8",
+                                                                 "u16",
+                                                                 "i16",
+                                                                 "i32",
+                                                                 "i64",
+                                                                 "string",
+                                                                 "bool",
+                                                                 "f16",
+                                                                 "f64",
+                                                                 "u32",
+                                                                 "u64",
+                                                                 "complex64",
+                                                                 "complex128",
+                                                                 "bf16",
+                                                                 "float8e4m3fn",
+                                                                 "float8e4m3fnuz",
+                                                                 "float8e5m2",
+                                                                 "float8e5m2fnuz",
+                                                                 "uint4",
+                                                                 "int4",
+                                                                 "float4e2m1",
+                                                                 "float8e8m0",
+                                                                 "uint2",
+                                                                 "int2"};
 
 /// The fields of a `TensorProto`.
 struct TensorFields {
@@ -238,8 +260,8 @@ std::shared_ptr<const std::byte> TensorReader::external_bytes(const std::string&
   if (offset > static_cast<int64_t>(file.size) - size) {
     const std::string_view text(reinterpret_cast<const char*>(file.data.get()), file.size);
     fail(ErrorKind::invalid, "`{}` is {}: it has {} bytes, and `{}` needs {} from byte {}", path,
-         text.starts_with("version https://git-lfs") ? "a Git LFS pointer (run `git lfs pull`)" : "truncated", file.size,
-         name, size, offset);
+         text.starts_with("version https://git-lfs") ? "a Git LFS pointer (run `git lfs pull`)" : "truncated",
+         file.size, name, size, offset);
   }
   return {file.data, file.data.get() + offset};
 }

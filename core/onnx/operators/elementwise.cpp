@@ -24,14 +24,27 @@ constexpr std::array<Activation, 17> activations = {{
     {"LeakyRelu", "leaky_relu", [](X x, X alpha, X) { return select(x < 0, alpha * x, x); }, {"alpha"}, {0.01}},
     {"ThresholdedRelu", "thresholded_relu", [](X x, X alpha, X) { return select(x > alpha, x, 0); }, {"alpha"}, {1}},
     {"Elu", "elu", [](X x, X alpha, X) { return select(x < 0, alpha * unary(Op::expm1, x), x); }, {"alpha"}, {1}},
-    {"Celu", "celu", [](X x, X alpha, X) { return select(x < 0, alpha * unary(Op::expm1, x / alpha), x); }, {"alpha"}, {1}},
-    {"Selu", "selu", [](X x, X alpha, X gamma) { return gamma * select(x < 0, alpha * unary(Op::expm1, x), x); },
-     {"alpha", "gamma"}, {1.67326319217681884765625, 1.05070102214813232421875}},
-    {"HardSigmoid", "hard_sigmoid", [](X x, X alpha, X beta) { return clamp(alpha * x + beta, 0, 1); },
-     {"alpha", "beta"}, {0.2, 0.5}},
+    {"Celu",
+     "celu",
+     [](X x, X alpha, X) { return select(x < 0, alpha * unary(Op::expm1, x / alpha), x); },
+     {"alpha"},
+     {1}},
+    {"Selu",
+     "selu",
+     [](X x, X alpha, X gamma) { return gamma * select(x < 0, alpha * unary(Op::expm1, x), x); },
+     {"alpha", "gamma"},
+     {1.67326319217681884765625, 1.05070102214813232421875}},
+    {"HardSigmoid",
+     "hard_sigmoid",
+     [](X x, X alpha, X beta) { return clamp(alpha * x + beta, 0, 1); },
+     {"alpha", "beta"},
+     {0.2, 0.5}},
     {"Affine", "affine", [](X x, X alpha, X beta) { return alpha * x + beta; }, {"alpha", "beta"}, {1, 0}},
-    {"ScaledTanh", "scaled_tanh", [](X x, X alpha, X beta) { return alpha * unary(Op::tanh, beta * x); },
-     {"alpha", "beta"}, {1, 1}},
+    {"ScaledTanh",
+     "scaled_tanh",
+     [](X x, X alpha, X beta) { return alpha * unary(Op::tanh, beta * x); },
+     {"alpha", "beta"},
+     {1, 1}},
 }};
 
 Values activation(Context& c) {
@@ -60,7 +73,9 @@ Values reversed(Context& c) {
   return {c.binary(op, c.operand(1), c.operand(0))};
 }
 
-Values mean(Context& c) { return {scaled(c, fold<Op::add>(c)[0].tensor, 1.0 / static_cast<double>(c.inputs().size()))}; }
+Values mean(Context& c) {
+  return {scaled(c, fold<Op::add>(c)[0].tensor, 1.0 / static_cast<double>(c.inputs().size()))};
+}
 
 Values reciprocal(Context& c) {
   return {map(c, "reciprocal", c.operand(0), [](X x) { return 1 / x; })};

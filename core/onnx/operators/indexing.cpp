@@ -41,7 +41,8 @@ Values gather_elements(Context& c) {
 size_t tuple_length(const Operand& indices, size_t available) {
   const auto length = indices.shape.back().as_integer();
   if (!length) fail(ErrorKind::unsupported, "the last dimension of its indices must be fixed");
-  Context::check(*length <= static_cast<int64_t>(available), "its indices address {} of {} dimensions", *length, available);
+  Context::check(*length <= static_cast<int64_t>(available), "its indices address {} of {} dimensions", *length,
+                 available);
   return *length;
 }
 
@@ -77,17 +78,19 @@ TensorId scatter(Context& c, const Operand& data, TensorId indices, TensorId upd
   if (ir::element_count(c[updates].shape).as_integer() == 0) return data;
   const Expr candidate = ir::range_variable("u", plan.candidates);
   if (const auto combine = ir::parse_op(reduction)) {
-    return c.compute("scatter", data.type, data.shape, {data, indices, updates}, [&](const Sources& in, const Indices& at) {
-      const DType type = data.type == DType::boolean ? DType::i32 : arithmetic_type(data.type);
-      const Expr term = select(plan.hits(in[1], at, candidate), cast(type, in[2](plan.update(at, candidate))),
-                               ir::constant(type, ir::identity_of(*combine, type)));
-      return binary(*combine, cast(type, in[0](at)), ir::reduce(*combine, candidate, term));
-    });
+    return c.compute(
+        "scatter", data.type, data.shape, {data, indices, updates}, [&](const Sources& in, const Indices& at) {
+          const DType type = data.type == DType::boolean ? DType::i32 : arithmetic_type(data.type);
+          const Expr term = select(plan.hits(in[1], at, candidate), cast(type, in[2](plan.update(at, candidate))),
+                                   ir::constant(type, ir::identity_of(*combine, type)));
+          return binary(*combine, cast(type, in[0](at)), ir::reduce(*combine, candidate, term));
+        });
   }
-  const TensorId last = c.compute("scatter_search", DType::i64, part(data.shape, 0, plan.addressed), {indices},
-                                  [&](const Sources& in, const Indices& at) {
-    return ir::reduce(Op::max, candidate, select(plan.hits(in[0], at, candidate), cast(DType::i64, candidate), -1));
-  });
+  const TensorId last = c.compute(
+      "scatter_search", DType::i64, part(data.shape, 0, plan.addressed), {indices},
+      [&](const Sources& in, const Indices& at) {
+        return ir::reduce(Op::max, candidate, select(plan.hits(in[0], at, candidate), cast(DType::i64, candidate), -1));
+      });
   return c.compute("scatter", data.type, data.shape, {data, last, updates}, [&](const Sources& in, const Indices& at) {
     const Expr winner = in[1](part(at, 0, plan.addressed));
     return select(winner < 0, in[0](at), in[2](plan.update(at, clamp_index(to_index(winner), plan.candidates))));
@@ -145,7 +148,8 @@ Values max_unpool(Context& c) {
   Context::check(kernel.size() == rank && strides.size() == rank && pads.size() == 2 * rank,
                  "its window does not have {} dimensions", rank);
   Shape shape = x.shape;
-  for (size_t i = 0; i < rank; ++i) shape[i + 2] = (x.shape[i + 2] - 1) * strides[i] + kernel[i] - pads[i] - pads[rank + i];
+  for (size_t i = 0; i < rank; ++i)
+    shape[i + 2] = (x.shape[i + 2] - 1) * strides[i] + kernel[i] - pads[i] - pads[rank + i];
   if (c.has(2)) shape = c.extents_of(c.operand(2));
   c.require_shape(c.operand(1), x.shape);
   const Expr count = ir::element_count(x.shape);
@@ -162,10 +166,11 @@ Values tensor_scatter(Context& c) {
   const TensorId starts = c.has(2) ? c.operand(2).id : filled(c, DType::i64, {cache.shape[0]}, 0);
   c.require_shape(update, with(cache.shape, axis, update.shape[axis]));
   c.require_shape(starts, {cache.shape[0]});
-  return {c.compute("scatter", cache.type, cache.shape, {cache, update, starts}, [&](const Sources& in, const Indices& at) {
-    const Expr offset = at[axis] - to_index(in[2]({at[0]}));
-    return padded(in[1], with(at, axis, circular ? offset % cache.shape[axis] : offset), in[0](at));
-  })};
+  return {
+      c.compute("scatter", cache.type, cache.shape, {cache, update, starts}, [&](const Sources& in, const Indices& at) {
+        const Expr offset = at[axis] - to_index(in[2]({at[0]}));
+        return padded(in[1], with(at, axis, circular ? offset % cache.shape[axis] : offset), in[0](at));
+      })};
 }
 
 Values one_hot(Context& c) {
@@ -217,14 +222,16 @@ TensorId gather(Context& context, const Operand& data, const Operand& indices, s
   require_something_to_read(context, extent, shape);
   return context.compute("gather", data.type, shape, {data, indices}, [&](const Sources& in, const Indices& at) {
     const size_t end = axis + indices.rank();
-    return in[0](inserted(join(part(at, 0, axis), part(at, end)), axis, wrap_index(in[1](part(at, axis, end)), extent)));
+    return in[0](
+        inserted(join(part(at, 0, axis), part(at, end)), axis, wrap_index(in[1](part(at, axis, end)), extent)));
   });
 }
 
 Family indexing_operators() {
   constexpr std::string_view clamps = "An index out of range reads the nearest element.";
   constexpr std::string_view searches =
-      "Each element searches the updates, so many updates are slow. The last of equal indices wins; one out of range is "
+      "Each element searches the updates, so many updates are slow. The last of equal indices wins; one out of range "
+      "is "
       "skipped.";
   return {"Gathers and scatters",
           {

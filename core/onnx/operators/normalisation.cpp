@@ -34,7 +34,9 @@ Values batch_norm(Context& c) {
                                        [&](const Elements& in) { return in[0] / unary(Op::sqrt, in[1] + epsilon); });
   const TensorId shift = c.elementwise("shift", type, {given[1], given[2], scale},
                                        [](const Elements& in) { return in[0] - in[1] * in[2]; });
-  const auto fitted = [&](TensorId values) { return c.cast(per_channel ? along_axis(c, values, x, 1) : values, x.type); };
+  const auto fitted = [&](TensorId values) {
+    return c.cast(per_channel ? along_axis(c, values, x, 1) : values, x.type);
+  };
   const TensorId stretched = c.binary(Op::mul, x, fitted(scale));
   return {c.binary(Op::add, stretched, fitted(shift))};
 }
@@ -45,8 +47,9 @@ Values statistics(Context& c, const Operand& x, const graph::Norm& norm, DType t
   const TensorId wide = c.cast(x, arithmetic_type(x.type));
   const TensorId mean = c.mean(wide, axes, true);
   const TensorId centred = norm.centred ? c.binary(Op::sub, wide, mean) : wide;
-  const TensorId inverse = map(c, "inverse_deviation", c.mean(c.binary(Op::mul, centred, centred), axes, true),
-                               [&](const Expr& variance) { return 1 / unary(Op::sqrt, variance + like(variance, norm.epsilon)); });
+  const TensorId inverse =
+      map(c, "inverse_deviation", c.mean(c.binary(Op::mul, centred, centred), axes, true),
+          [&](const Expr& variance) { return 1 / unary(Op::sqrt, variance + like(variance, norm.epsilon)); });
   return {c.cast(mean, type), c.cast(inverse, type)};
 }
 
@@ -78,7 +81,8 @@ Values embed_layer_norm(Context& c) {
   const bool counts_mask = c.integer("mask_index_type", 1) != 0 && c.has(7);
   const auto embedding = [&](size_t table, const Operand& rows) { return gather(c, c.operand(table, 2, 2), rows, 0); };
   const TensorId words = embedding(2, ids);
-  c.require(c.has(8) ? ir::boolean(true) : ids.shape[1] <= c.operand(3, 2, 2).shape[0], "the sequence has too many positions");
+  c.require(c.has(8) ? ir::boolean(true) : ids.shape[1] <= c.operand(3, 2, 2).shape[0],
+            "the sequence has too many positions");
   const TensorId positions = c.has(8) ? embedding(3, c.operand(8)) : c.slice(c.operand(3), 0, 0, ids.shape[1]);
   TensorId sum = c.binary(Op::add, words, positions);
   if (c.has(1)) sum = c.binary(Op::add, sum, embedding(4, c.operand(1)));

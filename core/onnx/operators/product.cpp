@@ -124,7 +124,8 @@ std::vector<Term> einsum_terms(Context& c, const std::string& text) {
     terms.push_back({x, expand_ellipsis(written, x.rank() - std::min(letters, x.rank()))});
     Context::check(terms.back().labels.size() == x.rank(), "`{}` does not suit {} dimensions", written, x.rank());
   }
-  Context::check(terms.size() == c.inputs().size(), "its equation has {} terms for {} inputs", terms.size(), c.inputs().size());
+  Context::check(terms.size() == c.inputs().size(), "its equation has {} terms for {} inputs", terms.size(),
+                 c.inputs().size());
   return terms;
 }
 
@@ -132,7 +133,9 @@ Values einsum(Context& c) {
   const auto* written = c.attribute<std::string>("equation");
   std::string equation = written != nullptr ? *written : "?";
   std::erase(equation, ' ');
-  const auto allowed = [](unsigned char x) { return std::isalpha(x) != 0 || x == '.' || x == ',' || x == '-' || x == '>'; };
+  const auto allowed = [](unsigned char x) {
+    return std::isalpha(x) != 0 || x == '.' || x == ',' || x == '-' || x == '>';
+  };
   Context::check(std::ranges::all_of(equation, allowed), "its equation is missing or malformed");
   const size_t arrow = equation.find("->");
   const std::vector<Term> terms = einsum_terms(c, equation.substr(0, arrow));
@@ -140,9 +143,11 @@ Values einsum(Context& c) {
   std::string all;
   for (const Term& term : terms) all += term.labels;
   const auto hidden = [](char label) { return static_cast<size_t>(label) < max_rank; };
-  std::string output = labels_where(all, [&](char label) { return hidden(label) || std::ranges::count(all, label) == 1; });
+  std::string output =
+      labels_where(all, [&](char label) { return hidden(label) || std::ranges::count(all, label) == 1; });
   std::ranges::sort(output);
-  if (arrow != std::string::npos) output = expand_ellipsis(equation.substr(arrow + 2), labels_where(all, hidden).size());
+  if (arrow != std::string::npos)
+    output = expand_ellipsis(equation.substr(arrow + 2), labels_where(all, hidden).size());
   Context::check(labels_where(output, [&](char label) { return all.find(label) != std::string::npos; }) == output,
                  "its result repeats a label, or has one that no input has");
 

@@ -15,7 +15,9 @@ struct Reduction {
     if (!c.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, x.rank());
   }
 
-  TensorId apply(Op combine, TensorId terms) const { return axes.empty() ? terms : c.reduce(combine, terms, axes, keep); }
+  TensorId apply(Op combine, TensorId terms) const {
+    return axes.empty() ? terms : c.reduce(combine, terms, axes, keep);
+  }
   /// The input in a type that holds squares and exponentials.
   TensorId widened() const { return c.cast(x, is_float(x.type) ? arithmetic_type(x.type) : DType::f64); }
 
@@ -175,11 +177,12 @@ TensorId negative_log_likelihood(Context& c, const Operand& scores) {
   c.require(classes > 0, "it has no classes");
   const auto per_target = [&](bool with_score) {
     const DType type = reduction == "none" ? scores.type : arithmetic_type(scores.type);
-    return c.compute("loss", type, targets.shape, {targets, class_weights, scores}, [&](const Sources& in, const Indices& at) {
-      const Expr target = wrap_index(in[0](at), classes);
-      const Expr term = with_score ? -in[2](inserted(at, 1, target)) * in[1]({target}) : in[1]({target});
-      return ignored != nullptr ? select(ir::equal(cast(DType::i64, in[0](at)), *ignored), 0, term) : term;
-    });
+    return c.compute(
+        "loss", type, targets.shape, {targets, class_weights, scores}, [&](const Sources& in, const Indices& at) {
+          const Expr target = wrap_index(in[0](at), classes);
+          const Expr term = with_score ? -in[2](inserted(at, 1, target)) * in[1]({target}) : in[1]({target});
+          return ignored != nullptr ? select(ir::equal(cast(DType::i64, in[0](at)), *ignored), 0, term) : term;
+        });
   };
   if (reduction == "none") return per_target(true);
   const std::vector<size_t> all = axis_range(0, targets.rank());

@@ -46,7 +46,8 @@ struct Stretch {
 };
 
 /// Where each element of the result lies in the input. `region` holds the axis's start and end, if it crops.
-TensorId coordinates(Context& c, const Settings& settings, const Stretch& stretch, const std::vector<TensorId>& region) {
+TensorId coordinates(Context& c, const Settings& settings, const Stretch& stretch,
+                     const std::vector<TensorId>& region) {
   return c.compute("coordinates", DType::f32, {stretch.to}, region, [&](const Sources& in, const Indices& at) {
     const std::string& kind = settings.coordinates;
     const Expr half = ir::real(0.5);
@@ -74,7 +75,8 @@ std::optional<int64_t> repetition(const Settings& settings, const Stretch& stret
   const bool centred = settings.coordinates.ends_with("half_pixel") && settings.rounding.starts_with("round");
   const bool aligned = centred || (settings.coordinates == "asymmetric" && settings.rounding == "floor");
   const auto whole = static_cast<double>(factor);
-  const bool exact = ir::provably_equal(stretch.to, stretch.from * factor) && stretch.scale.as_real().value_or(whole) == whole;
+  const bool exact =
+      ir::provably_equal(stretch.to, stretch.from * factor) && stretch.scale.as_real().value_or(whole) == whole;
   return settings.mode == "nearest" && aligned && exact && factor > 0 ? std::optional(factor) : std::nullopt;
 }
 
@@ -86,43 +88,54 @@ TensorId nearest(Context& c, const Settings& settings, const Operand& x, const S
       return unary(Op::ceil, in[0]);
     }
     if (settings.rounding == "floor") return Expr(low);
-    return select(settings.rounding == "round_prefer_floor" ? rest > ir::real(0.5) : rest >= ir::real(0.5), low + 1, low);
+    return select(settings.rounding == "round_prefer_floor" ? rest > ir::real(0.5) : rest >= ir::real(0.5), low + 1,
+                  low);
   });
-  return c.compute("resize", x.type, with(x.shape, stretch.axis, stretch.to), {x, sources}, [&](const Sources& in, const Indices& at) {
-    return in[0](with(at, stretch.axis, clamp_index(to_index(in[1]({at[stretch.axis]})), stretch.from)));
-  });
+  return c.compute(
+      "resize", x.type, with(x.shape, stretch.axis, stretch.to), {x, sources},
+      [&](const Sources& in, const Indices& at) {
+        return in[0](with(at, stretch.axis, clamp_index(to_index(in[1]({at[stretch.axis]})), stretch.from)));
+      });
 }
 
-TensorId interpolate(Context& c, const Settings& settings, const Operand& x, const Stretch& stretch, TensorId positions) {
+TensorId interpolate(Context& c, const Settings& settings, const Operand& x, const Stretch& stretch,
+                     TensorId positions) {
   const bool cubic = settings.mode == "cubic";
   const std::optional<double> scale = settings.antialias ? stretch.scale.as_real() : 1.0;
   if (!scale) fail(ErrorKind::unsupported, "with antialiasing, its scales must be fixed");
   const double squeeze = std::clamp(*scale, 1e-6, 1.0);
   const auto radius = static_cast<int64_t>(std::ceil((cubic ? 2 : 1) / squeeze));
   const Shape table = {stretch.to, 2 * radius};
-  const auto neighbour = [&](const Expr& position, const Expr& tap) { return unary(Op::floor, position) + real(tap + 1 - radius); };
-  const TensorId sources = c.compute("neighbours", DType::i32, table, {positions},
-                                     [&](const Sources& in, const Indices& at) { return neighbour(in[0]({at[0]}), at[1]); });
+  const auto neighbour = [&](const Expr& position, const Expr& tap) {
+    return unary(Op::floor, position) + real(tap + 1 - radius);
+  };
+  const TensorId sources =
+      c.compute("neighbours", DType::i32, table, {positions},
+                [&](const Sources& in, const Indices& at) { return neighbour(in[0]({at[0]}), at[1]); });
   TensorId weights = c.compute("weights", DType::f32, table, {positions}, [&](const Sources& in, const Indices& at) {
     const Expr source = neighbour(in[0]({at[0]}), at[1]);
     const Expr distance = unary(Op::abs, source - in[0]({at[0]})) * ir::real(squeeze);
     const Expr weight = cubic ? cubic_weight(distance, settings.cubic) : ir::maximum(1 - distance, 0);
     return settings.exclude_outside ? select(source >= 0 && source < real(stretch.from), weight, 0) : weight;
   });
-  if (settings.exclude_outside || squeeze < 1) weights = c.binary(Op::div, weights, c.reduce(Op::add, weights, {1}, true));
-  return c.compute("resize", x.type, with(x.shape, stretch.axis, stretch.to), {x, sources, weights}, [&](const Sources& in, const Indices& at) {
-    const auto term = [&](const Expr& tap) {
-      const Expr value = in[0](with(at, stretch.axis, clamp_index(to_index(in[1]({at[stretch.axis], tap})), stretch.from)));
-      return value * cast(value->type, in[2]({at[stretch.axis], tap}));
-    };
-    // A few taps are written out, which keeps the operator injective and so lets it fuse.
-    if (radius <= 2) return radius == 1 ? term(0) + term(1) : term(0) + term(1) + term(2) + term(3);
-    const Expr tap = ir::range_variable("r", 2 * radius);
-    return ir::reduce(Op::add, tap, term(tap));
-  });
+  if (settings.exclude_outside || squeeze < 1)
+    weights = c.binary(Op::div, weights, c.reduce(Op::add, weights, {1}, true));
+  return c.compute("resize", x.type, with(x.shape, stretch.axis, stretch.to), {x, sources, weights},
+                   [&](const Sources& in, const Indices& at) {
+                     const auto term = [&](const Expr& tap) {
+                       const Expr value = in[0](
+                           with(at, stretch.axis, clamp_index(to_index(in[1]({at[stretch.axis], tap})), stretch.from)));
+                       return value * cast(value->type, in[2]({at[stretch.axis], tap}));
+                     };
+                     // A few taps are written out, which keeps the operator injective and so lets it fuse.
+                     if (radius <= 2) return radius == 1 ? term(0) + term(1) : term(0) + term(1) + term(2) + term(3);
+                     const Expr tap = ir::range_variable("r", 2 * radius);
+                     return ir::reduce(Op::add, tap, term(tap));
+                   });
 }
 
-TensorId resize_axis(Context& c, const Settings& settings, const Operand& x, const Stretch& stretch, const std::vector<TensorId>& region) {
+TensorId resize_axis(Context& c, const Settings& settings, const Operand& x, const Stretch& stretch,
+                     const std::vector<TensorId>& region) {
   c.require(stretch.from > 0 || ir::equal(stretch.to, 0), "it resizes an empty dimension");
   if (const auto factor = repetition(settings, stretch)) {
     const Shape shape = with(x.shape, stretch.axis, stretch.to);
@@ -130,16 +143,20 @@ TensorId resize_axis(Context& c, const Settings& settings, const Operand& x, con
     return c.index_map("resize", x, shape, with(at, stretch.axis, at[stretch.axis] / *factor));
   }
   const TensorId positions = coordinates(c, settings, stretch, region);
-  const Operand result = c.describe((settings.mode == "nearest" ? nearest : interpolate)(c, settings, x, stretch, positions));
+  const Operand result =
+      c.describe((settings.mode == "nearest" ? nearest : interpolate)(c, settings, x, stretch, positions));
   if (!settings.crops()) return result;
-  return c.elementwise("extrapolate", x.type, {result, along_axis(c, positions, result, stretch.axis)}, [&](const Elements& in) {
-    return select(in[1] < 0 || in[1] > real(stretch.from - 1), like(in[0], settings.outside), in[0]);
-  });
+  return c.elementwise(
+      "extrapolate", x.type, {result, along_axis(c, positions, result, stretch.axis)}, [&](const Elements& in) {
+        return select(in[1] < 0 || in[1] > real(stretch.from - 1), like(in[0], settings.outside), in[0]);
+      });
 }
 
 Expr whole_part(const Expr& size) {
   const auto extent = as_extent(cast(DType::i64, size));
-  if (!extent) fail(ErrorKind::unsupported, "the extent {} is not integer arithmetic: fix the size of its dimensions", ir::to_string(size));
+  if (!extent)
+    fail(ErrorKind::unsupported, "the extent {} is not integer arithmetic: fix the size of its dimensions",
+         ir::to_string(size));
   return ir::simplify(*extent);
 }
 
@@ -155,7 +172,8 @@ std::vector<Stretch> by_scales(const Operand& x, const std::vector<size_t>& axes
   return stretches;
 }
 
-std::vector<Stretch> by_sizes(const Operand& x, const std::vector<size_t>& axes, const Shape& sizes, std::string_view policy) {
+std::vector<Stretch> by_sizes(const Operand& x, const std::vector<size_t>& axes, const Shape& sizes,
+                              std::string_view policy) {
   Context::check(sizes.size() == axes.size(), "it has {} sizes for {} axes", sizes.size(), axes.size());
   std::vector<Stretch> stretches;
   Expr common;
@@ -209,7 +227,8 @@ Values resize_operator(Context& c) {
   if (axes.empty()) axes = axis_range(0, x.rank());
   const std::string policy = c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   const Shape sizes = c.has(3) ? c.extents_of(c.operand(3)) : Shape();
-  return {resize(c, Settings(c), sizes.empty() ? by_scales(x, axes, c.reals_of(c.operand(2))) : by_sizes(x, axes, sizes, policy))};
+  return {resize(c, Settings(c),
+                 sizes.empty() ? by_scales(x, axes, c.reals_of(c.operand(2))) : by_sizes(x, axes, sizes, policy))};
 }
 
 }  // namespace

@@ -186,9 +186,7 @@ Values tile(Context& c) {
   return {c.index_map("tile", x, shape, source)};
 }
 
-Values concat(Context& c) {
-  return {c.concat(c.operands(), Context::axis(c.integer("axis"), c.operand(0).rank()))};
-}
+Values concat(Context& c) { return {c.concat(c.operands(), Context::axis(c.integer("axis"), c.operand(0).rank()))}; }
 
 Values split_operator(Context& c) {
   const Operand x = c.operand(0);
@@ -199,7 +197,8 @@ Values split_operator(Context& c) {
   Context::check(named == count && count > 0, "it has {} outputs for {} parts", count, named);
   if (sizes.empty()) {
     const Expr each = ir::simplify(ir::ceil_div(x.shape[axis], count));
-    for (int64_t i = 0; i < count; ++i) sizes.push_back(c.opset() < 18 ? each : clamp(x.shape[axis] - each * i, 0, each));
+    for (int64_t i = 0; i < count; ++i)
+      sizes.push_back(c.opset() < 18 ? each : clamp(x.shape[axis] - each * i, 0, each));
   }
   const std::vector<TensorId> parts = split(c, x, axis, ir::simplify(sizes));
   return {parts.begin(), parts.end()};
@@ -310,7 +309,8 @@ Values depth_to_space(Context& c) {
   const bool depth_first = c.choice("mode", {"DCR", "CRD"}) == "CRD";
   const Shape channels = depth_first ? Shape{depth, block, block} : Shape{block, block, depth};
   const TensorId blocks = c.reshape(x, join(inserted(channels, 0, x.shape[0]), part(x.shape, 2)));
-  const TensorId moved = depth_first ? c.transpose(blocks, {0, 1, 4, 2, 5, 3}) : c.transpose(blocks, {0, 3, 4, 1, 5, 2});
+  const TensorId moved =
+      depth_first ? c.transpose(blocks, {0, 1, 4, 2, 5, 3}) : c.transpose(blocks, {0, 3, 4, 1, 5, 2});
   return {c.reshape(moved, {x.shape[0], depth, x.shape[2] * block, x.shape[3] * block})};
 }
 

@@ -11,7 +11,9 @@ auto place(const Shape& list, size_t position) {
 
 }  // namespace
 
-Shape part(const Shape& list, size_t first, size_t last) { return {place(list, first), place(list, std::max(first, last))}; }
+Shape part(const Shape& list, size_t first, size_t last) {
+  return {place(list, first), place(list, std::max(first, last))};
+}
 
 Shape join(Shape front, const Shape& back) {
   front.insert(front.end(), back.begin(), back.end());
@@ -86,11 +88,13 @@ TensorId filled(Context& context, DType type, const Shape& shape, double value) 
 
 TensorId generate(Context& context, std::string label, DType type, const Shape& shape,
                   const std::function<Expr(const Indices&)>& element) {
-  return context.compute(std::move(label), type, shape, {}, [&](const Sources&, const Indices& at) { return element(at); });
+  return context.compute(std::move(label), type, shape, {},
+                         [&](const Sources&, const Indices& at) { return element(at); });
 }
 
 TensorId map(Context& context, std::string label, TensorId x, const std::function<Expr(const Expr&)>& function) {
-  return context.elementwise(std::move(label), context[x].type, {x}, [&](const Elements& in) { return function(in[0]); });
+  return context.elementwise(std::move(label), context[x].type, {x},
+                             [&](const Elements& in) { return function(in[0]); });
 }
 
 TensorId scaled(Context& context, TensorId x, double factor) {

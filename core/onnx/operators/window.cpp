@@ -146,7 +146,8 @@ Values conv_transpose(Context& c) {
     source.push_back(slide.size - 1 - at[source.size()]);
     slide = {slide.size, 1, slide.dilation};
   }
-  return {add_channel_bias(c, slide_filter(c, spread, c.index_map("mirror", weight, filter_shape, source), window, groups), 2)};
+  return {add_channel_bias(
+      c, slide_filter(c, spread, c.index_map("mirror", weight, filter_shape, source), window, groups), 2)};
 }
 
 /// A pooling node's input, window and result.
@@ -192,12 +193,15 @@ Values max_pool(Context& c) {
   if (!c.wants(1)) return {peaks};
   Pool search = pool;
   for (Expr& tap : search.taps) tap = ir::range_variable("r", ir::extent_of(tap));
-  const TensorId first = c.compute("arg_max_pool", DType::i64, pool.shape, {x}, [&](const Sources& in, const Indices& at) {
-    const Indices source = search.source(at);
-    const Expr element = padded(in[0], source, 0);
-    const Expr found = ir::in_bounds(source, x.shape) && (ir::equal(element, window_peak(pool, in[0], at)) || is_nan(element));
-    return ir::reduce(Op::min, search.taps, cast(DType::i64, select(found, ir::flatten(source, x.shape), ir::element_count(x.shape))));
-  });
+  const TensorId first =
+      c.compute("arg_max_pool", DType::i64, pool.shape, {x}, [&](const Sources& in, const Indices& at) {
+        const Indices source = search.source(at);
+        const Expr element = padded(in[0], source, 0);
+        const Expr found =
+            ir::in_bounds(source, x.shape) && (ir::equal(element, window_peak(pool, in[0], at)) || is_nan(element));
+        return ir::reduce(Op::min, search.taps,
+                          cast(DType::i64, select(found, ir::flatten(source, x.shape), ir::element_count(x.shape))));
+      });
   if (!column_major) return {peaks, first};
   return {peaks, map(c, "column_major", first, [&](const Expr& position) {
             Indices indices = ir::unflatten(clamp_index(to_index(position), ir::element_count(x.shape)), x.shape);
@@ -295,7 +299,8 @@ Family window_operators() {
               {"AveragePool", "f", average_pool},
               {"Col2Im", "nii", col2im},
               {"Conv", "FF|F", conv},
-              {"ConvTranspose", "FF|F", conv_transpose, "It convolves an input spread with zeros, so a stride multiplies its work."},
+              {"ConvTranspose", "FF|F", conv_transpose,
+               "It convolves an input spread with zeros, so a stride multiplies its work."},
               {"GlobalAveragePool", "f", global_average_pool},
               {"GlobalLpPool", "f", global_lp_pool},
               {"GlobalMaxPool", "f", global_max_pool},
