@@ -80,9 +80,7 @@ class CpuVectorLoop final : public VectorLoop {
     return call_text(emitter().helpers().function(name, {element, lanes()}), arguments);
   }
 
-  Text run_text(const ir::Buffer& buffer, const Expr& start) {
-    return helper("load", buffer->type, {{"&" + emitter().element(buffer, start)}});
-  }
+  Text place(const ir::Buffer& buffer, const Expr& start) { return {"&" + emitter().element(buffer, start)}; }
 
   Text lane_numbers() {
     std::string numbers = "0";
@@ -90,39 +88,30 @@ class CpuVectorLoop final : public VectorLoop {
     return {fmt::format("{}{{{}}}", emitter().helpers().type(type_of(lane())), numbers)};
   }
 
-  /// An expression for all lanes of `value`, unless its root needs statements.
-  std::optional<Text> native(const Expr& value, const Guard& guard) {
+  std::optional<Text> as_expression(const Expr& value, const Guard& guard) override {
     if (is_uniform(value, guard)) return helper("broadcast", lane_type(value), {emitter().scalar(value)});
     if (value == lane()) return lane_numbers();
     if (const Emitter::Binding* known = emitter().find(value)) return Text{known->lanes};
     if (needs_control(value, guard)) return std::nullopt;
     if (value->op == Op::load) {
       const std::optional<Expr> start = vector_start(value->buffer, value->args[0]);
-      return start ? std::optional(run_text(value->buffer, *start)) : std::nullopt;
+      if (!start) return std::nullopt;
+      return helper("load", value->type, {place(value->buffer, *start)});
     }
     if (!has_vector_form(value)) return std::nullopt;
     std::vector<Text> operands;
     for (const Expr& argument : value->args) {
-      const std::optional<Text> text = native(argument, guard);
+      const std::optional<Text> text = as_expression(argument, guard);
       operands.push_back(text ? *text : Text{named(argument, guard)});
     }
     return value->op == Op::select ? conditional_text(operands[0], operands[1], operands[2])
                                    : operators_.apply(value, operands);
   }
 
-  bool compute_natively(const std::string& name, const Expr& value, const Guard& guard) override {
-    const std::optional<Text> text = native(value, guard);
-    if (text) emitter().line("{} = {};", name, text->code);
-    return text.has_value();
-  }
-
-  void load_run(const std::string& name, const ir::Buffer& buffer, const Expr& start) override {
-    emitter().line("{} = {};", name, run_text(buffer, start).code);
-  }
-
   void store_run(const ir::Buffer& buffer, const Expr& start, const Expr& value) override {
-    const std::string name = named(value, {});
-    emitter().line("{};", helper("store", buffer->type, {{"&" + emitter().element(buffer, start)}, {name}}).code);
+    const std::optional<Text> text = expression(value, {});
+    const Text stored = text ? *text : Text{named(value, {})};
+    emitter().line("{};", helper("store", buffer->type, {place(buffer, start), stored}).code);
   }
 
   Operators operators_;

@@ -34,7 +34,12 @@ class CudaVectorLoop final : public VectorLoop {
     return node->op == Op::cast && is_half(node->type) && node->args[0]->type == DType::f32 && lanes() % 2 == 0;
   }
 
-  bool compute_natively(const std::string& name, const Expr& value, const Guard& guard) override {
+  bool as_statements(const std::string& name, const Expr& value, const Guard& guard) override {
+    if (value->op == Op::load && emitter().find(value) == nullptr) {
+      const std::optional<Expr> start = vector_start(value->buffer, value->args[0]);
+      if (start) copy(name, "&" + emitter().element(value->buffer, *start), value->buffer, *start);
+      return start.has_value();
+    }
     if (!is_vector_operation(value)) return false;
     const std::string singles = named(value->args[0], guard);
     const std::string narrow = emitter().helpers().function("narrow_pair", {value->type});
@@ -66,10 +71,6 @@ class CudaVectorLoop final : public VectorLoop {
     for (int i = 0; i < lanes() * size_of(buffer->type) / bytes; ++i) {
       emitter().line("(({0}*){1})[{3}] = ((const {0}*){2})[{3}];", word, to, from, i);
     }
-  }
-
-  void load_run(const std::string& name, const ir::Buffer& buffer, const Expr& start) override {
-    copy(name, "&" + emitter().element(buffer, start), buffer, start);
   }
 
   void store_run(const ir::Buffer& buffer, const Expr& start, const Expr& value) override {

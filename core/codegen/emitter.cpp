@@ -232,6 +232,12 @@ void Emitter::emit(const ir::For& loop) {
     vector_loop(loop);
     return;
   }
+  if (extent.as_integer() == 1) {
+    const Scope scope(*this);
+    bind(loop.variable, {define(loop.variable->name, DType::index, {"0"})});
+    block(loop.body);
+    return;
+  }
   Text limit;
   {
     const Scope scope(*this);

@@ -176,34 +176,39 @@ std::string VectorLoop::named(const Expr& value, const Guard& guard, std::string
   if (const Emitter::Binding* known = emitter_.find(value); known != nullptr && !known->lanes.empty()) {
     return known->lanes;
   }
+  const std::optional<Text> text = expression(value, guard);
   std::string name = emitter_.fresh_name(hint);
-  emitter_.line("{} = {{}};", declaration(value, name));
-  compute(name, value, guard);
+  if (text) {
+    emitter_.line("const {} = {};", declaration(value, name), text->code);
+  } else {
+    emitter_.line("{} = {{}};", declaration(value, name));
+    compute(name, value, guard);
+  }
   // A binding would make the later uses of a uniform value look as if they varied.
   if (!is_uniform(value, guard) && value != lane_) bind_lanes(value, name);
   return name;
 }
 
-void VectorLoop::compute(const std::string& name, const Expr& value, const Guard& guard) {
-  if (!is_uniform(value, guard)) {
-    const auto known = [&](const Expr& node) { return emitter_.find(node) != nullptr; };
-    for (const Expr& common : common_subexpressions(value, known)) prepare(common, guard);
+std::optional<Text> VectorLoop::expression(const Expr& value, const Guard& guard) {
+  const auto known = [&](const Expr& node) { return emitter_.find(node) != nullptr; };
+  for (const Expr& common : common_subexpressions(value, known)) prepare(common, guard);
+  return as_expression(value, guard);
+}
 
-    if (needs_control(value, guard) && value->type != DType::index) {
-      value->op == Op::load ? guarded_load(name, value, guard) : guarded_select(name, value, guard);
-      return;
-    }
+void VectorLoop::compute(const std::string& name, const Expr& value, const Guard& guard) {
+  if (const std::optional<Text> text = expression(value, guard)) {
+    emitter_.line("{} = {};", name, text->code);
+    return;
   }
-  if (compute_natively(name, value, guard)) return;
-  if (value->op == Op::load && emitter_.find(value) == nullptr) {
-    if (const std::optional<Expr> start = vector_start(value->buffer, value->args[0])) {
-      load_run(name, value->buffer, *start);
-      return;
-    }
+  const bool controlled = needs_control(value, guard);
+  if (controlled && value->type != DType::index && !is_uniform(value, guard)) {
+    value->op == Op::load ? guarded_load(name, value, guard) : guarded_select(name, value, guard);
+    return;
   }
+  if (!controlled && as_statements(name, value, guard)) return;
   if (value->op != Op::variable && emitter_.find(value) == nullptr) {
     // The sides of a select stay lazy.
-    const size_t eager = value->op == Op::select && needs_control(value, guard) ? 1 : value->args.size();
+    const size_t eager = value->op == Op::select && controlled ? 1 : value->args.size();
     for (size_t i = 0; i < eager; ++i) prepare(value->args[i], guard);
   }
   fill(name, value, guard);

@@ -30,11 +30,14 @@ class VectorLoop {
   virtual bool has_masks() const = 0;
   /// Whether a node is better computed for all lanes at once than in its user's loop over them.
   virtual bool is_vector_operation(const ir::Expr& node) const = 0;
-  /// Computes `value` into `name` in the dialect's own way, if it has one. Its root needs no guard and no branch.
-  virtual bool compute_natively(const std::string& name, const ir::Expr& value, const Guard& guard) = 0;
+  /// One expression for all lanes of `value`, if the dialect has one.
+  virtual std::optional<Text> as_expression(const ir::Expr& /*value*/, const Guard& /*guard*/) { return std::nullopt; }
+  /// Computes `value` into `name` by statements of the dialect's own, if it has any for a root that needs no control.
+  virtual bool as_statements(const std::string& /*name*/, const ir::Expr& /*value*/, const Guard& /*guard*/) {
+    return false;
+  }
   /// Whether the dialect has vector accesses for the run of elements from `start`.
   virtual bool moves_run(const ir::Buffer& buffer, const ir::Expr& start) const = 0;
-  virtual void load_run(const std::string& name, const ir::Buffer& buffer, const ir::Expr& start) = 0;
   virtual void store_run(const ir::Buffer& buffer, const ir::Expr& start, const ir::Expr& value) = 0;
 
   Emitter& emitter() const { return emitter_; }
@@ -49,6 +52,8 @@ class VectorLoop {
   std::optional<ir::Expr> vector_start(const ir::Buffer& buffer, const ir::Expr& index) const;
   /// The variable that holds `value` in the active lanes. It is computed if there is none yet.
   std::string named(const ir::Expr& value, const Guard& guard, std::string_view hint = "t");
+  /// `as_expression`, after computing what `value` uses twice.
+  std::optional<Text> expression(const ir::Expr& value, const Guard& guard);
 
  private:
   void block(const ir::Block& statements, const Guard& guard);

@@ -32,7 +32,7 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     apply("compose_index_maps", compose_index_maps);
     apply("share_common_subexpressions", share_common_subexpressions);
     apply("recognise_norms", recognise_norms);
-    if (options.gpu) apply("recognise_attention", recognise_attention);
+    apply("recognise_attention", recognise_attention);
     apply("reduce_strength", reduce_strength);
     apply("fold_scales", fold_scales);
     apply("merge_siblings", merge_siblings);

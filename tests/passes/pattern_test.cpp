@@ -53,7 +53,7 @@ TEST_F(Patterns, FindsGuardedAttentionWithGroupedHeads) {
   const TensorId mask = where(input({2, 1, 3, 1}, DType::boolean), scalar(0), scalar(-INFINITY));
   const TensorId weights = b.softmax(add(b.matmul(mul(q, scalar(0.5)), mul(transposed, scalar(0.5))), mask), 3);
   const TensorId y = b.matmul(where(b.binary(Op::not_equal, weights, weights), scalar(0), weights), v);
-  EXPECT_EQ(optimise({y}, gpu), "where attention");
+  EXPECT_EQ(optimise({y}), "where attention");
   EXPECT_EQ(find("attention").as<graph::Attention>()->scale, 0.25);
   EXPECT_TRUE(find("attention").as<graph::Attention>()->zero_masked_rows);
   EXPECT_EQ(ir::to_string(operand("attention", 1).shape), "[2, 2, 5, 4]");
@@ -63,7 +63,7 @@ TEST_F(Patterns, FindsGuardedAttentionWithGroupedHeads) {
 TEST_F(Patterns, FindsAttentionOfRankThreeWithScaledScores) {
   const TensorId scores = b.binary(Op::div, b.matmul(input({3, 5, 4}), input({3, 4, 6})), scalar(2));
   const TensorId y = b.matmul(b.softmax(add(weight({5, 6}), scores), 2), input({1, 6, 7}));
-  optimise({y}, gpu);
+  optimise({y});
   EXPECT_EQ(find("attention").as<graph::Attention>()->scale, 0.5);
   EXPECT_EQ(find("attention").inputs.size(), 4);
 }
@@ -71,9 +71,9 @@ TEST_F(Patterns, FindsAttentionOfRankThreeWithScaledScores) {
 TEST_F(Patterns, LeavesWhatIsNotAttention) {
   const TensorId scores = b.matmul(input({4, 4}), input({4, 4}));
   const TensorId v = input({4, 4});
-  EXPECT_EQ(optimise({b.matmul(b.softmax(scores, 0), v)}, gpu), "matmul softmax matmul");
+  EXPECT_EQ(optimise({b.matmul(b.softmax(scores, 0), v)}), "matmul softmax matmul");
   const TensorId weights = b.softmax(scores, 1);
-  EXPECT_EQ(optimise({b.matmul(weights, v), weights}, gpu), "matmul softmax matmul");
+  EXPECT_EQ(optimise({b.matmul(weights, v), weights}), "matmul softmax matmul");
 }
 
 TEST_F(Patterns, FoldsABatchNormIntoAConvolution) {
