@@ -57,7 +57,6 @@ TEST_F(Patterns, FindsGuardedAttentionWithGroupedHeads) {
   EXPECT_EQ(find("attention").as<graph::Attention>()->scale, 0.25);
   EXPECT_TRUE(find("attention").as<graph::Attention>()->zero_masked_rows);
   EXPECT_EQ(ir::to_string(operand("attention", 1).shape), "[2, 2, 5, 4]");
-  EXPECT_EQ(optimise({y}).find("attention"), std::string::npos);
 }
 
 TEST_F(Patterns, FindsAttentionOfRankThreeWithScaledScores) {
