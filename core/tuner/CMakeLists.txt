@@ -1,1 +1,2 @@
-weft_layer(tuner USES worker)
+find_package(SQLite3 REQUIRED)
+weft_layer(tuner USES worker LIBRARIES SQLite::SQLite3)

@@ -28,11 +28,13 @@ class Database {
   Database& operator=(const Database&) = delete;
   ~Database();
 
+  const std::string& path() const;
+
   /// What was tried on such a device with today's templates, oldest first. A device without a `toolchain`, as when no
   /// worker runs, stands for the one that measured this workload last.
   std::vector<Record> records(const std::string& workload_key, const worker::Device& device,
                               const script::Registry& registry);
-  /// The fastest of those, else the untuned default.
+  /// The fastest of those, else the untuned default; the rule-based kernel if all that were tried have failed.
   schedule::Candidate best(const schedule::Workload& workload, const worker::Device& device,
                            const script::Registry& registry);
   /// The winners under other versions of the templates, other toolchains and other devices, newest first.

@@ -41,9 +41,9 @@ struct Result {
   int64_t measured = 0;                      ///< Candidates tried now.
   double seconds = 0;
   bool cancelled = false;
-  std::vector<std::string> warnings;  ///< Lost or unlike workers, a damaged cache, and the like.
-  /// Workloads whose rule-based kernel failed, or disagreed with the reference evaluator, and those whose default
-  /// candidate is wrong. These are faults of Weft's or of a plugin's: report them, and end with a failing status.
+  std::vector<std::string> warnings;  ///< Failed candidates, lost or unlike workers, a damaged cache.
+  /// Workloads whose rule-based kernel failed or disagreed with the reference evaluator, or of which no candidate
+  /// passed. These are faults of Weft's: report them, and end with a failing status.
   std::vector<std::string> faults;
 };
 

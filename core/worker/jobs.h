@@ -178,7 +178,6 @@ struct Reply {
   std::string message;  ///< Unless it is done.
 
   Device device;
-  int64_t compilers = 0;  ///< How many the worker runs at once.
   std::vector<Resources> resources;
   Measurement measurement;
   std::vector<std::string> missing;

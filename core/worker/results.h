@@ -15,6 +15,7 @@ struct Device {
   std::string host;       ///< The machine's own name.
   std::string toolchain;  ///< What decides a kernel's code there: "Weft 0.1.0, NVRTC 13.0".
   std::string absence;    ///< Why kernels cannot run there, if they cannot. They may still compile and link.
+  int64_t compilers = 1;  ///< How many kernels it compiles at once.
 };
 
 /// What a GPU kernel takes of a multiprocessor. On the CPU, only `shared_bytes` is known.

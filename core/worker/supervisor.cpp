@@ -82,7 +82,7 @@ Supervisor::Supervisor(const Setup& setup)
 
 Reply Supervisor::serve(Job job, const Progress& progress) {
   if (const auto* request = std::get_if<Describe>(&job.request)) {
-    return {.device = describe(*request, progress), .compilers = processors_.places()};
+    return {.device = describe(*request, progress)};
   }
   if (const auto* request = std::get_if<Compile>(&job.request)) {
     Compiled compiled = compilers_.compile(request->module, job.target, progress);
@@ -158,6 +158,7 @@ Device Supervisor::describe(const Describe& request, const Progress& progress) {
   if (device.absence.empty()) device.absence = compiler.absence;
   if (!compiler.toolchain.empty()) device.toolchain = fmt::format("Weft {}, {}", weft_version(), compiler.toolchain);
   device.host = host_name();
+  device.compilers = processors_.places();
   return device;
 }
 

@@ -25,7 +25,7 @@ auto fields(Is<Target> auto& m) {
 }
 auto fields(Is<codegen::Source> auto& m) { return std::tie(m.text, m.entry); }
 auto fields(Is<exporting::LibrarySource> auto& m) { return std::tie(m.name, m.plan, m.weights_checksum); }
-auto fields(Is<Device> auto& m) { return std::tie(m.target, m.host, m.toolchain, m.absence); }
+auto fields(Is<Device> auto& m) { return std::tie(m.target, m.host, m.toolchain, m.absence, m.compilers); }
 auto fields(Is<Resources> auto& m) {
   return std::tie(m.registers, m.shared_bytes, m.spill_bytes, m.blocks, m.occupancy);
 }
@@ -58,8 +58,8 @@ auto fields(Is<RunLibrary> auto& m) { return std::tie(m.name, m.library, m.weigh
 auto fields(Is<TimeBaseline> auto& m) { return std::tie(m.problem, m.length, m.weight_copies, m.effort); }
 auto fields(Is<Job> auto& m) { return std::tie(m.target, m.request, m.id); }
 auto fields(Is<Reply> auto& m) {
-  return std::tie(m.id, m.status, m.error, m.message, m.device, m.compilers, m.resources, m.measurement, m.missing,
-                  m.outputs, m.benchmark, m.binaries, m.absence, m.baseline);
+  return std::tie(m.id, m.status, m.error, m.message, m.device, m.resources, m.measurement, m.missing, m.outputs,
+                  m.benchmark, m.binaries, m.absence, m.baseline);
 }
 
 /// An array's form on the wire.
