@@ -7,3 +7,7 @@ file(GLOB templates CONFIGURE_DEPENDS templates/*.in templates/*.py)
 list(TRANSFORM shipped REPLACE "/export/\\.\\./" "/")
 weft_embed(weft_export shipped_sources ${PROJECT_SOURCE_DIR}/core ${shipped})
 weft_embed(weft_export export_templates ${CMAKE_CURRENT_SOURCE_DIR}/templates ${templates})
+
+if(WEFT_TESTS)
+  add_dependencies(weft_export_tests weft_mock_driver)
+endif()

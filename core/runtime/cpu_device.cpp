@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <tuple>
 
 #include "runtime/device.h"
 #include "runtime/error.h"
@@ -84,7 +85,11 @@ class CpuQueue : public Queue {
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(int threads) : pool_(threads) {}
+  explicit CpuDevice(int threads) : pool_(std::make_unique<ThreadPool>(threads)) {}
+
+  ~CpuDevice() override {
+    if (pool_->is_forked()) std::ignore = pool_.release();
+  }
 
   void check(const Plan& plan) const override {
     if (plan.device != "cpu") throw Error(Status::wrong_device, "the plan is for " + plan.device + ", not for cpu");
@@ -99,10 +104,10 @@ class CpuDevice : public Device {
     return {Function(), code.entry};
   }
 
-  std::unique_ptr<Queue> make_queue() override { return std::make_unique<CpuQueue>(*this, pool_); }
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<CpuQueue>(*this, *pool_); }
 
  private:
-  ThreadPool pool_;
+  std::unique_ptr<ThreadPool> pool_;
 };
 
 }  // namespace

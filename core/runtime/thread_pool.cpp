@@ -1,5 +1,7 @@
 #include "runtime/thread_pool.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 
@@ -32,7 +34,7 @@ constexpr std::chrono::microseconds spin_time{1000};
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : size_(std::max(threads, 1)) {
+ThreadPool::ThreadPool(int threads) : size_(std::max(threads, 1)), process_(getpid()) {
   try {
     for (int thread = 1; thread < size_; ++thread) {
       helpers_.emplace_back([this, thread] {
@@ -46,6 +48,8 @@ ThreadPool::ThreadPool(int threads) : size_(std::max(threads, 1)) {
 }
 
 ThreadPool::~ThreadPool() { stop(); }
+
+bool ThreadPool::is_forked() const { return getpid() != process_; }
 
 void ThreadPool::stop() {
   {
@@ -79,7 +83,8 @@ void ThreadPool::share(int64_t first, int64_t count, Body body, const void* data
   unfinished_.store(count - first, std::memory_order_relaxed);
   // Sequentially consistent, as the sleeper's side is: it sees this work, or this thread sees it.
   unclaimed_ = count - first;
-  if (sleepers_ > 0) {
+  // In a forked child the sleepers do not exist, and one of them may have held the mutex.
+  if (sleepers_ > 0 && !is_forked()) {
     const std::lock_guard lock(mutex_);
     wake_.notify_all();
   }

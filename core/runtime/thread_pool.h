@@ -22,6 +22,8 @@ class ThreadPool {
   ~ThreadPool();
 
   int size() const { return size_; }
+  /// Whether this is a copy in a forked child. There the caller works alone, and the pool must not be destroyed.
+  bool is_forked() const;
   /// Returns when all iterations are done. Any number of threads may call it: one has the pool's help, and the others
   /// work alone until it is free.
   void run(int64_t count, Body body, const void* data);
@@ -34,6 +36,7 @@ class ThreadPool {
   void stop();
 
   const int size_;
+  const int process_;
   // The loop. A thread reads these only while it holds unfinished iterations, so they cannot change under it.
   Body body_ = nullptr;
   const void* data_ = nullptr;

@@ -1,0 +1,137 @@
+"""Uses the NAME.py of exports on PYTHONPATH. `net` computes 3x + w for x[rows, 4], where w counts up from 0."""
+
+import ctypes
+import importlib
+import json
+import os
+import sys
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+net = importlib.import_module("net")
+
+
+def ramp(rows: int) -> Any:
+    return np.arange(rows * 4, dtype=np.float32).reshape(rows, 4)
+
+
+def expected(x: Any) -> Any:
+    return 3 * x + ramp(len(x))
+
+
+class Foreign:
+    """An array of another library, which speaks only DLPack."""
+
+    def __init__(self, array: Any, device: int = 1) -> None:
+        self.array = array
+        self.device = device
+        self.streams: list[int | None] = []
+
+    def __dlpack__(self, stream: int | None = None, **_: Any) -> Any:
+        self.streams.append(stream)
+        return self.array.__dlpack__()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device, 0
+
+
+class Arrays(unittest.TestCase):
+    def test_lists_its_ports(self) -> None:
+        self.assertEqual(net.Model.inputs, (("x", "float32", (("rows", 0, 64), 4), (8, 4)),))
+        self.assertEqual([port.name for port in net.Model.outputs], ["y"])
+
+    def test_takes_any_layout_and_returns_writable_arrays(self) -> None:
+        model = net.Model()
+        frozen = ramp(5)
+        frozen.flags.writeable = False
+        misaligned = np.frombuffer(b"." + ramp(3).tobytes(), np.float32, offset=1).reshape(3, 4)
+        repeated = np.broadcast_to(ramp(1), (6, 4))
+        for x in (ramp(64), ramp(0), frozen, ramp(9)[::-2], ramp(4).T, repeated, misaligned, ramp(2).astype(">f4")):
+            (y,) = model.run({"x": x})
+            np.testing.assert_array_equal(y, expected(x))
+            self.assertTrue(y.flags.writeable)
+
+    def test_takes_dlpack(self) -> None:
+        for x in (ramp(7)[2:], ramp(4).T):
+            np.testing.assert_array_equal(net.Model().run({"x": Foreign(x)})[0], expected(x))
+
+    def test_errors_have_a_status_and_a_cause(self) -> None:
+        model = net.Model()
+        for inputs, status, text in (
+            ({"x": ramp(65)}, 3, "'rows' is 65, outside its range 0..64"),
+            ({"x": ramp(2).astype(np.float64)}, 2, "has type f64"),
+            ({"x": Foreign(ramp(2) > 0)}, 2, "has type bool"),
+            ({"x": ramp(2).astype(np.complex64)}, 2, "complex64"),
+            ({"z": ramp(2)}, 1, "['z']"),
+        ):
+            with self.assertRaises(net.Error) as caught:
+                model.run(inputs)
+            self.assertEqual(caught.exception.status, status)
+            self.assertIn(text, str(caught.exception))
+        with self.assertRaisesRegex(net.Error, "cannot read the weights file"):
+            net.Model(Path("missing"))
+
+
+class Cpu(Arrays):
+    def test_serves_threads(self) -> None:
+        model = net.Model(threads=2)
+        with ThreadPoolExecutor(8) as pool:
+            for rows, (y,) in enumerate(pool.map(lambda rows: model.run({"x": ramp(rows)}), range(65))):
+                np.testing.assert_array_equal(y, expected(ramp(rows)))
+
+    def test_a_forked_child_runs_and_frees_the_model(self) -> None:
+        model = net.Model(threads=3)
+        child = os.fork()
+        if child == 0:
+            right = np.array_equal(model.run({"x": ramp(64)})[0], expected(ramp(64)))
+            del model
+            os._exit(0 if right else 1)
+        self.assertEqual(os.waitpid(child, 0)[1], 0)
+
+    def test_takes_and_returns_pytorch_tensors(self) -> None:
+        try:
+            torch = importlib.import_module("torch")
+        except ImportError:
+            self.skipTest("PyTorch is not installed")
+        for x in (torch.from_numpy(ramp(4)).T, torch.ones(3, 4, requires_grad=True)):
+            (y,) = net.Model().run({"x": x})
+            self.assertTrue(torch.equal(y, torch.from_numpy(expected(x.detach().numpy()))))
+        for name, dtype in (("bool", torch.bool), ("bf16", torch.bfloat16)):
+            with self.assertRaisesRegex(net.Error, f"has type {name},"):
+                net.Model().run({"x": torch.ones(1, 4, dtype=dtype)})
+
+
+class MockGpu(Arrays):
+    def test_takes_device_arrays_on_the_callers_stream(self) -> None:
+        model = net.Model()
+        driver = ctypes.CDLL("libcuda.so.1")
+        address = ctypes.c_void_p()
+        driver.cuCtxPushCurrent_v2(None)
+        driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(80))
+        memory = np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(ctypes.c_float)), (5, 4))
+        memory[:] = ramp(5)
+        x = Foreign(memory, device=2)
+        np.testing.assert_array_equal(model.run({"x": x}, stream=42)[0], expected(ramp(5)))
+        np.testing.assert_array_equal(model.run({"x": x})[0], expected(ramp(5)))
+        self.assertEqual(x.streams, [42, 1])
+        with self.assertRaisesRegex(net.Error, "not in the memory of the model's device"):
+            model.run({"x": Foreign(ramp(5), device=2)})
+
+
+class Names(unittest.TestCase):
+    def test_stay_text(self) -> None:
+        folder = Path(str(sys.modules["net"].__file__)).parent
+        name = (folder / "name").read_bytes()
+        (port,) = net.Model.inputs
+        self.assertEqual(port.name.encode(errors="surrogateescape"), name)
+        np.testing.assert_array_equal(net.Model().run({port.name: ramp(2)})[0], expected(ramp(2)))
+        manifest = json.loads((folder / "net.json").read_text())
+        self.assertEqual(manifest["inputs"][0]["name"], name.decode(errors="replace"))
+
+
+if __name__ == "__main__":
+    unittest.main()
