@@ -130,10 +130,12 @@ std::optional<Form> form_of(const Graph& graph, const Operator& anchor) {
   if (const auto* softmax = anchor.as<graph::Softmax>()) {
     return Form{"softmax", rows_of(graph, anchor, softmax->axis, softmax->axis + 1)};
   }
-  if (const auto* norm = anchor.as<graph::Norm>()) {
+  if (const auto* norm = anchor.as<graph::Norm>(); norm && !graph[anchor.output].shape.empty()) {
     return Form{"norm",
                 rows_of(graph, anchor, norm->axis, graph[anchor.output].shape.size()),
-                {{"epsilon", ir::real(norm->epsilon)}, {"centred", ir::boolean(norm->centred)}}};
+                {{"epsilon", ir::real(norm->epsilon)},
+                 {"centred", ir::boolean(norm->centred)},
+                 {"run", graph[anchor.output].shape.back()}}};
   }
   return std::nullopt;
 }

@@ -26,6 +26,9 @@ void reduce_strength(graph::Graph& graph);
 /// Finds layer norms and RMS norms that are spelled out in arithmetic.
 void recognise_norms(graph::Graph& graph);
 
+/// Lets a norm over groups of an image's channels walk its elements in the order that channels-last storage has them.
+void reorder_group_norms(graph::Graph& graph);
+
 /// Finds softmax(scale * q kᵀ + bias) v, with its guard against masked rows and its repeated key heads.
 void recognise_attention(graph::Graph& graph);
 

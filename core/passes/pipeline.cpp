@@ -33,6 +33,7 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     apply("share_common_subexpressions", share_common_subexpressions);
     apply("recognise_norms", recognise_norms);
     apply("recognise_attention", recognise_attention);
+    apply("reorder_group_norms", reorder_group_norms);
     apply("reduce_strength", reduce_strength);
     apply("fold_scales", fold_scales);
     apply("merge_siblings", merge_siblings);

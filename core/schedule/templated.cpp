@@ -16,10 +16,18 @@ namespace {
 using ir::Expr;
 using ir::Op;
 
-ir::Indices place_of(const fusion::FormOperand& operand, const ir::Indices& indices) {
-  ir::Indices place;
-  for (const Expr& index : operand.place) place.push_back(ir::at(index, indices));
-  return ir::simplify(place);
+// Prologue and epilogue are first written over the operand's own axes, and only then given the template's indices.
+// Those may run past the edge under a guard, where the simplifier could not see that a reshape cancels.
+
+Expr element_of(const Fused& fused, const fusion::FormOperand& operand) {
+  return ir::simplify(fused.read(operand.tensor, operand.place));
+}
+
+void append_at(const ir::Indices& indices, const ir::Block& block, ir::Block& out) {
+  const auto keep = [](ir::Statement statement, ir::Block& into) { into.push_back(std::move(statement)); };
+  for (ir::Statement& statement : transformed(block, {[&](const Expr& expr) { return ir::at(expr, indices); }, keep})) {
+    out.push_back(std::move(statement));
+  }
 }
 
 /// Undoes the widening of a 16-bit float that `Fused::read` does.
@@ -34,7 +42,7 @@ struct View {
 
 std::optional<View> view_of(const Workload& workload, const Fused& fused, const fusion::FormOperand& operand) {
   if (operand.tensor < 0) return std::nullopt;
-  const Expr element = as_stored(fused.read(operand.tensor, place_of(operand, ir::axes_of(operand.shape))));
+  const Expr element = as_stored(element_of(fused, operand));
   if (element->op != Op::load || element->type != workload.graph[operand.tensor].type) return std::nullopt;
   for (const auto& [tensor, buffer] : fused.buffers()) {
     if (buffer != element->buffer) continue;
@@ -93,7 +101,7 @@ class Fuser {
           node->op == Op::load || node->op == Op::address ? input_of(node->buffer) : nullptr;
       if (!operand) return node;
       if (operand->tensor < 0) return ir::integer(0, node->type);
-      const Expr value = fused_.read(operand->tensor, place_of(*operand, node->args));
+      const Expr value = ir::at(element_of(fused_, *operand), node->args);
       if (node->op == Op::address) return address_of(value);
       Expr stored = ir::cast(node->type, value);
       if (stored->op == Op::cast && is_half(stored->type) && stored->args[0] == value) narrowed.insert(stored.get());
@@ -109,9 +117,11 @@ class Fuser {
 
   void with_epilogue(ir::Statement statement, ir::Block& out) {
     const fusion::FormOperand& output = form_.operands.back();
+    ir::Block epilogue;
     if (const auto* store = std::get_if<ir::Store>(&statement.node);
         store && store->buffer == instance_.operands.back()) {
-      fused_.write(place_of(output, store->indices), store->value, out);
+      fused_.write(output.place, store->value, epilogue);
+      append_at(store->indices, epilogue, out);
       return;
     }
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
@@ -120,7 +130,7 @@ class Fuser {
       return;
     }
     const std::vector<Expr>& args = perform->call->args;
-    const ir::Indices place = place_of(output, args[0]->args);
+
     const bool fetching = is_fetch(perform->call);
     size_t count = 0;
     const auto side = [&](const Expr& value) {
@@ -130,11 +140,13 @@ class Fuser {
         fetched_.push_back(ir::make_buffer("fetched", stored->type, {slots_}, ir::Scope::registers));
       const ir::Buffer& buffer = fetched_[count++];
       if (fetching && is_call(perform->call, "fetch_weights") == fused_.is_constant(value))
-        out.push_back({ir::Store{buffer, {args.back()}, ir::cast(buffer->type, value)}});
+        epilogue.push_back({ir::Store{buffer, {args.back()}, ir::cast(buffer->type, value)}});
       return ir::cast(value->type, ir::load(buffer, {args.back()}));
     };
     ir::Block discarded;
-    fused_.write(place, fetching ? ir::variable("result", DType::f32) : args[1], fetching ? discarded : out, side);
+    fused_.write(output.place, fetching ? ir::variable("result", DType::f32) : args[1], fetching ? discarded : epilogue,
+                 side);
+    append_at(args[0]->args, epilogue, out);
   }
 
   void resolve(ir::TensorMap& map) const {

@@ -33,7 +33,7 @@ void expect_right(const graph::Graph& graph, const Target& target, const std::st
 TEST(Matmul, OnTensorCoresIsRightAtOddSizes) {
   expect_right(dense_layer(DType::f16, 77, 123, 531), small_hopper(16), "matmul_wgmma", 14);
   expect_right(dense_layer(DType::bf16, 1, 250, 1029), small_hopper(32), "matmul_wgmma split=8", 2);
-  expect_right(dense_layer(DType::f16, 130, 24, 21), small_hopper(), "matmul_wgmma", 2);
+  expect_right(dense_layer(DType::f16, 1300, 24, 21), small_hopper(1), "matmul_wgmma", 2);
 }
 
 TEST(Matmul, InPersistentBlocksIsRightAtOddSizes) {

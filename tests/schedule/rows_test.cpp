@@ -31,6 +31,14 @@ TEST(Rows, NormTakesAResidualBeforeAndAScaleAfter) {
   }
 }
 
+TEST(Rows, ALongRowIsSharedInACluster) {
+  Model model;
+  model.output(model.build.norm(model.input(DType::f32, {2, 333, 10}), {1, 1e-5}));
+  for (const char* candidate : {"parts=2 sharers=320", "parts=8 sharers=128"}) {
+    EXPECT_LT(error_of(model.graph, {.wanted = candidate}), 1e-6) << candidate;
+  }
+}
+
 TEST(Rows, ARowTooLongForRegistersIsReadAgain) {
   Model model;
   model.output(model.build.norm(model.input(DType::f32, {2, ir::symbol("length", {1, 100000}, 3000)}), {1, 1e-5}));
