@@ -124,8 +124,11 @@ bool suits_templates(const graph::Tensor& tensor) {
 std::optional<Form> form_of(const Graph& graph, const Operator& anchor) {
   const auto suits = [&](TensorId tensor) { return suits_templates(graph[tensor]); };
   if (!suits(anchor.output) || !std::all_of(anchor.inputs.begin(), anchor.inputs.end(), suits)) return std::nullopt;
-  if (anchor.as<graph::Matmul>()) return matmul_form(graph, anchor);
-  if (const auto* convolution = anchor.as<graph::Convolution>()) return convolution_form(graph, anchor, *convolution);
+  if (const auto* convolution = anchor.as<graph::Convolution>(); convolution || anchor.as<graph::Matmul>()) {
+    std::optional<Form> form = convolution ? convolution_form(graph, anchor, *convolution) : matmul_form(graph, anchor);
+    if (form) form->attributes["tf32"] = ir::boolean(anchor.tf32);
+    return form;
+  }
   if (const auto* attention = anchor.as<graph::Attention>()) return attention_form(graph, anchor, *attention);
   if (const auto* softmax = anchor.as<graph::Softmax>()) {
     return Form{"softmax", rows_of(graph, anchor, softmax->axis, softmax->axis + 1)};

@@ -79,6 +79,7 @@ struct Operator {
   /// to the tensor's type only where it is stored. It reads inside its inputs, whatever their values.
   ir::Expr body;
   std::vector<NodeId> origins;
+  bool tf32 = false;  ///< Of a product: its float32 operands may be rounded to 10 bits of fraction.
 
   template <class K>
   const K* as() const {

@@ -215,6 +215,10 @@ void assign_precision(Graph& graph, Precision precision, const std::set<std::str
     change.nodes.insert(change.nodes.end(), op.origins.begin(), op.origins.end());
     rewriter.redefine(std::move(op), "");
   });
+  for (Operator& op : graph.operators) {
+    const auto is_kept = [&](TensorId input) { return keep_in_float32.contains(graph[input].name); };
+    op.tf32 = precision == Precision::tf32 && product_operands(op) > 0 && std::ranges::none_of(op.inputs, is_kept);
+  }
   if (changed == 0) return;
   change.description = fmt::format("{} operators read or write {}.", changed, name_of(wanted));
   graph.history.push_back(std::move(change));

@@ -42,7 +42,10 @@ std::string key_of(const Workload& workload) {
     hasher.add(tensor).add(ir::to_string(layout.strides)).add(ir::to_string(layout.span));
   }
   for (const graph::Operator& op : workload.graph.operators) {
-    hasher.add(static_cast<int64_t>(op.kind.index())).add(ir::to_string(op.body)).add(op.output);
+    hasher.add(static_cast<int64_t>(op.kind.index()))
+        .add(ir::to_string(op.body))
+        .add(op.output)
+        .add(op.tf32 ? "tf32" : "");
     for (const TensorId input : op.inputs) hasher.add(input);
   }
   return hasher.digest();

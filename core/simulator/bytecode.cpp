@@ -29,6 +29,7 @@ class Compiler {
     blocks_.emplace_back();
     result_.sites.emplace_back();
     result_.thread = bind(kernel.thread);
+    result_.window = new_slot();
     for (size_t i = 0; i < 3; ++i) result_.block[i] = bind(kernel.block[i]);
     for (size_t i = 0; i < symbols.size(); ++i) variables_[kernel.symbols[i]] = number(symbols[i]);
     for (size_t i = 0; i < kernel.globals.size(); ++i) add_array(kernel.globals[i].buffer, 0, std::ssize(arrays_));
@@ -134,7 +135,8 @@ class Compiler {
   Value shared_address(const Expr& expr) {
     ensure(expr->buffer->scope == ir::Scope::shared, "the address of `{}` is not a number", expr->buffer->name);
     const Value bytes = compute({Opcode::binary, Op::mul}, position(expr->args), number(size_of(expr->buffer->type)));
-    return compute({Opcode::binary, Op::add}, bytes, number(result_.arrays[array_of(expr->buffer)].start));
+    const Value start = number(result_.arrays[array_of(expr->buffer)].start);
+    return compute({Opcode::binary, Op::add}, bytes, compute({Opcode::binary, Op::add}, start, {result_.window}));
   }
 
   Value select(const Expr& expr) {

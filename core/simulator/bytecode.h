@@ -40,6 +40,8 @@ struct Instruction {
 
 /// Where shared memory starts. It is not 0, so that an address made without its base is caught.
 inline constexpr int64_t shared_base = 1024;
+/// How far apart the shared addresses of a cluster's blocks are, as on the GPU.
+inline constexpr int64_t shared_window = int64_t{1} << 24;
 
 /// A buffer, and where it lies.
 struct Array {
@@ -67,6 +69,7 @@ struct Bytecode {
   std::vector<ir::SourceLine> sites;
   std::vector<std::pair<Slot, ir::Scalar>> constants;  ///< The symbols among them.
   Slot thread = 0;
+  Slot window = 0;  ///< What the block adds to its shared addresses.
   std::array<Slot, 3> block = {};
   Slot slot_count = 0;
 };

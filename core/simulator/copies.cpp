@@ -37,10 +37,10 @@ class Tile {
 
   /// Starts the copy into a block, to the address and barrier that are the step's arguments 0 and 2.
   void send_to(Block& block) const {
-    const int64_t address = step_.integer(0, lane_);
+    const int64_t address = step_.address(0, lane_);
     const int64_t size = std::ssize(bytes_);
     block.shared.check_range(step_, lane_, address, size, 128);
-    Mbarrier& barrier = step_.mbarrier(lane_, block, step_.integer(2, lane_));
+    Mbarrier& barrier = step_.mbarrier(lane_, block, step_.address(2, lane_));
     std::byte* to = block.shared.begin_copy(step_, lane_, Access::Kind::tensor_copy, address, size);
     for (int64_t at = 0; at < size; at += chunk_bytes) {
       std::memcpy(to + (swizzled(address + at, view_.map->swizzle) - address), &bytes_[at], chunk_bytes);
@@ -143,7 +143,7 @@ void tma_prefetch(const Step& step) {
 
 void store_remote(const Step& step) {
   for_lanes(step.lanes, [&](int lane) {
-    const int64_t address = step.integer(0, lane);
+    const int64_t address = step.address(0, lane);
     Block& block = step.remote_block(lane, step.integer(1, lane));
     block.shared.check_range(step, lane, address, chunk_bytes, chunk_bytes);
     std::array<float, 4> values = {};
@@ -158,7 +158,7 @@ void copy_async(const Step& step) {
   const Array& source = step.array(1);
   SharedMemory& shared = step.block().shared;
   for_lanes(step.lanes, [&](int lane) {
-    const int64_t address = step.integer(0, lane);
+    const int64_t address = step.address(0, lane);
     const int64_t start = step.integer(1, lane) * size_of(source.buffer->type);
     const int64_t bytes = step.integer(2, lane);
     if (bytes < 0 || bytes > chunk_bytes) step.fault(only(lane), "a copy reads from 0 to 16 bytes, and not {}", bytes);

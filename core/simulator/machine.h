@@ -125,6 +125,10 @@ struct Step {
 
   const Warp::Values& argument(size_t position) const { return warp.slots[call->arguments[position].slot]; }
   int64_t integer(size_t position, int lane) const { return argument(position)[lane].integer; }
+  /// A shared address, without its block's window.
+  int64_t address(size_t position, int lane) const {
+    return integer(position, lane) - warp.slots[cluster.launch.code.window][lane].integer;
+  }
   /// An argument on which all the lanes must agree.
   int64_t uniform(size_t position) const;
   const Array& array(size_t position) const { return cluster.launch.code.arrays[call->arguments[position].array]; }

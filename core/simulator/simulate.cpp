@@ -50,6 +50,7 @@ std::vector<Warp::Values> make_slots(const Launch& launch) {
   for (int64_t warp = 0; warp < warps * launch.kernel.cluster; ++warp) {
     Warp::Values* own = &slots[warp * code.slot_count];
     for (const auto& [slot, value] : code.constants) own[slot].fill(value);
+    own[code.window].fill({warp / warps * shared_window});
     for (int lane = 0; lane < warp_size; ++lane) own[code.thread][lane].integer = warp % warps * warp_size + lane;
   }
   return slots;
@@ -91,7 +92,7 @@ std::string describe_wait(const Cluster& cluster, const Warp& warp, Strand stran
   const Call& call = code.calls[instruction.c];
   std::string text = fmt::format("in {} at {}", call.meaning->name, cluster.describe_site(instruction.site));
   if (call.meaning->name != "barrier_wait") return text;
-  const int64_t address = warp.slots[call.arguments[0].slot][first_of(strand.lanes)].integer;
+  const int64_t address = warp.slots[call.arguments[0].slot][first_of(strand.lanes)].integer % shared_window;
   const Mbarrier& barrier = warp.block->mbarriers.at(address);
   return fmt::format("{}, where phase {} of {} lacks {} arrivals and {} bytes", text, barrier.epoch - 1,
                      warp.block->shared.describe(address), barrier.missing_arrivals, barrier.missing_bytes);

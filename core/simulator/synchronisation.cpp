@@ -54,7 +54,7 @@ constexpr int64_t mbarrier_limit = (1 << 20) - 1;
 
 void barrier_init(const Step& step) {
   for_lanes(step.lanes, [&](int lane) {
-    const int64_t address = step.integer(0, lane);
+    const int64_t address = step.address(0, lane);
     const int64_t count = step.integer(1, lane);
     step.block().shared.check_range(step, lane, address, 8, 8);
     if (count < 1 || count > mbarrier_limit) step.fault(only(lane), "a barrier cannot count {} arrivals", count);
@@ -67,7 +67,7 @@ void barrier_init(const Step& step) {
 }
 
 void arrive_at_mbarrier(const Step& step, int lane, Block& owner, int64_t bytes) {
-  const int64_t address = step.integer(0, lane);
+  const int64_t address = step.address(0, lane);
   Mbarrier& barrier = step.mbarrier(lane, owner, address);
   if (barrier.missing_arrivals == 0) {
     step.fault(only(lane), "the barrier {} already has all {} arrivals of its phase; a wait is missing",
@@ -99,11 +99,11 @@ Lanes barrier_wait(const Step& step) {
   Lanes through = 0;
   for (Lanes left = step.lanes; left != 0;) {
     const int leader = first_of(left);
-    const int64_t address = step.integer(0, leader);
+    const int64_t address = step.address(0, leader);
     const int64_t parity = step.integer(1, leader);
     Lanes alike = 0;
     for_lanes(left, [&](int lane) {
-      if (step.integer(0, lane) == address && step.integer(1, lane) == parity) alike |= only(lane);
+      if (step.address(0, lane) == address && step.integer(1, lane) == parity) alike |= only(lane);
     });
     left &= ~alike;
     if (parity != 0 && parity != 1) step.fault(alike, "a parity is 0 or 1, and not {}", parity);

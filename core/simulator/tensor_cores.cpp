@@ -205,7 +205,7 @@ void load_matrices(const Step& step) {
   SharedMemory& shared = step.block().shared;
   std::array<Chunk, warp_size> rows;
   for (int lane = 0; lane < warp_size; ++lane) {
-    const int64_t address = step.integer(1, lane);
+    const int64_t address = step.address(1, lane);
     shared.check_range(step, lane, address, chunk_bytes, chunk_bytes);
     std::memcpy(rows[lane].data(), shared.load(step, lane, address, chunk_bytes), chunk_bytes);
   }
