@@ -123,9 +123,13 @@ std::vector<Array> run(const graph::Graph& graph, const plan::Build& build, cons
   return outputs;
 }
 
+std::vector<Array> expected_of(const graph::Graph& graph, const Trial& trial) {
+  return graph::evaluate(graph, inputs_of(graph, trial), trial.symbols);
+}
+
 double error_of(const graph::Graph& graph, const Trial& trial) {
   const std::vector<Array> actual = run(graph, trial);
-  const std::vector<Array> expected = graph::evaluate(graph, inputs_of(graph, trial), trial.symbols);
+  const std::vector<Array> expected = expected_of(graph, trial);
   double worst = 0;
   for (size_t i = 0; i < actual.size(); ++i) worst = std::max(worst, graph::relative_error(actual[i], expected[i]));
   return worst;
@@ -142,6 +146,12 @@ std::vector<std::string> live_candidates(const graph::Graph& graph, const Target
     if (!texts.empty()) return texts;
   }
   fail(ErrorKind::internal, "no group has a live candidate of {}", schedule);
+}
+
+std::vector<std::string> spread(const std::vector<std::string>& all, size_t count) {
+  std::vector<std::string> chosen;
+  for (size_t i = 0; i < all.size(); i += (all.size() + count - 1) / count) chosen.push_back(all[i]);
+  return chosen;
 }
 
 }  // namespace weft::schedule::test

@@ -37,10 +37,14 @@ struct Trial {
 std::vector<graph::Array> run(const graph::Graph& graph, const Trial& trial);
 /// Likewise, with a build of the graph that the caller has made.
 std::vector<graph::Array> run(const graph::Graph& graph, const plan::Build& build, const Trial& trial);
+/// What the reference evaluator gives for the same inputs.
+std::vector<graph::Array> expected_of(const graph::Graph& graph, const Trial& trial);
 /// The largest relative error of an output of that run, against the reference evaluator.
 double error_of(const graph::Graph& graph, const Trial& trial);
 
 /// The text of each live candidate of `schedule`, in the first group that has any.
 std::vector<std::string> live_candidates(const graph::Graph& graph, const Target& target, const std::string& schedule);
+/// Up to `count` of them, spread evenly.
+std::vector<std::string> spread(const std::vector<std::string>& all, size_t count);
 
 }  // namespace weft::schedule::test

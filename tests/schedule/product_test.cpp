@@ -24,9 +24,8 @@ graph::Graph dense_layer(DType type, const ir::Expr& rows, int64_t columns, int6
 
 /// Runs `count` candidates, spread evenly over the template's space.
 void expect_right(const graph::Graph& graph, const Target& target, const std::string& schedule, size_t count) {
-  const std::vector<std::string> all = live_candidates(graph, target, schedule);
-  for (size_t i = 0; i < all.size(); i += (all.size() + count - 1) / count) {
-    EXPECT_LT(error_of(graph, {target, all[i]}), limit_for(graph[graph.outputs[0].tensor].type)) << all[i];
+  for (const std::string& candidate : spread(live_candidates(graph, target, schedule), count)) {
+    EXPECT_LT(error_of(graph, {target, candidate}), limit_for(graph[graph.outputs[0].tensor].type)) << candidate;
   }
 }
 
@@ -88,6 +87,38 @@ TEST(Convolution, OnTensorCoresIsRightWithPaddingStridesAndGroups) {
 TEST(Convolution, InFloat32IsRightWithPaddingStridesAndGroups) {
   for (const Window window : {Window{3, 20, 3, 2, 1}, Window{10, 18, 3, 1, 2, 2, 2}}) {
     expect_right(convolution_layer(DType::f32, window), small_hopper(), "convolution_simt", 2);
+  }
+}
+
+Target small_ampere(int64_t processors) {
+  Target target = typical_gpu("sm_86", Backend::sim);
+  target.processors = processors;
+  return target;
+}
+
+TEST(Matmul, OnMmaIsRightAtOddSizes) {
+  for (const char* schedule : {"matmul_mma", "matmul_mma_loads"}) {
+    expect_right(dense_layer(DType::f16, 77, 139, 131), small_ampere(16), schedule, 8);
+    expect_right(dense_layer(DType::bf16, 1, 9, 700), small_ampere(16), schedule, 2);
+  }
+}
+
+TEST(Matmul, RoundsFloat32OnlyUnderTf32) {
+  graph::Graph graph = dense_layer(DType::f32, 67, 71, 37);
+  EXPECT_LT(error_of(graph, {small_ampere(4)}), limit_for(DType::f32));
+  for (graph::Operator& op : graph.operators) op.tf32 = op.as<graph::Matmul>() != nullptr;
+  for (const std::string& candidate : spread(live_candidates(graph, small_ampere(4), "matmul_mma"), 3)) {
+    const double error = error_of(graph, {small_ampere(4), candidate});
+    EXPECT_GT(error, limit_for(DType::f32)) << candidate;
+    EXPECT_LT(error, limit_for(DType::f16)) << candidate;
+  }
+}
+
+TEST(Convolution, OnMmaIsRightWithPaddingStridesAndGroups) {
+  for (const Window window : {Window{3, 33, 5, 2, 2}, Window{19, 20, 3, 1, 1}, Window{16, 18, 3, 1, 2, 2, 2}}) {
+    for (const char* schedule : {"convolution_mma", "convolution_mma_loads"}) {
+      expect_right(convolution_layer(DType::f16, window), small_ampere(8), schedule, 2);
+    }
   }
 }
 

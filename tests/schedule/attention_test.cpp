@@ -1,0 +1,119 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "schedule/harness.h"
+
+namespace weft::schedule::test {
+namespace {
+
+using graph::Array;
+using graph::TensorId;
+
+const std::vector<std::string> tensor_core_templates = {"attention_wgmma", "attention_wgmma_loads", "attention_mma",
+                                                        "attention_mma_loads"};
+
+struct Problem {
+  DType type = DType::f16;
+  ir::Expr queries;
+  ir::Expr keys;
+  int64_t head = 64;
+  int64_t value_head = head;
+  int64_t heads = 1;
+  int64_t key_heads = heads;
+  int64_t batch = 1;
+  bool has_mask = false;  ///< It is the first input, of f32 and [batch, 1, queries, keys].
+  bool zero_masked_rows = false;
+  bool rotates = false;
+};
+
+/// Swaps the halves of each head, and scales them by a table, as rotary embeddings do.
+TensorId rotated(Model& model, TensorId x, int64_t head) {
+  graph::Builder& build = model.build;
+  const TensorId negated = build.unary(ir::Op::neg, build.slice(x, 3, head / 2, head / 2));
+  const TensorId swapped = build.concat({negated, build.slice(x, 3, 0, head / 2)}, 3);
+  return build.binary(ir::Op::mul, swapped, model.weight(build[x].type, {head}));
+}
+
+/// Operands lie as a projection leaves them: positions, then heads.
+graph::Graph attention(const Problem& problem) {
+  Model model;
+  std::optional<TensorId> mask;
+  if (problem.has_mask) mask = model.input(DType::f32, {problem.batch, 1, problem.queries, problem.keys});
+  const auto operand = [&](const ir::Expr& length, int64_t heads, int64_t size) {
+    return model.build.transpose(model.input(problem.type, {problem.batch, length, heads, size}), {0, 2, 1, 3});
+  };
+  const TensorId q = operand(problem.queries, problem.heads, problem.head);
+  const TensorId k = operand(problem.keys, problem.key_heads, problem.head);
+  const TensorId v = operand(problem.keys, problem.key_heads, problem.value_head);
+  const TensorId o = model.build.attention(problem.rotates ? rotated(model, q, problem.head) : q, k, v, mask,
+                                           {1 / std::sqrt(problem.head), problem.zero_masked_rows});
+  model.output(model.build.transpose(o, {0, 2, 1, 3}));
+  return model.graph;
+}
+
+/// Runs `count` candidates of each template, spread over its space.
+void expect_right(const Problem& problem, const std::vector<std::string>& templates, size_t count, Trial trial = {}) {
+  const double limit = problem.type == DType::f32 ? 1e-6 : problem.type == DType::f16 ? 8e-4 : 7e-3;
+  const graph::Graph graph = attention(problem);
+  const std::vector<Array> expected = expected_of(graph, trial);
+  for (const std::string& schedule : templates) {
+    for (const std::string& candidate : spread(live_candidates(graph, trial.target, schedule), count)) {
+      trial.wanted = candidate;
+      EXPECT_LT(graph::relative_error(run(graph, trial)[0], expected[0]), limit) << candidate;
+    }
+  }
+}
+
+TEST(Attention, IsRightOverSeveralStepsOfKeys) {
+  expect_right({.queries = 3, .keys = 333, .head = 32}, tensor_core_templates, 4);
+  expect_right({.queries = 133, .keys = 197, .head = 16, .value_head = 8}, tensor_core_templates, 4);
+}
+
+TEST(Attention, TakesAnyHeadSize) {
+  for (const int64_t head : {40, 64, 80, 128, 160}) {
+    expect_right({.type = DType::bf16, .queries = 2, .keys = 21, .head = head}, tensor_core_templates, 1);
+  }
+  expect_right({.queries = 5, .keys = 9, .head = 21, .value_head = 35},
+               {"attention_wgmma_loads", "attention_mma_loads", "attention_fma"}, 2);
+}
+
+TEST(Attention, SharesKeysAmongHeadsAndTakesAPrologue) {
+  expect_right({.queries = 5, .keys = 19, .head = 32, .heads = 4, .key_heads = 2, .batch = 2}, tensor_core_templates,
+               1);
+  expect_right({.queries = 7, .keys = 19, .head = 32, .rotates = true},
+               {"attention_wgmma_loads", "attention_mma_loads"}, 1);
+}
+
+TEST(Attention, IsRightInFloat32) {
+  expect_right({.type = DType::f32, .queries = 35, .keys = 70, .head = 12, .value_head = 6}, {"attention_fma"}, 6);
+  expect_right({.type = DType::f32, .queries = 2, .keys = 20, .head = 80}, {"attention_fma"}, 1);
+}
+
+TEST(Attention, ServesARangeOfLengthsWithOneKernel) {
+  const ir::Expr length = ir::symbol("length", {1, 512}, 128);
+  for (const int64_t value : {1, 77}) {
+    expect_right({.queries = length, .keys = length, .head = 8, .has_mask = true},
+                 {"attention_wgmma", "attention_mma", "attention_fma"}, 1, {.symbols = {{"length", value}}});
+  }
+  expect_right({.queries = 2, .keys = length, .head = 8}, tensor_core_templates, 2, {.symbols = {{"length", 512}}});
+}
+
+TEST(Attention, MasksAsTheReferenceDoes) {
+  // Rows are masked by -infinity and by the lowest float, wholly and for their first steps.
+  constexpr int64_t keys = 150;
+  std::vector<double> mask;
+  for (const double low : {-std::numeric_limits<double>::infinity(), -3.4e38}) {
+    for (const int64_t masked : {keys, keys - 9}) {
+      for (int64_t key = 0; key < keys; ++key) mask.push_back(key < masked ? low : std::sin(key));
+    }
+  }
+  for (const bool zero_masked_rows : {false, true}) {
+    expect_right({.queries = 4, .keys = keys, .head = 16, .has_mask = true, .zero_masked_rows = zero_masked_rows},
+                 {"attention_wgmma", "attention_mma", "attention_fma"}, 3,
+                 {.inputs = {Array::of(DType::f32, {1, 1, 4, keys}, mask)}});
+  }
+}
+
+}  // namespace
+}  // namespace weft::schedule::test
