@@ -7,6 +7,7 @@
 #include "ir/print.h"
 #include "onnx/tensor_file.h"
 #include "project/candidates.h"
+#include "project/points.h"
 #include "support/error.h"
 #include "support/file.h"
 #include "support/hash.h"
@@ -141,6 +142,13 @@ ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& 
       .dimensions = settings.dimensions, .shapes = settings.shapes, .data = data, .cut = settings.cut};
   for (const auto& [input, file] : settings.bindings) options.data.try_emplace(input, onnx::read_tensor(file).values);
   onnx::Imported imported = onnx::import_model(model->onnx, options);
+  // Only an import tells the names and the roles of the dimensions, which decide where a range is tuned.
+  bool moved = false;
+  for (const auto& [name, extent] : first_point(imported)) {
+    moved = moved || options.dimensions[name] != extent;
+    options.dimensions[name] = extent;
+  }
+  if (moved) imported = onnx::import_model(model->onnx, options);
   return std::make_shared<const Import>(Import{std::move(model), std::move(imported)});
 }
 
@@ -189,10 +197,24 @@ std::vector<std::string> node_names(const Compilation& compilation, fusion::Grou
   return names;
 }
 
-std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId group) {
+std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId id) {
+  const graph::Graph& graph = compilation.graph;
+  const fusion::Group& group = compilation.partition.groups[id];
+  std::vector<graph::TensorId> tensors;
+  for (const fusion::Member& member : group.members) tensors.push_back(graph.operators[member.op].output);
+  // A product computes in the type of its operands.
+  const graph::Operator& anchor = graph.operators[group.anchor];
+  if (anchor.as<graph::Matmul>() || anchor.as<graph::Convolution>() || anchor.as<graph::Attention>()) {
+    tensors.push_back(anchor.inputs[0]);
+  }
+
+  // A cast may be one that the lower precision brought, and so go with it. What it reads stands for it.
+  const graph::Uses uses(graph);
   std::set<std::string> names;
-  for (const fusion::Member& member : compilation.partition.groups[group].members) {
-    names.insert(compilation.graph[compilation.graph.operators[member.op].output].name);
+  for (graph::TensorId tensor : tensors) {
+    const graph::OperatorId producer = uses.producer[tensor];
+    if (producer >= 0 && graph.operators[producer].label == "cast") tensor = graph.operators[producer].inputs[0];
+    if (!graph[tensor].constant) names.insert(graph[tensor].name);
   }
   return names;
 }

@@ -6,6 +6,7 @@
 #include "export/package.h"
 #include "project/candidates.h"
 #include "project/parts.h"
+#include "project/points.h"
 #include "support/file.h"
 
 namespace weft::project {
@@ -24,6 +25,18 @@ plan::Build build_model(const Compilation& compilation, const Document& document
   plan::Build build = build_plan(compilation, document, compilation.graph, compilation.partition);
   progress.checkpoint();
   return build;
+}
+
+/// With a variant for each point of the ranges.
+plan::Build build_all_points(Session& session, const Compilation& compilation, const Document& document,
+                             const Progress& progress) {
+  std::vector<plan::Build> builds = {build_model(compilation, document, progress)};
+  for (const CompilationPtr& point : other_points(compilation, document, progress)) {
+    Document recalled = document;
+    recalled.results = session.recall(*point, document);
+    builds.push_back(build_model(*point, share_packing(compilation, *point, recalled), progress));
+  }
+  return builds.size() == 1 ? std::move(builds[0]) : plan::merge(builds);
 }
 
 exporting::Manifest manifest_of(const Compilation& compilation, const Export& result) {
@@ -109,7 +122,7 @@ Export export_library(Session& session, const Compilation& compilation, const Do
   exporting::Package package(result.folder, result.name);
 
   worker::Worker& compiler = session.parts().compiler_for(compilation.target, progress);
-  const plan::Build build = build_model(compilation, document, progress);
+  const plan::Build build = build_all_points(session, compilation, document, progress);
   const exporting::LibrarySource source = package.write_sources(build, [&](double fraction) {
     progress.checkpoint();
     progress.report("Packing weights", fraction);

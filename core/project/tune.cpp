@@ -4,6 +4,7 @@
 
 #include "project/candidates.h"
 #include "project/parts.h"
+#include "project/points.h"
 
 namespace weft::project {
 namespace {
@@ -79,8 +80,10 @@ std::vector<tuner::Task> tasks_of(const Compilation& compilation) {
   return tasks;
 }
 
-Tuning tune(Session& session, const Compilation& compilation, const Document& document, const TuneOptions& options,
-            const Progress& progress) {
+namespace {
+
+Tuning tune_point(Session& session, const Compilation& compilation, const Document& document,
+                  const TuneOptions& options, const Progress& progress) {
   std::vector<tuner::Task> tasks = tasks_of(compilation);
   for (KernelId id = 0; id < std::ssize(tasks); ++id) {
     tasks[id].selected = options.kernels.empty() || std::ranges::count(options.kernels, id) > 0;
@@ -114,6 +117,32 @@ Tuning tune(Session& session, const Compilation& compilation, const Document& do
   tuning.seconds = result.seconds;
   tuning.cancelled = result.cancelled;
   tuning.faults = result.faults;
+  return tuning;
+}
+
+}  // namespace
+
+Tuning tune(Session& session, const Compilation& compilation, const Document& document, const TuneOptions& options,
+            const Progress& progress) {
+  const bool whole = options.kernels.empty() && !options.chosen_only && !options.schedule;
+  const std::vector<CompilationPtr> points =
+      whole ? other_points(compilation, document, progress) : std::vector<CompilationPtr>();
+  TuneOptions share = options;
+  share.budget_seconds /= static_cast<double>(points.size() + 1);
+  Tuning tuning = tune_point(session, compilation, document, share, progress);
+
+  share.listener = nullptr;  // Its events are about the kernels of `compilation`.
+  for (const CompilationPtr& point : points) {
+    if (tuning.cancelled) break;
+    Document tuned = document;
+    tuned.results = tuning.results;
+    const Tuning more = tune_point(session, *point, tuned, share, progress);
+    tuning.results = more.results;
+    tuning.candidates += more.candidates;
+    tuning.seconds += more.seconds;
+    tuning.cancelled = more.cancelled;
+    append(tuning.faults, more.faults);
+  }
   return tuning;
 }
 

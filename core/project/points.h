@@ -1,0 +1,20 @@
+#pragma once
+
+#include "project/compilation.h"
+
+// A model with ranges of shapes is tuned at a few points of them, and its library takes the nearest point's kernels.
+// Private to this layer.
+
+namespace weft::project {
+
+/// The point that a compilation shows, runs and times: the user's typical sizes, else the smallest that are tuned.
+/// Has only the dimensions that are ranges.
+std::map<std::string, onnx::Extent> first_point(const onnx::Imported& imported);
+
+/// The same model and decisions at each of the other points. There are none if all shapes are fixed.
+std::vector<CompilationPtr> other_points(const Compilation& first, const Document& document, const Progress& progress);
+
+/// The document, with choices for `point` that pack each weight as those for `first` do, so that it is stored once.
+Document share_packing(const Compilation& first, const Compilation& point, Document document);
+
+}  // namespace weft::project
