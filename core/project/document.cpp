@@ -3,6 +3,7 @@
 #include "project/document.h"
 
 #include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "support/error.h"
@@ -200,7 +201,8 @@ class Reader {
 
  private:
   static const Json& expect(const Json& json, bool holds, std::string_view what) {
-    if (!holds) fail(ErrorKind::invalid, "expected {}, and found {}", what, json.type_name());
+    if (!holds)
+      fail(ErrorKind::invalid, "expected {}, and found {}", what, json.is_number() ? json.dump() : json.type_name());
     return json;
   }
   static std::string text(const Json& json) { return expect(json, json.is_string(), "a string").get<std::string>(); }
@@ -232,7 +234,8 @@ class Reader {
   template <class T>
   static void read(const Json& json, T& value) {
     if constexpr (Plain<T>) {
-      value = expect(json, json.is_number() && json >= 0, "a number that is not negative").template get<T>();
+      const bool fits = json.is_number() && json >= 0 && json <= std::numeric_limits<T>::max() / 2;
+      value = expect(json, fits, "a number in range").template get<T>();
     } else if constexpr (Keyed<T>) {
       for (const auto& item : expect(json, json.is_object(), "an object").items())
         read(item.value(), value[item.key()]);
