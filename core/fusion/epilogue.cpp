@@ -95,9 +95,13 @@ class Epilogues {
 
 /// Why `reader` is not in the group of `anchor`, whose result it reads.
 std::string separation(const Draft& draft, OperatorId anchor, OperatorId reader) {
-  while (draft.is_view(draft.op(reader).output) && draft.decisions(reader).refusal.empty() &&
-         !draft.readers(draft.op(reader).output).empty()) {
-    reader = draft.readers(draft.op(reader).output).front();
+  // A view costs nothing, so the cause lies with what reads it.
+  for (TensorId result = draft.op(reader).output; draft.is_view(result) && !draft.tensor(result).stored;
+       result = draft.op(reader).output) {
+    const OperatorId next = draft.readers(result).front();
+    if (draft.op(next).injective() && !draft.is_view(draft.op(next).output) && !draft.decisions(reader).refusal.empty())
+      break;
+    reader = next;
   }
   const OperatorDecisions& decisions = draft.decisions(reader);
   if (decisions.anchor == reader) {
