@@ -70,7 +70,7 @@ class Cuda : public testing::Test {
 
 TEST_F(Cuda, HostTensorsGoThroughOneGraph) {
   load();
-  EXPECT_EQ(calls(), (Lines{"allocate", "edge 0 2 programmatic", "edge 1 2 programmatic"}));
+  EXPECT_EQ(calls(), (Lines{"allocate", "edge 0 2 programmatic", "edge 1 2 programmatic", "wait for own stream"}));
   EXPECT_EQ(run_sample(*context, ramp(8, 5)), expected_for(ramp(8, 5)));
   EXPECT_EQ(calls(), (Lines{"copy on own stream", "graph on own stream", "copy on own stream", "wait for own stream"}));
   for (const int64_t rows : {64, 1, 0, 17}) EXPECT_EQ(run_sample(*context, ramp(rows, 2)), expected_for(ramp(rows, 2)));

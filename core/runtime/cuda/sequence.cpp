@@ -74,7 +74,11 @@ class GraphSequence : public Sequence {
     arguments_.reserve(calls.size());
     for (const Call& call : calls) arguments_.emplace_back(call);
     const Scope scope(destination.context);
-    if (fits_graph()) graph_ = build_graph();
+    if (!fits_graph()) return;
+    graph_ = build_graph();
+    // Otherwise the first launch does this, in a run, which may be on another stream.
+    driver().upload_graph(graph_.executable.get(), destination.stream);
+    driver().synchronize_stream(destination.stream);
   }
 
   void run() override {
@@ -170,8 +174,6 @@ class GraphSequence : public Sequence {
     }
     driver().instantiate_graph(&handle, built.graph.get(), 0);
     built.executable = own(destination_.context, handle, driver().destroy_executable);
-    // Otherwise the first launch does this, in a run.
-    driver().upload_graph(handle, destination_.stream);
     return built;
   }
 
