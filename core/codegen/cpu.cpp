@@ -108,9 +108,23 @@ class CpuVectorLoop final : public VectorLoop {
                                    : operators_.apply(value, operands);
   }
 
-  void store_run(const ir::Buffer& buffer, const Expr& start, const Expr& value) override {
+  Text operand(const Expr& value) {
     const std::optional<Text> text = expression(value, {});
-    const Text stored = text ? *text : Text{named(value, {})};
+    return text ? *text : Text{named(value, {})};
+  }
+
+  /// Whether `value` adds a product to a sum in registers, and the processor can do that in place.
+  bool is_accumulation(const ir::Buffer& buffer, const Expr& value) const {
+    return buffer->scope == ir::Scope::registers && value->op == Op::add && value->args[0]->buffer == buffer &&
+           value->args[1]->op == Op::mul && lanes() >= 4 && emitter().helpers().has("accumulate", type_of(value));
+  }
+
+  void store_run(const ir::Buffer& buffer, const Expr& start, const Expr& value) override {
+    const auto accumulation = [&] {
+      const std::vector<Expr>& factors = value->args[1]->args;
+      return helper("accumulate", value->type, {operand(value->args[0]), operand(factors[0]), operand(factors[1])});
+    };
+    const Text stored = is_accumulation(buffer, value) ? accumulation() : operand(value);
     emitter().line("{};", helper("store", buffer->type, {place(buffer, start), stored}).code);
   }
 
@@ -118,7 +132,7 @@ class CpuVectorLoop final : public VectorLoop {
 };
 
 std::vector<std::string_view> features_of(const Target& target) {
-  if (target.architecture == "avx2" || target.architecture == "avx512") return {"x86_f16c"};
+  if (target.architecture == "avx2" || target.architecture == "avx512") return {"x86_v3"};
   return {};
 }
 

@@ -43,10 +43,17 @@ HELPER void @store($E* place, $T x) {
   *(unaligned*)place = x;
 }
 
-//: widen f16x8 x86_f16c
+//: accumulate f32 vector x86_v3
+// Given the choice, GCC puts the result in a factor's register, and then shuffles and spills a tile's sums.
+HELPER $T @accumulate($T sum, $T a, $T b) {
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+//: widen f16x8 x86_v3
 HELPER $f32 @widen($T x) { return __builtin_ia32_vcvtph2ps256(($i16)x); }
 
-//: narrow f16x8 x86_f16c
+//: narrow f16x8 x86_v3
 HELPER $T @narrow($f32 x) { return ($T)__builtin_ia32_vcvtps2ph256(x, 0); }
 
 //: widen f16
