@@ -1,0 +1,28 @@
+find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets Svg PrintSupport)
+find_package(QCustomPlotQt6 CONFIG REQUIRED)
+find_library(QSCINTILLA qscintilla2_qt6 REQUIRED)
+
+# The window is a library, which the program, the tests and the benchmarks share. No class needs moc.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(weft_workbench STATIC ${sources})
+target_include_directories(weft_workbench PUBLIC .)
+target_compile_definitions(weft_workbench PUBLIC QCUSTOMPLOT_USE_LIBRARY WEFT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(weft_workbench PUBLIC weft_project Qt6::Widgets Qt6::Svg Qt6::PrintSupport
+                                            QCustomPlotQt6::QCustomPlotQt6 ${QSCINTILLA})
+target_precompile_headers(weft_workbench PRIVATE precompiled.h)
+
+file(GLOB icons CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/resources/icons/*.svg)
+weft_embed(weft_workbench icon_files ${PROJECT_SOURCE_DIR}/resources/icons ${icons})
+
+# Widgets spend their time inside Qt, and compile twice as fast unoptimised. Only the graph has hot loops.
+if(NOT CMAKE_BUILD_TYPE)
+  target_compile_options(weft_workbench PUBLIC -O0)
+  set_source_files_properties(diagram/layered.cpp diagram/nesting.cpp diagram/paint.cpp diagram/scene.cpp
+                              PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
+add_executable(weft-workbench main.cpp)
+target_link_libraries(weft-workbench PRIVATE weft_workbench)
+target_precompile_headers(weft-workbench REUSE_FROM weft_workbench)
+add_dependencies(weft-workbench weft)

@@ -1,0 +1,221 @@
+#include "diagram/views.h"
+
+#include "format.h"
+#include "ir/print.h"
+#include "links.h"
+
+namespace weft::workbench {
+namespace {
+
+QStringList common_prefix(const QStringList& a, const QStringList& b) {
+  return a.first(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
+}
+
+QString shape_text(const ir::Shape& shape) {
+  QStringList extents;
+  for (const ir::Expr& extent : shape) extents << to_text(ir::to_string(extent));
+  return extents.isEmpty() ? "scalar" : extents.join("×");
+}
+
+/// Joins items by the names of the tensors that they read and write.
+class Builder {
+ public:
+  explicit Builder(const QString& unit) { diagram_.unit = unit; }
+
+  int wire(const std::string& tensor) {
+    const auto [found, is_new] = wires_.try_emplace(tensor, static_cast<int>(diagram_.wires.size()));
+    if (is_new) diagram_.wires.push_back({Subject::tensor(tensor)});
+    return found->second;
+  }
+
+  void set_stroke(const std::string& tensor, Stroke stroke) { diagram_.wires[wire(tensor)].stroke = stroke; }
+
+  void add(Item item, const std::vector<std::string>& reads, const std::vector<std::string>& writes) {
+    const int id = static_cast<int>(diagram_.items.size());
+    diagram_.items.push_back(std::move(item));
+    for (const std::string& tensor : std::set(reads.begin(), reads.end())) {
+      if (const auto found = writers_.find(tensor); found != writers_.end()) {
+        diagram_.links.push_back({found->second, id, wire(tensor)});
+      }
+    }
+    for (const std::string& tensor : writes) {
+      if (!tensor.empty()) writers_[tensor] = id;
+    }
+  }
+
+  void add_terminal(const std::string& name, const std::string& tensor, const QString& type, bool input) {
+    const std::vector<std::string> tensors{tensor};
+    add({.form = Item::Form::terminal, .title = to_text(name), .detail = type, .subject = Subject::tensor(tensor)},
+        input ? std::vector<std::string>() : tensors, input ? tensors : std::vector<std::string>());
+  }
+
+  /// An item that its exporter gave no scope joins the one that it sits in the middle of.
+  Diagram finish() {
+    std::vector<Item>& items = diagram_.items;
+    std::vector<QStringList> before(items.size());
+    std::vector<QStringList> after(items.size());
+    const auto nearest = [&](int id, const auto& far) { return items[id].scope.isEmpty() ? far[id] : items[id].scope; };
+    for (const Link& link : diagram_.links) {
+      if (QStringList scope = nearest(link.from, before); !scope.isEmpty()) before[link.to] = std::move(scope);
+    }
+    std::for_each(diagram_.links.rbegin(), diagram_.links.rend(), [&](const Link& link) {
+      if (QStringList scope = nearest(link.to, after); !scope.isEmpty()) after[link.from] = std::move(scope);
+    });
+    for (size_t id = 0; id < items.size(); ++id) {
+      if (items[id].scope.isEmpty() && items[id].computes()) items[id].scope = common_prefix(before[id], after[id]);
+    }
+    return std::move(diagram_);
+  }
+
+ private:
+  Diagram diagram_;
+  std::unordered_map<std::string, int> wires_;
+  std::unordered_map<std::string, int> writers_;
+};
+
+/// For each node, the heaviest family among the operators that it became.
+std::vector<Family> node_families(const project::Import& import) {
+  std::vector<Family> families(nodes(import).size(), Family::movement);
+  for (const graph::Operator& op : import.onnx.graph.operators) {
+    for (graph::NodeId node : op.origins) families[node] = std::min(families[node], family_of(op));
+  }
+  for (const onnx::Unsupported& unsupported : import.onnx.unsupported) {
+    if (unsupported.node >= 0) families[unsupported.node] = Family::unsupported;
+  }
+  return families;
+}
+
+bool is_folded(const project::Import& import, const onnx::Node& node) {
+  return node.type == "Constant" || std::all_of(node.outputs.begin(), node.outputs.end(), [&](const std::string& name) {
+           const auto found = import.onnx.tensors.find(name);
+           return found != import.onnx.tensors.end() && (found->second.constant || found->second.from_shapes);
+         });
+}
+
+QStringList scope_of(const project::Compilation& compilation, const graph::Operator& op) {
+  std::optional<QStringList> scope;
+  for (graph::NodeId node : op.origins) {
+    const onnx::Node& origin = nodes(*compilation.import)[node];
+    if (origin.scope.empty() || is_folded(*compilation.import, origin)) continue;
+    scope = scope ? common_prefix(*scope, to_texts(origin.scope)) : to_texts(origin.scope);
+  }
+  return scope.value_or(QStringList());
+}
+
+void add_chips(const graph::Graph& graph, const fusion::Group& group, Builder& builder, Item& hull) {
+  std::map<graph::TensorId, int> writers;
+  for (const fusion::Member& member : group.members) {
+    const graph::Operator& op = graph.operators[member.op];
+    const int chip = static_cast<int>(hull.chips.size());
+    const Role role = member.role == fusion::Role::anchor     ? Role::anchor
+                      : member.role == fusion::Role::prologue ? Role::prologue
+                                                              : Role::epilogue;
+    hull.chips.push_back({to_text(op.label), Subject::op(member.op), role, family_of(op)});
+    for (graph::TensorId input : std::set(op.inputs.begin(), op.inputs.end())) {
+      if (writers.contains(input)) hull.chip_links.push_back({writers[input], chip, builder.wire(graph[input].name)});
+    }
+    writers[op.output] = chip;
+  }
+}
+
+Diagram group_diagram(const project::Compilation& compilation, const project::Decisions& decisions, Item::Form form) {
+  const graph::Graph& graph = compilation.graph;
+  const auto names = [&](const std::vector<graph::TensorId>& tensors) {
+    std::vector<std::string> result;
+    for (graph::TensorId tensor : tensors) result.push_back(graph[tensor].name);
+    return result;
+  };
+  Builder builder("kernel");
+  for (const graph::Port& port : graph.inputs) {
+    builder.add_terminal(port.name, graph[port.tensor].name, type_text(graph[port.tensor]), true);
+  }
+
+  // A concatenation that launches nothing is drawn just before it is first read.
+  std::map<graph::TensorId, graph::OperatorId> undrawn;
+  for (graph::OperatorId op : compilation.partition.in_place) undrawn[graph.operators[op].output] = op;
+  const std::function<void(graph::TensorId)> draw_concatenation = [&](graph::TensorId tensor) {
+    const auto entry = undrawn.extract(tensor);
+    if (!entry) return;
+    const graph::Operator& op = graph.operators[entry.mapped()];
+    for (graph::TensorId input : op.inputs) draw_concatenation(input);
+    builder.add({.title = to_text(op.label),
+                 .detail = "in place: no kernel",
+                 .scope = scope_of(compilation, op),
+                 .subject = Subject::op(entry.mapped()),
+                 .family = Family::movement},
+                names(op.inputs), names({op.output}));
+  };
+
+  for (int id = 0; id < std::ssize(compilation.partition.groups); ++id) {
+    const fusion::Group& group = compilation.partition.groups[id];
+    const project::Kernel& kernel = compilation.kernels[compilation.kernel_of[id]];
+    const graph::Operator& anchor = graph.operators[group.anchor];
+    for (graph::TensorId input : group.inputs) draw_concatenation(input);
+    Item item{.form = form,
+              .title = to_text(kernel.name),
+              .detail = to_text(project::problem_text(kernel)),
+              .scope = scope_of(compilation, anchor),
+              .subject = Subject::group(id),
+              .family = family_of(anchor),
+              .group = id};
+    if (form == Item::Form::hull) add_chips(graph, group, builder, item);
+    builder.add(std::move(item), names(group.inputs), names(group.outputs));
+  }
+  for (const graph::Port& port : graph.outputs) {
+    draw_concatenation(port.tensor);
+    builder.add_terminal(port.name, graph[port.tensor].name, type_text(graph[port.tensor]), false);
+  }
+
+  for (const fusion::Boundary& boundary : compilation.partition.boundaries) {
+    if (boundary.forcible) builder.set_stroke(graph[boundary.tensor].name, Stroke::forcible);
+  }
+  for (const std::string& tensor : decisions.split) builder.set_stroke(tensor, Stroke::decided);
+  for (const std::string& tensor : decisions.fuse) builder.set_stroke(tensor, Stroke::decided);
+  return builder.finish();
+}
+
+}  // namespace
+
+Family family_of(const graph::Operator& op) {
+  if (op.as<graph::Matmul>() || op.as<graph::Convolution>() || op.as<graph::Attention>()) return Family::product;
+  if (op.as<graph::Elementwise>()) return Family::elementwise;
+  return op.injective() ? Family::movement : Family::reduction;
+}
+
+Diagram model_diagram(const project::Import& import, const project::Compilation* compilation) {
+  const onnx::Body& body = import.model->onnx.graph;
+  const std::vector<Family> families = node_families(import);
+  Builder builder("node");
+  for (const onnx::Declaration& input : body.inputs) {
+    builder.add_terminal(input.name, input.name, type_text(import, input.name), true);
+  }
+  for (int id = 0; id < std::ssize(body.nodes); ++id) {
+    const onnx::Node& node = body.nodes[id];
+    if (families[id] != Family::unsupported && is_folded(import, node)) continue;
+    Item item{.title = to_text(node.type),
+              .scope = to_texts(node.scope),
+              .subject = Subject::node(id),
+              .family = families[id],
+              .group = compilation ? group_of(*compilation, Subject::node(id)) : -1};
+    const auto output = node.outputs.empty() ? import.onnx.tensors.end() : import.onnx.tensors.find(node.outputs[0]);
+    if (output != import.onnx.tensors.end()) item.detail = shape_text(output->second.shape);
+    if (item.family == Family::unsupported) item.detail = "unsupported";
+    std::vector<std::string> reads = node.inputs;
+    reads.insert(reads.end(), node.captures.begin(), node.captures.end());
+    builder.add(std::move(item), reads, node.outputs);
+  }
+  for (const onnx::Declaration& output : body.outputs) {
+    builder.add_terminal(output.name, output.name, type_text(import, output.name), false);
+  }
+  return builder.finish();
+}
+
+Diagram optimised_diagram(const project::Compilation& compilation, const project::Decisions& decisions) {
+  return group_diagram(compilation, decisions, Item::Form::hull);
+}
+
+Diagram kernel_diagram(const project::Compilation& compilation, const project::Decisions& decisions) {
+  return group_diagram(compilation, decisions, Item::Form::kernel);
+}
+
+}  // namespace weft::workbench

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "diagram/diagram.h"
+#include "project/compilation.h"
+
+// The three views of a model, as diagrams.
+
+namespace weft::workbench {
+
+/// As imported. Weights and arithmetic on shapes are left to the nodes that read them. `compilation` may be null.
+Diagram model_diagram(const project::Import& import, const project::Compilation* compilation);
+/// After the passes: a hull of operators for each fusion group.
+Diagram optimised_diagram(const project::Compilation& compilation, const project::Decisions& decisions);
+/// A box for each launch.
+Diagram kernel_diagram(const project::Compilation& compilation, const project::Decisions& decisions);
+
+Family family_of(const graph::Operator& op);
+
+}  // namespace weft::workbench

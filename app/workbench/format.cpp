@@ -1,0 +1,48 @@
+#include "format.h"
+
+#include <QLocale>
+#include <cmath>
+
+#include "project/report.h"
+
+namespace weft::workbench {
+
+QString to_text(const std::string& text) { return QString::fromStdString(text); }
+
+QStringList to_texts(const std::vector<std::string>& texts) {
+  QStringList result;
+  for (const std::string& text : texts) result << to_text(text);
+  return result;
+}
+
+QString time_text(double microseconds) { return to_text(format_value(microseconds, project::Unit::microseconds)); }
+
+QString duration_text(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  return whole < 100 ? QString("%1 s").arg(whole) : QString("%1 min %2 s").arg(whole / 60).arg(whole % 60);
+}
+
+QString bytes_text(double bytes) { return to_text(format_value(bytes, project::Unit::bytes)); }
+
+QString flops_text(double flops) { return to_text(format_value(flops, project::Unit::flops)); }
+
+QString error_text(double error) { return to_text(format_value(error, project::Unit::error)); }
+
+QString count_text(int64_t count, const QString& unit) {
+  return QLocale(QLocale::English).toString(qlonglong{count}) + ' ' + unit + (count == 1 ? "" : "s");
+}
+
+QString ratio_text(double microseconds, double baseline) {
+  const double ratio = std::max(microseconds, baseline) / std::min(microseconds, baseline);
+  if (ratio < 1.005) return "the same";
+  return QString::number(ratio, 'f', ratio < 10 ? 2 : 1) + (microseconds < baseline ? "× faster" : "× slower");
+}
+
+QString tooltip_text(const QString& text) {
+  if (text.isEmpty()) return {};
+  return QString("<p style='white-space:%1'>%2</p>").arg(text.size() < 70 ? "pre" : "pre-wrap", text.toHtmlEscaped());
+}
+
+QString label_text(QString text) { return text.replace('&', "&&"); }
+
+}  // namespace weft::workbench

@@ -1,0 +1,28 @@
+#include <QApplication>
+#include <QCommandLineParser>
+
+#include "window/dialogs.h"
+#include "window/main_window.h"
+
+int main(int argc, char** argv) {
+  using namespace weft::workbench;
+  const QApplication application(argc, argv);
+  set_up_application();
+
+  QCommandLineParser parser;
+  parser.setApplicationDescription("Weft's workbench: understand, steer and trust the compilation of an ONNX model.");
+  parser.addHelpOption();
+  parser.addVersionOption();
+  parser.addPositionalArgument("source", "A model (.onnx) or a project (.weftproj).", "[source]");
+  parser.addOption({"sample", "Open a built-in sample.", "name"});
+  parser.process(application);
+  const QStringList sources = parser.positionalArguments();
+  if (sources.size() + parser.isSet("sample") > 1) parser.showHelp(2);
+
+  Workspace workspace(stored_environment());
+  MainWindow window(workspace);
+  window.show();
+  if (parser.isSet("sample")) window.open_sample(parser.value("sample").toStdString());
+  if (!sources.isEmpty()) window.open({sources.front().toStdString()});
+  return QApplication::exec();
+}

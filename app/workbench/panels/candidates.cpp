@@ -1,0 +1,242 @@
+// The panels that show the search: a kernel's candidates, and the curves of tuning.
+
+#include "format.h"
+#include "panels/panel.h"
+#include "widgets/chart.h"
+#include "widgets/parts.h"
+#include "widgets/table_view.h"
+
+namespace weft::workbench {
+namespace {
+
+using project::Outcome;
+using project::Trial;
+using project::Unit;
+using Form = Series::Form;
+
+std::optional<double> parameter_of(const Trial& trial, const std::string& name) {
+  for (const auto& [parameter, value] : trial.schedule.choices) {
+    if (parameter == name) return static_cast<double>(value);
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> parameter_names(const std::vector<Trial>& trials) {
+  std::vector<std::string> names;
+  for (const Trial& trial : trials) {
+    for (const auto& [name, value] : trial.schedule.choices) {
+      if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+Point point_of(const Trial& trial, int id, double x) {
+  return {x,  trial.time.median, to_text(to_string(trial.schedule)) + ": " + time_text(trial.time.median),
+          id, trial.time.low,    trial.time.high};
+}
+
+/// Times that lie far apart would press the good ones, which matter most, into a line.
+Axis time_axis(const std::vector<Point>& points) {
+  const auto [least, most] =
+      std::minmax_element(points.begin(), points.end(), [](auto& a, auto& b) { return a.y < b.y; });
+  const bool wide = !points.empty() && most->y > 4 * least->y;
+  return {"Time", true, wide, !wide};
+}
+
+class CandidatesPanel : public Panel {
+ public:
+  explicit CandidatesPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
+    pin_ = make_button("Pin", "Run the selected candidate whatever tuning finds, and export it", [this] {
+      workspace_.pin(workspace_.kernel(), is_pinned() ? std::nullopt : std::optional(workspace_.candidate()));
+    });
+    auto* measure = make_button("Measure", "Check and time the schedule as it is typed", [this] { measure_typed(); });
+    enable_when_measurable(measure);
+    typed_->setObjectName("Schedule");
+    typed_->setToolTip("Edit the parameters to measure a schedule of your own");
+    connect(typed_, &QLineEdit::returnPressed, measure, &QPushButton::click);
+    against_ = make_choice("Parameter", {}, [this](int) { chart_->show_plot(plot()); });
+    set_content(side_by_side(headed(control_row({pin_, typed_, measure}), table_),
+                             headed(control_row({new QLabel("Time against"), against_, nullptr}), chart_), 0.68));
+    table_->sort_by("Time", Qt::AscendingOrder);
+    table_->on_chosen = chart_->on_chosen = [this](int trial) { workspace_.select_candidate(trials_[trial].schedule); };
+  }
+
+ private:
+  void refresh(unsigned) override {
+    trials_ = project::trials_of(compilation(), document(), workspace_.kernel());
+    parameters_ = parameter_names(trials_);
+    const QStringList names = to_texts(parameters_);
+    set_options(*against_, names, std::max(0, static_cast<int>(names.indexOf(against_->currentText()))));
+    const Rows shown = rows();
+    table_->show_rows(shown);
+    chart_->show_plot(plot());
+    const Outcome outcome = shown.current < 0 ? Outcome::untried : trials_[shown.current].outcome;
+    pin_->setText(is_pinned() ? "Unpin" : "Pin");
+    pin_->setEnabled(is_pinned() || (outcome != Outcome::rejected && outcome != Outcome::failed));
+    if (std::exchange(last_candidate_, workspace_.candidate()) == workspace_.candidate()) return;
+    typed_->setText(to_text(to_string(last_candidate_)));
+    typed_->setCursorPosition(0);
+  }
+
+  const project::Choice& choice() const { return workspace_.choices()[workspace_.kernel()]; }
+  bool is_pinned() const {
+    return choice().basis == project::Basis::pinned && choice().schedule == workspace_.candidate();
+  }
+
+  void measure_typed() {
+    workspace_.attempt("measure", [&] {
+      workspace_.measure_candidate(workspace_.kernel(), project::parse_schedule(typed_->text().toStdString()));
+    });
+  }
+
+  std::string status_of(const Trial& trial) const {
+    if (trial.schedule == choice().schedule) return choice().basis == project::Basis::pinned ? "● pinned" : "● in use";
+    return std::string(name_of(trial.outcome));
+  }
+
+  Rows rows() const {
+    Rows rows{.table = {"candidates_" + kernel().name, "Candidates"}};
+    auto& columns = rows.table.columns;
+    columns = {{"Template"}, {"Status"}, {"Time", Unit::microseconds}, {"Spread", Unit::percent}};
+    for (const std::string& name : parameters_) columns.push_back({name, Unit::count});
+    const bool gpu = compilation().target.is_gpu();
+    if (gpu)
+      columns.insert(columns.end(),
+                     {{"Registers", Unit::count}, {"Shared", Unit::bytes}, {"Occupancy", Unit::percent}});
+    columns.push_back({"Why it was rejected"});
+    const auto known = [](auto value) {
+      return value > 0 ? project::Cell(static_cast<double>(value)) : project::Cell();
+    };
+    for (int id = 0; id < std::ssize(trials_); ++id) {
+      const Trial& trial = trials_[id];
+      const project::Timing& time = trial.time;
+      std::vector<project::Cell> row{trial.schedule.name, status_of(trial), known(time.median),
+                                     time.median > 0 ? (time.high - time.low) / time.median : project::Cell()};
+      for (const std::string& name : parameters_) row.push_back(cell_of(parameter_of(trial, name)));
+      if (gpu) row.insert(row.end(), {known(trial.registers), known(trial.shared_bytes), known(trial.occupancy)});
+      row.emplace_back(trial.reason);
+      rows.table.rows.push_back(std::move(row));
+      if (trial.outcome == Outcome::rejected) rows.tones[id] = Tone::muted;
+      if (trial.outcome == Outcome::failed) rows.tones[id] = Tone::bad;
+      if (trial.schedule == choice().schedule) rows.tones[id] = Tone::good;
+      if (trial.schedule == workspace_.candidate()) rows.current = id;
+    }
+    return rows;
+  }
+
+  Plot plot() const {
+    const std::string parameter = against_->currentText().toStdString();
+    std::set<double> values;
+    for (const Trial& trial : trials_) {
+      const auto value = parameter_of(trial, parameter);
+      if (value && trial.outcome == Outcome::measured) values.insert(*value);
+    }
+    Plot plot{.x = {to_text(parameter)},
+              .when_empty = parameters_.empty() ? "This kernel has no parameters to plot."
+                                                : how_to_measure("Press Tune to measure the candidates.")};
+    for (double value : values) plot.x.categories << QString::number(value);
+    Series measured{"", Form::points, theme().hue(0)};
+    Series selected{"", Form::rings, theme().text};
+    for (int id = 0; id < std::ssize(trials_); ++id) {
+      const auto value = parameter_of(trials_[id], parameter);
+      if (!value || trials_[id].outcome != Outcome::measured) continue;
+      // Side by side, since many candidates share a value.
+      const double x = static_cast<double>(std::distance(values.begin(), values.find(*value))) + (id % 7 - 3) * 0.05;
+      measured.points.push_back(point_of(trials_[id], id, x));
+      if (trials_[id].schedule == workspace_.candidate()) selected.points.push_back(measured.points.back());
+    }
+    plot.y = time_axis(measured.points);
+    plot.series = {measured, selected};
+    return plot;
+  }
+
+  std::vector<Trial> trials_;
+  std::vector<std::string> parameters_;
+  project::Schedule last_candidate_;
+  TableView* table_ = new TableView("Candidates");
+  Chart* chart_ = new Chart("Time against a parameter");
+  QLineEdit* typed_ = new QLineEdit;
+  QPushButton* pin_;
+  QComboBox* against_;
+};
+
+class TuningPanel : public Panel {
+ public:
+  explicit TuningPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
+    set_content(side_by_side(model_, kernel_, 0.5));
+    kernel_->on_chosen = [this](int trial) { workspace_.select_candidate(trials_[trial].schedule); };
+  }
+
+ private:
+  void refresh(unsigned) override {
+    trials_ = project::trials_of(compilation(), document(), workspace_.kernel());
+    model_->show_plot(model_curve());
+    kernel_->show_plot(kernel_curve());
+  }
+
+  /// Until its first candidate comes, a kernel counts with its untuned time, so that the curve only ever falls.
+  Plot model_curve() const {
+    const std::vector<TuningPoint>& points = workspace_.tuning_points();
+    const auto launches = [&](project::KernelId id) {
+      return static_cast<double>(compilation().kernels[id].groups.size());
+    };
+    std::map<project::KernelId, double> best;
+    double total = 0;
+    for (const TuningPoint& point : points) {
+      const auto& untuned = workspace_.choices()[point.kernel].untuned_time;
+      const auto [entry, is_new] = best.try_emplace(point.kernel, untuned ? untuned->median : point.microseconds);
+      if (is_new) total += entry->second * launches(point.kernel);
+    }
+    Series untuned{"untuned", Form::line, theme().edge};
+    Series curve{"best so far", Form::steps, theme().hue(0)};
+    if (!points.empty()) {
+      untuned.points = {{0, total}, {points.back().seconds, total}};
+      curve.points = {{0, total}};
+    }
+    for (const TuningPoint& point : points) {
+      const double gain = std::max(best[point.kernel] - point.microseconds, 0.0);
+      best[point.kernel] -= gain;
+      total -= gain * launches(point.kernel);
+      if (gain > 0 || &point == &points.back()) curve.points.push_back({point.seconds, total});
+    }
+    return {points.empty() ? ""
+                           : QString("%1 of %2, all launches: %3")
+                                 .arg(best.size())
+                                 .arg(count_text(std::ssize(compilation().kernels), "kernel"), time_text(total)),
+            {"Tuning time (s)", false, false, true},
+            {"Time", true, false, true},
+            {untuned, curve},
+            how_to_measure("Press Tune, and watch the model's time fall here.")};
+  }
+
+  Plot kernel_curve() const {
+    Series measured{"candidate", Form::points, theme().edge};
+    Series best{"best so far", Form::steps, theme().hue(0)};
+    Series selected{"", Form::rings, theme().text};
+    for (int id = 0; id < std::ssize(trials_); ++id) {
+      const Trial& trial = trials_[id];
+      if (trial.outcome != Outcome::measured) continue;
+      const auto x = static_cast<double>(measured.points.size() + 1);
+      measured.points.push_back(point_of(trial, id, x));
+      best.points.push_back({x, std::min(trial.time.median, best.points.empty() ? HUGE_VAL : best.points.back().y)});
+      if (trial.schedule == workspace_.candidate()) selected.points.push_back(measured.points.back());
+    }
+    return {to_text(kernel().name),
+            {"Candidates measured", false, false, true},
+            time_axis(measured.points),
+            {best, measured, selected},
+            how_to_measure("The selected kernel's candidates appear here as they are measured.")};
+  }
+
+  std::vector<Trial> trials_;
+  Chart* model_ = new Chart("Tuning curve");
+  Chart* kernel_ = new Chart("Kernel's tuning curve");
+};
+
+}  // namespace
+
+Panel* make_candidates_panel(Workspace& workspace) { return new CandidatesPanel(workspace); }
+Panel* make_tuning_panel(Workspace& workspace) { return new TuningPanel(workspace); }
+
+}  // namespace weft::workbench

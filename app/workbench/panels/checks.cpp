@@ -1,0 +1,256 @@
+// The panels that look at whole runs: accuracy, the comparison of two runs, and the log.
+
+#include <QInputDialog>
+#include <QPlainTextEdit>
+
+#include "format.h"
+#include "links.h"
+#include "panels/panel.h"
+#include "widgets/chart.h"
+#include "widgets/parts.h"
+#include "widgets/table_view.h"
+
+namespace weft::workbench {
+namespace {
+
+using Form = Series::Form;
+
+class AccuracyPanel : public Panel {
+ public:
+  explicit AccuracyPanel(Workspace& workspace)
+      : Panel(workspace, changed::checks | changed::selection | changed::document) {
+    auto* trace =
+        make_button("Trace", "Compare what each kernel stores with the reference, without changing the fusion",
+                    [this] { workspace_.trace_accuracy(); });
+    enable_when_measurable(trace);
+    inputs_ = make_choice("Inputs", {}, [this](int option) { choose_inputs(option); });
+    inputs_->setMaximumWidth(260);
+    jump_ = make_button("Go to First Divergence", "Select the first kernel whose result is off",
+                        [this] { select(*workspace_.accuracy()->first_divergence); });
+    keep_ = make_button("", "Compute and store the selected group in float32", [this] {
+      workspace_.keep_in_float32(selected_group(), !workspace_.is_kept_in_float32(selected_group()));
+    });
+    verdict_->setObjectName("Verdict");
+    set_content(headed(control_row({inputs_, trace, jump_, keep_, verdict_}), side_by_side(table_, chart_, 0.55)));
+    table_->on_chosen = chart_->on_chosen = [this](int row) { select(row); };
+  }
+
+ private:
+  fusion::GroupId selected_group() const { return group_of(compilation(), workspace_.selection()); }
+  void select(size_t row) { workspace_.select(Subject::group(workspace_.accuracy()->tensors[row].group)); }
+
+  void choose_inputs(int option) {
+    show_inputs();
+    if (option == 0) return workspace_.use_data("");
+    if (option > 2) return;
+    const std::string path = option == 1 ? ask_folder(this, "Folder of Inputs (input_N.pb or NAME.npy)")
+                                         : ask_file_to_open(this, "Inputs", "NumPy archives (*.npz)");
+    if (!path.empty()) workspace_.use_data(path);
+  }
+
+  void show_inputs() {
+    QStringList options{"Random inputs", "From a folder…", "From an .npz file…"};
+    if (!workspace_.data_path().empty()) options << to_text(workspace_.data_path()).section('/', -2);
+    set_options(*inputs_, options, workspace_.data_path().empty() ? 0 : 3);
+  }
+
+  void refresh(unsigned) override {
+    const project::AccuracyTrace trace = workspace_.accuracy().value_or(project::AccuracyTrace());
+    const fusion::GroupId group = selected_group();
+    show_inputs();
+    jump_->setEnabled(trace.first_divergence.has_value());
+    keep_->setEnabled(group >= 0 && can_keep_in_float32(compilation()));
+    keep_->setText(group >= 0 && workspace_.is_kept_in_float32(group) ? "Release from float32" : "Keep in float32");
+
+    Rows rows{.table = project::accuracy_table(compilation(), trace)};
+    Series within{"within the limit", Form::points, theme().hue(0)};
+    Series beyond{"beyond it", Form::points, theme().hue(5)};
+    Series selected{"", Form::rings, theme().text};
+    for (int row = 0; row < std::ssize(trace.tensors); ++row) {
+      const project::TensorAccuracy& tensor = trace.tensors[row];
+      const bool off = tensor.overflows > 0 || !(tensor.error.value_or(0) <= trace.limit);
+      if (off) rows.tones[row] = Tone::bad;
+      if (tensor.group == group && (rows.current < 0 || row == trace.first_divergence)) rows.current = row;
+      if (!tensor.error) continue;
+      // A logarithmic axis has no place for an exact result, or for one that is not finite.
+      const double error = std::isfinite(*tensor.error) ? std::clamp(*tensor.error, 1e-9, 10.0) : 10;
+      const Point point{row + 1.0, error, to_text(tensor.tensor) + ": " + error_text(*tensor.error), row};
+      (off ? beyond : within).points.push_back(point);
+      if (tensor.group == group) selected.points.push_back(point);
+    }
+    Series limit{"limit", Form::line, theme().muted, true};
+    if (!trace.tensors.empty())
+      limit.points = {{0, trace.limit}, {static_cast<double>(trace.tensors.size()), trace.limit}};
+    table_->show_rows(std::move(rows));
+    chart_->show_plot({"",
+                       {"Stored tensors, in the order computed", false, false, true},
+                       {"Relative error", false, true},
+                       {limit, within, beyond, selected},
+                       how_to_measure("Choose inputs and press Trace to see the error after each kernel.")});
+    show_verdict(trace);
+  }
+
+  void show_verdict(const project::AccuracyTrace& trace) {
+    verdict_->set_tone(trace.first_divergence ? Tone::bad : Tone::good);
+    if (trace.tensors.empty()) return verdict_->clear();
+    if (!trace.first_divergence) return verdict_->setText("No kernel's error passes " + error_text(trace.limit) + '.');
+    const project::TensorAccuracy& first = trace.tensors[*trace.first_divergence];
+    const QString name = to_text(compilation().kernels[compilation().kernel_of[first.group]].name);
+    verdict_->setText(
+        first.overflows > 0
+            ? QString("%1 is the first to overflow, in %2.").arg(name, count_text(first.overflows, "element"))
+            : QString("%1 is the first to diverge, by %2.").arg(name, error_text(first.error.value_or(0))));
+  }
+
+  TableView* table_ = new TableView("Accuracy");
+  Chart* chart_ = new Chart("Error after each kernel");
+  ElidedLabel* verdict_ = new ElidedLabel;
+  QComboBox* inputs_;
+  QPushButton* jump_;
+  QPushButton* keep_;
+};
+
+class RunsPanel : public Panel {
+ public:
+  explicit RunsPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
+    auto* record =
+        make_button("Time the Model", "Time the model and each kernel as they are now, and keep that as a run",
+                    [this] { workspace_.record_run(); });
+    enable_when_measurable(record);
+    before_ = make_choice("Run before", {}, [this](int) { compare(); });
+    after_ = make_choice("Run after", {}, [this](int) { compare(); });
+    for (QComboBox* box : {before_, after_}) box->setMaximumWidth(330);
+    rename_ = make_button("Rename…", "Name the second run", [this] { rename(); });
+    verdict_->setObjectName("Comparison");
+    set_content(headed(control_row({record, before_, new QLabel("→"), after_, rename_, verdict_}),
+                       side_by_side(table_, chart_, 0.62)));
+    table_->on_chosen = chart_->on_chosen = [this](int row) { select(row); };
+  }
+
+ private:
+  const std::vector<project::Run>& runs() const { return document().results.runs; }
+
+  void refresh(unsigned) override {
+    QStringList names;
+    for (const project::Run& run : runs()) names << to_text(run.label + " · " + run.description);
+    const int last = static_cast<int>(names.size()) - 1;
+    const bool same_runs = before_->count() == names.size();
+    set_options(*before_, names, same_runs ? before_->currentIndex() : std::max(last - 1, 0));
+    set_options(*after_, names, same_runs ? after_->currentIndex() : last);
+    for (QWidget* widget : std::initializer_list<QWidget*>{before_, after_, rename_}) widget->setEnabled(last >= 0);
+    compare();
+  }
+
+  void compare() {
+    const project::Run none;
+    const project::Run& before = runs().empty() ? none : runs()[before_->currentIndex()];
+    const project::Run& after = runs().empty() ? none : runs()[after_->currentIndex()];
+    const std::vector<project::MatchedKernels> matches = project::compare_runs(before, after);
+    const std::string node = selected_node();
+    Rows rows{.table = project::comparison_table(before, after)};
+    Plot plot{
+        .title = &before == &after ? "" : "The largest changes",
+        .x = {"Change in time", true, false, true},
+        .when_empty = how_to_measure(
+            runs().empty() ? "Time the model, change something, and time it again to compare the runs kernel by kernel."
+                           : "Change something and time the model again, to compare two runs.")};
+    Series faster{"", Form::bars, theme().hue(0)};
+    Series slower{"", Form::bars, theme().hue(5)};
+    nodes_.clear();
+    for (int row = 0; row < std::ssize(matches); ++row) {
+      const project::MatchedKernels& match = matches[row];
+      const project::KernelTime& first =
+          match.after.empty() ? before.kernels[match.before[0]] : after.kernels[match.after[0]];
+      nodes_.push_back(first.nodes.empty() ? "" : first.nodes.back());
+      for (size_t kernel : match.after) {
+        const auto& covered = after.kernels[kernel].nodes;
+        if (std::count(covered.begin(), covered.end(), node) > 0) rows.current = row;
+      }
+      const double change = match.after_us - match.before_us;
+      if (row >= 6 || change == 0) continue;
+      const QString label = time_text(std::abs(change)) + (change < 0 ? " faster" : " slower");
+      (change < 0 ? faster : slower).points.push_back({.x = change, .y = 1.0 * row, .id = row, .label = label});
+      plot.y.categories << to_text(first.name);
+    }
+    plot.series = {faster, slower};
+    table_->show_rows(std::move(rows));
+    chart_->show_plot(std::move(plot));
+    show_verdict(before, after);
+  }
+
+  void show_verdict(const project::Run& before, const project::Run& after) {
+    verdict_->set_tone(after.median_us > before.median_us ? Tone::bad : Tone::good);
+    if (runs().empty()) return verdict_->clear();
+    if (&before == &after) return verdict_->setText(time_text(after.median_us) + " on " + to_text(after.device));
+    verdict_->setText(QString("%1 → %2: %3%4")
+                          .arg(time_text(before.median_us), time_text(after.median_us),
+                               ratio_text(after.median_us, before.median_us),
+                               before.device == after.device ? "" : ", on different devices"));
+  }
+
+  std::string selected_node() const {
+    const Subject& selection = workspace_.selection();
+    if (selection.kind == Subject::Kind::node) return nodes(*workspace_.import())[selection.index].name;
+    const fusion::GroupId group = group_of(compilation(), selection);
+    const auto names = group < 0 ? std::vector<std::string>() : project::node_names(compilation(), group);
+    return names.empty() ? "" : names.back();
+  }
+
+  void select(int row) {
+    const auto& all = nodes(*workspace_.import());
+    const auto found = std::find_if(all.begin(), all.end(), [&](auto& node) { return node.name == nodes_[row]; });
+    if (found != all.end()) workspace_.select(Subject::node(static_cast<int>(found - all.begin())));
+  }
+
+  void rename() {
+    const size_t run = after_->currentIndex();
+    const QString label =
+        QInputDialog::getText(this, "Rename Run", "Name:", QLineEdit::Normal, to_text(runs()[run].label));
+    if (!label.isEmpty()) workspace_.rename_run(run, label.toStdString());
+  }
+
+  std::vector<std::string> nodes_;  ///< One for each row.
+  TableView* table_ = new TableView("Runs");
+  Chart* chart_ = new Chart("Changes between runs");
+  ElidedLabel* verdict_ = new ElidedLabel;
+  QComboBox* before_;
+  QComboBox* after_;
+  QPushButton* rename_;
+};
+
+class LogPanel : public Panel {
+ public:
+  explicit LogPanel(Workspace& workspace) : Panel(workspace, changed::log) {
+    text_->setObjectName("Log");
+    text_->setReadOnly(true);
+    text_->setFrameShape(QFrame::NoFrame);
+    set_content(text_);
+  }
+
+ private:
+  QString hint() const override { return {}; }
+
+  void refresh(unsigned) override {
+    text_->clear();
+    QTextCursor cursor(text_->document());
+    QTextCharFormat format;
+    for (const Message& message : workspace_.log()) {
+      if (!cursor.atStart()) cursor.insertBlock();
+      format.setForeground(theme().muted);
+      cursor.insertText(message.time + "   ", format);
+      format.setForeground(theme().tone(message.tone));
+      cursor.insertText(message.text, format);
+    }
+    text_->setTextCursor(cursor);
+  }
+
+  QPlainTextEdit* text_ = new QPlainTextEdit;
+};
+
+}  // namespace
+
+Panel* make_accuracy_panel(Workspace& workspace) { return new AccuracyPanel(workspace); }
+Panel* make_runs_panel(Workspace& workspace) { return new RunsPanel(workspace); }
+Panel* make_log_panel(Workspace& workspace) { return new LogPanel(workspace); }
+
+}  // namespace weft::workbench

@@ -1,0 +1,360 @@
+#include "panels/inspector.h"
+
+#include "format.h"
+#include "ir/print.h"
+#include "links.h"
+#include "panels/panel.h"
+#include "support/file.h"
+
+namespace weft::workbench {
+namespace {
+
+using Kind = Subject::Kind;
+
+constexpr size_t longest_list = 40;
+
+QString kernel_name(const project::Compilation& compilation, fusion::GroupId group) {
+  return to_text(compilation.kernels[compilation.kernel_of[group]].name);
+}
+
+/// Whether a tensor passes from one operator to the next without being stored.
+bool is_fused(const project::Compilation& compilation, graph::TensorId tensor) {
+  return producer_of(compilation, tensor) >= 0 && !compilation.partition.layouts.contains(tensor);
+}
+
+Offer end_model_at(Workspace& workspace, const QString& text, const std::vector<std::string>& tensors) {
+  return {text, [&workspace, tensors] {
+            project::Settings settings = workspace.document().settings;
+            settings.cut = tensors;
+            workspace.change_settings(
+                tensors.empty() ? "Use the whole model" : "End the model at " + to_texts(tensors).join(", "), settings);
+          }};
+}
+
+std::vector<Offer> fusion_offers(Workspace& workspace, const std::string& tensor, const QString& where) {
+  const project::Compilation& compilation = *workspace.compilation();
+  const project::Decisions& decisions = workspace.document().decisions;
+  const auto reset = [&workspace, tensor] { workspace.reset_fusion(tensor); };
+  if (decisions.split.contains(tensor)) return {{"Take back the split", reset}};
+  if (decisions.fuse.contains(tensor)) return {{"Take back the forced fusion", reset}};
+  const graph::TensorId id = find_tensor(compilation, tensor);
+  if (is_fused(compilation, id)) return {{"Split " + where, [&workspace, tensor] { workspace.split(tensor); }}};
+  const fusion::Boundary* boundary = boundary_at(compilation, id);
+  if (boundary && boundary->forcible) return {{"Fuse anyway", [&workspace, tensor] { workspace.fuse(tensor); }}};
+  return {};
+}
+
+/// Writes the page about the selection.
+class Description {
+ public:
+  explicit Description(Workspace& workspace)
+      : workspace_(workspace), import_(*workspace.import()), compilation_(workspace.compilation().get()) {}
+
+  Page of(const Subject& subject) {
+    switch (compilation_ || subject.kind != Kind::pass ? subject.kind : Kind::none) {
+      case Kind::none: model(); break;
+      case Kind::node: node(subject.index); break;
+      case Kind::op: op(subject.index); break;
+      case Kind::group: group(subject.index); break;
+      case Kind::tensor: tensor(subject.name); break;
+      case Kind::pass: pass(subject.name); break;
+    }
+    return std::move(page_);
+  }
+
+ private:
+  void link(const QString& text, const Subject& subject, const QString& note = {}) {
+    page_.link({text, [&workspace = workspace_, subject] { workspace.select(subject); }}, note);
+  }
+
+  void link_group(fusion::GroupId id) {
+    const auto& time = workspace_.choices()[compilation_->kernel_of[id]].time;
+    link(kernel_name(*compilation_, id), Subject::group(id), time ? time_text(time->median) : QString());
+  }
+
+  void link_node(graph::NodeId id) {
+    link(to_text(nodes(import_)[id].name), Subject::node(id), to_text(nodes(import_)[id].type));
+  }
+
+  void link_tensor(const std::string& name) {
+    if (!name.empty()) link(to_text(name), Subject::tensor(name), type_text(import_, name));
+  }
+
+  template <class Values, class Show>
+  void list(const QString& heading, const Values& values, Show show) {
+    if (values.empty()) return;
+    page_.heading(heading);
+    for (size_t i = 0; i < std::min(values.size(), longest_list); ++i) show(values[i]);
+    if (values.size() > longest_list)
+      page_.paragraph(QString("and %1 more").arg(values.size() - longest_list), Tone::muted);
+  }
+
+  void model() {
+    const onnx::Model& onnx = import_.model->onnx;
+    page_.title(to_text(file_name(import_.model->path)), count_text(std::ssize(onnx.graph.nodes), "node"));
+    obstacles();
+    if (!workspace_.document().settings.cut.empty()) {
+      page_.paragraph("It is cut short at " + to_texts(workspace_.document().settings.cut).join(", ") + '.',
+                      Tone::warning);
+      page_.buttons({end_model_at(workspace_, "Use the whole model", {})});
+    }
+    page_.fact("Made by", to_text(onnx.producer));
+    if (onnx.opsets.contains("")) page_.fact("Opset", QString::number(onnx.opsets.at("")));
+    if (compilation_) {
+      double flops = 0;
+      for (const project::Kernel& kernel : compilation_->kernels)
+        flops += kernel.flops * static_cast<double>(kernel.groups.size());
+      page_.fact("Work", flops_text(flops));
+      page_.fact(
+          "Kernels",
+          QString("%1, of which %2 differ").arg(compilation_->kernel_of.size()).arg(compilation_->kernels.size()));
+      page_.fact("Target", to_text(compilation_->target.name));
+      page_.fact("Not measured", to_text(workspace_.device_obstacle()), Tone::warning);
+    }
+    list("Inputs", onnx.graph.inputs, [&](const onnx::Declaration& input) { link_tensor(input.name); });
+    list("Outputs", onnx.graph.outputs, [&](const onnx::Declaration& output) { link_tensor(output.name); });
+    decisions();
+    if (compilation_) page_.heading("Ask why");
+    if (compilation_)
+      page_.paragraph(
+          "Click an edge between two kernels for the reason that they are not fused. Click a kernel for its nodes, its "
+          "time and its schedule.",
+          Tone::muted);
+  }
+
+  void obstacles() {
+    const auto& unsupported = import_.onnx.unsupported;
+    if (unsupported.empty() && !workspace_.obstacle().isEmpty()) page_.paragraph(workspace_.obstacle(), Tone::bad);
+    list("Unsupported", unsupported, [&](const onnx::Unsupported& entry) {
+      if (entry.node >= 0) link_node(entry.node);
+      page_.paragraph(to_text(entry.reason), Tone::bad);
+    });
+    if (unsupported.empty() || import_.onnx.suggested_cut.empty()) return;
+    page_.buttons({end_model_at(workspace_, "Compile the part before", import_.onnx.suggested_cut)});
+  }
+
+  void decisions() {
+    const project::Decisions& made = workspace_.document().decisions;
+    if (made == project::Decisions() || !compilation_) return;
+    page_.heading("Your decisions");
+    for (const std::string& name : made.split) link(to_text(name), Subject::tensor(name), "split");
+    for (const std::string& name : made.fuse) link(to_text(name), Subject::tensor(name), "fused");
+    for (const std::string& name : made.keep_in_float32) link(to_text(name), Subject::tensor(name), "float32");
+    for (const project::Kernel& kernel : compilation_->kernels) {
+      if (made.pins.contains(kernel.key)) link(to_text(kernel.name), Subject::group(kernel.groups.front()), "pinned");
+    }
+    for (const std::string& sentence : compilation_->stale_decisions) page_.paragraph(to_text(sentence), Tone::warning);
+  }
+
+  void fate(graph::NodeId id) {
+    if (!compilation_) return;
+    const project::Fate& fate = compilation_->fates[id];
+    list("Runs in", fate.groups, [&](fusion::GroupId found) { link_group(found); });
+    list(fate.groups.empty() ? "Removed by" : "Changed by", fate.changes, [&](size_t index) {
+      const graph::Change& change = compilation_->graph.history[index];
+      link(to_text(change.pass), Subject::pass(change.pass));
+      page_.paragraph(to_text(change.description));
+    });
+  }
+
+  void node(graph::NodeId id) {
+    const onnx::Node& node = nodes(import_)[id];
+    page_.title(to_text(onnx::qualified_type(node)), to_text(node.name));
+    for (const onnx::Unsupported& entry : import_.onnx.unsupported) {
+      if (entry.node == id) page_.paragraph(to_text(entry.reason), Tone::bad);
+    }
+    page_.fact("Scope", to_texts(node.scope).join(" / "));
+    for (const onnx::Attribute& attribute : node.attributes)
+      page_.fact(to_text(attribute.name), to_text(to_string(attribute)));
+    fate(id);
+    list("Inputs", node.inputs, [&](const std::string& name) { link_tensor(name); });
+    list("Outputs", node.outputs, [&](const std::string& name) { link_tensor(name); });
+    page_.buttons(offers_for(workspace_, Subject::node(id)));
+  }
+
+  void op(graph::OperatorId id) {
+    const graph::Operator& op = compilation_->graph.operators[id];
+    const graph::Tensor& output = compilation_->graph[op.output];
+    const fusion::GroupId owner = group_of(*compilation_, Subject::op(id));
+    page_.title(to_text(op.label), type_text(output));
+    if (owner < 0) {
+      page_.paragraph("It launches nothing: its producers write straight into their slices of its result.");
+    } else {
+      for (const fusion::Member& member : compilation_->partition.groups[owner].members) {
+        if (member.op != id) continue;
+        page_.paragraph(member.role == fusion::Role::anchor ? "The anchor: it decides the kernel's schedule."
+                        : member.role == fusion::Role::prologue
+                            ? "A prologue: it is computed where the anchor reads it."
+                            : "An epilogue: it is computed from the anchor's result, before that is stored.");
+      }
+      page_.buttons(offers_for(workspace_, Subject::op(id)));
+      page_.heading("Runs in");
+      link_group(owner);
+    }
+    list("From the nodes", op.origins, [&](graph::NodeId origin) { link_node(origin); });
+    page_.heading("Result");
+    link(to_text(output.name), Subject::tensor(output.name));
+    page_.heading("Definition");
+    page_.paragraph(to_text(ir::to_string(op.body)).left(1000), Tone::muted);
+  }
+
+  void group(fusion::GroupId id) {
+    const fusion::Group& group = compilation_->partition.groups[id];
+    const project::Kernel& kernel = compilation_->kernels[compilation_->kernel_of[id]];
+    const project::Choice& choice = workspace_.choices()[compilation_->kernel_of[id]];
+    const auto launches = std::ssize(kernel.groups);
+    page_.title(to_text(kernel.name), to_text(project::problem_text(kernel)) +
+                                          (launches > 1 ? QString(" · launched %1 times").arg(launches) : ""));
+    page_.fact("Time", choice.time ? time_text(choice.time->median) : "not measured",
+               choice.time ? Tone::normal : Tone::muted);
+    if (choice.time && choice.untuned_time && choice.basis != project::Basis::untuned) {
+      page_.fact("Untuned", time_text(choice.untuned_time->median));
+    }
+    if (kernel.flops > 0) {
+      page_.fact("Work", flops_text(kernel.flops) +
+                             (choice.time ? " at " + flops_text(kernel.flops / choice.time->median * 1e6) + "/s" : ""));
+    }
+    page_.fact("Traffic", "at least " + bytes_text(kernel.bytes));
+    if (const auto& roof = workspace_.document().results.ceilings) {
+      const bool memory = kernel.bytes / roof->bytes_per_second > kernel.flops / roof->flops_per_second;
+      page_.fact("Bound by", memory ? "memory, by the roofline" : "arithmetic, by the roofline");
+    }
+    page_.fact("Schedule", QString("%1 (%2)").arg(to_text(to_string(choice.schedule)),
+                                                  to_text(std::string(name_of(choice.basis)))));
+    page_.buttons(offers_for(workspace_, Subject::group(id)));
+    boundaries("Why it ends here", group.outputs);
+    list("From the nodes", project::nodes_of(*compilation_, id), [&](graph::NodeId origin) { link_node(origin); });
+    boundaries("Why it begins here", group.inputs);
+  }
+
+  void boundaries(const QString& heading, std::vector<graph::TensorId> tensors) {
+    std::erase_if(tensors, [&](graph::TensorId id) { return !boundary_at(*compilation_, id); });
+    list(heading, tensors, [&](graph::TensorId id) {
+      const std::string& name = compilation_->graph[id].name;
+      link(to_text(name), Subject::tensor(name));
+      page_.paragraph(to_text(boundary_at(*compilation_, id)->reason));
+      page_.buttons(fusion_offers(workspace_, name, "here"));
+    });
+  }
+
+  void tensor(const std::string& name) {
+    const graph::TensorId id = compilation_ ? find_tensor(*compilation_, name) : -1;
+    const fusion::Boundary* boundary = compilation_ ? boundary_at(*compilation_, id) : nullptr;
+    const bool fused = compilation_ && is_fused(*compilation_, id);
+    page_.title(to_text(name), boundary || fused ? type_text(compilation_->graph[id]) : type_text(import_, name));
+    if (boundary) {
+      page_.heading("Why it is not fused");
+      page_.paragraph(to_text(boundary->reason));
+    } else if (fused) {
+      page_.paragraph("It is fused: it passes from one operator to the next, and never goes through memory.");
+    }
+    page_.buttons(offers_for(workspace_, Subject::tensor(name)));
+    if (boundary) {
+      list("Written by", boundary->writers, [&](fusion::GroupId found) { link_group(found); });
+      list("Read by", boundary->readers, [&](fusion::GroupId found) { link_group(found); });
+    } else if (const fusion::GroupId owner = fused ? group_of(*compilation_, Subject::tensor(name)) : -1; owner >= 0) {
+      page_.heading("Inside");
+      link_group(owner);
+    } else {
+      nodes_around(name);
+    }
+  }
+
+  /// For a tensor that the kernels do not know as it was.
+  void nodes_around(const std::string& name) {
+    std::vector<graph::NodeId> readers;
+    for (graph::NodeId id = 0; id < std::ssize(nodes(import_)); ++id) {
+      const onnx::Node& node = nodes(import_)[id];
+      if (std::count(node.inputs.begin(), node.inputs.end(), name) > 0) readers.push_back(id);
+      if (std::count(node.outputs.begin(), node.outputs.end(), name) == 0) continue;
+      page_.heading("Written by");
+      link_node(id);
+      fate(id);
+    }
+    list("Read by", readers, [&](graph::NodeId reader) { link_node(reader); });
+  }
+
+  void pass(const std::string& name) {
+    std::vector<const graph::Change*> changes;
+    for (const graph::Change& change : compilation_->graph.history) {
+      if (change.pass == name) changes.push_back(&change);
+    }
+    page_.title(to_text(name), count_text(std::ssize(changes), "change") + " · the Model view marks its nodes");
+    list("What it did", changes, [&](const graph::Change* change) {
+      if (!change->nodes.empty()) link_node(change->nodes.front());
+      page_.paragraph(to_text(change->description));
+    });
+  }
+
+  Workspace& workspace_;
+  const project::Import& import_;
+  const project::Compilation* compilation_;
+  Page page_;
+};
+
+class InspectorPanel : public Panel {
+ public:
+  explicit InspectorPanel(Workspace& workspace)
+      : Panel(workspace, changed::selection | changed::results | changed::document | changed::activity) {
+    set_content(view_);
+  }
+
+ private:
+  QString hint() const override { return {}; }
+
+  void refresh(unsigned) override {
+    const bool another = std::exchange(shown_, workspace_.selection()) != workspace_.selection();
+    view_->show_page(Description(workspace_).of(shown_), another);
+  }
+
+  PageView* view_ = new PageView("Inspector");
+  Subject shown_;
+};
+
+}  // namespace
+
+std::vector<Offer> offers_for(Workspace& workspace, const Subject& subject) {
+  if (subject.kind == Kind::node) {
+    std::vector<std::string> outputs = nodes(*workspace.import())[subject.index].outputs;
+    std::erase_if(outputs, [&](const std::string& name) { return !workspace.import()->onnx.tensors.contains(name); });
+    if (outputs.empty()) return {};
+    return {end_model_at(workspace, "End the model here", outputs)};
+  }
+  const project::Compilation* compilation = workspace.compilation().get();
+  if (!compilation) return {};
+  if (subject.kind == Kind::tensor) return fusion_offers(workspace, subject.name, "here");
+  if (subject.kind == Kind::op) {
+    return fusion_offers(workspace, compilation->graph[compilation->graph.operators[subject.index].output].name,
+                         "after it");
+  }
+  std::vector<Offer> offers;
+  if (subject.kind != Kind::group) return offers;
+  const fusion::GroupId group = subject.index;
+  if (workspace.can_measure()) {
+    offers.push_back(
+        {"Tune this kernel", [&workspace, kernel = compilation->kernel_of[group]] { workspace.tune({kernel}); }});
+  }
+  if (can_keep_in_float32(*compilation)) {
+    const bool kept = workspace.is_kept_in_float32(group);
+    offers.push_back({kept ? "Release from float32" : "Keep in float32",
+                      [&workspace, group, kept] { workspace.keep_in_float32(group, !kept); }});
+  }
+  return offers;
+}
+
+QString summary_of(const Workspace& workspace, const Subject& subject) {
+  const project::Compilation* compilation = workspace.compilation().get();
+  if (subject.kind == Kind::node) return to_text(nodes(*workspace.import())[subject.index].name);
+  if (!compilation) return to_text(subject.name);
+  if (subject.kind == Kind::tensor) {
+    const fusion::Boundary* boundary = boundary_at(*compilation, find_tensor(*compilation, subject.name));
+    return to_text(boundary ? boundary->reason : subject.name);
+  }
+  if (subject.kind == Kind::op)
+    return type_text(compilation->graph[compilation->graph.operators[subject.index].output]);
+  return to_texts(project::node_names(*compilation, subject.index)).mid(0, 12).join('\n');
+}
+
+Panel* make_inspector_panel(Workspace& workspace) { return new InspectorPanel(workspace); }
+
+}  // namespace weft::workbench

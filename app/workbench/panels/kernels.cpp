@@ -1,0 +1,209 @@
+// The panels that show all kernels: their times, their baselines, and the roofline.
+
+#include "format.h"
+#include "panels/panel.h"
+#include "widgets/chart.h"
+#include "widgets/parts.h"
+#include "widgets/table_view.h"
+
+namespace weft::workbench {
+namespace {
+
+using project::Baseline;
+using project::KernelId;
+using project::Unit;
+using Form = Series::Form;
+
+constexpr unsigned follows = changed::results | changed::selection;
+
+/// Those that were measured, and the untuned time, which tuning finds on its way.
+std::vector<Baseline> baselines_with_untuned(const Workspace& workspace, KernelId kernel) {
+  std::vector<Baseline> baselines = project::baselines_of(*workspace.compilation(), workspace.document(), kernel);
+  const auto& untuned = workspace.choices()[kernel].untuned_time;
+  const bool has_it = std::any_of(baselines.begin(), baselines.end(), [](auto& b) { return b.name == "untuned"; });
+  if (untuned && !has_it) baselines.insert(baselines.begin(), {"untuned", untuned->median});
+  return baselines;
+}
+
+bool is_loss(double own, const Baseline& baseline) {
+  return !baseline.estimate && baseline.us && *baseline.us < own * 0.995;
+}
+
+Plot comparison_plot(const Workspace& workspace, const QString& when_empty) {
+  const KernelId kernel = workspace.kernel();
+  Plot plot{.title = to_text(workspace.compilation()->kernels[kernel].name) + " against its baselines",
+            .x = {"Time", true, false, true},
+            .when_empty = when_empty};
+  const auto& time = workspace.choices()[kernel].time;
+  if (!time) return plot;
+  const auto add = [&](const QString& name, double us, const QString& verdict, const QColor& colour,
+                       const Baseline& of) {
+    const auto row = static_cast<double>(plot.y.categories.size());
+    const Point bar{.x = us, .y = row, .tooltip = to_text(of.note), .label = time_text(us) + verdict};
+    plot.series.push_back({.form = Form::bars, .colour = colour, .estimate = of.estimate, .points = {bar}});
+    plot.y.categories << name;
+  };
+  add("Weft", time->median, "", theme().hue(0), {});
+  for (const Baseline& baseline : baselines_with_untuned(workspace, kernel)) {
+    if (!baseline.us) continue;
+    const QString verdict = baseline.estimate ? ", an estimate" : ": Weft " + ratio_text(time->median, *baseline.us);
+    add(to_text(baseline.name), *baseline.us, verdict, is_loss(time->median, baseline) ? theme().hue(5) : theme().edge,
+        baseline);
+  }
+  return plot;
+}
+
+class KernelsPanel : public Panel {
+ public:
+  explicit KernelsPanel(Workspace& workspace) : Panel(workspace, follows) {
+    set_content(side_by_side(table_, chart_, 0.66));
+    table_->sort_by("Share", Qt::DescendingOrder);
+    table_->on_chosen = [this](int kernel) { workspace_.select_kernel(kernel); };
+  }
+
+ private:
+  void refresh(unsigned) override {
+    table_->show_rows({.table = project::kernel_table(compilation(), document()),
+                       .bar_column = "Share",
+                       .current = workspace_.kernel()});
+    chart_->show_plot(comparison_plot(workspace_, how_to_measure("Press Tune to measure the kernels.")));
+  }
+
+  TableView* table_ = new TableView("Kernels");
+  Chart* chart_ = new Chart("Kernel against baselines");
+};
+
+class BaselinesPanel : public Panel {
+ public:
+  explicit BaselinesPanel(Workspace& workspace) : Panel(workspace, follows) {
+    auto* all = make_button("Measure All", "Measure every kernel unfused, and in the vendor's library",
+                            [this] { workspace_.measure_baselines({}); });
+    auto* one = make_button("Measure Selected", "Measure the selected kernel's baselines",
+                            [this] { workspace_.measure_baselines({workspace_.kernel()}); });
+    auto* runtime = make_button("Time ONNX Runtime", "Time the whole model in ONNX Runtime, on this machine",
+                                [this] { workspace_.measure_onnx_runtime(); });
+    for (QWidget* button : {all, one, runtime}) enable_when_measurable(button);
+    whole_model_->setObjectName("Whole model");
+    set_content(headed(control_row({all, one, runtime, whole_model_}), side_by_side(table_, chart_, 0.62)));
+    table_->sort_by("All launches", Qt::DescendingOrder);
+    table_->on_chosen = [this](int kernel) { workspace_.select_kernel(kernel); };
+  }
+
+ private:
+  void refresh(unsigned) override {
+    table_->show_rows(rows());
+    chart_->show_plot(comparison_plot(workspace_, how_to_measure("Press Measure All to compare the kernels.")));
+    describe_whole_model();
+  }
+
+  /// Each baseline has a column for its time, and one for Weft's speed-up over it unless it is an estimate.
+  Rows rows() const {
+    Rows rows{.table = {"baselines",
+                        "Baselines",
+                        {{"Kernel"}, {"All launches", Unit::microseconds}, {"Weft", Unit::microseconds}}},
+              .current = workspace_.kernel()};
+    auto& columns = rows.table.columns;
+    std::map<std::string, int> column_of;
+    for (KernelId id = 0; id < std::ssize(compilation().kernels); ++id) {
+      const project::Kernel& kernel = compilation().kernels[id];
+      const auto& time = workspace_.choices()[id].time;
+      std::vector<project::Cell>& row = rows.table.rows.emplace_back(1, kernel.name);
+      if (time) row.insert(row.end(), {time->median * static_cast<double>(kernel.groups.size()), time->median});
+      for (const Baseline& baseline : baselines_with_untuned(workspace_, id)) {
+        const auto [found, is_new] = column_of.try_emplace(baseline.name, static_cast<int>(columns.size()));
+        if (is_new) columns.push_back({baseline.name + (baseline.estimate ? " (estimate)" : ""), Unit::microseconds});
+        if (is_new && !baseline.estimate) columns.push_back({"÷ Weft", Unit::ratio});
+        const int column = found->second;
+        row.resize(columns.size());
+        row[column] = cell_of(baseline.us);
+        if (baseline.estimate) rows.cell_tones[{id, column}] = Tone::muted;
+        if (baseline.estimate || !baseline.us || !time || column + 1 == std::ssize(row)) continue;
+        row[column + 1] = *baseline.us / time->median;
+        rows.cell_tones[{id, column + 1}] = is_loss(time->median, baseline) ? Tone::bad : Tone::good;
+      }
+    }
+    for (auto& row : rows.table.rows) row.resize(columns.size());
+    return rows;
+  }
+
+  void describe_whole_model() {
+    QStringList sentences;
+    Tone tone = Tone::normal;
+    const project::Run* run = workspace_.current_run();
+    for (const Baseline& baseline : run ? run->baselines : std::vector<Baseline>()) {
+      if (is_loss(run->median_us, baseline)) tone = Tone::bad;
+      sentences << (baseline.us ? QString("Whole model: %1, against %2 in %3. Weft is %4. %5")
+                                      .arg(time_text(run->median_us), time_text(*baseline.us), to_text(baseline.name),
+                                           ratio_text(run->median_us, *baseline.us), to_text(baseline.note))
+                                : to_text(baseline.note));
+    }
+    whole_model_->setText(sentences.join(' '));
+    whole_model_->set_tone(tone);
+  }
+
+  TableView* table_ = new TableView("Baselines");
+  Chart* chart_ = new Chart("Baselines chart");
+  ElidedLabel* whole_model_ = new ElidedLabel;
+};
+
+class RooflinePanel : public Panel {
+ public:
+  explicit RooflinePanel(Workspace& workspace) : Panel(workspace, follows) {
+    set_content(chart_);
+    chart_->on_chosen = [this](int kernel) { workspace_.select_kernel(kernel); };
+  }
+
+ private:
+  void refresh(unsigned) override {
+    Series kernels{"kernels, as measured", Form::points, theme().hue(0)};
+    Series selected{"selected", Form::rings, theme().text};
+    for (KernelId id = 0; id < std::ssize(compilation().kernels); ++id) {
+      const project::Kernel& kernel = compilation().kernels[id];
+      const auto& time = workspace_.choices()[id].time;
+      if (!time || time->median <= 0 || kernel.flops <= 0 || kernel.bytes <= 0) continue;
+      const QString tooltip =
+          QString("%1: %2, %3/s")
+              .arg(to_text(kernel.name), time_text(time->median), flops_text(kernel.flops / time->median * 1e6));
+      kernels.points.push_back({kernel.flops / kernel.bytes, kernel.flops / time->median / 1e3, tooltip, id});
+      if (id == workspace_.kernel()) selected.points.push_back(kernels.points.back());
+    }
+    Plot plot{
+        .x = {"Arithmetic intensity (FLOP per byte)", false, true},
+        .y = {"GFLOP/s", false, true},
+        .series = {roof(kernels), kernels, selected},
+        .when_empty = how_to_measure("Press Tune to place the kernels, and measure the baselines to draw the roof.")};
+    if (const auto& ceilings = document().results.ceilings) {
+      plot.title = QString("The device reached %1/s and %2/s")
+                       .arg(flops_text(ceilings->flops_per_second), bytes_text(ceilings->bytes_per_second));
+    } else if (!kernels.points.empty()) {
+      plot.title = "Measure the baselines to draw the roof";
+    }
+    chart_->show_plot(std::move(plot));
+  }
+
+  Series roof(const Series& kernels) const {
+    Series line{"roof: an estimate of the best possible", Form::line, theme().muted, true};
+    const auto& ceilings = document().results.ceilings;
+    if (!ceilings || kernels.points.empty() || ceilings->bytes_per_second <= 0) return line;
+    const double ridge = ceilings->flops_per_second / ceilings->bytes_per_second;
+    double low = ridge / 2;
+    double high = ridge * 2;
+    for (const Point& point : kernels.points) {
+      low = std::min(low, point.x);
+      high = std::max(high, point.x);
+    }
+    for (double x : {low, ridge, high})
+      line.points.push_back({x, std::min(x, ridge) * ceilings->bytes_per_second / 1e9});
+    return line;
+  }
+
+  Chart* chart_ = new Chart("Roofline");
+};
+
+}  // namespace
+
+Panel* make_kernels_panel(Workspace& workspace) { return new KernelsPanel(workspace); }
+Panel* make_baselines_panel(Workspace& workspace) { return new BaselinesPanel(workspace); }
+Panel* make_roofline_panel(Workspace& workspace) { return new RooflinePanel(workspace); }
+
+}  // namespace weft::workbench

@@ -1,0 +1,245 @@
+// The lists beside the graph: the model's nodes by scope, with search, and what each pass did.
+
+#include <QHeaderView>
+#include <QLineEdit>
+#include <QScopedValueRollback>
+#include <QTreeWidget>
+
+#include "format.h"
+#include "links.h"
+#include "panels/panel.h"
+#include "widgets/parts.h"
+
+namespace weft::workbench {
+namespace {
+
+constexpr int most_results = 300;
+
+/// A row that selects a subject, and whose children are made when it is first opened.
+struct Row : QTreeWidgetItem {
+  Row(const QString& name, const QString& note, Subject shown, const QString& tooltip) : subject(std::move(shown)) {
+    setText(0, name.simplified());
+    setText(1, note);
+    setToolTip(0, tooltip_text(tooltip));
+  }
+
+  QVariant data(int column, int role) const override {
+    return column == 1 && role == Qt::ForegroundRole ? theme().muted : QTreeWidgetItem::data(column, role);
+  }
+
+  void defer(std::function<QList<QTreeWidgetItem*>()> make) {
+    make_children = std::move(make);
+    setChildIndicatorPolicy(ShowIndicator);
+  }
+
+  void fill() {
+    if (make_children) addChildren(std::exchange(make_children, nullptr)());
+  }
+
+  Subject subject;
+  std::function<QList<QTreeWidgetItem*>()> make_children;
+};
+
+class TreePanel : public Panel {
+ protected:
+  TreePanel(Workspace& workspace, const QString& name) : Panel(workspace, changed::selection) {
+    tree_->setObjectName(name);
+    tree_->setAccessibleName(name);
+    tree_->setColumnCount(2);
+    tree_->setHeaderHidden(true);
+    tree_->setUniformRowHeights(true);
+    tree_->setIndentation(12);
+    tree_->setTextElideMode(Qt::ElideMiddle);
+    tree_->setFrameShape(QFrame::NoFrame);
+    tree_->header()->setStretchLastSection(false);
+    tree_->header()->setSectionResizeMode(0, QHeaderView::Stretch);
+    tree_->header()->resizeSection(1, 64);
+    connect(tree_, &QTreeWidget::itemExpanded, this, [](QTreeWidgetItem* item) { static_cast<Row*>(item)->fill(); });
+    connect(tree_, &QTreeWidget::itemSelectionChanged, this, [this] {
+      if (updating_ || tree_->selectedItems().isEmpty()) return;
+      const QScopedValueRollback choosing(choosing_, true);
+      if (Subject subject = static_cast<Row*>(tree_->selectedItems().front())->subject) workspace_.select(subject);
+    });
+  }
+
+  void show_rows(const QList<QTreeWidgetItem*>& rows) {
+    const QScopedValueRollback updating(updating_, true);
+    tree_->clear();
+    tree_->addTopLevelItems(rows);
+  }
+
+  Row* node_row(int id, const QString& name) const {
+    const onnx::Node& node = nodes(*workspace_.import())[id];
+    return new Row(name, to_text(node.type), Subject::node(id), to_text(node.name));
+  }
+
+  QTreeWidget* tree_ = new QTreeWidget;
+  bool updating_ = false;
+  bool choosing_ = false;  ///< The selection comes from this tree.
+};
+
+class OutlinePanel : public TreePanel {
+ public:
+  explicit OutlinePanel(Workspace& workspace) : TreePanel(workspace, "Outline") {
+    search_->setObjectName("Search");
+    search_->setPlaceholderText("Name, type or shape");
+    search_->setClearButtonEnabled(true);
+    search_->addAction(icon("search"), QLineEdit::LeadingPosition);
+    connect(search_, &QLineEdit::textChanged, this, [this] { list(); });
+    connect(search_, &QLineEdit::returnPressed, this, [this] {
+      QTreeWidgetItem* next = tree_->currentItem() ? tree_->itemBelow(tree_->currentItem()) : nullptr;
+      tree_->setCurrentItem(next ? next : tree_->topLevelItem(0));
+    });
+    set_content(headed(control_row({search_}), tree_));
+  }
+
+ private:
+  QString hint() const override { return {}; }
+
+  void refresh(unsigned parts) override {
+    if (parts & changed::model) haystacks_.clear();
+    if ((parts & changed::model) || ((parts & changed::compilation) && !search_->text().isEmpty())) list();
+    if ((parts & changed::selection) && !choosing_) follow_selection();
+  }
+
+  void list() {
+    const QStringList words =
+        search_->text().toLower().replace("×", "x").replace(", ", "x").split(' ', Qt::SkipEmptyParts);
+    tree_->setRootIsDecorated(words.isEmpty());
+    if (!words.isEmpty()) return show_rows(matches(words));
+    std::vector<int> all(nodes(*workspace_.import()).size());
+    std::iota(all.begin(), all.end(), 0);
+    show_rows(level(all, 0));
+    for (QTreeWidgetItem* only = tree_->invisibleRootItem(); only->childCount() == 1;) {
+      only = only->child(0);
+      only->setExpanded(true);
+    }
+  }
+
+  /// The scopes at this depth, then the nodes that lie in none.
+  QList<QTreeWidgetItem*> level(const std::vector<int>& ids, size_t depth) const {
+    const auto& all = nodes(*workspace_.import());
+    std::vector<std::string> order;
+    std::map<std::string, std::vector<int>> scopes;
+    QList<QTreeWidgetItem*> loose;
+    for (int id : ids) {
+      if (all[id].scope.size() <= depth) {
+        loose << node_row(id, to_text(all[id].name).section('/', -1));
+        continue;
+      }
+      std::vector<int>& members = scopes[all[id].scope[depth]];
+      if (members.empty()) order.push_back(all[id].scope[depth]);
+      members.push_back(id);
+    }
+    QList<QTreeWidgetItem*> rows;
+    for (const std::string& name : order) {
+      auto* row = new Row(to_text(name), QString::number(scopes[name].size()), {}, to_text(name));
+      row->setData(0, Qt::UserRole, to_text(name));
+      row->defer([this, members = std::move(scopes[name]), depth] { return level(members, depth + 1); });
+      rows << row;
+    }
+    return rows + loose;
+  }
+
+  QList<QTreeWidgetItem*> matches(const QStringList& words) {
+    const project::Import& import = *workspace_.import();
+    const auto normal = [](const QString& text) { return text.toLower().replace("×", "x").replace(", ", "x"); };
+    for (size_t id = haystacks_.size(); id < nodes(import).size(); ++id) {
+      const onnx::Node& node = nodes(import)[id];
+      QStringList parts = to_texts(node.scope) << to_text(node.name) << to_text(node.type);
+      for (const std::string& output : node.outputs) parts << to_text(output) << type_text(import, output);
+      haystacks_.push_back(normal(parts.join(' ')));
+    }
+    const auto fits = [&](const QString& haystack) {
+      return std::all_of(words.begin(), words.end(), [&](const QString& word) { return haystack.contains(word); });
+    };
+    QList<QTreeWidgetItem*> rows;
+    int64_t count = 0;
+    for (int id = 0; id < std::ssize(haystacks_); ++id) {
+      if (fits(haystacks_[id]) && ++count <= most_results) rows << node_row(id, to_text(nodes(import)[id].name));
+    }
+    for (size_t id = 0; workspace_.compilation() && id < compilation().kernels.size(); ++id) {
+      const project::Kernel& found = compilation().kernels[id];
+      const QString text = to_text(found.name + ' ' + project::problem_text(found));
+      if (fits(normal(text)) && ++count <= most_results) {
+        rows << new Row(to_text(found.name), "kernel", Subject::group(found.groups.front()), text);
+      }
+    }
+    if (count == 0 || count > most_results) {
+      rows << new Row(count == 0 ? "Nothing matches" : QString("and %1 more").arg(count - most_results), "", {}, "");
+      rows.back()->setDisabled(true);
+    }
+    return rows;
+  }
+
+  void follow_selection() {
+    const QScopedValueRollback updating(updating_, true);
+    tree_->clearSelection();
+    const std::set<Subject> subjects = counterparts(workspace_.compilation().get(), workspace_.selection());
+    const auto node = subjects.lower_bound(Subject::node(0));
+    if (node == subjects.end() || node->kind != Subject::Kind::node ||
+        workspace_.selection().kind == Subject::Kind::pass) {
+      return;
+    }
+    const auto child = [](QTreeWidgetItem* parent, const auto& wanted) -> Row* {
+      for (int i = 0; parent && i < parent->childCount(); ++i) {
+        if (auto* row = static_cast<Row*>(parent->child(i)); wanted(*row)) return row;
+      }
+      return nullptr;
+    };
+    QTreeWidgetItem* parent = tree_->invisibleRootItem();
+    for (const std::string& scope : nodes(*workspace_.import())[node->index].scope) {
+      Row* row = child(parent, [&](const Row& other) { return other.data(0, Qt::UserRole) == to_text(scope); });
+      if (!row) break;
+      row->fill();
+      parent = row;
+    }
+    if (Row* row = child(parent, [&](const Row& other) { return other.subject == *node; })) tree_->setCurrentItem(row);
+  }
+
+  QLineEdit* search_ = new QLineEdit;
+  std::vector<QString> haystacks_;  ///< For each node, made at the first search.
+};
+
+class PassesPanel : public TreePanel {
+ public:
+  explicit PassesPanel(Workspace& workspace) : TreePanel(workspace, "Passes") { set_content(tree_); }
+
+ private:
+  void refresh(unsigned parts) override {
+    if (!(parts & changed::compilation)) {
+      if (!choosing_) tree_->clearSelection();
+      return;
+    }
+    std::vector<std::string> order;
+    std::map<std::string, int> counts;
+    for (const graph::Change& change : compilation().graph.history) {
+      if (counts[change.pass]++ == 0) order.push_back(change.pass);
+    }
+    QList<QTreeWidgetItem*> rows;
+    for (const std::string& pass : order) {
+      auto* row = new Row(to_text(pass), QString::number(counts[pass]), Subject::pass(pass),
+                          to_text(pass) + ": " + count_text(counts[pass], "change"));
+      row->defer([this, pass] { return changes_of(pass); });
+      rows << row;
+    }
+    show_rows(rows);
+  }
+
+  QList<QTreeWidgetItem*> changes_of(const std::string& pass) const {
+    QList<QTreeWidgetItem*> rows;
+    for (const graph::Change& change : compilation().graph.history) {
+      if (change.pass != pass || change.nodes.empty()) continue;
+      rows << node_row(change.nodes.front(), to_text(nodes(*workspace_.import())[change.nodes.front()].name));
+      rows.back()->setToolTip(0, tooltip_text(to_text(change.description)));
+    }
+    return rows;
+  }
+};
+
+}  // namespace
+
+Panel* make_outline_panel(Workspace& workspace) { return new OutlinePanel(workspace); }
+Panel* make_passes_panel(Workspace& workspace) { return new PassesPanel(workspace); }
+
+}  // namespace weft::workbench

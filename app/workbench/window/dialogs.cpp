@@ -1,0 +1,182 @@
+#include "window/dialogs.h"
+
+#include <QApplication>
+#include <QClipboard>
+#include <QDialogButtonBox>
+#include <QFormLayout>
+#include <QMessageBox>
+
+#include "export/package.h"
+#include "format.h"
+#include "support/file.h"
+#include "widgets/parts.h"
+
+namespace weft::workbench {
+namespace {
+
+/// A dialog of text fields that stays open, with the cause, if what was typed is refused.
+class Form : public QDialog {
+ public:
+  Form(QWidget* parent, const QString& title, const QString& explanation) : QDialog(parent) {
+    setWindowTitle(title);
+    auto* layout = new QVBoxLayout(this);
+    layout->setSizeConstraint(QLayout::SetFixedSize);
+    layout->setSpacing(10);
+    layout->addWidget(prose(explanation));
+    layout->addLayout(fields_);
+    layout->addWidget(problem_);
+    layout->addWidget(buttons);
+    problem_->setObjectName("Problem");
+    problem_->setStyleSheet("color: " + theme().bad.name());
+    problem_->hide();
+    connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
+  }
+
+  QLineEdit* field(const QString& name, const QString& value, const QString& placeholder = {},
+                   QWidget* beside = nullptr) {
+    auto* line = new QLineEdit(value);
+    line->setObjectName(name);
+    line->setPlaceholderText(placeholder);
+    auto* label = new QLabel(fontMetrics().elidedText(name, Qt::ElideMiddle, 220));
+    label->setTextFormat(Qt::PlainText);
+    auto* row = new QHBoxLayout;
+    row->addWidget(line);
+    if (beside) row->addWidget(beside);
+    fields_->addRow(label, row);
+    return line;
+  }
+
+  void run(const QString& verb, const std::function<void()>& apply) {
+    buttons->button(QDialogButtonBox::Ok)->setText(verb);
+    connect(buttons, &QDialogButtonBox::accepted, this, [&] {
+      const auto error = error_of(apply);
+      if (!error) return accept();
+      problem_->setText(error->what());
+      problem_->show();
+    });
+    exec();
+  }
+
+  QDialogButtonBox* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
+
+ private:
+  static QLabel* prose(const QString& text) {
+    auto* label = new QLabel(text);
+    label->setTextFormat(Qt::PlainText);
+    label->setWordWrap(true);
+    label->setFixedWidth(520);
+    return label;
+  }
+
+  QFormLayout* fields_ = new QFormLayout;
+  QLabel* problem_ = prose("");
+};
+
+std::string text_of(const QLineEdit* line) { return line->text().trimmed().toStdString(); }
+
+std::string default_name(const Workspace& workspace) {
+  return exporting::library_name(file_stem(workspace.document().model));
+}
+
+QString default_folder(const Workspace& workspace) {
+  return QDir(QSettings().value("exports", QDir::homePath()).toString()).filePath(to_text(default_name(workspace)));
+}
+
+QString export_command(const Workspace& workspace, const std::string& folder, const std::string& name) {
+  return to_text(project::command_line(workspace.document(), "export", {"-o", folder, "--name", name}));
+}
+
+}  // namespace
+
+void edit_shapes(QWidget* parent, Workspace& workspace) {
+  const auto dimensions = workspace.import()->onnx.dimensions;
+  Form form(parent, "Shapes",
+            "Give each open dimension a size (8), or a range (1..32) for one library that takes all of it. A range is "
+            "tuned at its end, or where you say (1..32@8).");
+  std::vector<QLineEdit*> fields;
+  for (const onnx::BoundDimension& dimension : dimensions) {
+    fields.push_back(form.field(to_text(dimension.name), to_text(project::to_string(dimension.extent)), {},
+                                dimension.assumed ? new QLabel("Weft's guess") : nullptr));
+  }
+  form.run("Apply", [&] {
+    project::Settings settings = workspace.document().settings;
+    settings.shapes.clear();
+    for (size_t i = 0; i < fields.size(); ++i) {
+      settings.dimensions[dimensions[i].name] = project::parse_extent(text_of(fields[i]));
+    }
+    workspace.change_settings("Change the shapes", settings);
+  });
+}
+
+project::Environment stored_environment() {
+  const auto value = [](const char* key) { return QSettings().value(key).toString().toStdString(); };
+  project::Environment environment;
+  environment.worker = value("worker");
+  environment.cache = value("cache");
+  environment.python = value("python");
+  return environment;
+}
+
+void edit_environment(QWidget* parent, Workspace& workspace) {
+  project::Environment environment = workspace.environment();
+  Form form(parent, "Device and Tools",
+            "Kernels run in a worker. To use a server's GPU, give the command that starts one there, such as "
+            "“ssh gpu1 weft worker”. These settings stay on this machine, and are not saved in projects.");
+  QLineEdit* worker = form.field("Worker command", to_text(environment.worker), "this machine");
+  QLineEdit* cache = form.field("Tuning cache", to_text(environment.cache), to_text(default_cache_folder()));
+  QLineEdit* python = form.field("Python with ONNX Runtime", to_text(environment.python), "python3");
+  form.run("Apply", [&] {
+    environment.worker = text_of(worker);
+    environment.cache = text_of(cache);
+    environment.python = text_of(python);
+    workspace.set_environment(environment);
+    QSettings settings;
+    settings.setValue("worker", to_text(environment.worker));
+    settings.setValue("cache", to_text(environment.cache));
+    settings.setValue("python", to_text(environment.python));
+  });
+}
+
+void ask_and_export(QWidget* parent, Workspace& workspace) {
+  Form form(parent, "Export Library",
+            "Writes a shared library with its C header, its weights, an example and a Python module. The library is "
+            "loaded and checked before it replaces an earlier one.");
+  QLineEdit* folder = nullptr;
+  folder = form.field("Folder", default_folder(workspace), {}, make_button("Browse…", "", [&] {
+                        const std::string chosen = ask_folder(&form, "Export To");
+                        if (!chosen.empty()) folder->setText(to_text(chosen));
+                      }));
+  QLineEdit* name = form.field("Name", to_text(default_name(workspace)));
+  const auto copy = [&] {
+    QApplication::clipboard()->setText(export_command(workspace, text_of(folder), text_of(name)));
+  };
+  form.buttons->addButton(make_button("Copy Command", "Copy the weft command that does the same", copy),
+                          QDialogButtonBox::ResetRole);
+  form.run("Export", [&] {
+    if (text_of(folder).empty()) fail(ErrorKind::invalid, "Choose a folder.");
+    if (const std::string valid = exporting::library_name(text_of(name)); valid != text_of(name)) {
+      fail(ErrorKind::invalid, "The name must be an identifier in C and in Python, such as “{}”.", valid);
+    }
+    if (!workspace.ready()) fail(ErrorKind::invalid, "Another job is running. Export when it has ended.");
+    QSettings().setValue("exports", QFileInfo(folder->text()).absolutePath());
+    workspace.export_library(text_of(folder), text_of(name));
+  });
+}
+
+QString export_command(const Workspace& workspace) {
+  return export_command(workspace, default_folder(workspace).toStdString(), default_name(workspace));
+}
+
+int ask(QWidget* parent, const QString& title, const QString& text, const QStringList& answers) {
+  QMessageBox box(QMessageBox::Question, title, text, QMessageBox::Cancel, parent);
+  box.setTextFormat(Qt::PlainText);
+  QList<QAbstractButton*> buttons;
+  for (const QString& answer : answers) {
+    buttons << box.addButton(answer, buttons.isEmpty() ? QMessageBox::AcceptRole : QMessageBox::DestructiveRole);
+  }
+  box.setDefaultButton(static_cast<QPushButton*>(buttons.front()));
+  box.exec();
+  return static_cast<int>(buttons.indexOf(box.clickedButton()));
+}
+
+}  // namespace weft::workbench

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "workspace.h"
+
+namespace weft::workbench {
+
+/// The sizes of the inputs' open dimensions, and the CPU's threads.
+void edit_shapes(QWidget* parent, Workspace& workspace);
+/// Where the worker runs, and which cache and Python to use. They are the user's, and are never saved in a project.
+void edit_environment(QWidget* parent, Workspace& workspace);
+project::Environment stored_environment();
+void ask_and_export(QWidget* parent, Workspace& workspace);
+/// The `weft` command that exports the same library, to where the last one went.
+QString export_command(const Workspace& workspace);
+
+/// Shows `text` as plain text, and returns the position of the answer; -1 for Cancel.
+int ask(QWidget* parent, const QString& title, const QString& text, const QStringList& answers);
+
+}  // namespace weft::workbench

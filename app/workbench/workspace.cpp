@@ -1,0 +1,307 @@
+// The workspace's document, its history and its selection. Its work on the device is in workspace_device.cpp.
+
+#include "workspace.h"
+
+#include <QTime>
+
+#include "format.h"
+#include "links.h"
+#include "support/file.h"
+
+namespace weft::workbench {
+
+class Workspace::Edit : public QUndoCommand {
+ public:
+  Edit(Workspace& workspace, const QString& description, Version version)
+      : QUndoCommand(label_text(description.simplified())),
+        workspace_(workspace),
+        description_(description),
+        other_(std::move(version)) {}
+
+  void redo() override { workspace_.swap_version(other_, description_); }
+  void undo() override { workspace_.swap_version(other_, "Undo " + description_); }
+
+ private:
+  Workspace& workspace_;
+  QString description_;
+  Version other_;
+};
+
+Workspace::Workspace(project::Environment environment)
+    : session_(std::make_shared<project::Session>(std::move(environment))) {
+  soon_.setSingleShot(true);
+  soon_.setInterval(200);
+  soon_.callOnTimeout([this] { notify(0); });
+  QObject::connect(&history_, &QUndoStack::cleanChanged, &soon_, [this] { notify(changed::document); });
+}
+
+void Workspace::listen(QObject* owner, unsigned parts, std::function<void(unsigned)> listener) {
+  std::erase_if(listeners_, [](const Listener& other) { return !other.owner; });
+  listeners_.push_back({owner, parts, std::move(listener)});
+}
+
+void Workspace::notify(unsigned parts) {
+  parts |= std::exchange(pending_, 0);
+  if (parts & changed::results) update_choices();
+  for (const Listener& listener : std::vector(listeners_)) {
+    if (listener.owner && (listener.parts & parts)) listener.call(parts);
+  }
+}
+
+void Workspace::notify_soon(unsigned parts) {
+  pending_ |= parts;
+  if (!soon_.isActive()) soon_.start();
+}
+
+void Workspace::tell(const QString& text, Tone tone, bool prominent) {
+  log_.push_back({text, tone, prominent, QTime::currentTime().toString()});
+  notify(changed::log);
+}
+
+void Workspace::report_failure(const QString& what, const Error& error) {
+  if (error.kind() == ErrorKind::cancelled) return tell("Cancelled.", Tone::muted, false);
+  const QString blame = error.kind() == ErrorKind::internal ? ", through a fault of Weft's" : "";
+  tell(QString("Cannot %1%2: %3").arg(what, blame, error.what()), Tone::bad);
+}
+
+bool Workspace::attempt(const QString& what, const std::function<void()>& work) {
+  const auto error = error_of(work);
+  if (error) report_failure(what, *error);
+  return !error;
+}
+
+void Workspace::start(Jobs& jobs, const QString& title, const QString& what, Jobs::Work work) {
+  Activity& activity = &jobs == &files_ ? file_activity_ : device_activity_;
+  activity = {title};
+  jobs.start(
+      [this, work = std::move(work)](const Jobs::Job& job) -> Jobs::Reply {
+        return [this, reply = work(job)] {
+          reply();
+          notify(changed::activity);
+        };
+      },
+      [this, what](const Error& error) {
+        report_failure(what, error);
+        notify(changed::activity);
+      },
+      [this, &activity](const ProgressReport& report) {
+        activity.report = report;
+        notify_soon(changed::activity);
+      });
+  notify(changed::activity);
+}
+
+void Workspace::set_paused(bool paused) {
+  paused ? device_.progress().pause() : device_.progress().resume();
+  notify(changed::activity);
+}
+
+void Workspace::cancel() {
+  files_.busy() ? files_.abandon() : device_.progress().cancel();
+  notify(changed::activity);
+}
+
+void Workspace::open(const Origin& origin) {
+  const QString name = to_text(file_name(origin.source));
+  start(files_, "Opening " + name, "open " + name, [this, origin](const Jobs::Job&) -> Jobs::Reply {
+    project::Document document = project::open_document(origin.source);
+    if (!origin.model.empty()) document.model = canonical_path(origin.model);
+    if (project::is_project_path(origin.source) && !exists(document.model)) {
+      return [this, origin, model = document.model] {
+        if (on_missing_model) on_missing_model(origin, model);
+      };
+    }
+    auto import = project::import_model(project::open_model(document.model), document.settings);
+    return [=, this] { adopt(origin, document, import); };
+  });
+}
+
+void Workspace::reset() {
+  files_.abandon();
+  device_.abandon();
+  origin_ = {};
+  document_ = {};
+  project_path_.clear();
+  unsaved_ = false;
+  import_ = nullptr;
+  obstacle_.clear();
+  selection_ = {};
+  data_path_.clear();
+  data_ = nullptr;
+  adopt_compilation(nullptr);
+  history_.clear();
+}
+
+void Workspace::close() {
+  reset();
+  notify(changed::all);
+}
+
+void Workspace::adopt(const Origin& origin, project::Document document, project::ImportPtr import) {
+  reset();
+  origin_ = origin;
+  document_ = std::move(document);
+  import_ = std::move(import);
+  if (document_.model_hash.empty()) document_.model_hash = import_->model->hash;
+  if (project::is_project_path(origin.source)) {
+    project_path_ = origin.recovered ? origin.project : canonical_path(origin.source);
+  }
+  unsaved_ = origin.recovered || !origin.model.empty();
+  notify(changed::all);
+  tell(QString("Opened %1: %2.").arg(to_text(document_.model), count_text(std::ssize(nodes(*import_)), "node")),
+       Tone::normal, false);
+  compile();
+}
+
+bool Workspace::save(const std::string& path) {
+  if (!attempt("save the project", [&] { project::save_document(document_, path); })) return false;
+  project_path_ = canonical_path(path);
+  unsaved_ = false;
+  history_.setClean();
+  notify(changed::document);
+  tell("Saved " + to_text(project_path_) + '.', Tone::normal, false);
+  return true;
+}
+
+void Workspace::edit(const QString& description, Version version) {
+  history_.push(new Edit(*this, description, std::move(version)));
+}
+
+void Workspace::swap_version(Version& version, const QString& description) {
+  std::swap(document_.settings, version.settings);
+  std::swap(document_.decisions, version.decisions);
+  std::swap(import_, version.import);
+  project::Decisions but_for_pins = version.decisions;
+  but_for_pins.pins = document_.decisions.pins;
+  const bool same_settings = version.settings == document_.settings;
+  verification_.reset();
+  accuracy_.reset();
+  tell(description, Tone::normal, false);
+  notify(changed::document | changed::results | changed::checks | (import_ == version.import ? 0 : changed::model));
+  if (!same_settings || but_for_pins != document_.decisions) compile(same_settings ? description : QString());
+}
+
+void Workspace::change_settings(const QString& description, const project::Settings& settings) {
+  if (!import_ || settings == document_.settings) return;
+  start(files_, description, "change the settings", [=, this, model = import_->model](const Jobs::Job&) -> Jobs::Reply {
+    return [=, this, import = project::import_model(model, settings)] {
+      edit(description, {settings, document_.decisions, import});
+    };
+  });
+}
+
+void Workspace::decide(const QString& description, const std::function<void(project::Decisions&)>& change) {
+  project::Decisions decisions = document_.decisions;
+  change(decisions);
+  if (decisions != document_.decisions) edit(description, {document_.settings, std::move(decisions), import_});
+}
+
+void Workspace::split(const std::string& tensor) {
+  decide("Split at " + to_text(tensor), [&](project::Decisions& decisions) {
+    decisions.fuse.erase(tensor);
+    decisions.split.insert(tensor);
+  });
+}
+
+void Workspace::fuse(const std::string& tensor) {
+  decide("Fuse across " + to_text(tensor), [&](project::Decisions& decisions) {
+    decisions.split.erase(tensor);
+    decisions.fuse.insert(tensor);
+  });
+}
+
+void Workspace::reset_fusion(const std::string& tensor) {
+  decide("Let Weft decide at " + to_text(tensor), [&](project::Decisions& decisions) {
+    decisions.split.erase(tensor);
+    decisions.fuse.erase(tensor);
+  });
+}
+
+bool Workspace::is_kept_in_float32(fusion::GroupId group) const {
+  const std::set<std::string> tensors = project::tensors_of(*compilation_, group);
+  return std::any_of(tensors.begin(), tensors.end(),
+                     [&](const std::string& tensor) { return document_.decisions.keep_in_float32.contains(tensor); });
+}
+
+void Workspace::keep_in_float32(fusion::GroupId group, bool keep) {
+  const QString name = to_text(compilation_->partition.groups[group].name);
+  decide(QString(keep ? "Keep %1 in float32" : "Release %1 from float32").arg(name),
+         [&](project::Decisions& decisions) {
+           for (const std::string& tensor : project::tensors_of(*compilation_, group)) {
+             decisions.keep_in_float32.erase(tensor);
+             if (keep) decisions.keep_in_float32.insert(tensor);
+           }
+         });
+}
+
+void Workspace::pin(project::KernelId id, const std::optional<project::Schedule>& schedule) {
+  const project::Kernel& kernel = compilation_->kernels[id];
+  decide((schedule ? "Pin a schedule for " : "Unpin ") + to_text(kernel.name), [&](project::Decisions& decisions) {
+    decisions.pins.erase(kernel.key);
+    if (schedule) decisions.pins[kernel.key] = {kernel.name, *schedule};
+  });
+}
+
+void Workspace::adopt_compilation(project::CompilationPtr compilation) {
+  const project::CompilationPtr before = std::exchange(compilation_, std::move(compilation));
+  compilation_is_stale_ = false;
+  selection_ = carry_over(selection_, before.get(), compilation_.get());
+  kernel_ = -1;
+  candidate_.reset();
+  tuning_points_.clear();
+  verification_.reset();
+  accuracy_.reset();
+  update_choices();
+  if (!compilation_) return;
+  const fusion::GroupId group = group_of(*compilation_, selection_);
+  kernel_ = group >= 0 ? compilation_->kernel_of[group] : largest_kernel(*compilation_);
+}
+
+void Workspace::update_choices() {
+  choices_.clear();
+  for (int kernel = 0; compilation_ && kernel < std::ssize(compilation_->kernels); ++kernel) {
+    choices_.push_back(project::choice_of(*compilation_, document_, kernel));
+  }
+}
+
+const project::Run* Workspace::current_run() const {
+  if (!compilation_) return nullptr;
+  const auto is_current = [&](const project::Run& run) {
+    if (run.kernels.size() != compilation_->kernel_of.size()) return false;
+    if (run.description != project::describe(*compilation_)) return false;
+    for (size_t group = 0; group < run.kernels.size(); ++group) {
+      const project::Choice& choice = choices_[compilation_->kernel_of[group]];
+      if (run.kernels[group].name != compilation_->kernels[compilation_->kernel_of[group]].name) return false;
+      if (run.kernels[group].schedule != project::to_string(choice.schedule)) return false;
+    }
+    return run.device == project::device_label(compilation_->target);
+  };
+  const auto& runs = document_.results.runs;
+  const auto found = std::find_if(runs.rbegin(), runs.rend(), is_current);
+  return found == runs.rend() ? nullptr : &*found;
+}
+
+void Workspace::select(const Subject& subject) {
+  selection_ = subject;
+  const fusion::GroupId group = compilation_ ? group_of(*compilation_, selection_) : -1;
+  if (group >= 0 && compilation_->kernel_of[group] != kernel_) {
+    kernel_ = compilation_->kernel_of[group];
+    candidate_.reset();
+  }
+  notify(changed::selection);
+}
+
+void Workspace::select_kernel(project::KernelId kernel) {
+  const fusion::GroupId group = group_of(*compilation_, selection_);
+  const bool has_it = group >= 0 && compilation_->kernel_of[group] == kernel;
+  select(Subject::group(has_it ? group : compilation_->kernels[kernel].groups.front()));
+}
+
+void Workspace::select_candidate(const project::Schedule& schedule) {
+  candidate_ = schedule;
+  notify(changed::selection);
+}
+
+const project::Schedule& Workspace::candidate() const { return candidate_ ? *candidate_ : choices_[kernel_].schedule; }
+
+}  // namespace weft::workbench

@@ -1,0 +1,334 @@
+// What the workspace does on the device's thread. A job there reads only its snapshot, and uses `this` only in replies.
+
+#include "format.h"
+#include "links.h"
+#include "support/file.h"
+#include "workspace.h"
+
+namespace weft::workbench {
+namespace {
+
+using project::KernelId;
+
+/// The kernels that `compilation` launches more often than `other` does, with how many times more.
+std::map<KernelId, int64_t> surplus(const project::Compilation& compilation, const project::Compilation& other) {
+  std::map<std::string, int64_t> launches;
+  for (const project::Kernel& kernel : other.kernels) launches[kernel.key] = std::ssize(kernel.groups);
+  std::map<KernelId, int64_t> result;
+  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
+    const project::Kernel& kernel = compilation.kernels[id];
+    if (const int64_t more = std::ssize(kernel.groups) - launches[kernel.key]; more > 0) result[id] = more;
+  }
+  return result;
+}
+
+struct Cost {
+  int64_t launches = 0;
+  std::optional<double> microseconds = 0;
+};
+
+Cost cost_of(const project::Compilation& compilation, const project::Document& document,
+             const std::map<KernelId, int64_t>& launches) {
+  Cost cost;
+  for (const auto& [kernel, count] : launches) {
+    const auto time = project::choice_of(compilation, document, kernel).time;
+    cost.launches += count;
+    if (!time) cost.microseconds.reset();
+    if (cost.microseconds) *cost.microseconds += time->median * static_cast<double>(count);
+  }
+  return cost;
+}
+
+QString change_text(const Cost& before, const Cost& after) {
+  const QString was = count_text(before.launches, "kernel");
+  const QString is = count_text(after.launches, "kernel");
+  if (!before.microseconds || !after.microseconds) return QString("%1 became %2 (not measured).").arg(was, is);
+  const double change = *after.microseconds - *before.microseconds;
+  return QString("%1 of %2 became %3 of %4, which is %5 %6.")
+      .arg(was, time_text(*before.microseconds), is, time_text(*after.microseconds), time_text(std::abs(change)),
+           change > 0 ? "slower" : "faster");
+}
+
+QString verdict_text(const project::Verification& verification) {
+  QStringList sentences{QString("The largest error against %1 is %2.")
+                            .arg(to_text(verification.reference), error_text(verification.error()))};
+  for (const project::OutputError& output : verification.outputs) {
+    if (output.passed) continue;
+    sentences << QString("%1 fails: %2.")
+                     .arg(to_text(output.name),
+                          output.note.empty() ? "its limit is " + error_text(output.limit) : to_text(output.note));
+  }
+  return sentences.join(' ');
+}
+
+}  // namespace
+
+project::Data Workspace::Snapshot::data() const {
+  return own_data ? *own_data : project::random_data(*compilation->import);
+}
+
+void Workspace::start_on_device(const QString& title, const QString& what, DeviceWork work) {
+  start(device_, title, what,
+        [work = std::move(work), snapshot = Snapshot{session_, compilation_, document_, data_}](
+            const Jobs::Job& job) mutable { return work(snapshot, job); });
+}
+
+void Workspace::set_environment(const project::Environment& environment) {
+  if (environment == session_->environment()) return;
+  session_ = std::make_shared<project::Session>(environment);
+  targets_.clear();
+  if (import_) compile();
+}
+
+void Workspace::compile(const QString& decision) {
+  // A decision that follows another before that is compiled has no single change to show.
+  const project::CompilationPtr before = decision.isEmpty() || compilation_is_stale_ ? nullptr : compilation_;
+  compilation_is_stale_ = true;
+  obstacle_.clear();
+  const auto work = [=, this, import = import_](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    const project::TargetOption target = now.session->target_for(now.document, job.progress);
+    job.send([this, target, targets = now.session->targets(job.progress)] {
+      targets_ = targets;
+      device_obstacle_ = target.obstacle;
+      notify(changed::document);
+    });
+    now.compilation = project::compile(import, now.document, target.target, job.progress);
+    now.document.results = now.session->recall(*now.compilation, now.document);
+    return [=, this] {
+      document_.results = now.document.results;
+      if (document_.model_hash != import->model->hash) {
+        const QStringList stale = to_texts(now.compilation->stale_decisions);
+        document_ = project::reconcile(*now.compilation, document_);
+        unsaved_ = true;
+        tell(
+            "The model has changed since the project was saved. " +
+                (stale.isEmpty() ? "All decisions still apply." : "These decisions were dropped:\n" + stale.join('\n')),
+            Tone::warning);
+      }
+      adopt_compilation(now.compilation);
+      notify(changed::all & ~changed::model);
+      if (before) measure_change(decision, before);
+    };
+  };
+  start_on_device("Compiling", "compile", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    Jobs::Reply reply;
+    const auto error = error_of([&] { reply = work(now, job); });
+    if (!error) return reply;
+    return [this, error] {
+      const bool cancelled = error->kind() == ErrorKind::cancelled;
+      obstacle_ = cancelled ? "Compiling was cancelled. Tune ▸ Compile Again starts it anew." : error->what();
+      adopt_compilation(nullptr);
+      notify(changed::all & ~changed::model);
+      report_failure("compile", *error);
+    };
+  });
+}
+
+void Workspace::adopt_results(project::Results results) {
+  document_.results = std::move(results);
+  unsaved_ = true;
+  notify_soon(changed::results | changed::document);
+}
+
+project::TuneOptions Workspace::streaming(const std::vector<KernelId>& kernels, const Jobs::Job& job) {
+  return {.kernels = kernels, .listener = [this, job](const project::TuneEvent& event) {
+            job.send([this, event] {
+              adopt_results(event.results);
+              ++device_activity_.candidates;
+              if (!device_activity_.tuning || event.trial.outcome != project::Outcome::measured) return;
+              tuning_points_.push_back({event.seconds, event.kernel, event.trial.time.median});
+            });
+          }};
+}
+
+void Workspace::measure_change(const QString& decision, const project::CompilationPtr& before) {
+  const auto removed = surplus(*before, *compilation_);
+  const auto added = surplus(*compilation_, *before);
+  if (removed.empty() && added.empty()) return tell(decision + ": the kernels stay as they were.", Tone::warning);
+  const auto report = [=, this] {
+    const Cost was = cost_of(*before, document_, removed);
+    const Cost is = cost_of(*compilation_, document_, added);
+    tell(decision + ": " + change_text(was, is));
+  };
+  if (!device_obstacle_.empty()) return report();
+
+  // New kernels get the same care as those that they replace, or the comparison would be unfair to them.
+  const bool were_tuned = std::any_of(removed.begin(), removed.end(), [&](const auto& entry) {
+    return project::choice_of(*before, document_, entry.first).basis != project::Basis::untuned;
+  });
+  const auto work = [=, this, budget = budget_seconds](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    const auto time = [&](const project::Compilation& compilation, const auto& launches, bool tuned) {
+      project::TuneOptions options = streaming({}, job);
+      for (const auto& [kernel, count] : launches) options.kernels.push_back(kernel);
+      options.budget_seconds = budget;
+      options.chosen_only = !tuned;
+      if (options.kernels.empty()) return;
+      now.document.results = project::tune(*now.session, compilation, now.document, options, job.progress).results;
+    };
+    time(*before, removed, false);
+    time(*now.compilation, added, were_tuned);
+    return [=, this, results = now.document.results] {
+      adopt_results(results);
+      report();
+    };
+  };
+  start_on_device("Measuring the change", "measure the change", work);
+}
+
+void Workspace::tune(const std::vector<KernelId>& kernels) {
+  tuning_points_.clear();
+  verification_.reset();
+  accuracy_.reset();
+  const auto work = [=, this, budget = budget_seconds](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    project::TuneOptions options = streaming(kernels, job);
+    options.budget_seconds = budget;
+    return [this, kernels,
+            tuning = project::tune(*now.session, *now.compilation, now.document, options, job.progress)] {
+      adopt_results(tuning.results);
+      QString text = QString("%1 after %2, with %3 measured.")
+                         .arg(tuning.cancelled ? "Tuning stopped" : "Tuning finished", duration_text(tuning.seconds),
+                              count_text(tuning.candidates, "new candidate"));
+      const project::Totals totals = project::totals_of(*compilation_, document_);
+      if (totals.us && totals.untuned_us) {
+        text += " Against their untuned schedules, the kernels are " + ratio_text(*totals.us, *totals.untuned_us) + '.';
+      }
+      tell(text, Tone::good);
+      if (!tuning.cancelled && kernels.empty() && totals.us) record_run();
+    };
+  };
+  start_on_device("Tuning", "tune", work);
+  device_activity_.tuning = true;
+  notify(changed::activity | changed::results | changed::checks);
+}
+
+void Workspace::measure_candidate(KernelId kernel, const project::Schedule& schedule) {
+  start_on_device("Measuring", "measure", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    return [=, this,
+            results = project::measure(*now.session, *now.compilation, now.document, kernel, schedule, job.progress)] {
+      adopt_results(results);
+      if (kernel == kernel_) select_candidate(schedule);
+      for (const project::Trial& trial : project::trials_of(*compilation_, document_, kernel)) {
+        if (trial.schedule != schedule) continue;
+        const QString outcome = trial.outcome == project::Outcome::measured
+                                    ? time_text(trial.time.median)
+                                    : to_text(std::string(name_of(trial.outcome)));
+        tell(QString("%1: %2. %3").arg(to_text(to_string(schedule)), outcome, to_text(trial.reason)).trimmed(),
+             trial.reason.empty() ? Tone::normal : Tone::warning);
+      }
+    };
+  });
+}
+
+void Workspace::measure_baselines(const std::vector<KernelId>& kernels) {
+  const auto work = [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    project::TuneOptions own = streaming(kernels, job);
+    own.chosen_only = true;
+    now.document.results = project::tune(*now.session, *now.compilation, now.document, own, job.progress).results;
+    return [this,
+            results = project::measure_baselines(*now.session, *now.compilation, now.document, kernels, job.progress)] {
+      adopt_results(results);
+      tell("Measured the baselines.", Tone::normal, false);
+    };
+  };
+  start_on_device("Measuring baselines", "measure the baselines", work);
+}
+
+void Workspace::record_run() {
+  start_on_device("Timing the model", "time the model", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    project::TuneOptions own = streaming({}, job);
+    own.chosen_only = true;
+    now.document.results = project::tune(*now.session, *now.compilation, now.document, own, job.progress).results;
+    now.document.results.runs.push_back(project::bench(*now.session, *now.compilation, now.document, job.progress));
+    return [this, results = now.document.results] {
+      adopt_results(results);
+      const project::Run& run = results.runs.back();
+      tell(QString("The model takes %1 on %2.").arg(time_text(run.median_us), to_text(run.device)), Tone::normal,
+           false);
+    };
+  });
+}
+
+void Workspace::measure_onnx_runtime() {
+  const project::Run* current = current_run();
+  const size_t run = current ? current - document_.results.runs.data() : document_.results.runs.size();
+  const auto work = [this, run](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    const project::Baseline baseline = project::measure_onnx_runtime(*now.session, *now.compilation, job.progress);
+    auto& runs = now.document.results.runs;
+    if (run == runs.size()) runs.push_back(project::bench(*now.session, *now.compilation, now.document, job.progress));
+    std::erase_if(runs[run].baselines, [&](const project::Baseline& other) { return other.name == baseline.name; });
+    runs[run].baselines.push_back(baseline);
+    return [this, results = now.document.results] { adopt_results(results); };
+  };
+  start_on_device("Timing ONNX Runtime", "time ONNX Runtime", work);
+}
+
+void Workspace::rename_run(size_t run, const std::string& label) {
+  document_.results.runs[run].label = label;
+  unsaved_ = true;
+  notify(changed::results | changed::document);
+}
+
+void Workspace::use_data(const std::string& path) {
+  const auto work = [this, path, old = import_, settings = document_.settings](const Jobs::Job&) -> Jobs::Reply {
+    std::shared_ptr<const project::Data> data;
+    project::Settings fitted = settings;
+    project::ImportPtr import = old;
+    if (!path.empty()) {
+      data = std::make_shared<const project::Data>(project::read_data(*old->model, path));
+      fitted.shapes.clear();
+      std::erase_if(fitted.dimensions, [](const auto& entry) { return entry.second.min == entry.second.max; });
+      import = project::import_model(old->model, fitted, data->inputs);
+      for (const auto& dimension : import->onnx.dimensions) fitted.dimensions[dimension.name] = dimension.extent;
+    }
+    return [=, this] {
+      data_ = data;
+      data_path_ = path;
+      verification_.reset();
+      accuracy_.reset();
+      if (data && !data->notes.empty()) tell(to_texts(data->notes).join('\n'), Tone::warning);
+      if (dimensions_text(*import) != dimensions_text(*old)) {
+        edit("Take the shapes of " + to_text(file_name(path)), {fitted, document_.decisions, import});
+      }
+      notify(changed::checks);
+    };
+  };
+  start(files_, "Reading the inputs", "use these inputs", work);
+}
+
+void Workspace::verify() {
+  start_on_device("Verifying", "verify", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    return [this, result = project::verify(*now.session, *now.compilation, now.document, now.data(), 0, job.progress)] {
+      verification_ = result;
+      notify(changed::checks);
+      if (result.passed()) return tell("The model is right. " + verdict_text(result), Tone::good);
+      tell(verdict_text(result) + " The Accuracy panel finds the first kernel that diverges.", Tone::bad);
+    };
+  });
+}
+
+void Workspace::trace_accuracy() {
+  start_on_device("Tracing accuracy", "trace accuracy", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    return [this, trace = project::trace_accuracy(*now.session, *now.compilation, now.document, now.data(), 0,
+                                                  job.progress)] {
+      accuracy_ = trace;
+      notify(changed::checks);
+    };
+  });
+}
+
+void Workspace::export_library(const std::string& folder, const std::string& name) {
+  start_on_device("Exporting", "export", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    const project::ExportOptions options{folder, name, now.data()};
+    return [this, done = project::export_library(*now.session, *now.compilation, now.document, options, job.progress)] {
+      const QString text =
+          QString("Exported lib%1.so and its files (%2) to %3. ")
+              .arg(to_text(done.name), bytes_text(static_cast<double>(done.bytes)), to_text(done.folder));
+      if (!done.check) return tell(text + "It was not run: " + to_text(done.note), Tone::warning);
+      verification_ = done.check;
+      notify(changed::checks);
+      tell(text + "It was loaded and run. " + verdict_text(*done.check), done.check->passed() ? Tone::good : Tone::bad);
+    };
+  });
+}
+
+}  // namespace weft::workbench
