@@ -154,14 +154,30 @@ TEST_F(CpuTemplate, DepthwiseConvolutionWithAMultiplier) {
 TEST_F(CpuTemplate, WinogradOnTilesOfFour) {
   tolerance = 1e-5;
   check(convolve({2, 13, 10, 35}, {27, 35, 3, 3}, {{1, 1}, {1, 1}, {1, 0}, {1, 2}}), "convolution_winograd",
-        {{"size", 4}});
+        {{"side", 6}});
 }
 
 TEST_F(CpuTemplate, WinogradOnTilesOfTwoAndASymbolicBatch) {
   const ir::Expr batch = ir::symbol("batch", {1, 8}, 1);
   model.symbols = {batch};
   check(convolve({batch, 7, 7, 16}, {32, 16, 3, 3}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}), "convolution_winograd",
-        {{"size", 2}}, {{{"batch", 3}}});
+        {{"side", 4}}, {{{"batch", 3}}});
+}
+
+TEST_F(CpuTemplate, WinogradAlongARow) {
+  tolerance = 1e-5;
+  check(convolve({1, 5, 11, 16}, {16, 16, 1, 7}, {{1, 1}, {1, 1}, {1, 3}, {0, 3}}), "convolution_winograd");
+}
+
+TEST_F(CpuTemplate, WinogradDownAColumn) {
+  tolerance = 1e-5;
+  check(convolve({1, 14, 3, 16}, {16, 16, 3, 1}, {{1, 1}, {1, 1}, {1, 0}, {1, 0}}), "convolution_winograd",
+        {{"side", 8}});
+}
+
+TEST_F(CpuTemplate, WinogradOfAnOblongFilter) {
+  tolerance = 1e-5;
+  check(convolve({1, 9, 9, 16}, {16, 16, 5, 2}, {{1, 1}, {1, 1}, {2, 0}, {2, 1}}), "convolution_winograd");
 }
 
 TEST_F(CpuTemplate, SoftmaxOfSymbolicRows) {
