@@ -38,5 +38,12 @@ Family product_operators();
 Family window_operators();
 Family normalisation_operators();
 Family resize_operators();
+Family sampling_operators();
+Family attention_operators();
+Family recurrent_operators();
+Family quantisation_operators();
+Family signal_operators();
+Family control_operators();
+Family sequence_operators();
 
 }  // namespace weft::onnx

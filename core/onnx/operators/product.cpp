@@ -36,6 +36,41 @@ Values fused_matmul(Context& c) {
   return {scaled(c, product(c, a, b), c.real("alpha", 1))};
 }
 
+/// Gaussian elimination with partial pivoting: each step leaves a matrix that is one smaller.
+Values determinant(Context& c) {
+  const Operand x = c.operand(0, 2, max_rank);
+  const size_t rows = x.rank() - 2;
+  const Shape batch = part(x.shape, 0, rows);
+  const auto size = x.shape[rows].as_integer();
+  if (!size) fail(ErrorKind::unsupported, "the size of its matrices must be fixed");
+  c.require_shape(x, join(batch, {*size, *size}));
+  c.reserve_steps(*size, 5);
+  const DType type = arithmetic_type(x.type);
+  TensorId result = filled(c, type, batch, 1);
+  TensorId matrix = x;
+  for (int64_t left = *size; left > 0; --left) {
+    const Operand column = c.describe(c.unary(Op::abs, pick(c, matrix, rows + 1, 0)));
+    const std::vector<TensorId> inputs = {matrix, find_extreme(c, Op::max, column, rows, false), result};
+    const auto pivot = [&](const Sources& in, const Indices& at) {
+      return clamp_index(to_index(in[1](join(part(at, 0, rows), {0}))), left);
+    };
+    result = c.compute("determinant", type, batch, inputs, [&](const Sources& in, const Indices& at) {
+      const Expr value = in[2](at) * in[0](join(at, {pivot(in, at), 0}));
+      return select(pivot(in, at) > 0, -value, value);
+    });
+    if (left == 1) break;
+    matrix = c.compute(
+        "eliminate", type, join(batch, {left - 1, left - 1}), inputs, [&](const Sources& in, const Indices& at) {
+          const auto entry = [&](const Expr& i, const Expr& j) { return in[0](join(part(at, 0, rows), {i, j})); };
+          const Expr top = pivot(in, at);
+          const Expr row = select(ir::equal(at[rows] + 1, top), 0, at[rows] + 1);
+          const Expr factor = select(ir::equal(entry(top, 0), 0), 0, entry(row, 0) / entry(top, 0));
+          return entry(row, at.back() + 1) - factor * entry(top, at.back() + 1);
+        });
+  }
+  return {c.cast(result, x.type)};
+}
+
 /// An operand of an Einsum with a label for each dimension. Those under an ellipsis get labels below any letter.
 struct Term {
   TensorId tensor = -1;
@@ -175,6 +210,7 @@ TensorId product(Context& context, const Operand& a, const Operand& b) {
 Family product_operators() {
   return {"Products",
           {
+              {"Det", "f", determinant, "The size of the matrices must be fixed."},
               {"Einsum", "N+", einsum, "The operands are multiplied from left to right."},
               {"Gemm", "NN|N", gemm},
               {"MatMul", "NN", matmul},

@@ -76,21 +76,6 @@ Values reduce_log_sum_exp(Context& c) {
 /// Whether `left` sorts strictly before `right`, with NaN above everything.
 Expr below(const Expr& left, const Expr& right) { return left < right || (is_nan(right) && !is_nan(left)); }
 
-/// Where the extreme lies along `axis`, which is kept. A NaN is the extreme, as in NumPy.
-TensorId find_extreme(Context& c, Op combine, const Operand& x, size_t axis, bool last) {
-  c.require(x.shape[axis] > 0, "an empty dimension has no extreme");
-  const Expr candidate = ir::range_variable("r", x.shape[axis]);
-  const Expr other = ir::range_variable("r", x.shape[axis]);
-  const std::string label = fmt::format("arg_{}", name_of(combine));
-  // Both reductions are in one operator, so that they see the same rounding of the input.
-  return c.compute(label, DType::i64, with(x.shape, axis, 1), {x}, [&](const Sources& in, const Indices& at) {
-    const Expr element = in[0](with(at, axis, candidate));
-    const Expr found = ir::equal(element, ir::reduce(combine, other, in[0](with(at, axis, other)))) || is_nan(element);
-    const Expr position = select(found, candidate, last ? 0 : x.shape[axis] - 1);
-    return ir::reduce(last ? Op::max : Op::min, candidate, cast(DType::i64, position));
-  });
-}
-
 template <Op combine>
 Values arg_extreme(Context& c) {
   const Operand x = c.operand(0);
@@ -199,6 +184,20 @@ Values cross_entropy_loss(Context& c) {
 }
 
 }  // namespace
+
+TensorId find_extreme(Context& context, Op combine, const Operand& x, size_t axis, bool last) {
+  context.require(x.shape[axis] > 0, "an empty dimension has no extreme");
+  const Expr candidate = ir::range_variable("r", x.shape[axis]);
+  const Expr other = ir::range_variable("r", x.shape[axis]);
+  const std::string label = fmt::format("arg_{}", name_of(combine));
+  // Both reductions are in one operator, so that they see the same rounding of the input.
+  return context.compute(label, DType::i64, with(x.shape, axis, 1), {x}, [&](const Sources& in, const Indices& at) {
+    const Expr element = in[0](with(at, axis, candidate));
+    const Expr found = ir::equal(element, ir::reduce(combine, other, in[0](with(at, axis, other)))) || is_nan(element);
+    const Expr position = select(found, candidate, last ? 0 : x.shape[axis] - 1);
+    return ir::reduce(last ? Op::max : Op::min, candidate, cast(DType::i64, position));
+  });
+}
 
 TensorId log_softmax(Context& context, const Operand& x, size_t axis) {
   return context.compute("log_softmax", x.type, x.shape, {x}, [&](const Sources& in, const Indices& at) {

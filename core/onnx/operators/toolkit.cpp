@@ -135,6 +135,16 @@ TensorId move_axis(Context& context, TensorId x, size_t from, size_t to) {
   return context.transpose(x, order);
 }
 
+TensorId split_heads(Context& context, TensorId x, int64_t heads) {
+  const Shape shape = context[x].shape;
+  Context::check(heads > 0 && heads < (1 << 24), "it has {} heads", heads);
+  return context.transpose(context.reshape(x, {shape.at(0), shape.at(1), heads, shape.at(2) / heads}), {0, 2, 1, 3});
+}
+
+TensorId merge_heads(Context& context, TensorId x) {
+  return merge_axes(context, context.transpose(x, {0, 2, 1, 3}), 2, 4);
+}
+
 TensorId stack(Context& context, std::vector<TensorId> tensors, size_t axis) {
   for (TensorId& tensor : tensors) tensor = unsqueeze(context, tensor, axis);
   return context.concat(std::move(tensors), axis);
@@ -166,6 +176,38 @@ TensorId as_scalar(Context& context, TensorId x) { return context.reshape(x, {})
 TensorId add_channel_bias(Context& context, TensorId result, size_t bias) {
   if (!context.has(bias)) return result;
   return context.binary(Op::add, result, along_axis(context, context.operand(bias), context.describe(result), 1));
+}
+
+Unrolling::Unrolling(Context& context, const Expr& length, int64_t nodes_each)
+    : context_(context), length_(ir::simplify(length)), steps_(std::max<int64_t>(length_->bounds.max, 1)) {
+  context.reserve_steps(steps_, nodes_each);
+}
+
+Expr Unrolling::position(int64_t step, bool backwards) const {
+  return ir::simplify(clamp_index(backwards ? length_ - 1 - step : Expr(step), length_));
+}
+
+TensorId Unrolling::read(TensorId x, size_t axis, int64_t step, bool backwards) const {
+  if (always_runs(0)) return pick(context_, x, axis, position(step, backwards));
+  return context_.compute("slice", context_[x].type, without(context_[x].shape, axis), {x},
+                          [&](const Sources& in, const Indices& at) {
+                            return select(length_ > 0, in[0](inserted(at, axis, position(step, backwards))), 0);
+                          });
+}
+
+TensorId Unrolling::advance(int64_t step, TensorId previous, TensorId next) const {
+  const Expr running = ir::simplify(step < length_);
+  if (const auto known = running.as_integer()) return *known != 0 ? next : previous;
+  if (context_[previous].shape != context_[next].shape) {
+    fail(ErrorKind::unsupported, "a value changes shape from step to step: fix the number of steps");
+  }
+  return context_.elementwise("where", context_[next].type, {next, previous},
+                              [&](const Elements& in) { return select(running, in[0], in[1]); });
+}
+
+TensorId Unrolling::collect(std::vector<TensorId> results, size_t axis, bool backwards) const {
+  const TensorId all = stack(context_, std::move(results), axis);
+  return context_.slice(all, axis, backwards ? length_ - 1 : 0, length_, backwards ? -1 : 1);
 }
 
 }  // namespace weft::onnx

@@ -69,6 +69,9 @@ TensorId pick(Context& context, TensorId x, size_t axis, const Expr& position);
 /// The dimensions of `x` from `first` to before `last` as one.
 TensorId merge_axes(Context& context, TensorId x, size_t first, size_t last);
 TensorId move_axis(Context& context, TensorId x, size_t from, size_t to);
+/// [batch, sequence, heads * size] as [batch, heads, sequence, size], and back.
+TensorId split_heads(Context& context, TensorId x, int64_t heads);
+TensorId merge_heads(Context& context, TensorId x);
 TensorId stack(Context& context, std::vector<TensorId> tensors, size_t axis);
 /// Consecutive slices along `axis`.
 std::vector<TensorId> split(Context& context, TensorId x, size_t axis, const Shape& sizes);
@@ -79,12 +82,40 @@ TensorId as_scalar(Context& context, TensorId x);
 /// `result` plus the optional input `bias`, which has an element for each channel.
 TensorId add_channel_bias(Context& context, TensorId result, size_t bias);
 
+/// A recurrence written out step by step. Over a length that has a range there is a step for each position up to its
+/// greatest, and those beyond the actual length change nothing.
+class Unrolling {
+ public:
+  Unrolling(Context& context, const Expr& length, int64_t nodes_each);
+
+  /// At least one, which gives the shapes of the results.
+  int64_t steps() const { return steps_; }
+  /// Always inside the length.
+  Expr position(int64_t step, bool backwards = false) const;
+  bool always_runs(int64_t step) const { return ir::provably(step < length_); }
+  /// The step's slice of `x`, whose `axis` has the length.
+  TensorId read(TensorId x, size_t axis, int64_t step, bool backwards = false) const;
+  /// `next`, unless the step is beyond the length.
+  TensorId advance(int64_t step, TensorId previous, TensorId next) const;
+  /// One tensor of each step's result, with the steps along `axis`.
+  TensorId collect(std::vector<TensorId> results, size_t axis, bool backwards = false) const;
+
+ private:
+  Context& context_;
+  Expr length_;
+  int64_t steps_;
+};
+
 // Lowerings that other families build on.
 
 TensorId gather(Context& context, const Operand& data, const Operand& indices, size_t axis);
 /// NumPy's product, which also takes vectors.
 TensorId product(Context& context, const Operand& a, const Operand& b);
+/// Where the least or greatest element lies along `axis`, which is kept. A NaN is the extreme, as in NumPy.
+TensorId find_extreme(Context& context, Op combine, const Operand& x, size_t axis, bool last);
 TensorId log_softmax(Context& context, const Operand& x, size_t axis);
+/// Multiplies by the attribute `scale`, or without one by the inverse root of a head's `size`.
+TensorId scaled_for_attention(Context& context, TensorId x, const Expr& size);
 /// Convolves as the node's attributes say.
 TensorId convolve(Context& context, const Operand& x, const Operand& weight);
 

@@ -1,29 +1,11 @@
 // Operators that slide a window: convolutions and pooling.
 
+#include "onnx/operators/window.h"
+
 #include "ir/print.h"
-#include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
 namespace {
-
-/// How a window moves along one dimension.
-struct Slide {
-  Expr size;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  Expr before = 0;
-  Expr after = 0;
-
-  Expr reach() const { return (size - 1) * dilation + 1; }
-  Expr position(const Expr& step, const Expr& tap) const { return step * stride + tap * dilation - before; }
-  /// How many times it fits into `extent`.
-  Expr steps(const Expr& extent) const { return (extent + before + after - reach()) / stride + 1; }
-  void share_padding(const Expr& total, bool extra_after) {
-    before = ir::simplify(extra_after ? total / 2 : total - total / 2);
-    after = ir::simplify(total - before);
-  }
-};
-using Window = std::vector<Slide>;
 
 std::vector<int64_t> per_axis(Context& c, std::string_view name, size_t count, int64_t least) {
   std::vector<int64_t> values = c.integers(name, std::vector<int64_t>(count, least));
@@ -32,20 +14,6 @@ std::vector<int64_t> per_axis(Context& c, std::string_view name, size_t count, i
     Context::check(value >= least && value < (1 << 24), "its `{}` has the value {}", name, value);
   }
   return values;
-}
-
-/// The window with its explicit padding.
-Window read_window(Context& c, const Shape& sizes) {
-  const size_t rank = sizes.size();
-  const std::vector<int64_t> strides = per_axis(c, "strides", rank, 1);
-  const std::vector<int64_t> dilations = per_axis(c, "dilations", rank, 1);
-  const std::vector<int64_t> pads = per_axis(c, "pads", 2 * rank, 0);
-  Window window;
-  for (size_t i = 0; i < rank; ++i) {
-    c.require(sizes[i] > 0, "its window is empty");
-    window.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[rank + i]});
-  }
-  return window;
 }
 
 std::string padding_mode(Context& c) { return c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}); }
@@ -61,20 +29,6 @@ Window padded_window(Context& c, const Operand& x, const Shape& sizes) {
     slide.share_padding(mode == "VALID" ? 0 : ir::maximum(covered - extent, 0), mode == "SAME_UPPER");
   }
   return window;
-}
-
-Shape filter_sizes(Context& c, const Operand& x, const Operand& weight) {
-  Context::check(x.rank() >= 3 && weight.rank() == x.rank(), "a weight of {} does not suit an input of {}",
-                 ir::to_string(weight.shape), ir::to_string(x.shape));
-  const std::vector<int64_t> declared = c.integers("kernel_shape");
-  if (!declared.empty()) c.require_shape(weight, join(part(weight.shape, 0, 2), ir::make_shape(declared)));
-  return part(weight.shape, 2);
-}
-
-int64_t group_count(Context& c, std::string_view name) {
-  const int64_t groups = c.integer(name, 1);
-  Context::check(groups > 0 && groups < (1 << 24), "it has {} groups", groups);
-  return groups;
 }
 
 TensorId slide_filter(Context& c, TensorId x, TensorId weight, const Window& window, int64_t groups) {
@@ -287,6 +241,33 @@ Values col2im(Context& c) {
 }
 
 }  // namespace
+
+Window read_window(Context& c, const Shape& sizes) {
+  const size_t rank = sizes.size();
+  const std::vector<int64_t> strides = per_axis(c, "strides", rank, 1);
+  const std::vector<int64_t> dilations = per_axis(c, "dilations", rank, 1);
+  const std::vector<int64_t> pads = per_axis(c, "pads", 2 * rank, 0);
+  Window window;
+  for (size_t i = 0; i < rank; ++i) {
+    c.require(sizes[i] > 0, "its window is empty");
+    window.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[rank + i]});
+  }
+  return window;
+}
+
+Shape filter_sizes(Context& c, const Operand& x, const Operand& weight) {
+  Context::check(x.rank() >= 3 && weight.rank() == x.rank(), "a weight of {} does not suit an input of {}",
+                 ir::to_string(weight.shape), ir::to_string(x.shape));
+  const std::vector<int64_t> declared = c.integers("kernel_shape");
+  if (!declared.empty()) c.require_shape(weight, join(part(weight.shape, 0, 2), ir::make_shape(declared)));
+  return part(weight.shape, 2);
+}
+
+int64_t group_count(Context& c, std::string_view attribute) {
+  const int64_t groups = c.integer(attribute, 1);
+  Context::check(groups > 0 && groups < (1 << 24), "it has {} groups", groups);
+  return groups;
+}
 
 TensorId convolve(Context& context, const Operand& x, const Operand& weight) {
   const Window window = padded_window(context, x, filter_sizes(context, x, weight));

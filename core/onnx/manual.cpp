@@ -1,0 +1,87 @@
+// docs/operators.md is this file's text, with the registry's tables. A test keeps the two equal.
+
+#include "onnx/limits.h"
+#include "onnx/registry.h"
+#include "support/error.h"
+
+namespace weft::onnx {
+namespace {
+
+constexpr std::string_view introduction = R"(# ONNX models and operators
+
+<!-- Generated from core/onnx: WEFT_UPDATE_DOCS=1 build/tests/weft_onnx_tests --gtest_filter='Manual.*' -->
+
+Weft takes opsets {oldest} to {newest}, each operator with the meaning of the model's own opset, and {count} operators on
+every target. `weft inspect MODEL` lists all that a model lacks, with the nodes' names.
+
+| What | Taken |
+|---|---|
+| Types | bool; signed and unsigned integers of 8 to 64 bits; f16, bf16, f32, f64. Not strings, complex numbers, 8-bit floats or narrower types |
+| Weights | Raw, typed or sparse, in the model or in files under its folder. Links are followed within that folder, or the one that the model's own link leads to, as in the Hugging Face cache |
+| Inputs and outputs | Tensors, scalars and empty ones included. Sequences and optionals only inside the model |
+| Local functions | Written out at each call |
+| Attributes | One that Weft does not know is refused, never ignored |
+
+A broken file is refused with status 2 and its cause. A valid model that needs more is refused with status 3.
+
+## Shapes
+
+Every shape must follow from the inputs' shapes and from constants. Arithmetic on shapes is done during the import,
+also over dimensions that have a range. So NonZero, NonMaxSuppression, Unique and Compress, whose shapes follow from
+data, are refused. `--cut TENSOR,...` compiles a model up to such a node, and the refusal suggests the tensors.
+
+An input whose values determine a shape (axes, sizes, scales, pads, k) is fixed at compile time: from the data by
+`weft run` and `weft verify`, and by `--bind NAME=FILE` elsewhere. Each run then checks it.
+
+A dimension that the file leaves unnamed is called `INPUT[AXIS]`. One that no option binds is taken as 1 for a batch,
+224 for an image's side, and otherwise 128. Only a dimension fixed at 1 broadcasts: one that has a range must equal the
+other operand's, and each run checks that.
+
+## Limits
+
+| What | At most |
+|---|---|
+| Nodes, with functions written out | {nodes} |
+| Nodes in all the steps of loops and recurrent layers (a recurrent step counts 12) | {unrolled} |
+| Nesting of subgraphs and calls | {nesting} |
+| Dimensions of a tensor | {rank} |
+| Elements of a list that determines shapes, or tensors in a sequence | {list} |
+| Elements of an input that determines a shape | {bound} |
+
+A loop over a dimension that has a range is written out to the range's end, and always costs that much.
+
+## Operators
+)";
+
+std::string section(const Family& family) {
+  std::string plain;
+  std::string rows;
+  for (const Lowering& lowering : family.lowerings) {
+    if (lowering.limits.empty()) {
+      plain += fmt::format("{}{}", plain.empty() ? "" : ", ", lowering.type);
+    } else {
+      rows += fmt::format("| {} | {} |\n", lowering.type, lowering.limits);
+    }
+  }
+  return fmt::format("\n### {}\n{}{}", family.title, plain.empty() ? "" : "\n" + plain + ".\n",
+                     rows.empty() ? "" : "\n| Operator | Limits |\n|---|---|\n" + rows);
+}
+
+}  // namespace
+
+std::string operators_manual() {
+  size_t count = 0;
+  std::string sections;
+  for (const Family& family : families()) {
+    count += family.lowerings.size();
+    sections += section(family);
+  }
+  using fmt::arg;
+  return fmt::format(fmt::runtime(introduction), arg("oldest", oldest_opset), arg("newest", newest_opset),
+                     arg("count", count), arg("nodes", max_nodes), arg("unrolled", max_unrolled_nodes),
+                     arg("nesting", max_nesting), arg("rank", max_rank), arg("list", max_list_length),
+                     arg("bound", max_bound_elements)) +
+         sections;
+}
+
+}  // namespace weft::onnx

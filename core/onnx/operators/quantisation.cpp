@@ -1,0 +1,132 @@
+#include "onnx/operators/toolkit.h"
+
+namespace weft::onnx {
+namespace {
+
+bool is_single(const Operand& x) { return ir::element_count(x.shape).as_integer() == 1; }
+
+/// A scale or zero point, for the whole tensor or for each position along `axis`, shaped to broadcast to `x`.
+TensorId per_axis(Context& c, const Operand& parameter, const Operand& x, int64_t axis) {
+  if (is_single(parameter)) return as_scalar(c, parameter);
+  return parameter.rank() > 1 ? parameter.id : along_axis(c, parameter, x, Context::axis(axis, x.rank()));
+}
+
+/// The same for QuantizeLinear and DequantizeLinear, which may also have one for each block.
+TensorId linear_parameter(Context& c, size_t input, const Operand& x) {
+  const Operand parameter = c.operand(input);
+  const int64_t given_axis = c.integer("axis", 1);
+  const int64_t block = c.integer("block_size", 0);
+  if (block <= 0 || is_single(parameter))
+    return per_axis(c, c.operand(input, 0, is_single(parameter) ? max_rank : 1), x, given_axis);
+  const size_t axis = Context::axis(given_axis, x.rank());
+  c.require_shape(parameter, with(x.shape, axis, (x.shape[axis] - 1) / block + 1));
+  const Indices at = ir::axes_of(x.shape);
+  return c.index_map("blocks", parameter, x.shape, with(at, axis, at[axis] / block));
+}
+
+/// Rounds, shifts and saturates. The result is still a float.
+Expr quantised(const Expr& value, const Expr& zero_point, DType type) {
+  const auto limit = [&](Op op) { return cast(value->type, ir::constant(type, ir::identity_of(op, type))); };
+  return clamp(unary(Op::round, value) + cast(value->type, zero_point), limit(Op::max), limit(Op::min));
+}
+
+Values quantize(Context& c) {
+  c.ignore({"saturate"});  // Integers always do.
+  const Operand x = c.operand(0);
+  const DType type = c.element_type("output_dtype", c.has(2) ? c.operand(2).type : DType::u8);
+  const DType precision = c.element_type("precision", is_float(c.operand(1).type) ? c.operand(1).type : DType::f32);
+  Context::check(is_integer(type) && is_float(precision), "it divides in {} to make {}", name_of(precision),
+                 name_of(type));
+  const std::vector<TensorId> inputs = {x, linear_parameter(c, 1, x),
+                                        c.has(2) ? linear_parameter(c, 2, x) : scalar(c, type, 0)};
+  return {c.elementwise("quantise", type, inputs, [&](const Elements& in) {
+    return quantised(rounded_to(precision, rounded_to(precision, in[0]) / rounded_to(precision, in[1])), in[2], type);
+  })};
+}
+
+Values dequantize(Context& c) {
+  const Operand x = c.operand(0);
+  const DType type = c.element_type("output_dtype", c.operand(1).type);
+  const std::vector<TensorId> inputs = {x, linear_parameter(c, 1, x),
+                                        c.has(2) ? linear_parameter(c, 2, x) : scalar(c, x.type, 0)};
+  return {c.elementwise("dequantise", type, inputs, [](const Elements& in) {
+    return cast(in[1]->type, cast(DType::i32, in[0]) - cast(DType::i32, in[2])) * in[1];
+  })};
+}
+
+Values dynamic_quantize(Context& c) {
+  const Operand x = c.operand(0);
+  const std::vector<size_t> all = axis_range(0, x.rank());
+  const TensorId low = c.reduce(Op::min, x, all, false);
+  const TensorId scale =
+      c.elementwise("scale", DType::f32, {low, c.reduce(Op::max, x, all, false)}, [](const Elements& in) {
+        const Expr span = ir::maximum(in[1], 0) - ir::minimum(in[0], 0);
+        return select(ir::equal(span, 0), 1, span / 255);
+      });
+  const TensorId zero_point = c.elementwise("zero_point", DType::u8, {low, scale}, [](const Elements& in) {
+    return quantised(-ir::minimum(in[0], 0) / cast(in[0]->type, in[1]), 0, DType::u8);
+  });
+  const TensorId result = c.elementwise("quantise", DType::u8, {x, scale, zero_point}, [](const Elements& in) {
+    return quantised(in[0] / cast(in[0]->type, in[1]), in[2], DType::u8);
+  });
+  return {result, scale, zero_point};
+}
+
+/// An input in i32, less its optional zero point.
+Operand centred(Context& c, size_t input, size_t zero_point, int64_t axis) {
+  const Operand x = c.describe(c.cast(c.operand(input), DType::i32));
+  if (!c.has(zero_point)) return x;
+  const TensorId shift = c.cast(per_axis(c, c.operand(zero_point), x, axis), DType::i32);
+  const TensorId result = c.binary(Op::sub, x, shift);
+  c.require_shape(result, x.shape);
+  return c.describe(result);
+}
+
+/// Brings the sums of a QLinear operator to its output's scale. Each operand's scale may run along an axis of them.
+TensorId requantised(Context& c, const Operand& sums, int64_t first_axis, int64_t second_axis) {
+  const Operand zero_point = c.operand(7);
+  const std::vector<TensorId> inputs = {sums, per_axis(c, c.operand(1), sums, first_axis),
+                                        per_axis(c, c.operand(4), sums, second_axis), as_scalar(c, c.operand(6)),
+                                        as_scalar(c, zero_point)};
+  return c.elementwise("requantise", zero_point.type, inputs, [&](const Elements& in) {
+    return quantised(cast(in[1]->type, in[0]) * (in[1] * in[2] / in[3]), in[4], zero_point.type);
+  });
+}
+
+Values integer_matmul(Context& c) {
+  const Operand a = centred(c, 0, 2, -2);
+  return {product(c, a, centred(c, 1, 3, -1))};
+}
+
+Values integer_conv(Context& c) {
+  const Operand x = centred(c, 0, 2, 1);
+  return {convolve(c, x, centred(c, 1, 3, 0))};
+}
+
+Values quantised_matmul(Context& c) {
+  const Operand a = centred(c, 0, 2, -2);
+  return {requantised(c, c.describe(product(c, a, centred(c, 3, 5, -1))), -2, -1)};
+}
+
+Values quantised_conv(Context& c) {
+  const Operand x = centred(c, 0, 2, 1);
+  return {requantised(c, c.describe(add_channel_bias(c, convolve(c, x, centred(c, 3, 5, 0)), 8)), 1, 1)};
+}
+
+}  // namespace
+
+Family quantisation_operators() {
+  constexpr std::string_view slow = "Computed in i32, which is exact and slower than floats.";
+  return {"Quantisation",
+          {
+              {"ConvInteger", "ii|ii", integer_conv, slow},
+              {"DequantizeLinear", "If|I", dequantize},
+              {"DynamicQuantizeLinear", "f", dynamic_quantize},
+              {"MatMulInteger", "ii|ii", integer_matmul, slow},
+              {"QLinearConv", "iFiiFiFi|i", quantised_conv, slow},
+              {"QLinearMatMul", "iFiiFiFi", quantised_matmul, slow},
+              {"QuantizeLinear", "nn|i", quantize},
+          }};
+}
+
+}  // namespace weft::onnx

@@ -1,0 +1,282 @@
+// Operators that carry a state along a sequence.
+
+#include "onnx/operators/toolkit.h"
+
+namespace weft::onnx {
+namespace {
+
+/// About how many nodes a step of one of these would be.
+constexpr int64_t nodes_in_a_step = 12;
+
+struct Gate {
+  const Activation* function = nullptr;
+  std::array<double, 2> parameters = {};
+};
+
+/// The activations of every direction in turn, each of which takes what it needs from the lists of parameters.
+std::vector<Gate> read_activations(Context& c, const std::vector<std::string>& defaults, size_t directions) {
+  const auto* given = c.attribute<std::vector<std::string>>("activations");
+  const std::array lists = {c.attribute<std::vector<double>>("activation_alpha"),
+                            c.attribute<std::vector<double>>("activation_beta")};
+  std::array<size_t, 2> taken = {};
+  const size_t count = defaults.size() * directions;
+  Context::check(given == nullptr || given->size() >= count, "it needs {} activations", count);
+  std::vector<Gate> gates;
+  for (size_t i = 0; i < count; ++i) {
+    const std::string& name = given != nullptr ? (*given)[i] : defaults[i % defaults.size()];
+    const Activation* function = find_activation(name);
+    if (function == nullptr) fail(ErrorKind::unsupported, "Weft has no activation `{}`", name);
+    Gate& gate = gates.emplace_back(Gate{function, function->defaults});
+    for (size_t j = 0; j < 2 && !function->parameters[j].empty(); ++j) {
+      if (lists[j] != nullptr && taken[j] < lists[j]->size()) gate.parameters[j] = (*lists[j])[taken[j]++];
+    }
+  }
+  return gates;
+}
+
+/// One direction of a recurrent layer.
+struct Cell {
+  Context& c;
+  Expr hidden;
+  std::vector<Gate> activations;
+  TensorId recurrence = -1;                ///< [hidden, gates * hidden].
+  TensorId recurrence_bias = -1;           ///< [gates * hidden].
+  std::optional<TensorId> peepholes = {};  ///< [3 * hidden].
+
+  /// `count` gates, from gate `first` on, of a tensor whose last dimension holds them all.
+  TensorId gates(TensorId all, int64_t first, int64_t count = 1) const {
+    return c.slice(all, c[all].shape.size() - 1, hidden * first, hidden * count);
+  }
+  TensorId recur(TensorId state, int64_t first, int64_t count) const {
+    const TensorId mixed = c.matmul(state, gates(recurrence, first, count));
+    return add(mixed, gates(recurrence_bias, first, count));
+  }
+  TensorId add(TensorId left, TensorId right) const { return c.binary(Op::add, left, right); }
+  TensorId multiply(TensorId left, TensorId right) const { return c.binary(Op::mul, left, right); }
+  TensorId complement(TensorId x) const {
+    return map(c, "sub", x, [](const Expr& value) { return 1 - value; });
+  }
+  TensorId apply(size_t activation, TensorId x) const {
+    return activate(c, *activations[activation].function, x, activations[activation].parameters);
+  }
+  TensorId apply_clipped(size_t activation, TensorId x) const {
+    const auto* limit = c.attribute<double>("clip");
+    const auto clipped = [&](const Expr& value) { return clamp(value, like(value, -*limit), like(value, *limit)); };
+    return apply(activation, limit != nullptr ? map(c, "clip", x, clipped) : x);
+  }
+};
+
+/// The hidden state, and an LSTM's cell state.
+using State = std::vector<TensorId>;
+
+State rnn_step(const Cell& cell, TensorId input, const State& state) {
+  return {cell.apply_clipped(0, cell.add(input, cell.recur(state[0], 0, 1)))};
+}
+
+State gru_step(const Cell& cell, TensorId input, const State& state) {
+  const bool reset_after = cell.c.flag("linear_before_reset");
+  const TensorId fed_back = cell.recur(state[0], 0, reset_after ? 3 : 2);
+  const TensorId both = cell.apply_clipped(0, cell.add(cell.gates(input, 0, 2), cell.gates(fed_back, 0, 2)));
+  const TensorId update = cell.gates(both, 0);
+  const TensorId reset = cell.gates(both, 1);
+  const TensorId memory =
+      reset_after ? cell.multiply(cell.gates(fed_back, 2), reset) : cell.recur(cell.multiply(state[0], reset), 2, 1);
+  const TensorId candidate = cell.apply_clipped(1, cell.add(cell.gates(input, 2), memory));
+  const TensorId fresh = cell.multiply(cell.complement(update), candidate);
+  return {cell.add(fresh, cell.multiply(update, state[0]))};
+}
+
+State lstm_step(const Cell& cell, TensorId input, const State& state) {
+  // The gates lie in the order input, output, forget, cell.
+  const TensorId all = cell.add(input, cell.recur(state[0], 0, 4));
+  const auto gate = [&](int64_t number, TensorId memory) {
+    const TensorId sum = cell.gates(all, number);
+    if (!cell.peepholes) return cell.apply_clipped(0, sum);
+    return cell.apply_clipped(0, cell.add(sum, cell.multiply(memory, cell.gates(*cell.peepholes, number))));
+  };
+  const TensorId admit = gate(0, state[1]);
+  const TensorId retain = cell.c.flag("input_forget") ? cell.complement(admit) : gate(2, state[1]);
+  const TensorId fresh = cell.multiply(admit, cell.apply_clipped(1, cell.gates(all, 3)));
+  const TensorId memory = cell.add(cell.multiply(retain, state[1]), fresh);
+  const TensorId reveal = gate(1, memory);
+  return {cell.multiply(reveal, cell.apply(2, memory)), memory};
+}
+
+struct LayerKind {
+  int64_t gates = 1;
+  size_t states = 1;
+  std::vector<std::string> activations;
+  State (*step)(const Cell& cell, TensorId input, const State& state) = nullptr;
+};
+
+/// RNN, GRU and LSTM, which differ only in their cells.
+class Layer {
+ public:
+  Layer(Context& c, LayerKind kind)
+      : c_(c),
+        kind_(std::move(kind)),
+        direction_(c.choice("direction", {"forward", "reverse", "bidirectional"})),
+        directions_(direction_ == "bidirectional" ? 2 : 1),
+        batch_first_(c.flag("layout")),
+        x_(c.describe(time_first(c.operand(0, 3, 3)))),
+        hidden_(c.operand(2, 3, 3).shape[2]),
+        activations_(read_activations(c, kind_.activations, directions_)) {
+    c.ignore({"hidden_size"});
+    const Expr width = hidden_ * kind_.gates;
+    c.require_shape(c.operand(1), {directions_, width, x_.shape[2]});
+    c.require_shape(c.operand(2), {directions_, width, hidden_});
+    if (c.has(4)) c.require_shape(c.operand(4), {x_.shape[1]});
+    if (c.has(7)) c.require_shape(c.operand(7), {directions_, hidden_ * 3});
+    bias_ = c.has(3) ? c.operand(3).id : filled(c, x_.type, {directions_, width * 2}, 0);
+    c.require_shape(bias_, {directions_, width * 2});
+  }
+
+  Values lower() {
+    std::vector<std::vector<TensorId>> parts(1 + kind_.states);
+    for (size_t direction = 0; direction < directions_; ++direction) {
+      const std::vector<TensorId> results = run(direction);
+      for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
+    }
+    const TensorId outputs = stack(c_, parts[0], 1);
+    Values results = {batch_first_ ? move_axis(c_, outputs, 2, 0) : outputs};
+    for (size_t i = 1; i < parts.size(); ++i) results.emplace_back(stack(c_, parts[i], batch_first_ ? 1 : 0));
+    return results;
+  }
+
+ private:
+  TensorId time_first(TensorId x) const { return batch_first_ ? move_axis(c_, x, 1, 0) : x; }
+
+  State initial_state(size_t direction) const {
+    const Shape shape = {directions_, x_.shape[1], hidden_};
+    State state;
+    for (size_t input = 5; input < 5 + kind_.states; ++input) {
+      const TensorId all = c_.has(input) ? time_first(c_.operand(input, 3, 3)) : filled(c_, x_.type, shape, 0);
+      c_.require_shape(all, shape);
+      state.push_back(pick(c_, all, 0, direction));
+    }
+    return state;
+  }
+
+  /// `inside` for the sequences that reach `position`, else `beyond`.
+  TensorId within_length(const Expr& position, TensorId inside, TensorId beyond) const {
+    if (!c_.has(4)) return inside;
+    return c_.elementwise("where", x_.type, {unsqueeze(c_, c_.operand(4), 1), inside, beyond},
+                          [&](const Elements& in) { return select(position < to_index(in[0]), in[1], in[2]); });
+  }
+
+  /// Every step's output, then the last state.
+  std::vector<TensorId> run(size_t direction) const {
+    const bool backwards = direction == 1 || direction_ == "reverse";
+    const auto own = [&](TensorId both) { return pick(c_, both, 0, direction); };
+    const auto each = std::ssize(kind_.activations);
+    const auto first = activations_.begin() + static_cast<ptrdiff_t>(direction) * each;
+    Cell cell{c_, hidden_, {first, first + each}, c_.transpose(own(c_.operand(2)), {1, 0})};
+    cell.recurrence_bias = cell.gates(own(bias_), kind_.gates, kind_.gates);
+    if (c_.has(7)) cell.peepholes = own(c_.operand(7));
+    const TensorId projected = c_.matmul(x_, c_.transpose(own(c_.operand(1)), {1, 0}));
+    const TensorId inputs = cell.add(projected, cell.gates(own(bias_), 0, kind_.gates));
+    const TensorId zero = scalar(c_, x_.type, 0);
+
+    const Unrolling unrolling(c_, x_.shape[0], nodes_in_a_step);
+    State state = initial_state(direction);
+    std::vector<TensorId> outputs;
+    for (int64_t step = 0; step < unrolling.steps(); ++step) {
+      const Expr position = unrolling.position(step, backwards);
+      const State next = kind_.step(cell, unrolling.read(inputs, 0, step, backwards), state);
+      outputs.push_back(within_length(position, next[0], zero));
+      for (size_t i = 0; i < state.size(); ++i) {
+        state[i] = unrolling.advance(step, state[i], within_length(position, next[i], state[i]));
+      }
+    }
+    state.insert(state.begin(), unrolling.collect(outputs, 0, backwards));
+    return state;
+  }
+
+  Context& c_;
+  LayerKind kind_;
+  std::string direction_;
+  size_t directions_;
+  bool batch_first_;
+  Operand x_;  ///< [time, batch, features].
+  Expr hidden_;
+  std::vector<Gate> activations_;
+  TensorId bias_ = -1;
+};
+
+Values rnn(Context& c) { return Layer(c, {1, 1, {"Tanh"}, rnn_step}).lower(); }
+Values gru(Context& c) { return Layer(c, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).lower(); }
+Values lstm(Context& c) { return Layer(c, {4, 2, {"Sigmoid", "Sigmoid", "Tanh"}, lstm_step}).lower(); }
+
+Values linear_attention(Context& c) {
+  c.ignore({"chunk_size"});
+  const std::string rule = c.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const Operand query = c.operand(0, 3, 3);
+  const DType type = arithmetic_type(query.type);
+  const int64_t heads = c.integer("kv_num_heads");
+  const auto in_heads = [&](size_t input, int64_t count) {
+    const Operand x = c.operand(input, 3, 3);
+    c.require_shape(x, with(query.shape, 2, x.shape[2]));
+    return c.describe(split_heads(c, c.cast(x, type), count));
+  };
+  const Operand q = in_heads(0, c.integer("q_num_heads"));
+  const Operand k = in_heads(1, heads);
+  const Operand v = in_heads(2, heads);
+  const TensorId decay = rule.starts_with("gated") ? c.unary(Op::exp, in_heads(4, heads)) : -1;
+  const TensorId rate =
+      rule.ends_with("delta") ? in_heads(5, c.operand(5, 3, 3).shape[2].as_integer() == 1 ? 1 : heads).id : -1;
+  const Shape state_shape = {q.shape[0], heads, k.shape[3], v.shape[3]};
+  TensorId state = c.has(3) ? c.cast(c.operand(3), type) : filled(c, type, state_shape, 0);
+  c.require_shape(state, state_shape);
+
+  const Unrolling unrolling(c, q.shape[2], nodes_in_a_step);
+  std::vector<TensorId> outputs;
+  for (int64_t step = 0; step < unrolling.steps(); ++step) {
+    const auto now = [&](TensorId x, size_t new_axis) { return unsqueeze(c, unrolling.read(x, 2, step), new_axis); };
+    TensorId next = decay < 0 ? state : c.binary(Op::mul, state, now(decay, 3));
+    TensorId value = now(v, 2);
+    if (rate >= 0) {
+      value = c.binary(Op::sub, value, c.matmul(now(k, 2), next));
+      value = c.binary(Op::mul, value, now(rate, 2));
+    }
+    next = c.binary(Op::add, next, c.binary(Op::mul, value, now(k, 3)));
+    const TensorId queries = c.reshape(unrolling.read(q, 2, step), {q.shape[0], heads, q.shape[1] / heads, q.shape[3]});
+    outputs.push_back(merge_axes(c, c.matmul(queries, next), 1, 4));
+    state = unrolling.advance(step, state, next);
+  }
+  const TensorId output = scaled_for_attention(c, unrolling.collect(outputs, 1), q.shape[3]);
+  return {c.cast(output, query.type), c.cast(state, c.has(3) ? c.operand(3).type : query.type)};
+}
+
+Values causal_convolution(Context& c) {
+  const Operand x = c.operand(0, 3, 3);
+  const Operand weight = c.operand(1, 3, 3);
+  const auto channels = x.shape[1].as_integer();
+  if (channels.value_or(0) == 0) fail(ErrorKind::unsupported, "the number of its channels must be fixed");
+  c.require(weight.shape[2] > 0, "its window is empty");
+  const Shape state_shape = with(x.shape, 2, weight.shape[2] - 1);
+  const TensorId past = c.has(3) ? c.operand(3).id : filled(c, x.type, state_shape, 0);
+  c.require_shape(past, state_shape);
+  const TensorId whole = c.concat({past, x}, 2);
+  const TensorId row = unsqueeze(c, whole, 2);
+  const TensorId filtered = c.convolution(row, unsqueeze(c, weight, 2), {{1, 1}, {1, 1}, {0, 0}, {0, 0}, *channels});
+  TensorId result = add_channel_bias(c, pick(c, filtered, 2, 0), 2);
+  if (c.choice("activation", {"none", "silu", "swish"}) != "none")
+    result = activate(c, *find_activation("Swish"), result, {1});
+  return {result, c.slice(whole, 2, x.shape[2], state_shape[2])};
+}
+
+}  // namespace
+
+Family recurrent_operators() {
+  constexpr std::string_view unrolled = "Written out, so compiling takes longer with each step.";
+  return {"Recurrent layers",
+          {
+              {"CausalConvWithState", "FF|FF", causal_convolution},
+              {"GRU", "FFF|FiF", gru, unrolled},
+              {"LinearAttention", "FFF|fff", linear_attention, unrolled},
+              {"LSTM", "FFF|FiFFF", lstm, unrolled},
+              {"RNN", "FFF|FiF", rnn, unrolled},
+          }};
+}
+
+}  // namespace weft::onnx
