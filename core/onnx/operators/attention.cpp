@@ -19,6 +19,7 @@ class Attention {
   TensorId values() const { return v_; }
   /// [batch, heads, queries, keys].
   Shape score_shape() const { return with(q_.shape, 3, c_[k_].shape[2]); }
+  bool has_a_key_for_each_query() const { return ir::provably_equal(past_length_ + q_.shape[2], c_[k_].shape[2]); }
 
   void prepend(TensorId past_keys, TensorId past_values) {
     past_length_ = c_[past_keys].shape[2];
@@ -155,7 +156,12 @@ TensorId finish_contributed(Context& c, Attention& attention, size_t mask) {
   const double penalty = c.real("mask_filter_value", -10000);
   if (c.has(mask)) apply_key_mask(c, attention, c.operand(mask, 1, 4), penalty);
   if (c.has(5)) attention.add_bias(c.operand(5));
-  if (c.flag("unidirectional")) attention.mask_window(-1, 0);
+  if (c.flag("unidirectional")) {
+    if (!attention.has_a_key_for_each_query()) {
+      fail(ErrorKind::unsupported, "`unidirectional` has no agreed meaning when queries and keys differ in number");
+    }
+    attention.mask_window(-1, 0);
+  }
   return merge_heads(c, attention.finish(0, false).first);
 }
 
@@ -278,7 +284,8 @@ Family attention_operators() {
               {"RotaryEmbedding", "FFF|i", rotary_embedding},
               {"com.microsoft.Attention", "FF|FiFFi", projected_attention,
                "No rotary embedding, shared cache or 4-D mask."},
-              {"com.microsoft.MultiHeadAttention", "F|FFFiFFFii", multi_head_attention, "No shared cache."},
+              {"com.microsoft.MultiHeadAttention", "F|FFFiFFFii", multi_head_attention,
+               "No shared cache. If `unidirectional`, as many new keys as queries."},
               {"com.microsoft.RotaryEmbedding", "FiFF", contributed_rotary_embedding, "No scale or packed batches."},
           }};
 }

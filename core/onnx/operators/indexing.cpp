@@ -207,6 +207,55 @@ Values reverse_sequence(Context& c) {
   })};
 }
 
+/// The n-grams of a TfIdfVectorizer, with a row for each column of its result: the length, then the tokens.
+graph::Array ngram_table(Context& c, int64_t shortest, int64_t longest) {
+  const std::vector<int64_t> pool = c.integers("pool_int64s");
+  const std::vector<int64_t> columns = c.integers("ngram_indexes");
+  std::vector<int64_t> starts = c.integers("ngram_counts");
+  const int64_t width = std::ssize(starts) + 1;
+  starts.push_back(std::ssize(pool));
+  Context::check(!columns.empty() && std::ranges::min(columns) >= 0 && std::ranges::max(columns) < (1 << 24) &&
+                     starts[0] >= 0 && std::ranges::is_sorted(starts),
+                 "its n-grams are missing or out of order");
+  graph::Array table(DType::i64, {std::ranges::max(columns) + 1, width});
+  size_t number = 0;
+  for (int64_t length = 1; length < width; ++length) {
+    for (int64_t start = starts[length - 1]; start + length <= starts[length]; start += length, ++number) {
+      Context::check(number < columns.size(), "it has more n-grams than indexes");
+      if (length < shortest || length > longest) continue;
+      const int64_t row = columns[number] * width;
+      if (table.at(row).integer != 0) fail(ErrorKind::unsupported, "two of its n-grams share an index");
+      table.set(row, {.integer = length});
+      for (int64_t i = 0; i < length; ++i) table.set(row + 1 + i, {.integer = pool[start + i]});
+    }
+  }
+  return table;
+}
+
+Values tf_idf(Context& c) {
+  const Operand x = c.operand(0, 1, 2);
+  const int64_t shortest = c.integer("min_gram_length");
+  const Operand table = c.describe(c.constant(ngram_table(c, shortest, c.integer("max_gram_length"))));
+  const Expr gaps = ir::minimum(std::clamp<int64_t>(c.integer("max_skip_count"), 0, INT32_MAX), x.shape.back()) + 1;
+  const Indices steps = range_variables({ir::simplify(gaps), x.shape.back(), table.shape[1] - 1});
+  const Shape shape = with(x.shape, x.rank() - 1, table.shape[0]);
+  TensorId counts = c.compute("count", DType::f32, shape, {x, table}, [&](const Sources& in, const Indices& at) {
+    const Expr length = to_index(in[1]({at.back(), 0}));
+    const Indices place = with(at, x.rank() - 1, steps[1] + steps[2] * (steps[0] + 1));
+    const Expr same = place.back() < x.shape.back() &&
+                      ir::equal(cast(DType::i64, padded(in[0], place, 0)), in[1]({at.back(), steps[2] + 1}));
+    const Expr found = ir::reduce(Op::min, steps[2], cast(DType::f32, same || steps[2] >= length));
+    // A single token has no gaps to try.
+    return ir::reduce(Op::add, part(steps, 0, 2), select(length > ir::minimum(steps[0], 1), found, 0));
+  });
+  const std::string mode = c.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == "IDF") counts = map(c, "min", counts, [](const Expr& count) { return ir::minimum(count, 1); });
+  const auto* weights = c.attribute<std::vector<double>>("weights");
+  if (weights == nullptr || mode == "TF") return {counts};
+  const TensorId factors = c.constant(graph::Array::of(DType::f32, {std::ssize(*weights)}, *weights));
+  return {c.binary(Op::mul, counts, along_axis(c, factors, c.describe(counts), x.rank() - 1))};
+}
+
 }  // namespace
 
 TensorId gather(Context& context, const Operand& data, const Operand& indices, size_t axis) {
@@ -245,6 +294,7 @@ Family indexing_operators() {
               {"ScatterElements", "TiT", scatter_elements, "As ScatterND."},
               {"ScatterND", "TiT", scatter_nd, searches},
               {"TensorScatter", "TT|i", tensor_scatter},
+              {"TfIdfVectorizer", "i", tf_idf, "Integers only. Each n-gram searches the whole input."},
               {"Trilu", "t|i", trilu},
           }};
 }

@@ -205,7 +205,7 @@ class Layer {
 
 Values rnn(Context& c) { return Layer(c, {1, 1, {"Tanh"}, rnn_step}).lower(); }
 Values gru(Context& c) { return Layer(c, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).lower(); }
-Values lstm(Context& c) { return Layer(c, {4, 2, {"Sigmoid", "Sigmoid", "Tanh"}, lstm_step}).lower(); }
+Values lstm(Context& c) { return Layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).lower(); }
 
 Values linear_attention(Context& c) {
   c.ignore({"chunk_size"});
