@@ -12,8 +12,8 @@ namespace {
 using graph::Array;
 
 /// Runs one node whose inputs are `a`, `b`, `c` and so on, and returns its output `y`.
-Array apply(const std::string& node, const std::vector<Array>& inputs, const std::string& attributes = "",
-            int opset = 18) {
+Array result_of(const std::string& node, const std::vector<Array>& inputs, const std::string& attributes = "",
+                int opset = 18) {
   GraphWriter writer;
   char name = 'a';
   for (const Array& input : inputs) {
@@ -34,74 +34,76 @@ Array row(const Reals& values) { return floats({1, 1, std::ssize(values)}, value
 
 TEST(Operators, IntegerArithmeticKeepsItsSignsAndAllItsBits) {
   const std::vector<Array> operands = {list({-7, 7, -7}), list({2, -2, -2})};
-  expect_near(apply("y = Div(a, b)", operands), {-3, -3, 3});
-  expect_near(apply("y = Mod(a, b)", operands), {1, -1, -1});
-  expect_near(apply("y = Mod(a, b)", operands, attribute("fmod", 1)), {-1, 1, -1});
-  EXPECT_EQ(apply("y = Pow(a, b)", {list({3}), list({39})}).at(0).integer, 4052555153018976267);
+  expect_near(result_of("y = Div(a, b)", operands), {-3, -3, 3});
+  expect_near(result_of("y = Mod(a, b)", operands), {1, -1, -1});
+  expect_near(result_of("y = Mod(a, b)", operands, attribute("fmod", 1)), {-1, 1, -1});
+  EXPECT_EQ(result_of("y = Pow(a, b)", {list({3}), list({39})}).at(0).integer, 4052555153018976267);
 }
 
 TEST(Operators, ACastToHalfRoundsEvenIfNothingStoresIt) {
-  expect_near(apply("y = Cast(a)", {row({2049})}, attribute("to", 10)), {2048});
+  expect_near(result_of("y = Cast(a)", {row({2049})}, attribute("to", 10)), {2048});
 }
 
 TEST(Operators, ClipTakesEitherBoundAlone) {
-  expect_near(apply("y = Clip(a, , b)", {row({-5, 5}), floats({}, {1})}), {-5, 1});
-  expect_near(apply("y = Clip(a)", {row({-5, 5})}, attribute("min", 1.0), 10), {1, 5});
+  expect_near(result_of("y = Clip(a, , b)", {row({-5, 5}), floats({}, {1})}), {-5, 1});
+  expect_near(result_of("y = Clip(a)", {row({-5, 5})}, attribute("min", 1.0), 10), {1, 5});
 }
 
 TEST(Operators, SliceClampsOpenEndsInBothDirections) {
   const Array x = floats({5}, {0, 1, 2, 3, 4});
-  expect_near(apply("y = Slice(a, b, c, , d)", {x, list({9e18}), list({-9e18}), list({-2})}), {4, 2, 0});
-  expect_near(apply("y = Slice(a, b, c, , d)", {x, list({-4}), list({9e18}), list({9e18})}), {1});
-  expect_near(apply("y = Slice(a, b, c)", {x, list({3}), list({1})}), {});
+  expect_near(result_of("y = Slice(a, b, c, , d)", {x, list({9e18}), list({-9e18}), list({-2})}), {4, 2, 0});
+  expect_near(result_of("y = Slice(a, b, c, , d)", {x, list({-4}), list({9e18}), list({9e18})}), {1});
+  expect_near(result_of("y = Slice(a, b, c)", {x, list({3}), list({1})}), {});
 }
 
 TEST(Operators, ReshapeCopiesAZeroUnlessToldNotTo) {
-  EXPECT_EQ(apply("y = Reshape(a, b)", {Array(DType::f32, {2, 6}), list({0, -1, 2})}).shape(), (Integers{2, 3, 2}));
-  EXPECT_EQ(apply("y = Reshape(a, b)", {Array(DType::f32, {2, 0}), list({0, 5})}, attribute("allowzero", 1)).shape(),
-            (Integers{0, 5}));
+  EXPECT_EQ(result_of("y = Reshape(a, b)", {Array(DType::f32, {2, 6}), list({0, -1, 2})}).shape(), (Integers{2, 3, 2}));
+  EXPECT_EQ(
+      result_of("y = Reshape(a, b)", {Array(DType::f32, {2, 0}), list({0, 5})}, attribute("allowzero", 1)).shape(),
+      (Integers{0, 5}));
 }
 
 TEST(Operators, IndicesCountFromTheEndAndNeverLeaveTheTensor) {
   const Array x = floats({3}, {10, 20, 30});
-  expect_near(apply("y = Gather(a, b)", {x, list({-1, -3, 9e18, -9e18})}), {30, 10, 30, 10});
+  expect_near(result_of("y = Gather(a, b)", {x, list({-1, -3, 9e18, -9e18})}), {30, 10, 30, 10});
   const std::vector<Array> scattered = {x, list({-1, 2, 77}), floats({3}, {1, 2, 4})};
-  expect_near(apply("y = ScatterElements(a, b, c)", scattered), {10, 20, 2});
-  expect_near(apply("y = ScatterElements(a, b, c)", scattered, attribute("reduction", "add")), {10, 20, 33});
+  expect_near(result_of("y = ScatterElements(a, b, c)", scattered), {10, 20, 2});
+  expect_near(result_of("y = ScatterElements(a, b, c)", scattered, attribute("reduction", "add")), {10, 20, 33});
 }
 
 TEST(Operators, SoftmaxSpansTrailingAxesBeforeOpset13) {
   const Array x = Array(DType::f32, {1, 2, 2});
-  expect_near(apply("y = Softmax(a)", {x}, "", 11), {0.25, 0.25, 0.25, 0.25});
-  expect_near(apply("y = Softmax(a)", {x}, "", 13), {0.5, 0.5, 0.5, 0.5});
+  expect_near(result_of("y = Softmax(a)", {x}, "", 11), {0.25, 0.25, 0.25, 0.25});
+  expect_near(result_of("y = Softmax(a)", {x}, "", 13), {0.5, 0.5, 0.5, 0.5});
 }
 
 TEST(Operators, SamePaddingPutsItsOddCellOnTheNamedSide) {
   const std::vector<Array> inputs = {row({1, 2, 3, 4}), row({1, 1, 1})};
   const std::string stride = attribute("strides", Integers{2});
-  expect_near(apply("y = Conv(a, b)", inputs, stride + attribute("auto_pad", "SAME_UPPER")), {6, 7});
-  expect_near(apply("y = Conv(a, b)", inputs, stride + attribute("auto_pad", "SAME_LOWER")), {3, 9});
+  expect_near(result_of("y = Conv(a, b)", inputs, stride + attribute("auto_pad", "SAME_UPPER")), {6, 7});
+  expect_near(result_of("y = Conv(a, b)", inputs, stride + attribute("auto_pad", "SAME_LOWER")), {3, 9});
 }
 
 TEST(Operators, GroupedTransposedConvolutionExtendsOnlyItsFarEdge) {
   const std::string attributes =
       attribute("group", 2) + attribute("strides", Integers{2}) + attribute("output_padding", Integers{1});
-  expect_near(apply("y = ConvTranspose(a, b)", {floats({1, 2, 2}, {1, 2, 3, 4}), floats({2, 1, 2}, {1, 10, -1, 0})},
-                    attributes),
+  expect_near(result_of("y = ConvTranspose(a, b)", {floats({1, 2, 2}, {1, 2, 3, 4}), floats({2, 1, 2}, {1, 10, -1, 0})},
+                        attributes),
               {1, 10, 2, 20, 0, -3, 0, -4, 0, 0});
 }
 
 TEST(Operators, PoolsCountPaddingButNeverTheOverhang) {
   const std::string window = attribute("kernel_shape", Integers{3}) + attribute("strides", Integers{2}) +
                              attribute("pads", Integers{1, 1}) + attribute("ceil_mode", 1);
-  expect_near(apply("y = AveragePool(a)", {row({6, 6, 6, 6})}, window + attribute("count_include_pad", 1)), {4, 6, 3});
-  expect_near(apply("y = AveragePool(a)", {row({6, 6, 6, 6})}, window), {6, 6, 6});
-  expect_near(apply("y = MaxPool(a)", {row({-4, -3, -2, -1})}, window), {-3, -1, -1});
+  expect_near(result_of("y = AveragePool(a)", {row({6, 6, 6, 6})}, window + attribute("count_include_pad", 1)),
+              {4, 6, 3});
+  expect_near(result_of("y = AveragePool(a)", {row({6, 6, 6, 6})}, window), {6, 6, 6});
+  expect_near(result_of("y = MaxPool(a)", {row({-4, -3, -2, -1})}, window), {-3, -1, -1});
 }
 
 TEST(Operators, ResizeBreaksTiesAsToldAndAlignsToTheWholeSize) {
   const auto resized = [](double scale, const std::string& attributes) {
-    return apply("y = Resize(a, , b)", {floats({4}, {0, 1, 2, 3}), floats({1}, {scale})}, attributes);
+    return result_of("y = Resize(a, , b)", {floats({4}, {0, 1, 2, 3}), floats({1}, {scale})}, attributes);
   };
   expect_near(resized(0.5, ""), {0, 2});
   expect_near(resized(0.5, attribute("nearest_mode", "round_prefer_ceil")), {1, 3});
@@ -110,20 +112,21 @@ TEST(Operators, ResizeBreaksTiesAsToldAndAlignsToTheWholeSize) {
 }
 
 TEST(Operators, ALongCumulativeSumTakesSeveralRounds) {
-  const Array sums = apply("y = CumSum(a, b)", {list(Reals(700, 1)), integers({}, {0})},
-                           attribute("exclusive", 1) + attribute("reverse", 1));
+  const Array sums = result_of("y = CumSum(a, b)", {list(Reals(700, 1)), integers({}, {0})},
+                               attribute("exclusive", 1) + attribute("reverse", 1));
   for (int64_t i = 0; i < 700; ++i) ASSERT_EQ(sums.at(i).integer, 699 - i);
 }
 
 TEST(Operators, TopKIsStableAndRanksNaNHighest) {
-  expect_near(apply("values, y = TopK(a, b)", {row({1, 5, std::nan(""), 5}), list({3})}), {2, 1, 3});
+  expect_near(result_of("values, y = TopK(a, b)", {row({1, 5, std::nan(""), 5}), list({3})}), {2, 1, 3});
 }
 
 TEST(Operators, EinsumTakesDiagonalsEllipsesAndThreeOperands) {
   const Array m = floats({2, 2}, {1, 2, 3, 4});
-  expect_near(apply("y = Einsum(a)", {m}, attribute("equation", "ii")), {5});
-  expect_near(apply("y = Einsum(a, b, c)", {m, m, floats({2}, {1, -1})}, attribute("equation", "...j, jk, k -> ...")),
-              {-3, -7});
+  expect_near(result_of("y = Einsum(a)", {m}, attribute("equation", "ii")), {5});
+  expect_near(
+      result_of("y = Einsum(a, b, c)", {m, m, floats({2}, {1, -1})}, attribute("equation", "...j, jk, k -> ...")),
+      {-3, -7});
 }
 
 TEST(Operators, ARecurrentLayerStopsAtEachSequencesLength) {
@@ -131,7 +134,7 @@ TEST(Operators, ARecurrentLayerStopsAtEachSequencesLength) {
                                      Array::of(DType::i32, {2}, {2, 1})};
   const std::string attributes =
       attribute("direction", "reverse") + field(5, field(1, "activations") + field(9, "Relu"));
-  expect_near(apply("y = RNN(a, b, c, , d)", inputs, attributes), {21, 1, 2, 0});
+  expect_near(result_of("y = RNN(a, b, c, , d)", inputs, attributes), {21, 1, 2, 0});
 }
 
 TEST(Operators, ContributedAttentionMasksKeysAndLooksOnlyBack) {
@@ -139,16 +142,16 @@ TEST(Operators, ContributedAttentionMasksKeysAndLooksOnlyBack) {
   const std::vector<Array> inputs = {zeros, zeros, floats({1, 3, 1}, {2, 4, 9}),
                                      Array::of(DType::i32, {1, 3}, {1, 1, 0})};
   const std::string node = "y = com.microsoft.MultiHeadAttention(a, b, c, , d)";
-  expect_near(apply(node, inputs, attribute("num_heads", 1)), {3, 3, 3});
-  expect_near(apply(node, inputs, attribute("num_heads", 1) + attribute("unidirectional", 1)), {2, 3, 3});
+  expect_near(result_of(node, inputs, attribute("num_heads", 1)), {3, 3, 3});
+  expect_near(result_of(node, inputs, attribute("num_heads", 1) + attribute("unidirectional", 1)), {2, 3, 3});
   const std::vector<Array> projected = {floats({1, 2, 1}, {2, 4}), floats({1, 3}, {0, 0, 1}), floats({3}, {0, 0, 10})};
-  expect_near(apply("y = com.microsoft.Attention(a, b, c)", projected, attribute("num_heads", 1)), {13, 13});
+  expect_near(result_of("y = com.microsoft.Attention(a, b, c)", projected, attribute("num_heads", 1)), {13, 13});
 }
 
 TEST(Operators, SkipNormAddsItsBiasBeforeAndItsShiftAfter) {
   const auto pair = [](double first, double second) { return floats({2}, {first, second}); };
   const std::vector<Array> inputs = {row({1, 0}), row({1, 0}), pair(2, 3), pair(10, 20), pair(0, 8)};
-  expect_near(apply("y = com.microsoft.SkipLayerNormalization(a, b, c, d, e)", inputs), {8, 23});
+  expect_near(result_of("y = com.microsoft.SkipLayerNormalization(a, b, c, d, e)", inputs), {8, 23});
 }
 
 }  // namespace

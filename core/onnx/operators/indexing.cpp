@@ -252,8 +252,12 @@ Values tf_idf(Context& c) {
   if (mode == "IDF") counts = map(c, "min", counts, [](const Expr& count) { return ir::minimum(count, 1); });
   const auto* weights = c.attribute<std::vector<double>>("weights");
   if (weights == nullptr || mode == "TF") return {counts};
-  const TensorId factors = c.constant(graph::Array::of(DType::f32, {std::ssize(*weights)}, *weights));
-  return {c.binary(Op::mul, counts, along_axis(c, factors, c.describe(counts), x.rank() - 1))};
+  const std::vector<int64_t> columns = c.integers("ngram_indexes");
+  Context::check(weights->size() == columns.size(), "it has {} weights for {} n-grams", weights->size(),
+                 columns.size());
+  graph::Array factors(DType::f32, {std::ranges::max(columns) + 1});
+  for (size_t i = 0; i < columns.size(); ++i) factors.set(columns[i], {.real = (*weights)[i]});
+  return {c.binary(Op::mul, counts, c.constant(factors))};
 }
 
 }  // namespace
