@@ -18,6 +18,13 @@ int64_t offset_of(const ir::Kernel& kernel, const ir::Buffer& buffer) {
   return found == kernel.shared.end() ? 0 : found->offset;
 }
 
+/// A kernel that stores only 16-bit floats may use functions that are as accurate as those, and much cheaper.
+std::vector<std::string_view> features_of(const ir::Kernel& kernel) {
+  const auto is_long = [](const ir::GlobalBuffer& global) { return global.written && !is_half(global.buffer->type); };
+  if (std::ranges::any_of(kernel.globals, is_long)) return {};
+  return {"short_results"};
+}
+
 /// Lanes are arrays, which unrolling turns into registers. Only accesses and roundings to 16 bits are vectors.
 class CudaVectorLoop final : public VectorLoop {
  public:
@@ -84,7 +91,8 @@ class CudaVectorLoop final : public VectorLoop {
 class CudaEmitter final : public Emitter {
  public:
   CudaEmitter(const ir::Kernel& kernel, const Target& target)
-      : Emitter(kernel, Helpers("cuda.inc", {}), kernel.wide_indices ? DType::i64 : DType::i32, ""), target_(target) {}
+      : Emitter(kernel, Helpers("cuda.inc", features_of(kernel)), kernel.wide_indices ? DType::i64 : DType::i32, ""),
+        target_(target) {}
 
   Source source() {
     const ir::Kernel& kernel = this->kernel();

@@ -233,7 +233,7 @@ std::vector<Candidate> rule_based_candidates(const Workload& workload, const Tar
 
   const auto processors = static_cast<double>(target.processors);
   const double cost = target.is_gpu()
-                          ? 2 + bytes(workload) / (15e3 * processors) + flops(workload) / (30e3 * processors)
+                          ? 1 + bytes(workload) / (15e3 * processors) + flops(workload) / (30e3 * processors)
                           : 1 + bytes(workload) / (10e3 * processors) + flops(workload) / (5e3 * processors);
   std::vector<Candidate> result;
   for (const int64_t lanes : counts) result.push_back({std::string(rule_based), {{"lanes", lanes}}, "", cost});

@@ -117,8 +117,7 @@ class Tuning {
   std::vector<int64_t> patiences() const {
     std::vector<int64_t> result(tasks_.size(), std::numeric_limits<int32_t>::max());
     if (options_.budget > 0) return result;
-    const double scale =
-        std::clamp(5.0 * static_cast<double>(pool_.device().compilers), 10.0, target_.is_gpu() ? 80.0 : 40.0);
+    const double scale = std::clamp(5.0 * static_cast<double>(pool_.device().compilers), 10.0, 40.0);
     double total = 0;
     for (size_t task = 0; task < tasks_.size(); ++task) total += tasks_[task].selected ? weight(task) : 0;
     for (size_t task = 0; task < tasks_.size(); ++task) {

@@ -60,3 +60,18 @@ HELPER f32 @div(f32 a, f32 b) {
   const f32 corrected = fmaf(fmaf(-b, estimate, a), inverse, estimate);
   return fabsf(corrected) > 0.0f ? corrected : estimate;
 }
+
+//: tanh f32 short_results
+// Within 2^-11 of its value, which is what storing it in 16 bits would cost.
+HELPER f32 @tanh(f32 x) {
+  f32 result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+//: erf f32 short_results
+// The polynomial adds a relative error of at most 6.0e-05.
+HELPER f32 @erf(f32 x) {
+  const f32 s = fminf(x * x, 16.0f);
+  return @tanh(x * ((-0.0016151417f * s + 0.10364077f) * s + 1.1283139f));
+}

@@ -38,7 +38,8 @@ TEST(Matmul, OnTensorCoresIsRightAtOddSizes) {
 }
 
 TEST(Matmul, InPersistentBlocksIsRightAtOddSizes) {
-  expect_right(dense_layer(DType::f16, 600, 251, 203), small_hopper(2), "matmul_persistent", 6);
+  expect_right(dense_layer(DType::f16, 600, 251, 203), small_hopper(2), "matmul_persistent staged=0", 4);
+  expect_right(dense_layer(DType::f16, 600, 251, 203), small_hopper(2), "matmul_persistent staged=1", 3);
 }
 
 TEST(Matmul, InFloat32IsRightAtOddSizes) {
@@ -84,6 +85,12 @@ TEST(Convolution, OnTensorCoresIsRightWithPaddingStridesAndGroups) {
   }
   expect_right(convolution_layer(DType::f16, {40, 64, 3, 1, 1}), small_hopper(2), "convolution_persistent", 3);
   expect_right(convolution_layer(DType::f16, {40, 24, 1, 1, 0}), small_hopper(), "matmul_wgmma", 1);
+}
+
+TEST(Convolution, DepthwiseIsRightWithPaddingStridesAndDilation) {
+  for (const Window window : {Window{24, 24, 3, 1, 1, 24}, Window{6, 6, 5, 2, 4, 6, 2}}) {
+    expect_right(convolution_layer(DType::f16, window), small_hopper(), "convolution_channelwise", 4);
+  }
 }
 
 TEST(Convolution, InFloat32IsRightWithPaddingStridesAndGroups) {
