@@ -6,7 +6,7 @@
 #include "simulator/shared_memory.h"
 #include "support/error.h"
 
-// The state of the one cluster that runs at a time.
+// The state of a running cluster.
 
 namespace weft::simulator {
 
@@ -63,12 +63,12 @@ struct Visit {
 };
 
 struct Block {
-  explicit Block(const Bytecode& code) : shared(code) {}
+  explicit Block(SharedMemory& memory) : shared(memory) {}
 
   std::array<int64_t, 3> position = {};
   std::span<Warp> warps;
   int running = 0;  ///< Threads.
-  SharedMemory shared;
+  SharedMemory& shared;
   std::array<NamedBarrier, 16> named_barriers;
   std::map<int64_t, Mbarrier> mbarriers;  ///< By address.
   int64_t spare_registers = 0;            ///< For each lane, summed over warps.

@@ -71,6 +71,10 @@ SharedMemory::SharedMemory(const Bytecode& code) {
   bytes_.resize(chunks_.size() * chunk_bytes);
 }
 
+void SharedMemory::reset() {
+  for (Chunk& chunk : chunks_) chunk.restart({});
+}
+
 const Array* SharedMemory::array_at(int64_t address) const {
   for (const Array* array : arrays_) {
     if (address >= array->start && address < array->start + array->length * size_of(array->buffer->type)) return array;
@@ -96,8 +100,9 @@ void SharedMemory::check_range(const Step& step, int lane, int64_t address, int6
 
 std::span<SharedMemory::History> SharedMemory::histories(int64_t address, int bytes) {
   Chunk& chunk = chunks_[address / chunk_bytes];
-  if (chunk.parts.empty()) {
+  if (!chunk.is_split) {
     if (bytes == chunk_bytes) return {&chunk.whole, 1};
+    chunk.is_split = true;
     chunk.parts.assign(chunk_bytes / part_bytes_, chunk.whole);
   }
   const int shift = std::countr_zero(static_cast<unsigned>(part_bytes_));
@@ -184,10 +189,7 @@ std::byte* SharedMemory::begin_copy(const Step& step, int lane, Kind kind, int64
       for (const Access& read : history.reads) check_order(step, lane, kind, at, read);
       check_order(step, lane, kind, at, history.write);
     }
-    Chunk& chunk = chunks_[at / chunk_bytes];
-    chunk.parts.clear();
-    chunk.whole.reads.clear();
-    chunk.whole.write = write;
+    chunks_[at / chunk_bytes].restart(write);
   }
   return &bytes_[address];
 }

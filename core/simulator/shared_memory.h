@@ -34,6 +34,9 @@ class SharedMemory {
 
   explicit SharedMemory(const Bytecode& code);
 
+  /// Makes it all unwritten, for another block.
+  void reset();
+
   /// An ordinary read by one thread, of an element or a chunk.
   const std::byte* load(const Step& step, int lane, int64_t address, int bytes);
   void store(const Step& step, int lane, int64_t address, const std::byte* data, int bytes);
@@ -61,6 +64,13 @@ class SharedMemory {
   struct Chunk {
     History whole;
     std::vector<History> parts;
+    bool is_split = false;
+
+    void restart(const Access& write) {
+      is_split = false;
+      whole.write = write;
+      whole.reads.clear();
+    }
   };
 
   const Array* array_at(int64_t address) const;

@@ -2,6 +2,7 @@
 
 #include "ir/rewrite.h"
 #include "simulator/meanings.h"
+#include "support/parallel.h"
 
 namespace weft::simulator {
 namespace {
@@ -56,18 +57,28 @@ std::vector<Warp::Values> make_slots(const Launch& launch) {
   return slots;
 }
 
+/// The memory that one cluster after another runs in.
+struct Hardware {
+  explicit Hardware(const Launch& launch)
+      : slots(make_slots(launch)), shared(launch.kernel.cluster, SharedMemory(launch.code)) {}
+
+  std::vector<Warp::Values> slots;
+  std::vector<SharedMemory> shared;
+};
+
 /// What the compiler may give each thread, so that `min_blocks` blocks fit in a multiprocessor's 64K registers.
 int64_t register_limit(const ir::Kernel& kernel) {
   const int warps = (warps_in_block(kernel) * std::max(kernel.min_blocks, 1) + 3) / 4 * 4;
   return std::min(65536 / (warps * warp_size) / 8 * 8, 256);
 }
 
-void add_block(Cluster& cluster, const Grid& position, std::span<Warp::Values> slots) {
+void add_block(Cluster& cluster, const Grid& position, Hardware& hardware) {
   const ir::Kernel& kernel = cluster.launch.kernel;
   const Bytecode& code = cluster.launch.code;
   const int warps = warps_in_block(kernel);
   const int first = static_cast<int>(cluster.blocks.size()) * warps;
-  Block& block = cluster.blocks.emplace_back(code);
+  Block& block = cluster.blocks.emplace_back(hardware.shared[cluster.blocks.size()]);
+  block.shared.reset();
   block.position = position;
   block.warps = std::span(cluster.warps).subspan(first, warps);
   block.running = kernel.threads;
@@ -78,7 +89,7 @@ void add_block(Cluster& cluster, const Grid& position, std::span<Warp::Values> s
     warp.number = first + i;
     warp.lanes = all_lanes >> std::max(0, (i + 1) * warp_size - kernel.threads);
     warp.strands = {{0, warp.lanes}};
-    warp.slots = &slots[static_cast<size_t>(warp.number) * code.slot_count];
+    warp.slots = &hardware.slots[static_cast<size_t>(warp.number) * code.slot_count];
     warp.registers.resize(code.slot_count);
     warp.tensor_cores = i % warps_in_group == 0 ? cluster.new_agent() : block.warps[i - 1].tensor_cores;
     warp.register_limit = register_limit(kernel);
@@ -123,12 +134,12 @@ std::string describe_wait(const Cluster& cluster, const Warp& warp, Strand stran
        cluster.describe_site(first_site.value_or(0)), report);
 }
 
-void run_cluster(const Launch& launch, const Grid& first_block, std::span<Warp::Values> slots) {
+void run_cluster(const Launch& launch, const Grid& first_block, Hardware& hardware) {
   Cluster cluster = {launch};
   cluster.warps.resize(static_cast<size_t>(warps_in_block(launch.kernel)) * launch.kernel.cluster);
   cluster.agent_count = first_thread + cluster.warps.size() * warp_size;
   for (int rank = 0; rank < launch.kernel.cluster; ++rank) {
-    add_block(cluster, {first_block[0] + rank, first_block[1], first_block[2]}, slots);
+    add_block(cluster, {first_block[0] + rank, first_block[1], first_block[2]}, hardware);
   }
   // Copies land only when nothing else can happen, which is as late as is legal.
   for (bool has_moved = true; has_moved || land_tensor_copy(cluster);) {
@@ -141,6 +152,20 @@ void run_cluster(const Launch& launch, const Grid& first_block, std::span<Warp::
   if (std::ranges::any_of(cluster.blocks, [](const Block& block) { return block.running > 0; })) {
     report_deadlock(cluster);
   }
+}
+
+/// Each thread takes consecutive clusters, so the fault that is reported is always the grid's first.
+void run_grid(const Launch& launch, const Grid& grid) {
+  constexpr int64_t least_for_a_thread = 8;
+  const int64_t clusters = grid[0] / launch.kernel.cluster * grid[1] * grid[2];
+  const int64_t shares = std::clamp<int64_t>(clusters / least_for_a_thread, 1, available_threads());
+  parallel_for(shares, [&](int64_t share) {
+    Hardware hardware(launch);
+    for (int64_t i = clusters * share / shares; i < clusters * (share + 1) / shares; ++i) {
+      const int64_t block = i * launch.kernel.cluster;
+      run_cluster(launch, {block % grid[0], block / grid[0] % grid[1], block / grid[0] / grid[1]}, hardware);
+    }
+  });
 }
 
 }  // namespace
@@ -160,12 +185,7 @@ void simulate(const ir::Kernel& kernel, const std::vector<std::span<std::byte>>&
   for (const ir::TensorMap& map : kernel.tensor_maps) {
     check_tensor_view(launch, launch.views.emplace_back(bind_view(kernel, map, values)));
   }
-  std::vector<Warp::Values> slots = make_slots(launch);
-  for (int64_t z = 0; z < grid[2]; ++z) {
-    for (int64_t y = 0; y < grid[1]; ++y) {
-      for (int64_t x = 0; x < grid[0]; x += kernel.cluster) run_cluster(launch, {x, y, z}, slots);
-    }
-  }
+  run_grid(launch, grid);
 }
 
 }  // namespace weft::simulator
