@@ -12,7 +12,7 @@ endif()
 
 weft_tests(cli weft_project nlohmann_json::nlohmann_json)
 # These tests run the program, as a user does or as their worker.
-foreach(tests weft_cli_tests weft_project_tests)
+foreach(tests weft_cli_tests weft_project_tests weft_worker_tests weft_tuner_tests)
   if(TARGET ${tests})
     add_dependencies(${tests} weft)
   endif()

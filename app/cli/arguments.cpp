@@ -74,6 +74,22 @@ void add_check_options(const Options& options, Arguments& to) {
       ->check(CLI::PositiveNumber);
 }
 
+void add_cache_command(CLI::App& app, Arguments& to) {
+  CLI::App* cache =
+      app.add_subcommand("cache", "List, prune, export or merge tuning results")->require_subcommand(0, 1);
+  Options(cache).add("--cache", "DIR", to.cache, "The folder; by default, ~/.cache/weft");
+  const auto action = [&](const std::string& name, const std::string& help) {
+    return cache->add_subcommand(name, help)->fallthrough()->callback([&to, name] { to.action = name; });
+  };
+  action("list", "Show the results of each device, and the cache's size (the default)");
+  Options(action("prune", "Remove the oldest results and files, down to the limit"))
+      .add("--older-than", "AGE", to.age, "And all that are older than this: 12h, 30d");
+  action("clear", "Remove all results, compiled kernels and weights");
+  action("limit", "Set the size limit")->add_option("SIZE", to.operands, "500MB, 20GB")->required()->expected(1);
+  action("export", "Write the results to a file")->add_option("FILE", to.operands)->required()->expected(1);
+  action("merge", "Add the results of exported files")->add_option("FILE", to.operands)->required();
+}
+
 void add_commands(CLI::App& app, Arguments& to) {
   add_command(app, "inspect", "List inputs, outputs, operators, and all that is unsupported", to);
 
@@ -121,6 +137,12 @@ void add_commands(CLI::App& app, Arguments& to) {
   app.add_subcommand("sample", "List the sample models, or print the path of one")
       ->add_option("NAME", to.name)
       ->type_name("");
+  add_cache_command(app, to);
+  const Options device(app.add_subcommand("device", "Show the device of this machine, or of each worker"));
+  device.add("--worker", "COMMAND", to.workers, "Such as 'ssh gpu1'");
+  device.add("--target", "TARGET", to.target, "cpu or cuda; by default, the GPU if there is one");
+  device.add("--cache", "DIR", to.cache, "The folder of tuning results and compiled kernels");
+  device.flag("--install", to.install, "Copy this Weft to an SSH host that lacks it");
   Options(app.add_subcommand("worker", "Serve a front end on standard input and output"))
       .add("--gpu", "N", to.gpu, "The GPU to use")
       ->check(CLI::NonNegativeNumber);

@@ -56,6 +56,10 @@ struct Arguments {
   std::string other;
   std::vector<std::string> runs;
   int gpu = 0;
+  bool install = false;
+  std::string action;
+  std::vector<std::string> operands;
+  std::string age;
 };
 
 /// Returns nothing if it has printed the help or the version. Bad usage throws `ErrorKind::invalid`.

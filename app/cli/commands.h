@@ -26,6 +26,14 @@ int tune(Job& job);
 int bench(Job& job);
 int export_library(Job& job);
 
+// cache.cpp
+int cache(const Arguments& arguments);
+
+// device.cpp
+int device(const Arguments& arguments, const Progress& progress);
+/// Runs a command. If a host lacks Weft, it asks at a terminal whether to copy it there, and then runs it again.
+int offer_to_install(const Arguments& arguments, const Progress& progress, const std::function<int()>& command);
+
 /// "54 kernels from 122 nodes, for NVIDIA H100 80GB HBM3 (fp16, batch=1)".
 std::string headline(const project::Compilation& compilation);
 

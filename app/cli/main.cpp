@@ -33,6 +33,7 @@ int status_of(ErrorKind kind) {
 
 int dispatch(const Arguments& arguments) {
   if (arguments.command == "worker") return worker::serve(arguments.gpu);
+  if (arguments.command == "cache") return cache(arguments);
   if (arguments.command == "sample") return sample(arguments);
   if (arguments.command == "compare") return compare(arguments);
 
@@ -40,10 +41,13 @@ int dispatch(const Arguments& arguments) {
       {"inspect", inspect}, {"explain", explain}, {"report", report}, {"run", run},
       {"verify", verify},   {"tune", tune},       {"bench", bench},   {"export", export_library}};
   cancel_on_signals();
-  Job job(arguments, progress());
-  const int status = commands.at(arguments.command)(job);
-  job.save();
-  return status;
+  return offer_to_install(arguments, progress(), [&] {
+    if (arguments.command == "device") return device(arguments, progress());
+    Job job(arguments, progress());
+    const int status = commands.at(arguments.command)(job);
+    job.save();
+    return status;
+  });
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <deque>
 #include <set>
 
-#include "tuner/database.h"
+#include "tuner/surrogate.h"
 
 namespace weft::tuner {
 
@@ -35,28 +35,15 @@ class Search {
   void abandon(const schedule::Candidate& candidate);
 
  private:
-  /// What the records say of an untried candidate: how far the templates' estimates were off for those like it.
-  struct Prospect {
-    schedule::Candidate candidate;
-    std::string name;
-    double weight = 0;          ///< The likenesses of those that passed.
-    double failures = 0;        ///< And of those that did not.
-    double weighted_error = 0;  ///< Of logarithms.
-  };
+  void learn_from(const Record& record);
+  schedule::Candidate give_out(size_t candidate);
 
-  void learn_from(const Record& record, double sign);
-  double predicted(const Prospect& prospect) const;
-  bool worth_trying(const Prospect& prospect) const;
-  std::optional<schedule::Candidate> take(const std::string& name);
-  double estimate(const schedule::Candidate& candidate) const;
-
-  std::vector<Prospect> untried_;
-  std::deque<std::string> required_;  ///< Tried whatever the patience.
+  Surrogate surrogate_;
+  std::map<std::string, size_t> numbers_;  ///< In the surrogate's space, by name.
+  std::set<size_t> untried_;
+  std::deque<size_t> required_;  ///< Tried whatever the patience.
   std::set<std::string> pending_;
   std::vector<Record> records_;
-  double largest_cost_ = 0;
-  double passes_ = 0;
-  double total_error_ = 0;
   double best_ = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "support/parallel.h"
 #include "tuner/pool.h"
 #include "tuner/search.h"
+#include "worker/store.h"
 #include "worker/trial.h"
 
 namespace weft::tuner {
@@ -55,6 +56,7 @@ class Tuning {
 
   Result run() && {
     progress_.report("Listing candidates");
+    database_.shrink(worker::results_limit(parent_path(database_.path())));
     const int64_t model_weights = weight_bytes(tasks_);
     parallel_for(std::ssize(tasks_), [&](int64_t task) { prepare(task, model_weights); });
     while (!progress_.cancelled() && !past(1) && step()) report_progress();

@@ -1,4 +1,5 @@
 weft_layer(worker USES export)
+weft_test_uses(worker passes)
 set_source_files_properties(stream.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 # It fills and compares tensors of 100 MB between two candidates.
 set_source_files_properties(data.cpp PROPERTIES COMPILE_OPTIONS -O3)

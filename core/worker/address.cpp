@@ -51,9 +51,10 @@ Address ssh_address(Command words) {
   return {.name = host, .command = on_host(words, start), .ssh = words};
 }
 
-/// The libraries of a program that a host may lack: all but the C library's own, which belong with their loader.
+/// The libraries of a program that a host may lack: all but those that belong with its loader and its compiler.
 std::vector<std::string> libraries_of(const std::string& program) {
-  constexpr std::array system = {"libc.so", "libm.so", "libdl.so", "libpthread.so", "librt.so", "ld-"};
+  constexpr std::array system = {"ld-",           "libc.so",  "libm.so",     "libdl.so",
+                                 "libpthread.so", "librt.so", "libgcc_s.so", "libstdc++.so"};
   std::vector<std::string> paths;
   const std::string listing = run_process({"ldd", program}).output;
   for (size_t begin = listing.find("=> /"); begin != std::string::npos; begin = listing.find("=> /", begin)) {
@@ -65,7 +66,7 @@ std::vector<std::string> libraries_of(const std::string& program) {
   return paths;
 }
 
-/// A compressed tar file of bin/weft and lib/, where the program's run path finds the libraries.
+/// A compressed tar file of bin/weft and lib/weft/, where the program's run path finds the libraries.
 std::string make_archive(const Progress& progress) {
   const TemporaryFolder folder;
   const std::string program = local_program();
@@ -73,7 +74,7 @@ std::string make_archive(const Progress& progress) {
   copy.write(map_file(program).bytes());
   copy.commit();
   for (const std::string& library : libraries_of(program)) {
-    write_file(folder / join_path("lib", file_name(library)), read_file(library));
+    write_file(folder / join_path("lib/weft", file_name(library)), read_file(library));
   }
   ProcessResult tar = run_process({"tar", "-czf", "-", "."}, {}, 0, {.folder = folder.path()}, progress);
   if (!tar.status.ok()) fail(ErrorKind::failed, "tar failed: {}", excerpt(tar.errors));
@@ -85,7 +86,12 @@ std::string make_archive(const Progress& progress) {
 Address parse_address(const std::string& text) {
   Command words = split_command(text);
   if (words.empty()) return {.name = "this machine", .command = {local_program(), "worker"}, .local = true};
-  if (std::find(words.begin(), words.end(), "worker") == words.end()) {
+  const auto names_worker = [](const std::string& program, const std::string& next) {
+    return file_name(program) == "weft" && next == "worker";
+  };
+  const auto holds_worker = [](const std::string& word) { return word.find("weft worker") != std::string::npos; };
+  if (std::adjacent_find(words.begin(), words.end(), names_worker) == words.end() &&
+      std::none_of(words.begin(), words.end(), holds_worker)) {
     if (file_name(words[0]) == "ssh") return ssh_address(std::move(words));
     if (file_name(words[0]) == "srun") {
       // Several tasks would share one stream.

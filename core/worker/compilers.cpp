@@ -23,8 +23,8 @@ std::string system_compiler() {
 
 /// Whether the machine is to blame for these errors, and not the source.
 bool blames_machine(const ProcessResult& result) {
-  for (const char* sign : {"No space left", "quota exceeded", "File too large", "Killed", "out of memory",
-                           "cannot execute", "cannot allocate"}) {
+  for (const char* sign : {"No space left", "quota exceeded", "File too large", "Killed", "Terminated", "Interrupt",
+                           "out of memory", "cannot execute", "cannot allocate"}) {
     if (result.errors.find(sign) != std::string::npos) return true;
   }
   return result.status.signal != 0 && !result.timed_out;
@@ -81,7 +81,9 @@ Reply Compilers::call_system_compiler(const Command& arguments, const std::vecto
   }
   command.insert(command.end(), arguments.begin(), arguments.end());
   const ProcessOptions options = {.folder = folder.path(), .environment = {"LC_ALL=C", "TMPDIR=" + folder.path()}};
-  const ProcessResult result = run_process(command, {}, compile_seconds, options, progress);
+  const auto run = [&] { return run_process(command, {}, compile_seconds, options, progress); };
+  ProcessResult result = run();
+  if (!result.status.ok() && blames_machine(result)) result = run();
   if (result.status.ok()) return {.resources = {{}}, .binaries = {read_file(folder / "result")}};
   const std::string errors = result.timed_out ? "it did not finish in time" : excerpt(result.errors, 2000);
   if (blames_machine(result))

@@ -175,7 +175,7 @@ struct Reply {
   uint64_t id = 0;
   Status status = Status::done;
   ErrorKind error = ErrorKind::failed;
-  std::string message;  ///< Unless it is done.
+  std::string message;  ///< Why it is not done, or else a warning.
 
   Device device;
   std::vector<Resources> resources;

@@ -19,10 +19,10 @@ namespace {
 
 constexpr int first_free_descriptor = 3;
 
-volatile std::sig_atomic_t asked_to_stop = 0;
+std::atomic<bool> asked_to_stop = false;
 
 std::optional<Job> next_job(Inbox& inbox, bool may_be_silent) {
-  while (asked_to_stop == 0) {
+  while (!asked_to_stop) {
     if (const std::optional<std::string> message = inbox.frame(0.5)) return decode_job(*message);
     if (inbox.ended() || (!may_be_silent && inbox.silence() > silence_limit)) break;
   }
@@ -43,6 +43,8 @@ std::string answer(uint64_t id, const std::function<Reply()>& work) {
 /// An executor or a compiler.
 [[noreturn]] void serve_as_child(const Setup& setup, Inbox& inbox, int input, int output) {
   prctl(PR_SET_NAME, setup.role == Role::executor ? "weft-executor" : "weft-compiler");
+  // An executor that waited for a processor between two launches would count the wait in a kernel's time.
+  if (setup.role == Role::compiler) setpriority(PRIO_PROCESS, 0, std::min(getpriority(PRIO_PROCESS, 0) + 10, 19));
   const rlimit no_core = {};
   setrlimit(RLIMIT_CORE, &no_core);
   std::signal(SIGALRM, SIG_DFL);
@@ -89,7 +91,8 @@ class Server {
     const uint64_t id = job.id;
     std::string reply = answer(id, [&] { return supervisor_.serve(std::move(job), progress); });
     try {
-      outbox_.send(std::move(reply));
+      // A job that failed because the worker is being stopped must come back as lost, and not as failed.
+      if (!progress.cancelled() && !asked_to_stop) outbox_.send(std::move(reply));
     } catch (const Error& error) {
       outbox_.send(answer(id, [&] { return failure(Status::failed, error.what(), error.kind()); }));
     }
@@ -114,7 +117,7 @@ void tidy_cache(const std::string& cache) {
 }
 
 [[noreturn]] void serve_as_supervisor(Setup setup, Inbox& inbox, int output) {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, [](int) { asked_to_stop = 1; });
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, [](int) { asked_to_stop = true; });
   if (setup.cache.empty()) setup.cache = default_cache_folder();
   std::optional<Scratch> scratch(setup.cache);
   setup.scratch = scratch->path();

@@ -127,7 +127,7 @@ Usage prune_files(const std::string& cache, int64_t bytes, int64_t stale, int64_
 
 void enforce_limit(const std::string& cache) {
   constexpr int64_t longest_job_seconds = 3600;
-  prune_files(cache, size_limit(cache), 0, std::time(nullptr) - longest_job_seconds);
+  prune_files(cache, size_limit(cache) - results_limit(cache), 0, std::time(nullptr) - longest_job_seconds);
 }
 
 }  // namespace weft::worker

@@ -46,6 +46,9 @@ Usage usage_of(const std::string& cache, const std::string& kind);
 int64_t size_limit(const std::string& cache);
 void set_size_limit(const std::string& cache, int64_t bytes);
 
+/// The part of that which tuning results may take.
+inline int64_t results_limit(const std::string& cache) { return size_limit(cache) / 10; }
+
 /// Removes the files that were last used before `stale`, and then the oldest until the rest fit in `bytes`, but none
 /// that was used after `fresh`. Times are seconds since 1970. Returns what went.
 Usage prune_files(const std::string& cache, int64_t bytes, int64_t stale, int64_t fresh);

@@ -82,7 +82,7 @@ Supervisor::Supervisor(const Setup& setup)
 
 Reply Supervisor::serve(Job job, const Progress& progress) {
   if (const auto* request = std::get_if<Describe>(&job.request)) {
-    return {.device = describe(*request, progress)};
+    return describe(*request, progress);
   }
   if (const auto* request = std::get_if<Compile>(&job.request)) {
     Compiled compiled = compilers_.compile(request->module, job.target, progress);
@@ -127,7 +127,7 @@ Device Supervisor::find_gpu(const Progress& progress) {
   return gpu;
 }
 
-Device Supervisor::describe(const Describe& request, const Progress& progress) {
+Reply Supervisor::describe(const Describe& request, const Progress& progress) {
   const size_t colon = request.target.find(':');
   const std::string kind = request.target.substr(0, colon);
   const std::string architecture = colon == std::string::npos ? "" : request.target.substr(colon + 1);
@@ -136,6 +136,7 @@ Device Supervisor::describe(const Describe& request, const Progress& progress) {
   }
 
   Device device;
+  std::string warning;
   if (kind == "sim") device.target = typical_gpu(architecture.empty() ? "sm_90" : architecture, Backend::sim);
   if (kind == "cuda" || kind.empty()) {
     device = find_gpu(progress);
@@ -150,6 +151,8 @@ Device Supervisor::describe(const Describe& request, const Progress& progress) {
     }
   }
   if (kind == "cpu" || (kind.empty() && !device.absence.empty())) {
+    if (device.target.is_gpu())
+      warning = fmt::format("using the CPU, and not the {}: {}", device.target.name, device.absence);
     device = {.target = host_cpu(architecture)};
     if (request.threads > 0) device.target.processors = request.threads;
   }
@@ -159,7 +162,7 @@ Device Supervisor::describe(const Describe& request, const Progress& progress) {
   if (!compiler.toolchain.empty()) device.toolchain = fmt::format("Weft {}, {}", weft_version(), compiler.toolchain);
   device.host = host_name();
   device.compilers = processors_.places();
-  return device;
+  return {.message = warning, .device = device};
 }
 
 Reply Supervisor::execute(const Job& job, const std::string& what, const Progress& progress) {
@@ -178,6 +181,8 @@ Reply Supervisor::execute_measure(const Job& job, const Progress& progress) {
   if (reply.status == Status::lost && executor_.last_exit().signal != SIGALRM) reply = executor_.call(job, progress);
   if (reply.status == Status::lost) {
     const int signal = executor_.last_exit().signal;
+    if (signal == SIGTERM || signal == SIGINT || signal == SIGHUP)
+      return failure(Status::lost, "the executor was stopped: " + reply.message);
     const Outcome outcome = signal == SIGALRM   ? Outcome::timed_out
                             : signal == SIGKILL ? Outcome::out_of_memory
                                                 : Outcome::crashed;

@@ -18,7 +18,7 @@ class Supervisor {
   class Turn;
 
   Device find_gpu(const Progress& progress);
-  Device describe(const Describe& request, const Progress& progress);
+  Reply describe(const Describe& request, const Progress& progress);
   Reply measure(const Target& target, Measure request, const Progress& progress);
   Reply execute(const Job& job, const std::string& what, const Progress& progress);
   Reply execute_measure(const Job& job, const Progress& progress);

@@ -144,7 +144,10 @@ Tolerance tolerance_of(const Graph& graph) {
     if (graph[tensor].type == DType::bf16) tolerance.error = std::max(tolerance.error, 2e-2);
   };
   for (const graph::Port& port : graph.inputs) consider(port.tensor);
-  for (const graph::Operator& op : graph.operators) consider(op.output);
+  for (const graph::Operator& op : graph.operators) {
+    consider(op.output);
+    if (op.tf32) tolerance.error = std::max(tolerance.error, 3e-3);
+  }
   return tolerance;
 }
 

@@ -19,12 +19,19 @@ using protozero::pbf_writer;
 template <class Message, class T>
 concept Is = std::same_as<std::remove_const_t<Message>, T>;
 
+// The bindings stop compiling when another layer adds a member, which would otherwise be lost on the way.
 auto fields(Is<Target> auto& m) {
-  return std::tie(m.backend, m.name, m.architecture, m.processors, m.capability, m.max_threads, m.shared_bytes,
-                  m.vector_bytes, m.vector_registers, m.l1_bytes, m.l2_bytes);
+  auto& [backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2] = m;
+  return std::tie(backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2);
 }
-auto fields(Is<codegen::Source> auto& m) { return std::tie(m.text, m.entry); }
-auto fields(Is<exporting::LibrarySource> auto& m) { return std::tie(m.name, m.plan, m.weights_checksum); }
+auto fields(Is<codegen::Source> auto& m) {
+  auto& [text, entry] = m;
+  return std::tie(text, entry);
+}
+auto fields(Is<exporting::LibrarySource> auto& m) {
+  auto& [name, plan, weights_checksum] = m;
+  return std::tie(name, plan, weights_checksum);
+}
 auto fields(Is<Device> auto& m) { return std::tie(m.target, m.host, m.toolchain, m.absence, m.compilers); }
 auto fields(Is<Resources> auto& m) {
   return std::tie(m.registers, m.shared_bytes, m.spill_bytes, m.blocks, m.occupancy);

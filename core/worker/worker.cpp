@@ -105,6 +105,11 @@ std::vector<Piece> upload_weights_file(Worker& worker, const plan::Build& build,
 }  // namespace
 
 struct Worker::State {
+  void warn(std::string warning) {
+    const std::lock_guard lock(warnings_mutex);
+    warnings.push_back(std::move(warning));
+  }
+
   Address address;
   std::mutex warnings_mutex;
   std::vector<std::string> warnings;
@@ -122,10 +127,7 @@ Worker::Worker(Options options) : options_(std::move(options)), state_(std::make
 Worker::~Worker() = default;
 
 std::shared_ptr<Connection> Worker::connection() {
-  const auto warn = [state = state_.get()](std::string warning) {
-    const std::lock_guard lock(state->warnings_mutex);
-    state->warnings.push_back(std::move(warning));
-  };
+  const auto warn = [state = state_.get()](std::string warning) { state->warn(std::move(warning)); };
   const std::lock_guard lock(state_->mutex);
   if (!state_->connection || state_->connection->lost()) {
     state_->device.reset();  // A scheduler may give the next one another device.
@@ -169,10 +171,11 @@ Device Worker::device(const Progress& progress) {
     const std::lock_guard lock(state_->mutex);
     if (state_->device) return *state_->device;
   }
-  Device found = call(description_job(), "Starting the worker", progress).device;
+  const Reply reply = call(description_job(), "Starting the worker", progress);
+  if (!reply.message.empty()) state_->warn(reply.message);
   const std::lock_guard lock(state_->mutex);
-  state_->device = found;
-  return found;
+  state_->device = reply.device;
+  return reply.device;
 }
 
 Target Worker::usable_target(const Progress& progress) {

@@ -19,7 +19,7 @@ class Connection;
 
 struct Options {
   /// As the user types it. Empty: the `weft` beside this program. "ssh [OPTION...] HOST" or "srun [OPTION...]": Weft's
-  /// worker, started that way. Anything else, and anything with the word "worker", is the whole command.
+  /// worker, started that way. Anything else, and anything that holds "weft worker", is the whole command.
   std::string command;
   std::string cache;   ///< For a worker on this machine; else the user's cache folder.
   std::string target;  ///< "cpu", "cuda", "cuda:sm_80" or "sim". Empty: a usable GPU if there is one, else the CPU.
