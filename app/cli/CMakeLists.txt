@@ -17,3 +17,10 @@ foreach(tests weft_cli_tests weft_project_tests weft_worker_tests weft_tuner_tes
     add_dependencies(${tests} weft)
   endif()
 endforeach()
+
+if(WEFT_TESTS)
+  add_executable(weft_conformance ${PROJECT_SOURCE_DIR}/tests/bench/conformance.cpp)
+  target_include_directories(weft_conformance PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(weft_conformance PRIVATE weft_project)
+  add_dependencies(weft_conformance weft)
+endif()

@@ -3,9 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cmath>
 #include <random>
 
+#include "onnx/agreement.h"
 #include "onnx/tensor_file.h"
 #include "onnx/writer.h"
 #include "support/file.h"
@@ -26,21 +26,6 @@ std::vector<graph::Array> read_all(const std::string& folder, const char* stem, 
   for (size_t i = 0; i < count; ++i)
     arrays.push_back(read_tensor(fmt::format("{}/test_data_set_0/{}_{}.pb", folder, stem, i)).values);
   return arrays;
-}
-
-testing::AssertionResult agrees(const graph::Array& actual, const graph::Array& expected) {
-  if (actual.type() != expected.type() || actual.shape() != expected.shape())
-    return testing::AssertionFailure() << "type or shape";
-  const double tolerance = is_half(expected.type()) ? 2e-2 : 1e-3;
-  for (int64_t i = 0; i < expected.size(); ++i) {
-    const double got = actual.real_at(i);
-    const double wanted = expected.real_at(i);
-    const bool close = is_float(expected.type()) && std::abs(got - wanted) / (0.1 + std::abs(wanted)) <= tolerance;
-    if (got != wanted && !close && !(std::isnan(got) && std::isnan(wanted))) {
-      return testing::AssertionFailure() << "element " << i << " is " << got << ", not " << wanted;
-    }
-  }
-  return testing::AssertionSuccess();
 }
 
 /// Gives each fixed extent of the larger inputs a range. Equal extents share a symbol.
@@ -70,7 +55,7 @@ bool check_case(const std::string& folder, bool over_ranges) {
     const ImportOptions options = over_ranges ? loosen(model, inputs) : ImportOptions();
     const std::vector<graph::Array> outputs = run(model, inputs, options);
     const std::vector<graph::Array> expected = read_all(folder, "output", outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i) EXPECT_TRUE(agrees(outputs[i], expected[i])) << "output " << i;
+    for (size_t i = 0; i < outputs.size(); ++i) EXPECT_EQ(disagreement(outputs[i], expected[i]), "") << "output " << i;
     return true;
   } catch (const Error& error) {
     EXPECT_EQ(error.kind(), ErrorKind::unsupported) << error.what();
