@@ -64,6 +64,7 @@ class Importer {
       const std::optional<ir::Shape>& shape = bound.shapes[i];
       Value& value = scope_.values[input.name] = Value(Value::Kind::unknown);
       if (input.type_text.empty()) fail(ErrorKind::invalid, "the input `{}` has no type", input.name);
+      if ((!input.type || !shape) && !read_.contains(input.name)) continue;
       if (!input.type) {
         refuse(-1, fmt::format("the input `{}` has the type {}, which Weft lacks", input.name, input.type_text));
       } else if (!shape) {

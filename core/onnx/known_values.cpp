@@ -1,6 +1,7 @@
 #include "onnx/known_values.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ir/rewrite.h"
@@ -63,8 +64,10 @@ std::optional<Ratio> as_ratio(const Expr& value) {
   if (!left || left->denominator > finest * finest) return std::nullopt;
   if (value->op == Op::floor) return Ratio{left->numerator / left->denominator};
   if (value->op == Op::ceil) return Ratio{ir::ceil_div(left->numerator, left->denominator)};
+  // Any other quotient was rounded, and more arithmetic could carry that error across a whole number.
+  if (!std::has_single_bit(static_cast<uint64_t>(left->denominator))) return std::nullopt;
   const auto right = is_binary(value->op) ? as_ratio(value->args[1]) : std::nullopt;
-  if (!right || right->denominator > finest * finest) return std::nullopt;
+  if (!right || right->denominator > finest || finest % right->denominator != 0) return std::nullopt;
   const int64_t common = left->denominator * right->denominator;
   if (value->op == Op::mul) return Ratio{left->numerator * right->numerator, common};
   if (value->op == Op::add || value->op == Op::sub || value->op == Op::min || value->op == Op::max) {

@@ -263,7 +263,9 @@ Values contributed_rotary_embedding(Context& c) {
         [](const Sources& in, const Indices& at) { return cast(DType::i64, in[0]({})) + cast(DType::i64, at[1]); }));
   }
   int64_t heads = c.integer("num_heads", 0);
-  if (heads == 0) heads = (x.shape.back() / (c.operand(2, 2, 2).shape[1] * 2)).as_integer().value_or(0);
+  const auto fitting = (x.shape.back() / (c.operand(2, 2, 2).shape[1] * 2)).as_integer();
+  if (heads == 0 && x.rank() == 3 && !fitting) fail(ErrorKind::unsupported, "the number of its heads must be fixed");
+  if (heads == 0) heads = fitting.value_or(0);
   const TensorId cosines = gather(c, c.operand(2, 2, 2), positions, 0);
   return {rotate(c, x, heads, cosines, gather(c, c.operand(3, 2, 2), positions, 0))};
 }

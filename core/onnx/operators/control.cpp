@@ -41,29 +41,43 @@ std::optional<Values> choose(Context& c, TensorId condition, Values if_true, con
   return if_true;
 }
 
+/// One side of an If. That it does not suit these shapes is no fault of the model's, so long as it is not taken.
+struct Side {
+  Side(Context& c, const Body& body) {
+    std::swap(requirements, c.graph().requirements);
+    try {
+      results = c.run(body, {});
+    } catch (const Error& error) {
+      fault = error;
+    }
+    std::swap(requirements, c.graph().requirements);
+    if (fault && fault->kind() != ErrorKind::invalid) throw Error(*fault);
+  }
+
+  Values take(Context& c) const {
+    if (fault) throw Error(*fault);
+    for (const graph::Requirement& requirement : requirements) c.require(requirement.condition, requirement.message);
+    return results;
+  }
+
+  Values results;
+  std::vector<graph::Requirement> requirements;
+  std::optional<Error> fault;
+};
+
 Values branch(Context& c) {
   const TensorId condition = as_condition(c, c.inputs()[0]);
   const Body& if_true = c.subgraph("then_branch");
   const Body& if_false = c.subgraph("else_branch");
-  if (!c.constant_scalar(condition)) {
-    const size_t requirements = c.graph().requirements.size();
-    // A side that does not suit these shapes is no fault of the model's, so long as it is not taken.
-    const auto attempt = [&](const Body& body) -> std::optional<Values> {
-      try {
-        return c.run(body, {});
-      } catch (const Error& error) {
-        if (error.kind() != ErrorKind::invalid) throw;
-        return std::nullopt;
-      }
-    };
-    const std::optional<Values> first = attempt(if_true);
-    const std::optional<Values> second = attempt(if_false);
-    if (!first && !second) return c.run(if_true, {});
-    if (auto chosen = first && second ? choose(c, condition, *first, *second) : std::nullopt) return *chosen;
-    c.graph().requirements.resize(requirements);
-    c.reserve_steps(1, std::ssize(if_true.nodes) + std::ssize(if_false.nodes));
-  }
-  return c.run(decide(c, condition) ? if_true : if_false, {});
+  if (c.constant_scalar(condition)) return c.run(decide(c, condition) ? if_true : if_false, {});
+  const Side first(c, if_true);
+  const Side second(c, if_false);
+  if (first.fault && second.fault) return first.take(c);
+  const auto chosen = first.fault || second.fault ? std::nullopt : choose(c, condition, first.results, second.results);
+  if (!chosen) return (decide(c, condition) ? first : second).take(c);
+  first.take(c);
+  second.take(c);
+  return *chosen;
 }
 
 /// The values that a loop's body carries from step to step, and those that it gathers.

@@ -120,6 +120,9 @@ Values reshape(Context& c) {
       open = i;
     } else {
       c.require(shape[i] >= 0, fmt::format("the shape {} has a negative extent", ir::to_string(shape)));
+      if (!literal_zero && i < x.rank() && shape[i] != x.shape[i]) {
+        c.require(shape[i] > 0 || ir::equal(x.shape[i], 0), "a computed extent of 0 would copy a dimension");
+      }
     }
     span *= static_cast<double>(std::max<int64_t>(shape[i].as_integer().value_or(1), 1));
   }
