@@ -67,7 +67,7 @@ class Draft {
 /// Keeps the activations around convolutions channels-last.
 void choose_dimension_orders(Draft& draft);
 /// Gives each anchor the consumers that can be computed from its result, element by element.
-void grow_epilogues(Draft& draft);
+void grow_epilogues(Draft& draft, const Target& target);
 /// Lets the producers of a concatenation write into its slices.
 void place_concatenations(Draft& draft);
 /// Stores what an anchor's best template cannot take as a prologue.

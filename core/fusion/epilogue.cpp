@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "fusion/draft.h"
+#include "fusion/view.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
@@ -29,7 +30,7 @@ struct Level {
 
 class Epilogues {
  public:
-  explicit Epilogues(Draft& draft) : draft_(draft), levels_(draft.graph.tensors.size()) {}
+  Epilogues(Draft& draft, bool gpu) : draft_(draft), gpu_(gpu), levels_(draft.graph.tensors.size()) {}
 
   void add(OperatorId id) {
     const Operator& op = draft_.op(id);
@@ -52,6 +53,11 @@ class Epilogues {
   std::string join(OperatorId id, OperatorId anchor) {
     const Operator& op = draft_.op(id);
     const auto* map = op.as<graph::IndexMap>();
+    if (takes_gated_half(op, anchor)) {
+      places_[op.output] = ir::simplify(ir::axes_of(draft_.graph[op.output].shape));
+      draft_.decisions(id).anchor = anchor;
+      return "";
+    }
     if (map ? !map->inverse : !op.as<graph::Elementwise>()) return "it does not take each element to exactly one place";
     if (lengths_[anchor] >= longest_epilogue)
       return fmt::format("the epilogue already has {} operators", longest_epilogue);
@@ -82,11 +88,32 @@ class Epilogues {
     return "";
   }
 
+  /// Whether `op` takes one half of a product's columns, and arithmetic follows on both halves and on nothing else.
+  /// A GPU thread can hold a column of each, if packing the weights puts them side by side.
+  bool takes_gated_half(const Operator& op, OperatorId anchor) const {
+    const Operator& product = draft_.op(anchor);
+    if (!gpu_ || !product.as<graph::Matmul>() || !draft_.graph[product.inputs[1]].constant ||
+        !half_taken(draft_.graph, op))
+      return false;
+    const TensorId whole = op.inputs[0];
+    const std::vector<OperatorId>& halves = draft_.readers(whole);
+    const auto is_gated = [&](OperatorId id) {
+      const std::vector<OperatorId>& readers = draft_.readers(draft_.op(id).output);
+      return half_taken(draft_.graph, draft_.op(id)) && !readers.empty() &&
+             draft_.op(readers.front()).as<graph::Elementwise>();
+    };
+    const auto place = places_.find(whole);
+    return place != places_.end() && place->second == places_.at(product.output) && !draft_.tensor(whole).stored &&
+           ir::provably_equal(draft_.graph[whole].shape, draft_.graph[product.output].shape) && halves.size() == 2 &&
+           std::all_of(halves.begin(), halves.end(), is_gated);
+  }
+
   bool is_split(TensorId tensor) const {
     return draft_.overrides.split_all || draft_.overrides.split.contains(draft_.graph[tensor].name);
   }
 
   Draft& draft_;
+  bool gpu_;
   std::vector<Level> levels_;
   /// Of each tensor in an epilogue: the element that an element of the anchor's result becomes.
   std::unordered_map<TensorId, ir::Indices> places_;
@@ -118,8 +145,8 @@ std::string separation(const Draft& draft, OperatorId anchor, OperatorId reader)
 
 }  // namespace
 
-void grow_epilogues(Draft& draft) {
-  Epilogues epilogues(draft);
+void grow_epilogues(Draft& draft, const Target& target) {
+  Epilogues epilogues(draft, target.is_gpu());
   for (OperatorId id = 0; id < draft.operator_count(); ++id) epilogues.add(id);
 }
 

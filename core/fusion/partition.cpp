@@ -133,7 +133,7 @@ Partition partition(const graph::Graph& graph, const Target& target, const scrip
                     const Overrides& overrides) {
   Draft draft(graph, overrides);
   choose_dimension_orders(draft);
-  grow_epilogues(draft);
+  grow_epilogues(draft, target);
   place_concatenations(draft);
   serve_loaders(draft, target, registry);
   close_epilogues(draft);

@@ -19,4 +19,16 @@ std::optional<ir::Affine> strided_view(const ir::Expr& offset, const ir::Shape& 
   return view;
 }
 
+std::optional<size_t> half_taken(const graph::Graph& graph, const graph::Operator& op) {
+  ir::Shape shape = graph[op.output].shape;
+  if (!op.as<graph::IndexMap>() || op.body->op != ir::Op::operand || shape.empty()) return std::nullopt;
+  ir::Indices place = ir::axes_of(shape);
+  const ir::Expr half = shape.back();
+  shape.back() = half * 2;
+  if (half->bounds.min < 1 || !ir::provably_equal(shape, graph[op.inputs[0]].shape)) return std::nullopt;
+  if (ir::provably_equal(place, op.body->args)) return 0;
+  place.back() = place.back() + half;
+  return ir::provably_equal(place, op.body->args) ? std::optional<size_t>(1) : std::nullopt;
+}
+
 }  // namespace weft::fusion

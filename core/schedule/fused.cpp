@@ -4,8 +4,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "fusion/view.h"
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
+#include "schedule/pairs.h"
 
 namespace weft::schedule {
 namespace {
@@ -58,8 +60,9 @@ class Binder {
   std::unordered_map<Expr, Expr, ir::ExprHash> done_;
 };
 
-Expr with_operands(const graph::Operator& op, const ir::Indices& indices,
-                   const std::function<Expr(TensorId, const ir::Indices&)>& element) {
+using Reader = std::function<Expr(TensorId, const ir::Indices&)>;
+
+Expr with_operands(const graph::Operator& op, const ir::Indices& indices, const Reader& element) {
   std::unordered_map<Expr, Expr, ir::ExprHash> done;
   return ir::rewrite(ir::at(op.body, indices), [&](const Expr& node) {
     if (node->op != ir::Op::operand) return node;
@@ -67,6 +70,32 @@ Expr with_operands(const graph::Operator& op, const ir::Indices& indices,
     if (!value.defined()) value = element(op.inputs[static_cast<size_t>(node->integer)], node->args);
     return value;
   });
+}
+
+/// What one element of the anchor's result has become in a tensor of the epilogue.
+struct Element {
+  ir::Indices indices;
+  Expr value;
+};
+using Elements = std::map<TensorId, Element>;
+
+/// Adds the element that `op` gives, if it reads one of `elements`.
+void advance(const graph::Operator& op, const Reader& outside, Elements& elements, ir::Block& block) {
+  const auto source =
+      std::find_if(op.inputs.begin(), op.inputs.end(), [&](TensorId id) { return elements.contains(id); });
+  if (source == op.inputs.end()) return;
+  Element result = elements.at(*source);
+  if (const auto* map = op.as<graph::IndexMap>(); map && map->inverse) {
+    ir::Indices moved;
+    for (const Expr& index : *map->inverse) moved.push_back(ir::at(index, result.indices));
+    result.indices = ir::simplify(moved);
+  } else {
+    const auto element = [&](TensorId input, const ir::Indices& place) {
+      return elements.contains(input) ? elements.at(input).value : outside(input, place);
+    };
+    result.value = named(op.label, with_operands(op, result.indices, element), block);
+  }
+  elements[op.output] = std::move(result);
 }
 
 }  // namespace
@@ -103,39 +132,44 @@ bool Fused::is_constant(const Expr& value) const {
   });
 }
 
-void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& block, const SideInput& side) const {
-  struct Element {
-    ir::Indices indices;
-    Expr value;
-  };
-  std::map<TensorId, Element> elements;
-  elements[workload_.anchor_op().output] = {indices, named("result", value, block)};
+bool Fused::takes_pairs() const {
+  for (size_t i = 0; i < workload_.roles.size(); ++i) {
+    const auto* map = workload_.graph.operators[i].as<graph::IndexMap>();
+    if (workload_.roles[i] == fusion::Role::epilogue && map && !map->inverse) return true;
+  }
+  return false;
+}
 
+void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& block, const SideInput& side) const {
+  // One set of elements for each part of `value`. What follows from both halves of a product is in the first.
+  std::vector<Elements> parts;
+  const TensorId result = workload_.anchor_op().output;
+  for (const Expr& part : parts_of(value)) {
+    ir::Indices place = indices;
+    if (!parts.empty()) place.back() = place.back() + workload_.graph[result].shape.back() / 2;
+    parts.push_back({{result, {place, named("result", part, block)}}});
+  }
+
+  const auto outside = [&](TensorId input, const ir::Indices& place) {
+    return side ? side(read(input, place)) : read(input, place);
+  };
   for (size_t i = 0; i < workload_.roles.size(); ++i) {
     if (workload_.roles[i] != fusion::Role::epilogue) continue;
     const graph::Operator& op = workload_.graph.operators[i];
-    Element result;
-    for (const TensorId input : op.inputs) {
-      if (elements.contains(input)) result = elements.at(input);
-    }
-    if (const auto* map = op.as<graph::IndexMap>(); map && map->inverse) {
-      ir::Indices moved;
-      for (const Expr& index : *map->inverse) moved.push_back(ir::at(index, result.indices));
-      result.indices = ir::simplify(moved);
+    if (const auto half = fusion::half_taken(workload_.graph, op)) {
+      parts[0][op.output] = {indices, parts.at(*half).at(op.inputs[0]).value};
     } else {
-      const auto element = [&](TensorId input, const ir::Indices& place) {
-        if (elements.contains(input)) return elements.at(input).value;
-        return side ? side(read(input, place)) : read(input, place);
-      };
-      result.value = named(op.label, with_operands(op, result.indices, element), block);
+      for (Elements& elements : parts) advance(op, outside, elements, block);
     }
-    elements[op.output] = std::move(result);
   }
 
   for (const graph::Port& output : workload_.graph.outputs) {
     const ir::Buffer& buffer = buffers_.at(output.tensor);
-    const Element& element = elements.at(output.tensor);
-    block.push_back({ir::Store{buffer, element.indices, ir::cast(buffer->type, element.value)}});
+    for (const Elements& elements : parts) {
+      if (const auto found = elements.find(output.tensor); found != elements.end()) {
+        block.push_back({ir::Store{buffer, found->second.indices, ir::cast(buffer->type, found->second.value)}});
+      }
+    }
   }
 }
 

@@ -18,6 +18,9 @@ class Fused {
   /// Whether all that `value` loads from global memory is a weight.
   bool is_constant(const ir::Expr& value) const;
 
+  /// Whether the epilogue takes a pair of the anchor's elements (pairs.h), at the indices of the first.
+  bool takes_pairs() const;
+
   /// Sees each value that the epilogue takes from outside, in a fixed order, and returns what to use for it.
   using SideInput = std::function<ir::Expr(const ir::Expr& value)>;
   /// Appends what takes `value`, the anchor's result at `indices`, through the epilogue and into memory.

@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
+#include "schedule/pairs.h"
 #include "schedule/reductions.h"
 #include "support/error.h"
 
@@ -41,16 +42,22 @@ std::vector<size_t> order_by_stride(const ir::Shape& shape, const Expr& offset) 
 Nest nest_of(const Workload& workload, const Fused& fused) {
   const graph::TensorId result = workload.anchor_op().output;
   const graph::TensorId last = workload.graph.outputs.back().tensor;
-  const ir::Shape& shape = workload.graph[result].shape;
+  ir::Shape shape = workload.graph[result].shape;
+  if (fused.takes_pairs()) shape.back() = shape.back() / 2;
   const ir::Indices axes = ir::axes_of(shape);
+  Expr value = fused.read(result, axes);
+  if (fused.takes_pairs()) {
+    ir::Indices other = axes;
+    other.back() = other.back() + shape.back();
+    value = pair_of(value, fused.read(result, other));
+  }
   const auto store = [&fused](const ir::Indices& indices, const Expr& value, ir::Block& block) {
     fused.write(indices, value, block);
   };
   ir::Block probe;
-  store(axes, ir::integer(0, arithmetic_type(workload.graph[result].type)), probe);
+  store(axes, value, probe);
   const Expr offset = ir::offset_of(std::get<ir::Store>(probe.back().node).indices, workload.layouts.at(last).strides);
-  return {shape, order_by_stride(shape, offset), ir::simplify(fused.read(result, axes)), store,
-          size_of(workload.graph[last].type)};
+  return {shape, order_by_stride(shape, offset), ir::simplify(value), store, size_of(workload.graph[last].type)};
 }
 
 /// About how many terms one element sums.

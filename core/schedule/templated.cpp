@@ -7,6 +7,7 @@
 #include "fusion/view.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "schedule/pairs.h"
 #include "schedule/transform.h"
 #include "support/error.h"
 
@@ -144,8 +145,9 @@ class Fuser {
       return ir::cast(value->type, ir::load(buffer, {args.back()}));
     };
     ir::Block discarded;
-    fused_.write(output.place, fetching ? ir::variable("result", DType::f32) : args[1], fetching ? discarded : epilogue,
-                 side);
+    const Expr unknown = ir::variable("result", DType::f32);
+    const Expr placeholder = fused_.takes_pairs() ? pair_of(unknown, unknown) : unknown;
+    fused_.write(output.place, fetching ? placeholder : args[1], fetching ? discarded : epilogue, side);
     append_at(args[0]->args, epilogue, out);
   }
 
@@ -194,15 +196,18 @@ std::string loader_refusal(const Workload& workload, const Fused& fused, const f
 
 FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,
                             const script::Choices& choices, const Target& target) {
-  const auto form = fusion::form_of(workload.graph, workload.anchor_op());
+  auto form = fusion::form_of(workload.graph, workload.anchor_op());
   if (!form || form->name != schedule.form || schedule.gpu != target.is_gpu()) {
     fail(ErrorKind::unsupported, "{} cannot run a {} on {}", schedule.name, workload.anchor_op().label, target.name);
   }
   if (const std::string refusal = loader_refusal(workload, fused, *form, schedule); !refusal.empty()) {
     fail(ErrorKind::unsupported, "{}", refusal);
   }
-  const script::Instance instance =
-      script::instantiate(schedule, fusion::problem_of(workload.graph, *form, target), choices);
+  script::Instance instance = script::instantiate(schedule, fusion::problem_of(workload.graph, *form, target), choices);
+  if (fused.takes_pairs()) {
+    interleave_halves(*form);
+    instance.kernel.body = pair_lanes(instance.kernel.body, instance.operands.back());
+  }
   return Fuser(workload, fused, *form, instance).run();
 }
 

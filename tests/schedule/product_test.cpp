@@ -64,6 +64,23 @@ TEST(Matmul, ServesARangeOfRowsWithOneKernel) {
   }
 }
 
+TEST(Matmul, GatesOneHalfOfItsColumnsByTheOtherInOneKernel) {
+  for (const int64_t half : {48, 45}) {
+    Model model;
+    graph::Builder& build = model.build;
+    const TensorId product =
+        build.matmul(model.input(DType::f16, {2, 130, 256}), model.weight(DType::f16, {256, 2 * half}, 0.1));
+    const TensorId biased = build.binary(Op::add, product, model.weight(DType::f16, {2 * half}));
+    const TensorId gate = build.unary(Op::tanh, build.slice(biased, 2, half, half));
+    model.output(build.binary(Op::mul, build.slice(biased, 2, 0, half), gate));
+    ASSERT_EQ(fusion::partition(model.graph, small_hopper(), script::Registry::built_in()).groups.size(), 1U);
+    for (const char* schedule :
+         {"matmul_wgmma split=2", "matmul_wgmma staged=0", "matmul_mma", "matmul_simt", "rule_based"}) {
+      EXPECT_LT(error_of(model.graph, {small_hopper(16), schedule}), limit_for(DType::f16)) << schedule << half;
+    }
+  }
+}
+
 struct Window {
   int64_t channels, outputs, filter, stride, pad, groups = 1, dilation = 1;
 };
