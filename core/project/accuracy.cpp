@@ -75,33 +75,48 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
   return {std::move(graph), std::move(partition)};
 }
 
-/// The values that the unoptimised graph has under these names, for those that it computes.
-Tensors reference_values(Session& session, const Import& import, const std::vector<std::string>& names,
-                         const Tensors& inputs, const Progress& progress) {
-  Import exposed = import;
-  graph::Graph& graph = exposed.onnx.graph;
-  std::unordered_map<std::string_view, graph::TensorId> computed;
-  for (const graph::Operator& op : graph.operators) computed[graph[op.output].name] = op.output;
-  graph.outputs.clear();
-  for (const std::string& name : names) {
-    if (computed.contains(name)) graph.outputs.push_back({name, computed[name]});
+/// The imported graph, with `tensors` of the optimised one as its outputs. Most have a namesake there. One that a pass
+/// made, such as a merged product, is computed by its own definition from those that have, at full width.
+ImportPtr reference_for(const Compilation& compilation, const std::vector<graph::TensorId>& tensors) {
+  const graph::Graph& optimised = compilation.graph;
+  Import reference = *compilation.import;
+  graph::Graph& graph = reference.onnx.graph;
+  std::unordered_map<std::string, graph::TensorId> namesakes;
+  for (const graph::Port& port : graph.inputs) namesakes[graph[port.tensor].name] = port.tensor;
+  for (const graph::Operator& op : graph.operators) namesakes[graph[op.output].name] = op.output;
+
+  graph::Builder builder(graph);
+  std::unordered_map<graph::TensorId, graph::TensorId> twins;
+  for (size_t i = 0; i < optimised.inputs.size(); ++i) twins[optimised.inputs[i].tensor] = graph.inputs[i].tensor;
+  for (const graph::Operator& op : optimised.operators) {
+    const graph::Tensor& result = optimised[op.output];
+    const auto namesake = namesakes.find(result.name);
+    if (namesake != namesakes.end() && graph[namesake->second].shape == result.shape) {
+      twins[op.output] = namesake->second;
+      continue;
+    }
+    std::vector<graph::TensorId> inputs;
+    for (const graph::TensorId input : op.inputs) {
+      const graph::Tensor& tensor = optimised[input];
+      const graph::TensorId twin = tensor.constant ? builder.constant(tensor.constant) : twins.at(input);
+      inputs.push_back(builder.cast(twin, arithmetic_type(tensor.type)));
+    }
+    twins[op.output] = builder.compute(op.label, arithmetic_type(result.type), result.shape, inputs,
+                                       [&](const auto& /*sources*/, const auto& /*axes*/) { return op.body; });
+    graph.operators.back().kind = op.kind;
   }
-  const std::vector<graph::Port> ports = graph.outputs;
-  const std::vector<graph::Array> outputs =
-      run_reference(session, std::make_shared<const Import>(std::move(exposed)), inputs, progress);
-  Tensors values;
-  for (size_t i = 0; i < ports.size(); ++i) values[ports[i].name] = outputs[i];
-  return values;
+  graph.outputs.clear();
+  for (const graph::TensorId tensor : tensors) graph.outputs.push_back({optimised[tensor].name, twins.at(tensor)});
+  return std::make_shared<const Import>(std::move(reference));
 }
 
-void assess(TensorAccuracy& accuracy, const graph::Array& actual, const graph::Array* expected) {
-  if (expected && expected->shape() != actual.shape()) expected = nullptr;
-  if (expected) accuracy.error = graph::relative_error(actual, *expected);
+void assess(TensorAccuracy& accuracy, const graph::Array& actual, const graph::Array& expected) {
+  accuracy.error = graph::relative_error(actual, expected);
   for (int64_t i = 0; i < actual.size(); ++i) {
     const double value = actual.real_at(i);
     if (std::isfinite(value)) {
       accuracy.magnitude = std::max(accuracy.magnitude, std::abs(value));
-    } else if (expected && std::isfinite(expected->real_at(i))) {
+    } else if (std::isfinite(expected.real_at(i))) {
       ++accuracy.overflows;
     }
   }
@@ -150,12 +165,10 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
                              const Data& data, double tolerance, const Progress& progress) {
   AccuracyTrace trace{.limit = tolerance > 0 ? tolerance : default_tolerance(compilation)};
   std::vector<graph::TensorId> stored;
-  std::vector<std::string> names;
   for (fusion::GroupId group = 0; group < std::ssize(compilation.partition.groups); ++group) {
     for (const graph::TensorId tensor : compilation.partition.groups[group].outputs) {
       stored.push_back(tensor);
-      names.push_back(compilation.graph[tensor].name);
-      trace.tensors.push_back({group, names.back()});
+      trace.tensors.push_back({group, compilation.graph[tensor].name});
     }
   }
 
@@ -164,17 +177,15 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
   const auto [graph, partition] = with_probes(compilation, stored);
   worker::Model model(build_plan(compilation, document, graph, partition));
   const std::vector<graph::Array> outputs = runner.run(model, inputs, progress);
-  const Tensors expected = reference_values(session, *compilation.import, names, data.inputs, progress);
+  const std::vector<graph::Array> expected = run_reference(session, reference_for(compilation, stored), data.inputs, progress);
 
   progress.report("Comparing tensors");
   parallel_for(std::ssize(stored), [&](int64_t i) {
     progress.checkpoint();
-    const auto reference = expected.find(names[i]);
-    assess(trace.tensors[i], outputs[compilation.graph.outputs.size() + i],
-           reference == expected.end() ? nullptr : &reference->second);
+    assess(trace.tensors[i], outputs[compilation.graph.outputs.size() + i], expected[i]);
   });
   const auto first = std::ranges::find_if(trace.tensors, [&](const TensorAccuracy& tensor) {
-    return tensor.overflows > 0 || tensor.error.value_or(0) > trace.limit;
+    return tensor.overflows > 0 || !(tensor.error <= trace.limit);
   });
   if (first != trace.tensors.end()) trace.first_divergence = first - trace.tensors.begin();
   return trace;

@@ -73,6 +73,14 @@ TEST_F(Weft, RunTakesShapesFromTheDataAndVerifyChecksItsOutputs) {
   EXPECT_TRUE(refuses({"verify", model, "--data", "data", "--dim", "sequence=4"}, 2, "[1, 3]"));
 }
 
+TEST_F(Weft, TracesEveryStoredTensorOfAHalfPrecisionTransformer) {
+  const Json verified = json({"verify", sample("transformer"), "--target", "sim", "--precision", "fp16", "--dim", "sequence=8", "--trace"});
+  EXPECT_TRUE(verified["first_divergence"].is_null());
+  EXPECT_GT(verified["trace"].size(), 10);
+  for (const Json& tensor : verified["trace"]) EXPECT_LT(tensor["error"].get<double>(), 5e-3) << tensor;
+  EXPECT_EQ(verified["trace"].back()["error"], verified["error"]);
+}
+
 TEST_F(Weft, DecisionsAreSavedHonouredComparedAndForgotten) {
   write_file(folder / "m.onnx", read_file(sample("convnet")));
   const Json fused = json({"explain", "m.onnx", "--target", "cpu", "--save", "m.weftproj"});
@@ -80,7 +88,10 @@ TEST_F(Weft, DecisionsAreSavedHonouredComparedAndForgotten) {
   const std::string tensor = (*group)["tensors"][0];
   EXPECT_GT(json({"bench", "m.weftproj", "--label", "fused", "--save", "m.weftproj"})["latency_us"]["median"], 0);
   json({"bench", "m.weftproj", "--split", tensor, "--label", "split", "--save", "m.weftproj"});
-  EXPECT_EQ(json({"explain", "m.weftproj"})["groups"].size(), fused["groups"].size() + 1);
+  const Json split = json({"explain", "m.weftproj"});
+  const auto stores_it = [&](const Json& boundary) { return boundary["tensor"] == tensor; };
+  EXPECT_TRUE(std::ranges::none_of(fused["boundaries"], stores_it));
+  EXPECT_TRUE(std::ranges::any_of(split["boundaries"], stores_it));
   EXPECT_EQ(json({"explain", "m.weftproj", "--forget", tensor})["groups"], fused["groups"]);
 
   const Json compared = json({"compare", "m.weftproj"});
@@ -92,15 +103,17 @@ TEST_F(Weft, DecisionsAreSavedHonouredComparedAndForgotten) {
 
   ASSERT_EQ(rename((folder / "m.onnx").c_str(), (folder / "moved.onnx").c_str()), 0);
   EXPECT_TRUE(refuses({"explain", "m.weftproj"}, 2, "--model"));
-  EXPECT_EQ(json({"explain", "m.weftproj", "--model", "moved.onnx"})["groups"].size(), fused["groups"].size() + 1);
+  EXPECT_EQ(json({"explain", "m.weftproj", "--model", "moved.onnx"})["groups"], split["groups"]);
   EXPECT_TRUE(refuses({"explain", "m.weftproj", "--model", sample("transformer")}, 0, "no longer applies"));
 }
 
 TEST_F(Weft, TunesThenExportsTheSameFilesTwice) {
-  const Json tuned = json({"tune", sample("transformer"), "--target", "cpu", "--dim", "batch=1", "--dim", "sequence=8",
-                           "--budget", "2s", "--cache", "cache", "--save", "t.weftproj"});
-  EXPECT_GT(tuned["candidates"], 0);
-  const Json exported = json({"export", "t.weftproj", "-o", "one", "--name", "encoder", "--cache", "cache"});
+  const Json kernels = json({"explain", sample("transformer"), "--target", "cpu", "--dim", "batch=1", "--dim", "sequence=8", "--cache", "cache", "--save", "t.weftproj"})["kernels"];
+  const Json tuned = json({"tune", "t.weftproj", "--kernel", kernels[2]["name"], "--cache", "cache", "--save", "t.weftproj"});
+  EXPECT_GT(tuned["candidates"], 1);
+  // From here on the cache is another, so the schedule comes from the project.
+  EXPECT_EQ(json({"explain", "t.weftproj"})["kernels"][2]["schedule"], tuned["kernels"][2]["schedule"]);
+  const Json exported = json({"export", "t.weftproj", "-o", "one", "--name", "encoder"});
   EXPECT_LT(exported["check"]["error"], 1e-4);
   json({"export", "t.weftproj", "-o", "two", "--name", "encoder"});
   for (const std::string file : exported["files"]) {

@@ -70,14 +70,15 @@ TEST_F(Operations, TracesAnOverflowToItsKernelAndFloat32MendsIt) {
   EXPECT_LT(verify(session, *mended, document, data).error(), 1e-3);
 }
 
-TEST_F(Operations, TuningStreamsAndIsRecalledFromTheCache) {
+TEST_F(Operations, TuningStreamsSurvivesCancellingAndIsRecalledFromTheCache) {
   const CompilationPtr compilation = compiled();
   int events = 0;
-  const Tuning tuning = tune(session, *compilation, document,
-                             {.kernels = {1}, .budget_seconds = 1, .listener = [&](const TuneEvent& event) {
-                                EXPECT_EQ(event.kernel, 1);
-                                ++events;
-                              }});
+  const Progress progress;
+  const auto listener = [&](const TuneEvent& event) {
+    EXPECT_EQ(event.kernel, 1);
+    if (++events == 2) progress.cancel();
+  };
+  const Tuning tuning = tune(session, *compilation, document, {.kernels = {1}, .listener = listener}, progress);
   EXPECT_GT(tuning.candidates, 0);
   EXPECT_GE(events, tuning.candidates);
   EXPECT_TRUE(tuning.faults.empty());
