@@ -160,7 +160,7 @@ std::string verify_json(const Compilation& compilation, const project::Verificat
   json["trace"] = array_of(trace->tensors, [&](const project::TensorAccuracy& tensor) -> Json {
     return {{"kernel", compilation.kernels[compilation.kernel_of[tensor.group]].name},
             {"tensor", tensor.tensor},
-            {"error", nullable(tensor.error)},
+            {"error", tensor.error},
             {"magnitude", tensor.magnitude},
             {"overflows", tensor.overflows}};
   });

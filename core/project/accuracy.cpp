@@ -177,7 +177,8 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
   const auto [graph, partition] = with_probes(compilation, stored);
   worker::Model model(build_plan(compilation, document, graph, partition));
   const std::vector<graph::Array> outputs = runner.run(model, inputs, progress);
-  const std::vector<graph::Array> expected = run_reference(session, reference_for(compilation, stored), data.inputs, progress);
+  const std::vector<graph::Array> expected =
+      run_reference(session, reference_for(compilation, stored), data.inputs, progress);
 
   progress.report("Comparing tensors");
   parallel_for(std::ssize(stored), [&](int64_t i) {

@@ -87,9 +87,9 @@ Verification verify(Session& session, const Compilation& compilation, const Docu
 struct TensorAccuracy {
   fusion::GroupId group = -1;
   std::string tensor;
-  std::optional<double> error;  ///< Absent if the unoptimised graph has no such tensor.
-  double magnitude = 0;         ///< The largest finite one.
-  int64_t overflows = 0;        ///< Elements that are infinite or NaN, where the reference's are not.
+  double error = 0;
+  double magnitude = 0;   ///< The largest finite one.
+  int64_t overflows = 0;  ///< Elements that are infinite or NaN, where the reference's are not.
 };
 
 struct AccuracyTrace {

@@ -181,8 +181,8 @@ Table accuracy_table(const Compilation& compilation, const AccuracyTrace& trace)
                {"Tensor"}}};
   for (size_t i = 0; i < trace.tensors.size(); ++i) {
     const TensorAccuracy& tensor = trace.tensors[i];
-    const std::string verdict = trace.first_divergence == i ? "first to diverge" : tensor.error ? "" : "no reference";
-    table.rows.push_back({kernel_names(compilation, {tensor.group}), optional_cell(tensor.error), tensor.magnitude,
+    const std::string verdict = trace.first_divergence == i ? "first to diverge" : "";
+    table.rows.push_back({kernel_names(compilation, {tensor.group}), tensor.error, tensor.magnitude,
                           if_known(tensor.overflows), verdict, tensor.tensor});
   }
   return table;

@@ -74,7 +74,8 @@ TEST_F(Weft, RunTakesShapesFromTheDataAndVerifyChecksItsOutputs) {
 }
 
 TEST_F(Weft, TracesEveryStoredTensorOfAHalfPrecisionTransformer) {
-  const Json verified = json({"verify", sample("transformer"), "--target", "sim", "--precision", "fp16", "--dim", "sequence=8", "--trace"});
+  const Json verified = json(
+      {"verify", sample("transformer"), "--target", "sim", "--precision", "fp16", "--dim", "sequence=8", "--trace"});
   EXPECT_TRUE(verified["first_divergence"].is_null());
   EXPECT_GT(verified["trace"].size(), 10);
   for (const Json& tensor : verified["trace"]) EXPECT_LT(tensor["error"].get<double>(), 5e-3) << tensor;
@@ -108,8 +109,10 @@ TEST_F(Weft, DecisionsAreSavedHonouredComparedAndForgotten) {
 }
 
 TEST_F(Weft, TunesThenExportsTheSameFilesTwice) {
-  const Json kernels = json({"explain", sample("transformer"), "--target", "cpu", "--dim", "batch=1", "--dim", "sequence=8", "--cache", "cache", "--save", "t.weftproj"})["kernels"];
-  const Json tuned = json({"tune", "t.weftproj", "--kernel", kernels[2]["name"], "--cache", "cache", "--save", "t.weftproj"});
+  const Json kernels = json({"explain", sample("transformer"), "--target", "cpu", "--dim", "batch=1", "--dim",
+                             "sequence=8", "--cache", "cache", "--save", "t.weftproj"})["kernels"];
+  const Json tuned =
+      json({"tune", "t.weftproj", "--kernel", kernels[2]["name"], "--cache", "cache", "--save", "t.weftproj"});
   EXPECT_GT(tuned["candidates"], 1);
   // From here on the cache is another, so the schedule comes from the project.
   EXPECT_EQ(json({"explain", "t.weftproj"})["kernels"][2]["schedule"], tuned["kernels"][2]["schedule"]);

@@ -68,13 +68,12 @@ class AccuracyPanel : public Panel {
     Series selected{"", Form::rings, theme().text};
     for (int row = 0; row < std::ssize(trace.tensors); ++row) {
       const project::TensorAccuracy& tensor = trace.tensors[row];
-      const bool off = tensor.overflows > 0 || !(tensor.error.value_or(0) <= trace.limit);
+      const bool off = tensor.overflows > 0 || !(tensor.error <= trace.limit);
       if (off) rows.tones[row] = Tone::bad;
       if (tensor.group == group && (rows.current < 0 || row == trace.first_divergence)) rows.current = row;
-      if (!tensor.error) continue;
       // A logarithmic axis has no place for an exact result, or for one that is not finite.
-      const double error = std::isfinite(*tensor.error) ? std::clamp(*tensor.error, 1e-9, 10.0) : 10;
-      const Point point{row + 1.0, error, to_text(tensor.tensor) + ": " + error_text(*tensor.error), row};
+      const double error = std::isfinite(tensor.error) ? std::clamp(tensor.error, 1e-9, 10.0) : 10;
+      const Point point{row + 1.0, error, to_text(tensor.tensor) + ": " + error_text(tensor.error), row};
       (off ? beyond : within).points.push_back(point);
       if (tensor.group == group) selected.points.push_back(point);
     }
@@ -99,7 +98,7 @@ class AccuracyPanel : public Panel {
     verdict_->setText(
         first.overflows > 0
             ? QString("%1 is the first to overflow, in %2.").arg(name, count_text(first.overflows, "element"))
-            : QString("%1 is the first to diverge, by %2.").arg(name, error_text(first.error.value_or(0))));
+            : QString("%1 is the first to diverge, by %2.").arg(name, error_text(first.error)));
   }
 
   TableView* table_ = new TableView("Accuracy");
