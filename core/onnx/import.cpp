@@ -23,9 +23,9 @@ class Importer {
     }
   }
 
-  Imported run() && {
+  Imported run(InputShapes bound) && {
     find_needed();
-    define_inputs();
+    define_inputs(std::move(bound));
     context_.define_initializers(model_.graph, scope_);
     const bool known_opset = check_opset();
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
@@ -56,8 +56,7 @@ class Importer {
     }
   }
 
-  void define_inputs() {
-    InputShapes bound = bind_input_shapes(model_.graph.inputs, options_);
+  void define_inputs(InputShapes bound) {
     result_.dimensions = std::move(bound.dimensions);
     for (size_t i = 0; i < bound.shapes.size(); ++i) {
       const Declaration& input = model_.graph.inputs[i];
@@ -198,9 +197,36 @@ class Importer {
   std::unordered_set<std::string> suggested_;
 };
 
+std::optional<Imported> import_if_valid(const Model& model, const ImportOptions& options, InputShapes bound) {
+  try {
+    return Importer(model, options).run(std::move(bound));
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::invalid) throw;
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
-Imported import_model(const Model& model, const ImportOptions& options) { return Importer(model, options).run(); }
+Imported import_model(const Model& model, const ImportOptions& options) {
+  const InputShapes usual = bind_input_shapes(model.graph.inputs, options);
+  try {
+    return Importer(model, options).run(usual);
+  } catch (const Error& error) {
+    std::string assumed;
+    for (const BoundDimension& dimension : usual.dimensions) {
+      if (dimension.assumed) assumed += fmt::format(" --dim {}={}", dimension.name, dimension.extent.min);
+    }
+    if (error.kind() != ErrorKind::invalid || assumed.empty()) throw;
+    // A sound model should not look broken only because a size was guessed.
+    for (const int64_t guess : {512, 32}) {
+      if (auto imported = import_if_valid(model, options, bind_input_shapes(model.graph.inputs, options, guess))) {
+        return std::move(*imported);
+      }
+    }
+    fail(ErrorKind::invalid, "{} (assuming{})", error.what(), assumed);
+  }
+}
 
 void require_supported(const Imported& imported) {
   if (imported.unsupported.empty()) return;

@@ -31,16 +31,17 @@ std::vector<Extent> shape_of(const graph::Array& values) {
   return shape;
 }
 
-Extent assumed_extent(const std::string& name, size_t axis, size_t rank) {
+Extent assumed_extent(const std::string& name, size_t axis, size_t rank, std::optional<int64_t> guess) {
   const auto mentions = [&](const char* word) { return name.find(word) != std::string::npos; };
   if (mentions("batch") || (axis == 0 && !mentions("seq"))) return Extent::fixed(1);
   if (mentions("channel")) return Extent::fixed(3);
-  return Extent::fixed(rank == 4 && !mentions("seq") ? 224 : 128);
+  return Extent::fixed(guess.value_or(rank == 4 && !mentions("seq") ? 224 : 128));
 }
 
 class Binder {
  public:
-  Binder(std::vector<Declaration> inputs, const ImportOptions& options) : inputs_(std::move(inputs)) {
+  Binder(std::vector<Declaration> inputs, const ImportOptions& options, std::optional<int64_t> guess)
+      : inputs_(std::move(inputs)), guess_(guess) {
     for (const auto& [name, shape] : options.shapes) give_rank(find(name), shape.size());
     for (const auto& [name, values] : options.data) give_rank(find(name), values.shape().size());
     for (const auto& [name, extent] : options.dimensions) bind_by_name(name, extent);
@@ -123,7 +124,7 @@ class Binder {
       const auto found = bound_.find(name);
       const bool assumed = found == bound_.end();
       listed = result.dimensions.insert(
-          listed, {name, assumed ? assumed_extent(name, axis, rank) : found->second.extent, assumed});
+          listed, {name, assumed ? assumed_extent(name, axis, rank, guess_) : found->second.extent, assumed});
     }
     const Extent& extent = listed->extent;
     const int64_t typical = extent.typical.value_or(extent.max);
@@ -134,18 +135,20 @@ class Binder {
   }
 
   std::vector<Declaration> inputs_;
+  std::optional<int64_t> guess_;
   std::map<std::string, Binding> bound_;
 };
 
 }  // namespace
 
-InputShapes bind_input_shapes(const std::vector<Declaration>& inputs, const ImportOptions& options) {
+InputShapes bind_input_shapes(const std::vector<Declaration>& inputs, const ImportOptions& options,
+                              std::optional<int64_t> guess) {
   for (const Declaration& input : inputs) {
     if (input.shape && input.shape->size() > max_rank) {
       fail(ErrorKind::unsupported, "the input `{}` has more than {} dimensions", input.name, max_rank);
     }
   }
-  return Binder(inputs, options).finish();
+  return Binder(inputs, options, guess).finish();
 }
 
 }  // namespace weft::onnx

@@ -10,6 +10,8 @@ struct InputShapes {
 };
 
 /// Applies the options to the declared inputs. Options that contradict the model, or each other, are `invalid`.
-InputShapes bind_input_shapes(const std::vector<Declaration>& inputs, const ImportOptions& options);
+/// `guess` replaces the usual size of a length or a side that no option binds.
+InputShapes bind_input_shapes(const std::vector<Declaration>& inputs, const ImportOptions& options,
+                              std::optional<int64_t> guess = std::nullopt);
 
 }  // namespace weft::onnx

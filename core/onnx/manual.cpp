@@ -34,8 +34,8 @@ An input whose values determine a shape (axes, sizes, scales, pads, k) is fixed 
 `weft run` and `weft verify`, and by `--bind NAME=FILE` elsewhere. Each run then checks it.
 
 A dimension that the file leaves unnamed is called `INPUT[AXIS]`. One that no option binds is taken as 1 for a batch,
-224 for an image's side, and otherwise 128. Only a dimension fixed at 1 broadcasts: one that has a range must equal the
-other operand's, and each run checks that.
+224 for an image's side, and otherwise 128; if the model does not take those, 512 and 32 are tried. Only a dimension
+fixed at 1 broadcasts: one that has a range must equal the other operand's, and each run checks that.
 
 ## Limits
 
@@ -49,6 +49,11 @@ other operand's, and each run checks that.
 | Elements of an input that determines a shape | {bound} |
 
 A loop over a dimension that has a range is written out to the range's end, and always costs that much.
+
+## Checking
+
+`weft_conformance [--target TARGET] FOLDER...`, which the tests' build leaves beside `weft`, runs cases in ONNX's test
+layout through generated kernels. Debian's `libonnx-testdata` has some in `/usr/share/libonnx-testdata/data/node`.
 
 ## Operators
 )";

@@ -69,6 +69,19 @@ TEST(Import, NamesAndAssumesOpenDimensions) {
   EXPECT_FALSE(imported.dimensions[2].assumed);
 }
 
+TEST(Import, TriesOtherSizesBeforeItBlamesAGuess) {
+  const auto filtering = [](int64_t taps) {
+    return parse_model(GraphWriter()
+                           .input("x", {"1", "1", "time"})
+                           .weight("w", Array(DType::f32, {1, 1, taps}))
+                           .node("y = Conv(x, w)")
+                           .output("y")
+                           .model());
+  };
+  EXPECT_EQ(import_model(filtering(400)).dimensions[0].extent.min, 512);
+  expect_error(ErrorKind::invalid, {"`y` (Conv)", "--dim time=128"}, [&] { import_model(filtering(600)); });
+}
+
 TEST(Import, AWrongOptionIsNamedWithWhatWasExpected) {
   const Model model = parse_model(GraphWriter().input("a", {"n", "3"}).input("b", {"n"}).output("a").model());
   const auto expect_refusal = [&](const ImportOptions& options, const std::vector<std::string>& words) {
@@ -147,6 +160,12 @@ TEST(ControlFlow, AConditionReachesTheGraphWhenTheBranchesAgreeInShape) {
 
   EXPECT_EQ(values_of(run(branching("ReduceSum(x)"), {truth(false), x})[0]), Reals{3});
   EXPECT_EQ(import_model(parse_model(branching("ReduceSum(x)"))).unsupported.size(), 1);
+}
+
+TEST(ControlFlow, ASideThatDoesNotSuitTheShapesMattersOnlyIfItIsTaken) {
+  const std::string bytes = branching("Gemm(x, x)");
+  EXPECT_EQ(values_of(run(bytes, {truth(true), floats({2}, {1, 2})})[0]), (Reals{-1, -2}));
+  expect_error(ErrorKind::invalid, {"`b` (Gemm)"}, [&] { run(bytes, {truth(false), floats({2}, {1, 2})}); });
 }
 
 /// Doubles a value while it is below 10.

@@ -72,8 +72,15 @@ Values branch(Context& c) {
   if (c.constant_scalar(condition)) return c.run(decide(c, condition) ? if_true : if_false, {});
   const Side first(c, if_true);
   const Side second(c, if_false);
-  if (first.fault && second.fault) return first.take(c);
-  const auto chosen = first.fault || second.fault ? std::nullopt : choose(c, condition, first.results, second.results);
+  if (first.fault || second.fault) {
+    try {
+      return (decide(c, condition) ? first : second).take(c);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::unsupported) throw;
+      return (first.fault ? first : second).take(c);
+    }
+  }
+  const auto chosen = choose(c, condition, first.results, second.results);
   if (!chosen) return (decide(c, condition) ? first : second).take(c);
   first.take(c);
   second.take(c);
