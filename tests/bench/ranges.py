@@ -75,7 +75,7 @@ def random_inputs(ports: Any, point: Point) -> Arrays:
     for port in ports:
         shape = [extent if isinstance(extent, int) else point[extent.name] for extent in port.shape]
         if "mask" in port.name:  # each row keeps a beginning of its own length
-            values = np.arange(shape[-1]) < random.integers(1, shape[-1] + 1, [*shape[:-1], 1])
+            values: Any = np.arange(shape[-1]) < random.integers(1, shape[-1] + 1, [*shape[:-1], 1])
         else:
             values = random.standard_normal(shape) if "float" in port.dtype else random.integers(0, 64, shape)
         inputs[port.name] = values.astype(port.dtype)

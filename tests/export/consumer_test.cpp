@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "export/exports.h"
+#include "plan/graphs.h"
 
 // Programs of a user's, built against exports with nothing of Weft's.
 
@@ -103,6 +104,19 @@ TEST_F(Consumer, AServiceIsCleanUnderThreadSanitizer) { run_service("-fsanitize=
 TEST_F(Consumer, PythonRunsOnTheCpu) {
   export_to(folder.path(), "net", sample_build());
   run_python("Cpu");
+}
+
+TEST_F(Consumer, PythonTakesPyTorchsBoolAndBfloat16) {
+  if (find_program("python3").empty() || !run_process({"python3", "-c", "import torch"}).status.ok()) {
+    GTEST_SKIP() << "PyTorch is not installed";
+  }
+  graph::Graph graph{.symbols = {ir::symbol("rows", {0, 64}, 8)}};
+  graph::Builder builder(graph);
+  const graph::TensorId x = builder.input("x", DType::bf16, graph.symbols);
+  builder.output("doubled", builder.binary(ir::Op::add, x, x));
+  builder.output("negated", builder.unary(ir::Op::logical_not, builder.input("flags", DType::boolean, graph.symbols)));
+  export_to(folder.path(), "net", testing_plan::build_default(graph, host_cpu()));
+  run_python("PyTorch");
 }
 
 TEST_F(Consumer, PythonRunsOnTheMockDriver) {

@@ -183,21 +183,25 @@ def _borrow_numpy(name: str, value: Any, alive: list[Any]) -> _Tensor:
     return _Tensor(array.ctypes.data, (c_int64 * array.ndim)(*array.shape), array.ndim, number, _HOST)
 
 
+def _capsule_of(value: Any, stream: int) -> Any:
+    if _is_torch(value):
+        # The run goes to PyTorch's own stream, so it needs no ordering; and `__dlpack__` takes only the current GPU.
+        return sys.modules["torch"].utils.dlpack.to_dlpack(value.detach().resolve_neg().contiguous())
+    if _MEMORY_OF_DLPACK.get(int(value.__dlpack_device__()[0])) == _DEVICE:
+        return value.__dlpack__(stream=stream or 1)  # DLPack calls the default stream 1.
+    return value.__dlpack__()
+
+
 def _borrow(name: str, value: Any, stream: int, alive: list[Any]) -> _Tensor:
     """Describes a caller's array, and adds to `alive` what must last until the run has taken it."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return _borrow_numpy(name, value, alive)
-    if _is_torch(value):
-        value = value.detach().resolve_neg().contiguous()
-    memory = _MEMORY_OF_DLPACK.get(int(value.__dlpack_device__()[0]))
-    if memory is None:
-        raise Error(f"{name!r} is neither in host memory nor on a CUDA device")
-    # DLPack's -1 asks for no ordering, as the run goes to PyTorch's own stream, and its 1 is the default stream.
-    capsule = (
-        value.__dlpack__() if memory == _HOST else value.__dlpack__(stream=-1 if _is_torch(value) else stream or 1)
-    )
+    capsule = _capsule_of(value, stream)
     alive.append(capsule)
     view = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    memory = _MEMORY_OF_DLPACK.get(view.device_type)
+    if memory is None:
+        raise Error(f"{name!r} is neither in host memory nor on a CUDA device")
     if not _is_row_major(view):
         if memory == _DEVICE:
             raise Error(f"{name!r} is on the device and is not contiguous")

@@ -33,7 +33,11 @@ class Foreign:
 
     def __dlpack__(self, stream: int | None = None, **_: Any) -> Any:
         self.streams.append(stream)
-        return self.array.__dlpack__()
+        capsule = self.array.__dlpack__()
+        get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_int32.from_address(tensor + 8).value = self.device  # It follows the data's address.
+        return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device, 0
@@ -92,17 +96,21 @@ class Cpu(Arrays):
             os._exit(0 if right else 1)
         self.assertEqual(os.waitpid(child, 0)[1], 0)
 
-    def test_takes_and_returns_pytorch_tensors(self) -> None:
-        try:
-            torch = importlib.import_module("torch")
-        except ImportError:
-            self.skipTest("PyTorch is not installed")
-        for x in (torch.from_numpy(ramp(4)).T, torch.ones(3, 4, requires_grad=True)):
-            (y,) = net.Model().run({"x": x})
-            self.assertTrue(torch.equal(y, torch.from_numpy(expected(x.detach().numpy()))))
-        for name, dtype in (("bool", torch.bool), ("bf16", torch.bfloat16)):
-            with self.assertRaisesRegex(net.Error, f"has type {name},"):
-                net.Model().run({"x": torch.ones(1, 4, dtype=dtype)})
+
+class PyTorch(unittest.TestCase):
+    """Here `net` gives x + x in bfloat16, and the negation of its flags."""
+
+    def test_takes_and_returns_tensors(self) -> None:
+        torch = importlib.import_module("torch")
+        model = net.Model()
+        values = torch.arange(10, dtype=torch.bfloat16)
+        for x in (values, values[3:], values[::2], values[:0], values.clone().requires_grad_()):
+            doubled, negated = model.run({"x": x, "flags": x > 4})
+            torch.testing.assert_close((doubled, negated), (x + x, x <= 4), rtol=0, atol=0)
+        _, negated = model.run({"x": values[:2], "flags": np.array([True, False])})
+        self.assertEqual(negated.tolist(), [False, True])
+        with self.assertRaisesRegex(net.Error, "has type f16, but the model has bf16"):
+            model.run({"x": values.half(), "flags": values > 4})
 
 
 class MockGpu(Arrays):
