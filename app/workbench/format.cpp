@@ -38,6 +38,10 @@ QString ratio_text(double microseconds, double baseline) {
   return QString::number(ratio, 'f', ratio < 10 ? 2 : 1) + (microseconds < baseline ? "× faster" : "× slower");
 }
 
+QString short_name(const QString& name) {
+  return name.size() > 28 && name.count('/') > 2 ? "…/" + name.section('/', -2) : name;
+}
+
 QString tooltip_text(const QString& text) {
   if (text.isEmpty()) return {};
   return QString("<p style='white-space:%1'>%2</p>").arg(text.size() < 70 ? "pre" : "pre-wrap", text.toHtmlEscaped());

@@ -25,6 +25,8 @@ QString count_text(int64_t count, const QString& unit);
 /// "1.40× faster" or "2.00× slower", of `microseconds` against `baseline`.
 QString ratio_text(double microseconds, double baseline);
 
+/// The end of a long name that is a path: "…/attention/MatMul".
+QString short_name(const QString& name);
 /// A tooltip that shows exactly this text, where Qt would otherwise guess whether it is HTML.
 QString tooltip_text(const QString& text);
 /// For a menu entry or a button, where an ampersand marks a shortcut.

@@ -44,9 +44,9 @@ void Jobs::start(Work work, std::function<void(const Error&)> failed,
   next_ = [this, job = Job{progress_, send}, work = std::move(work), failed = std::move(failed)] {
     Reply last;
     if (const auto error = error_of([&] { last = work(job); })) last = [failed, error] { failed(*error); };
-    job.send([this, last = std::move(last)] {
+    job.send([this, failed, last = std::move(last)] {
       busy_ = false;
-      last();
+      if (const auto error = error_of(last)) failed(*error);
     });
   };
   wake_.notify_one();

@@ -4,9 +4,29 @@
 #include "window/dialogs.h"
 #include "window/main_window.h"
 
+using namespace weft::workbench;
+
+namespace {
+
+/// Turns whatever a click throws into a message, where Qt would end the program with the work unsaved.
+class Application : public QApplication {
+ public:
+  using QApplication::QApplication;
+
+  bool notify(QObject* receiver, QEvent* event) override {
+    bool handled = false;
+    const auto deliver = [&] { handled = QApplication::notify(receiver, event); };
+    workspace && event->isInputEvent() ? void(workspace->attempt("do that", deliver)) : deliver();
+    return handled;
+  }
+
+  Workspace* workspace = nullptr;
+};
+
+}  // namespace
+
 int main(int argc, char** argv) {
-  using namespace weft::workbench;
-  const QApplication application(argc, argv);
+  Application application(argc, argv);
   set_up_application();
 
   QCommandLineParser parser;
@@ -24,5 +44,8 @@ int main(int argc, char** argv) {
   window.show();
   if (parser.isSet("sample")) window.open_sample(parser.value("sample").toStdString());
   if (!sources.isEmpty()) window.open({sources.front().toStdString()});
-  return QApplication::exec();
+  application.workspace = &workspace;
+  const int status = QApplication::exec();
+  application.workspace = nullptr;
+  return status;
 }

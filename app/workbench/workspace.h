@@ -39,7 +39,7 @@ struct Activity {
   int64_t candidates = 0;
 };
 
-/// A candidate that the latest tuning measured.
+/// A kernel's time, after the latest tuning had measured one more of its candidates.
 struct TuningPoint {
   double seconds = 0;
   project::KernelId kernel = -1;

@@ -69,8 +69,14 @@ project::Data Workspace::Snapshot::data() const {
 
 void Workspace::start_on_device(const QString& title, const QString& what, DeviceWork work) {
   start(device_, title, what,
-        [work = std::move(work), snapshot = Snapshot{session_, compilation_, document_, data_}](
-            const Jobs::Job& job) mutable { return work(snapshot, job); });
+        [this, work = std::move(work),
+         snapshot = Snapshot{session_, compilation_, document_, data_}](const Jobs::Job& job) mutable {
+          Jobs::Reply reply = work(snapshot, job);
+          for (const std::string& warning : snapshot.session->take_warnings()) {
+            job.send([this, warning] { tell(to_text(warning), Tone::warning); });
+          }
+          return reply;
+        });
 }
 
 void Workspace::set_environment(const project::Environment& environment) {
@@ -136,7 +142,8 @@ project::TuneOptions Workspace::streaming(const std::vector<KernelId>& kernels, 
               adopt_results(event.results);
               ++device_activity_.candidates;
               if (!device_activity_.tuning || event.trial.outcome != project::Outcome::measured) return;
-              tuning_points_.push_back({event.seconds, event.kernel, event.trial.time.median});
+              const auto best = project::choice_of(*compilation_, document_, event.kernel).time;
+              if (best) tuning_points_.push_back({event.seconds, event.kernel, best->median});
             });
           }};
 }

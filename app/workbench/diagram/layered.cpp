@@ -12,6 +12,7 @@ namespace {
 struct Vertex {
   QSizeF size;
   bool passing = false;
+  bool free_ports = false;
   int layer = 0;
   int order = 0;
   double x = 0;         ///< Of its centre.
@@ -70,7 +71,7 @@ class Layout {
     const std::vector<int> layers = assign_layers(nodes, edges);
     layers_.resize(*std::max_element(layers.begin(), layers.end()) + 1);
     for (size_t node = 0; node < nodes.size(); ++node) {
-      vertices_.push_back({.size = nodes[node].size, .passing = nodes[node].pin != Pin::none, .layer = layers[node]});
+      vertices_.push_back({.size = nodes[node].size, .layer = layers[node]});
     }
     for (const Edge& edge : edges) chains_.push_back(cut(edge));
   }
@@ -195,7 +196,7 @@ class Layout {
     for (const auto& layer : layers_) number(layer);
   }
 
-  void spread_ports(const Vertex& vertex, const std::vector<int>& segments, End Segment::*near, End Segment::*far) {
+  void spread_ports(Vertex& vertex, const std::vector<int>& segments, End Segment::*near, End Segment::*far) {
     std::vector<std::pair<double, int>> wires;
     const auto place_of = [&](int wire) {
       return std::find_if(wires.begin(), wires.end(), [&](const auto& entry) { return entry.second == wire; });
@@ -210,8 +211,21 @@ class Layout {
     for (int id : segments) {
       End& end = segments_[id].*near;
       const auto place = static_cast<double>(place_of(segments_[id].wire) - wires.begin());
-      if (!end.port) end.port = (place - (count - 1) / 2) * step;
+      if (end.port) continue;
+      end.port = (place - (count - 1) / 2) * step;
+      vertex.free_ports = true;
     }
+  }
+
+  /// Slides a vertex's ports until the straight segment's is in the middle, or each join would shift the trunk.
+  void centre_port(int straight, std::vector<int> Vertex::*side, End Segment::*near) {
+    const Vertex& vertex = vertices_[(segments_[straight].*near).vertex];
+    const double shift = (segments_[straight].*near).port.value_or(0);
+    const auto fits = [&](int id) {
+      return std::abs((segments_[id].*near).port.value_or(0) - shift) < vertex.size.width() / 2 - 4;
+    };
+    if (!vertex.free_ports || !std::all_of((vertex.*side).begin(), (vertex.*side).end(), fits)) return;
+    for (int id : vertex.*side) (segments_[id].*near).port = (segments_[id].*near).port.value_or(0) - shift;
   }
 
   /// How much a straight segment is worth. The trunk goes before a shortcut, which then bends around it.
@@ -264,6 +278,8 @@ class Layout {
         columns_[column_of_[id]].vertices.push_back(id);
       }
       for (int id : straight_segments(layer)) {
+        centre_port(id, &Vertex::down, &Segment::upper);
+        centre_port(id, &Vertex::up, &Segment::lower);
         const Segment& segment = segments_[id];
         column_of_[segment.lower.vertex] = column_of_[segment.upper.vertex];
         vertices_[segment.lower.vertex].x =
@@ -276,7 +292,7 @@ class Layout {
   void keep_apart(int left, int right) {
     const Vertex& a = vertices_[left];
     const Vertex& b = vertices_[right];
-    const double gap = a.passing || b.passing ? spacing_.edges : spacing_.nodes;
+    const double gap = a.size.isNull() || b.size.isNull() ? spacing_.edges : spacing_.nodes;
     const double distance = a.x - b.x + (a.size.width() + b.size.width()) / 2 + gap;
     columns_[column_of_[left]].right.emplace_back(column_of_[right], distance);
     columns_[column_of_[right]].left.emplace_back(column_of_[left], distance);

@@ -31,6 +31,22 @@ std::vector<std::string> parameter_names(const std::vector<Trial>& trials) {
   return names;
 }
 
+std::set<double> measured_values(const std::vector<Trial>& trials, const std::string& name) {
+  std::set<double> values;
+  for (const Trial& trial : trials) {
+    const auto value = parameter_of(trial, name);
+    if (value && trial.outcome == Outcome::measured) values.insert(*value);
+  }
+  return values;
+}
+
+/// The position of the parameter that takes the most values among the measured candidates.
+int most_varied(const std::vector<Trial>& trials, const std::vector<std::string>& names) {
+  std::vector<size_t> counts;
+  for (const std::string& name : names) counts.push_back(measured_values(trials, name).size());
+  return static_cast<int>(std::max_element(counts.begin(), counts.end()) - counts.begin());
+}
+
 Point point_of(const Trial& trial, int id, double x) {
   return {x,  trial.time.median, to_text(to_string(trial.schedule)) + ": " + time_text(trial.time.median),
           id, trial.time.low,    trial.time.high};
@@ -55,7 +71,10 @@ class CandidatesPanel : public Panel {
     typed_->setObjectName("Schedule");
     typed_->setToolTip("Edit the parameters to measure a schedule of your own");
     connect(typed_, &QLineEdit::returnPressed, measure, &QPushButton::click);
-    against_ = make_choice("Parameter", {}, [this](int) { chart_->show_plot(plot()); });
+    against_ = make_choice("Parameter", {}, [this](int) {
+      chosen_parameter_ = against_->currentText();
+      chart_->show_plot(plot());
+    });
     set_content(side_by_side(headed(control_row({pin_, typed_, measure}), table_),
                              headed(control_row({new QLabel("Time against"), against_, nullptr}), chart_), 0.68));
     table_->sort_by("Time", Qt::AscendingOrder);
@@ -67,7 +86,9 @@ class CandidatesPanel : public Panel {
     trials_ = project::trials_of(compilation(), document(), workspace_.kernel());
     parameters_ = parameter_names(trials_);
     const QStringList names = to_texts(parameters_);
-    set_options(*against_, names, std::max(0, static_cast<int>(names.indexOf(against_->currentText()))));
+    set_options(*against_, names,
+                names.contains(chosen_parameter_) ? static_cast<int>(names.indexOf(chosen_parameter_))
+                                                  : most_varied(trials_, parameters_));
     const Rows shown = rows();
     table_->show_rows(shown);
     chart_->show_plot(plot());
@@ -127,11 +148,7 @@ class CandidatesPanel : public Panel {
 
   Plot plot() const {
     const std::string parameter = against_->currentText().toStdString();
-    std::set<double> values;
-    for (const Trial& trial : trials_) {
-      const auto value = parameter_of(trial, parameter);
-      if (value && trial.outcome == Outcome::measured) values.insert(*value);
-    }
+    const std::set<double> values = measured_values(trials_, parameter);
     Plot plot{.x = {to_text(parameter)},
               .when_empty = parameters_.empty() ? "This kernel has no parameters to plot."
                                                 : how_to_measure("Press Tune to measure the candidates.")};
@@ -153,6 +170,7 @@ class CandidatesPanel : public Panel {
 
   std::vector<Trial> trials_;
   std::vector<std::string> parameters_;
+  QString chosen_parameter_;
   project::Schedule last_candidate_;
   TableView* table_ = new TableView("Candidates");
   Chart* chart_ = new Chart("Time against a parameter");
@@ -175,7 +193,8 @@ class TuningPanel : public Panel {
     kernel_->show_plot(kernel_curve());
   }
 
-  /// Until its first candidate comes, a kernel counts with its untuned time, so that the curve only ever falls.
+  /// Until its first candidate comes, a kernel counts with its untuned time, so that the sum is always over the same
+  /// kernels.
   Plot model_curve() const {
     const std::vector<TuningPoint>& points = workspace_.tuning_points();
     const auto launches = [&](project::KernelId id) {
@@ -195,10 +214,9 @@ class TuningPanel : public Panel {
       curve.points = {{0, total}};
     }
     for (const TuningPoint& point : points) {
-      const double gain = std::max(best[point.kernel] - point.microseconds, 0.0);
-      best[point.kernel] -= gain;
+      const double gain = std::exchange(best[point.kernel], point.microseconds) - point.microseconds;
       total -= gain * launches(point.kernel);
-      if (gain > 0 || &point == &points.back()) curve.points.push_back({point.seconds, total});
+      if (gain != 0 || &point == &points.back()) curve.points.push_back({point.seconds, total});
     }
     return {points.empty() ? ""
                            : QString("%1 of %2, all launches: %3")
@@ -223,7 +241,7 @@ class TuningPanel : public Panel {
       if (trial.schedule == workspace_.candidate()) selected.points.push_back(measured.points.back());
     }
     return {to_text(kernel().name),
-            {"Candidates measured", false, false, true},
+            {"Candidates measured", false, false, true, true},
             time_axis(measured.points),
             {best, measured, selected},
             how_to_measure("The selected kernel's candidates appear here as they are measured.")};

@@ -82,7 +82,7 @@ class AccuracyPanel : public Panel {
       limit.points = {{0, trace.limit}, {static_cast<double>(trace.tensors.size()), trace.limit}};
     table_->show_rows(std::move(rows));
     chart_->show_plot({"",
-                       {"Stored tensors, in the order computed", false, false, true},
+                       {"Stored tensors, in the order computed", false, false, true, true},
                        {"Relative error", false, true},
                        {limit, within, beyond, selected},
                        how_to_measure("Choose inputs and press Trace to see the error after each kernel.")});
@@ -108,6 +108,21 @@ class AccuracyPanel : public Panel {
   QPushButton* jump_;
   QPushButton* keep_;
 };
+
+/// For a run beside itself.
+project::Table without_comparison(project::Table table) {
+  const std::map<std::string, std::string> titles{
+      {"Kernels after", "Kernel"}, {"After", "Time"}, {"First node", "First node"}};
+  for (size_t column = table.columns.size(); column-- > 0;) {
+    if (const auto kept = titles.find(table.columns[column].title); kept != titles.end()) {
+      table.columns[column].title = kept->second;
+      continue;
+    }
+    table.columns.erase(table.columns.begin() + static_cast<ptrdiff_t>(column));
+    for (auto& row : table.rows) row.erase(row.begin() + static_cast<ptrdiff_t>(column));
+  }
+  return table;
+}
 
 class RunsPanel : public Panel {
  public:
@@ -147,6 +162,7 @@ class RunsPanel : public Panel {
     const std::vector<project::MatchedKernels> matches = project::compare_runs(before, after);
     const std::string node = selected_node();
     Rows rows{.table = project::comparison_table(before, after)};
+    if (&before == &after) rows.table = without_comparison(std::move(rows.table));
     Plot plot{
         .title = &before == &after ? "" : "The largest changes",
         .x = {"Change in time", true, false, true},

@@ -73,11 +73,11 @@ class Description {
   }
 
   void link_node(graph::NodeId id) {
-    link(to_text(nodes(import_)[id].name), Subject::node(id), to_text(nodes(import_)[id].type));
+    link(short_name(to_text(nodes(import_)[id].name)), Subject::node(id), to_text(nodes(import_)[id].type));
   }
 
   void link_tensor(const std::string& name) {
-    if (!name.empty()) link(to_text(name), Subject::tensor(name), type_text(import_, name));
+    if (!name.empty()) link(short_name(to_text(name)), Subject::tensor(name), type_text(import_, name));
   }
 
   template <class Values, class Show>
@@ -137,9 +137,10 @@ class Description {
     const project::Decisions& made = workspace_.document().decisions;
     if (made == project::Decisions() || !compilation_) return;
     page_.heading("Your decisions");
-    for (const std::string& name : made.split) link(to_text(name), Subject::tensor(name), "split");
-    for (const std::string& name : made.fuse) link(to_text(name), Subject::tensor(name), "fused");
-    for (const std::string& name : made.keep_in_float32) link(to_text(name), Subject::tensor(name), "float32");
+    for (const std::string& name : made.split) link(short_name(to_text(name)), Subject::tensor(name), "split");
+    for (const std::string& name : made.fuse) link(short_name(to_text(name)), Subject::tensor(name), "fused");
+    for (const std::string& name : made.keep_in_float32)
+      link(short_name(to_text(name)), Subject::tensor(name), "float32");
     for (const project::Kernel& kernel : compilation_->kernels) {
       if (made.pins.contains(kernel.key)) link(to_text(kernel.name), Subject::group(kernel.groups.front()), "pinned");
     }
@@ -153,7 +154,7 @@ class Description {
     list(fate.groups.empty() ? "Removed by" : "Changed by", fate.changes, [&](size_t index) {
       const graph::Change& change = compilation_->graph.history[index];
       link(to_text(change.pass), Subject::pass(change.pass));
-      page_.paragraph(to_text(change.description));
+      page_.explanation(to_text(change.description));
     });
   }
 
@@ -231,8 +232,8 @@ class Description {
     std::erase_if(tensors, [&](graph::TensorId id) { return !boundary_at(*compilation_, id); });
     list(heading, tensors, [&](graph::TensorId id) {
       const std::string& name = compilation_->graph[id].name;
-      link(to_text(name), Subject::tensor(name));
-      page_.paragraph(to_text(boundary_at(*compilation_, id)->reason));
+      link(short_name(to_text(name)), Subject::tensor(name));
+      page_.explanation(to_text(boundary_at(*compilation_, id)->reason));
       page_.buttons(fusion_offers(workspace_, name, "here"));
     });
   }
@@ -241,10 +242,12 @@ class Description {
     const graph::TensorId id = compilation_ ? find_tensor(*compilation_, name) : -1;
     const fusion::Boundary* boundary = compilation_ ? boundary_at(*compilation_, id) : nullptr;
     const bool fused = compilation_ && is_fused(*compilation_, id);
-    page_.title(to_text(name), boundary || fused ? type_text(compilation_->graph[id]) : type_text(import_, name));
+    page_.title(short_name(to_text(name)),
+                boundary || fused ? type_text(compilation_->graph[id]) : type_text(import_, name));
+    if (short_name(to_text(name)) != to_text(name)) page_.paragraph(to_text(name), Tone::muted);
     if (boundary) {
       page_.heading("Why it is not fused");
-      page_.paragraph(to_text(boundary->reason));
+      page_.explanation(to_text(boundary->reason));
     } else if (fused) {
       page_.paragraph("It is fused: it passes from one operator to the next, and never goes through memory.");
     }
@@ -282,7 +285,7 @@ class Description {
     page_.title(to_text(name), count_text(std::ssize(changes), "change") + " · the Model view marks its nodes");
     list("What it did", changes, [&](const graph::Change* change) {
       if (!change->nodes.empty()) link_node(change->nodes.front());
-      page_.paragraph(to_text(change->description));
+      page_.explanation(to_text(change->description));
     });
   }
 

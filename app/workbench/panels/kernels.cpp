@@ -85,7 +85,7 @@ class BaselinesPanel : public Panel {
     for (QWidget* button : {all, one, runtime}) enable_when_measurable(button);
     whole_model_->setObjectName("Whole model");
     set_content(headed(control_row({all, one, runtime, whole_model_}), side_by_side(table_, chart_, 0.62)));
-    table_->sort_by("All launches", Qt::DescendingOrder);
+    table_->sort_by("Weft", Qt::DescendingOrder);
     table_->on_chosen = [this](int kernel) { workspace_.select_kernel(kernel); };
   }
 
@@ -98,31 +98,34 @@ class BaselinesPanel : public Panel {
 
   /// Each baseline has a column for its time, and one for Weft's speed-up over it unless it is an estimate.
   Rows rows() const {
-    Rows rows{.table = {"baselines",
-                        "Baselines",
-                        {{"Kernel"}, {"All launches", Unit::microseconds}, {"Weft", Unit::microseconds}}},
+    Rows rows{.table = {"baselines", "Baselines", {{"Kernel"}, {"Weft", Unit::microseconds}}},
               .current = workspace_.kernel()};
     auto& columns = rows.table.columns;
     std::map<std::string, int> column_of;
+    for (bool estimates : {false, true}) {
+      for (KernelId id = 0; id < std::ssize(compilation().kernels); ++id) {
+        for (const Baseline& baseline : baselines_with_untuned(workspace_, id)) {
+          if (baseline.estimate != estimates || !column_of.try_emplace(baseline.name, columns.size()).second) continue;
+          columns.push_back({baseline.name + (estimates ? " (estimate)" : ""), Unit::microseconds});
+          if (!estimates) columns.push_back({"÷ Weft", Unit::ratio});
+        }
+      }
+    }
     for (KernelId id = 0; id < std::ssize(compilation().kernels); ++id) {
       const project::Kernel& kernel = compilation().kernels[id];
       const auto& time = workspace_.choices()[id].time;
       std::vector<project::Cell>& row = rows.table.rows.emplace_back(1, kernel.name);
-      if (time) row.insert(row.end(), {time->median * static_cast<double>(kernel.groups.size()), time->median});
+      row.resize(columns.size());
+      if (time) row[1] = time->median;
       for (const Baseline& baseline : baselines_with_untuned(workspace_, id)) {
-        const auto [found, is_new] = column_of.try_emplace(baseline.name, static_cast<int>(columns.size()));
-        if (is_new) columns.push_back({baseline.name + (baseline.estimate ? " (estimate)" : ""), Unit::microseconds});
-        if (is_new && !baseline.estimate) columns.push_back({"÷ Weft", Unit::ratio});
-        const int column = found->second;
-        row.resize(columns.size());
+        const int column = column_of[baseline.name];
         row[column] = cell_of(baseline.us);
         if (baseline.estimate) rows.cell_tones[{id, column}] = Tone::muted;
-        if (baseline.estimate || !baseline.us || !time || column + 1 == std::ssize(row)) continue;
+        if (baseline.estimate || !baseline.us || !time) continue;
         row[column + 1] = *baseline.us / time->median;
         rows.cell_tones[{id, column + 1}] = is_loss(time->median, baseline) ? Tone::bad : Tone::good;
       }
     }
-    for (auto& row : rows.table.rows) row.resize(columns.size());
     return rows;
   }
 
@@ -156,7 +159,7 @@ class RooflinePanel : public Panel {
  private:
   void refresh(unsigned) override {
     Series kernels{"kernels, as measured", Form::points, theme().hue(0)};
-    Series selected{"selected", Form::rings, theme().text};
+    Series selected{"", Form::rings, theme().text};
     for (KernelId id = 0; id < std::ssize(compilation().kernels); ++id) {
       const project::Kernel& kernel = compilation().kernels[id];
       const auto& time = workspace_.choices()[id].time;

@@ -53,7 +53,7 @@ class TreePanel : public Panel {
     tree_->setFrameShape(QFrame::NoFrame);
     tree_->header()->setStretchLastSection(false);
     tree_->header()->setSectionResizeMode(0, QHeaderView::Stretch);
-    tree_->header()->resizeSection(1, 64);
+    tree_->header()->resizeSection(1, 76);
     connect(tree_, &QTreeWidget::itemExpanded, this, [](QTreeWidgetItem* item) { static_cast<Row*>(item)->fill(); });
     connect(tree_, &QTreeWidget::itemSelectionChanged, this, [this] {
       if (updating_ || tree_->selectedItems().isEmpty()) return;
@@ -110,9 +110,15 @@ class OutlinePanel : public TreePanel {
     std::vector<int> all(nodes(*workspace_.import()).size());
     std::iota(all.begin(), all.end(), 0);
     show_rows(level(all, 0));
-    for (QTreeWidgetItem* only = tree_->invisibleRootItem(); only->childCount() == 1;) {
-      only = only->child(0);
-      only->setExpanded(true);
+    expand_large(*tree_->invisibleRootItem(), std::ssize(all) * 2 / 3);
+  }
+
+  /// A scope that holds most of the model tells nothing until it is open.
+  static void expand_large(QTreeWidgetItem& parent, int64_t size) {
+    for (int i = 0; i < parent.childCount(); ++i) {
+      if (parent.child(i)->text(1).toInt() <= size) continue;
+      parent.child(i)->setExpanded(true);
+      expand_large(*parent.child(i), size);
     }
   }
 
@@ -133,6 +139,10 @@ class OutlinePanel : public TreePanel {
     }
     QList<QTreeWidgetItem*> rows;
     for (const std::string& name : order) {
+      if (scopes[name].size() == 1) {
+        rows << node_row(scopes[name].front(), to_text(name));
+        continue;
+      }
       auto* row = new Row(to_text(name), QString::number(scopes[name].size()), {}, to_text(name));
       row->setData(0, Qt::UserRole, to_text(name));
       row->defer([this, members = std::move(scopes[name]), depth] { return level(members, depth + 1); });

@@ -1,5 +1,7 @@
 // The panels that look inside the selected candidate: its code, and its task mappings.
 
+#include <QRegularExpression>
+
 #include "format.h"
 #include "panels/panel.h"
 #include "widgets/code_view.h"
@@ -16,11 +18,14 @@ class CandidatePanel : public Panel {
   explicit CandidatePanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {}
 
   virtual void show_view() = 0;
+  /// What was asked for, which the workspace may have left behind by the time that it comes.
+  const project::Compilation& source() const { return *std::get<project::CompilationPtr>(requested_); }
 
   /// Of the candidate that `title_` names. Empty if there is none, and `problem_` says why.
   project::CandidateView view_;
   QString title_;
   QString problem_;
+  std::tuple<project::CompilationPtr, project::KernelId, project::Schedule> requested_;
 
  private:
   void refresh(unsigned) override {
@@ -41,28 +46,63 @@ class CandidatePanel : public Panel {
         [finish](const Error& error) { finish({}, QString("This candidate has no code: ") + error.what()); });
   }
 
-  std::tuple<project::CompilationPtr, project::KernelId, project::Schedule> requested_;
   Jobs jobs_;
 };
+
+/// A file of Weft Script, then all that it imports.
+QStringList with_imports(const script::Registry& registry, const std::string& file) {
+  static const QRegularExpression import_line(R"re(^import\s+"([^"]+)")re", QRegularExpression::MultilineOption);
+  QStringList files;
+  if (!file.empty()) files << to_text(file);
+  for (qsizetype next = 0; next < files.size(); ++next) {
+    for (const auto& match : import_line.globalMatch(to_text(registry.source(files[next].toStdString())))) {
+      if (!files.contains(match.captured(1))) files << match.captured(1);
+    }
+  }
+  return files;
+}
 
 class SourcePanel : public CandidatePanel {
  public:
   explicit SourcePanel(Workspace& workspace) : CandidatePanel(workspace) {
-    form_ = make_choice("Form of the code", {"Generated source", "IR", "Weft Script"}, [this](int) { show_view(); });
+    form_ = make_choice("Form of the code", {}, [this](int) { show_code(); });
     set_content(headed(control_row({form_, description_}), code_));
   }
 
  private:
+  static constexpr int first_script = 2;
+
   void show_view() override {
-    const bool script = form_->currentIndex() == 2;
-    QString code = to_text(script ? view_.script : form_->currentIndex() == 1 ? view_.ir : view_.source);
-    if (script && code.isEmpty())
-      code = "// A rule-based kernel has no template: it is made from its operators' definitions.";
-    code_->show_code(problem_.isEmpty() ? code : "// " + problem_.simplified());
-    const QString detail = to_text(script ? view_.script_file : view_.launch);
-    description_->setText(detail.isEmpty() ? title_ : title_ + " · " + detail);
+    files_ = with_imports(source().registry, view_.script_file);
+    QStringList forms{"Generated source", "IR"};
+    for (const QString& file : files_) forms << "Weft Script: " + file;
+    const int same = static_cast<int>(forms.indexOf(form_->currentText()));
+    set_options(*form_, forms,
+                same >= 0                                                    ? same
+                : form_->currentIndex() >= first_script && !files_.isEmpty() ? first_script
+                                                                             : 0);
+    description_->setText(view_.launch.empty() ? title_ : title_ + " · " + to_text(view_.launch));
+    show_code();
   }
 
+  void show_code() {
+    const int form = form_->currentIndex();
+    if (!problem_.isEmpty()) return code_->show_code("# " + problem_.simplified(), CodeView::Language::script);
+    if (form == 0) return show_from(view_.source, CodeView::Language::cpp, "extern \"C\"");
+    if (form == 1) return show_from(view_.ir, CodeView::Language::script, "kernel ");
+    show_from(source().registry.source(files_[form - first_script].toStdString()), CodeView::Language::script,
+              "kernel " + std::get<project::Schedule>(requested_).name + '(');
+  }
+
+  /// Scrolls past the helpers, to where the kernel begins.
+  void show_from(const std::string& code, CodeView::Language language, const std::string& start) {
+    code_->show_code(to_text(code), language);
+    const size_t position = code.find(start);
+    if (position != std::string::npos)
+      code_->show_line(static_cast<int>(std::count(code.data(), &code[position], '\n')) + 1);
+  }
+
+  QStringList files_;
   QComboBox* form_;
   ElidedLabel* description_ = new ElidedLabel;
   CodeView* code_ = new CodeView("Source");
@@ -72,12 +112,12 @@ class MappingPanel : public CandidatePanel {
  public:
   explicit MappingPanel(Workspace& workspace) : CandidatePanel(workspace) {
     auto* picture = new QWidget;
-    auto* layout = column({control_row({owner_}), drawing_, nothing_});
+    auto* layout = column({drawing_, nothing_, control_row({owner_})});
+    layout->setStretch(0, 1);
     layout->setStretch(1, 1);
-    layout->setStretch(2, 1);
     picture->setLayout(layout);
     owner_->setObjectName("Owner");
-    set_content(side_by_side(headed(control_row({description_}), table_), picture, 0.42));
+    set_content(headed(control_row({description_}), side_by_side(table_, picture, 0.4)));
     table_->on_chosen = [this](int mapping) { draw(mapping); };
     drawing_->on_described = [this](const QString& text) { owner_->setText(text); };
   }
@@ -103,13 +143,15 @@ class MappingPanel : public CandidatePanel {
   }
 
   void draw(int mapping) {
-    drawing_->show_mapping(mapping < 0 ? script::MappingUse() : view_.mappings[mapping], compilation().target.is_gpu());
+    drawing_->show_mapping(mapping < 0 ? script::MappingUse() : view_.mappings[mapping], source().target.is_gpu());
     drawing_->setVisible(mapping >= 0);
     nothing_->setVisible(mapping < 0);
-    nothing_->setText(
-        problem_.isEmpty()
-            ? "This candidate uses no task mapping. Select a kernel that has a template, such as a matrix product."
-            : problem_);
+    table_->setVisible(mapping >= 0);
+    const QString advice = source().target.is_gpu()
+                               ? "Select a kernel that has a template, such as a matrix product."
+                               : "On the CPU each task runs on one thread. Choose a cuda target, with or without the "
+                                 "GPU, to see which thread owns which element.";
+    nothing_->setText(problem_.isEmpty() ? "This candidate loops over no task mapping. " + advice : problem_);
   }
 
   TableView* table_ = new TableView("Task mappings");

@@ -27,6 +27,11 @@ QSharedPointer<QCPAxisTicker> ticker_for(const Axis& axis, const QCPRange& range
     ticker->addTick(i, metrics.elidedText(axis.categories[i], Qt::ElideMiddle, 170));
   }
   if (!axis.categories.isEmpty()) return ticker;
+  if (axis.whole) {
+    auto whole = QSharedPointer<QCPAxisTickerFixed>::create();
+    whole->setScaleStrategy(QCPAxisTickerFixed::ssMultiples);
+    return whole;
+  }
   if (!axis.logarithmic) return QSharedPointer<QCPAxisTicker>::create();
   // QCustomPlot marks only powers of ten, of which a short axis may have none.
   const double decades = std::log10(range.upper / range.lower);
@@ -72,7 +77,7 @@ double set_up(QCPAxis& target, const Axis& axis, Span span, double room_at_end, 
   target.setTickPen(Qt::NoPen);
   target.setSubTicks(false);
   target.grid()->setPen(axis.categories.isEmpty() ? QPen(theme().tint(theme().line, 0.55), 0) : QPen(Qt::NoPen));
-  target.grid()->setZeroLinePen(QPen(theme().line, 0));
+  target.grid()->setZeroLinePen(target.grid()->pen());
   return scale;
 }
 

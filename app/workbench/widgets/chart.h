@@ -40,6 +40,7 @@ struct Axis {
   bool time = false;  ///< Its values are microseconds, and it shows them in the unit that suits them.
   bool logarithmic = false;
   bool from_zero = false;
+  bool whole = false;      ///< It counts things.
   QStringList categories;  ///< If any, the names of the values 0, 1, 2….
 };
 

@@ -1,8 +1,9 @@
 #include "widgets/code_view.h"
 
 #include <Qsci/qscilexercpp.h>
+#include <Qsci/qscilexerpython.h>
 
-#include <QEvent>
+#include <QApplication>
 #include <QFontDatabase>
 
 #include "theme.h"
@@ -10,33 +11,44 @@
 namespace weft::workbench {
 namespace {
 
-class Lexer : public QsciLexerCPP {
+/// One of Scintilla's lexers, with other words.
+template <class Base>
+class Lexer : public Base {
  public:
-  using QsciLexerCPP::QsciLexerCPP;
+  Lexer(QObject* parent, const char* keywords, const char* types) : Base(parent), words_{keywords, types} {}
 
-  const char* keywords(int set) const override {
-    if (set == 1) {
-      return "kernel operator fn import tune require cost launch grid block cluster shared register pack let var for "
-             "in "
-             "out on if else return const constexpr static inline extern struct using template typename auto asm "
-             "volatile "
-             "true false __global__ __device__ __shared__ __launch_bounds__ __restrict__ __forceinline__";
-    }
-    if (set != 2) return nullptr;
-    return "spatial repeat void bool char short int long unsigned float double int32_t int64_t uint8_t uint16_t "
-           "uint32_t uint64_t i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 index";
-  }
+  const char* keywords(int set) const override { return set == 1 || set == 2 ? words_[set - 1] : nullptr; }
+
+ private:
+  std::array<const char*, 2> words_;
 };
+
+QsciLexer* make_cpp_lexer(QObject* parent) {
+  return new Lexer<QsciLexerCPP>(
+      parent,
+      "for while if else return const constexpr static inline extern struct using typedef template typename auto asm "
+      "volatile true false __global__ __device__ __shared__ __launch_bounds__ __restrict__ __forceinline__",
+      "void bool char short int long unsigned float double int32_t int64_t uint8_t uint16_t uint32_t uint64_t");
+}
+
+/// Weft Script's comments, strings and numbers are Python's.
+QsciLexer* make_script_lexer(QObject* parent) {
+  return new Lexer<QsciLexerPython>(
+      parent,
+      "kernel operator fn import tune require cost launch shared register pack let var for in out on if else return "
+      "and or not strided align true false",
+      "spatial repeat range unroll each vector bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 index");
+}
 
 }  // namespace
 
-CodeView::CodeView(const QString& name) {
+CodeView::CodeView(const QString& name) : cpp_(make_cpp_lexer(this)), script_(make_script_lexer(this)) {
   setObjectName(name);
   setAccessibleName(name);
   setUtf8(true);
   setReadOnly(true);
   setFrameShape(QFrame::NoFrame);
-  setLexer(new Lexer(this));
+  setLexer(cpp_);
   setMarginLineNumbers(0, true);
   setMarginWidth(1, 6);
   setCaretLineVisible(true);
@@ -48,21 +60,25 @@ CodeView::CodeView(const QString& name) {
 void CodeView::restyle() {
   const Theme& colours = theme();
   QFont fixed = QFontDatabase::systemFont(QFontDatabase::FixedFont);
-  fixed.setPointSizeF(font().pointSizeF());
-  QsciLexer& styles = *lexer();
-  styles.setDefaultPaper(colours.base);
-  styles.setDefaultColor(colours.text);
-  styles.setFont(fixed);
-  styles.setPaper(colours.base);
-  styles.setColor(colours.text);
-  for (int style : {Lexer::Comment, Lexer::CommentLine, Lexer::CommentDoc, Lexer::CommentLineDoc}) {
-    styles.setColor(colours.muted, style);
+  fixed.setPointSizeF(QApplication::font().pointSizeF());
+  for (QsciLexer* styles : {cpp_, script_}) {
+    styles->setDefaultPaper(colours.base);
+    styles->setDefaultColor(colours.text);
+    styles->setFont(fixed);
+    styles->setPaper(colours.base);
+    styles->setColor(colours.text);
   }
-  styles.setColor(colours.accent, Lexer::Keyword);
-  styles.setColor(colours.dark ? colours.hue(2).lighter(130) : colours.hue(2).darker(125), Lexer::KeywordSet2);
-  styles.setColor(colours.warning, Lexer::Number);
-  styles.setColor(colours.bad, Lexer::DoubleQuotedString);
-  styles.setColor(colours.bad, Lexer::PreProcessor);
+  const auto colour = [this](const QColor& value, int in_cpp, int in_script) {
+    cpp_->setColor(value, in_cpp);
+    script_->setColor(value, in_script);
+  };
+  colour(colours.muted, QsciLexerCPP::CommentLine, QsciLexerPython::Comment);
+  colour(colours.muted, QsciLexerCPP::PreProcessor, QsciLexerPython::CommentBlock);
+  colour(colours.accent, QsciLexerCPP::Keyword, QsciLexerPython::Keyword);
+  colour(colours.hue(2).lighter(colours.dark ? 130 : 80), QsciLexerCPP::KeywordSet2,
+         QsciLexerPython::HighlightedIdentifier);
+  colour(colours.warning, QsciLexerCPP::Number, QsciLexerPython::Number);
+  colour(colours.bad, QsciLexerCPP::DoubleQuotedString, QsciLexerPython::DoubleQuotedString);
   setMarginsFont(fixed);
   setMarginsBackgroundColor(colours.base);
   setMarginsForegroundColor(colours.edge);
@@ -78,7 +94,11 @@ void CodeView::changeEvent(QEvent* event) {
   if (event->type() == QEvent::PaletteChange && lexer()) restyle();
 }
 
-void CodeView::show_code(const QString& code) {
+void CodeView::show_code(const QString& code, Language language) {
+  if (QsciLexer* wanted = language == Language::cpp ? cpp_ : script_; wanted != lexer()) {
+    setLexer(wanted);
+    restyle();
+  }
   if (code != text()) setText(code);
 }
 

@@ -7,9 +7,11 @@ namespace weft::workbench {
 /// Highlights Weft Script, its IR, and the C++ and CUDA that are generated from it.
 class CodeView : public QsciScintilla {
  public:
+  enum class Language : uint8_t { cpp, script };
+
   explicit CodeView(const QString& name);
   /// It stays scrolled as it is if the text is the same.
-  void show_code(const QString& code);
+  void show_code(const QString& code, Language language);
   /// Counted from 1.
   void show_line(int line);
 
@@ -18,6 +20,9 @@ class CodeView : public QsciScintilla {
 
  private:
   void restyle();
+
+  QsciLexer* cpp_;
+  QsciLexer* script_;
 };
 
 }  // namespace weft::workbench

@@ -2,6 +2,8 @@
 
 #include <QScrollBar>
 
+#include "format.h"
+
 namespace weft::workbench {
 namespace {
 
@@ -28,6 +30,16 @@ void Page::heading(const QString& text) {
 
 void Page::paragraph(const QString& text, Tone tone) {
   add("<p style='margin:3px 0'>" + coloured(text, tone) + "</p>");
+}
+
+void Page::explanation(const QString& text) {
+  QString html;
+  bool is_name = false;
+  for (const QString& part : text.split('`')) {
+    html += is_name ? "<i>" + coloured(short_name(part), Tone::muted) + "</i>" : coloured(part, Tone::normal);
+    is_name = !is_name;
+  }
+  add("<p style='margin:3px 0'>" + html + "</p>");
 }
 
 void Page::fact(const QString& name, const QString& value, Tone tone) {

@@ -18,6 +18,8 @@ class Page {
   void title(const QString& text, const QString& subtitle);
   void heading(const QString& text);
   void paragraph(const QString& text, Tone tone = Tone::normal);
+  /// A paragraph of the compiler's, which has names between backquotes.
+  void explanation(const QString& text);
   /// Nothing, if the value is empty.
   void fact(const QString& name, const QString& value, Tone tone = Tone::normal);
   void link(Offer offer, const QString& note = {});

@@ -16,6 +16,8 @@ namespace {
 
 constexpr int bar_role = Qt::UserRole;
 constexpr int bar_width = 56;
+constexpr int cell_margin = 5;
+constexpr size_t rows_measured = 300;
 
 }  // namespace
 
@@ -37,16 +39,18 @@ class TableView::Model : public QAbstractTableModel {
 
   int place_of(int row) const { return static_cast<int>(std::find(order.begin(), order.end(), row) - order.begin()); }
 
-  void replace(Rows next) {
+  /// Returns whether that took a reset.
+  bool replace(Rows next) {
     // A reset would end a click or a scroll, and tables change under the user's hand while tuning.
     const bool same_size =
         next.table.rows.size() == rows.table.rows.size() && next.table.columns.size() == rows.table.columns.size();
     if (!same_size) beginResetModel();
     rows = std::move(next);
     arrange();
-    if (!same_size) return endResetModel();
+    if (!same_size) endResetModel();
     if (rowCount() > 0) emit dataChanged(index(0, 0), index(rowCount() - 1, columnCount() - 1));
     if (columnCount() > 0) emit headerDataChanged(Qt::Horizontal, 0, columnCount() - 1);
+    return !same_size;
   }
 
   int rowCount(const QModelIndex& parent = {}) const override {
@@ -60,7 +64,7 @@ class TableView::Model : public QAbstractTableModel {
   QVariant headerData(int section, Qt::Orientation orientation, int role) const override {
     if (orientation != Qt::Horizontal || section >= columnCount()) return {};
     if (role == Qt::TextAlignmentRole) return alignment(section);
-    return role == Qt::DisplayRole ? to_text(rows.table.columns[section].title) : QVariant();
+    return role == Qt::DisplayRole ? ' ' + to_text(rows.table.columns[section].title) + ' ' : QVariant();
   }
 
   QVariant data(const QModelIndex& index, int role) const override {
@@ -125,7 +129,12 @@ class TableView::Delegate : public QStyledItemDelegate {
   using QStyledItemDelegate::QStyledItemDelegate;
 
   void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
-    QStyledItemDelegate::paint(painter, option, index);
+    // The row's background reaches the cell's edges, and its text keeps clear of them.
+    if (option.state & QStyle::State_Selected) painter->fillRect(option.rect, option.palette.highlight());
+    QStyleOptionViewItem inner = option;
+    inner.rect.adjust(cell_margin - 1, 0, 1 - cell_margin, 0);
+    inner.state &= ~(QStyle::State_Selected | QStyle::State_HasFocus);
+    QStyledItemDelegate::paint(painter, inner, index);
     const QVariant share = index.data(bar_role);
     if (!share.isValid()) return;
     QRectF bar = option.rect.adjusted(10, 6, 0, -6);
@@ -159,9 +168,9 @@ TableView::TableView(const QString& name) : model_(new Model(this)) {
 void TableView::show_rows(Rows rows) {
   const QScopedValueRollback updating(updating_, true);
   const bool moved = rows.current != model_->rows.current || rows.table.name != model_->rows.table.name;
-  model_->replace(std::move(rows));
+  const bool was_reset = model_->replace(std::move(rows));
   header()->setSortIndicator(model_->column_of(model_->sort_column), model_->sort_order);
-  fit_columns();
+  fit_columns(was_reset);
   const QModelIndex current = model_->index(model_->place_of(model_->rows.current), 0);
   setAutoScroll(false);
   selectionModel()->setCurrentIndex(current, QItemSelectionModel::ClearAndSelect | QItemSelectionModel::Rows);
@@ -184,25 +193,42 @@ project::Table TableView::table() const {
   return result;
 }
 
-void TableView::fit_columns() {
+/// 0 for a column whose cells are all empty.
+int TableView::width_needed(size_t column) {
   const project::Table& table = model_->rows.table;
-  std::vector<int> widths;
-  for (size_t column = 0; column < table.columns.size(); ++column) {
-    std::string longest;
-    for (const auto& row : table.rows) {
-      std::string text = format_cell(row[column], table.columns[column].unit);
-      if (text.size() > longest.size()) longest = std::move(text);
-    }
-    const std::string& title = table.columns[column].title;
-    const int bar = title == model_->rows.bar_column && !longest.empty() ? bar_width + 6 : 0;
-    const int arrow = title == model_->sort_column ? 16 : 0;
-    const int content = std::min(fontMetrics().horizontalAdvance(to_text(longest)), column == 0 ? 220 : 420);
-    widths.push_back(std::max(content + bar, fontMetrics().horizontalAdvance(to_text(title)) + arrow) + 16);
+  const auto width_of = [this](const std::string& text) {
+    const auto [entry, is_new] = text_widths_.try_emplace(text);
+    if (is_new) entry->second = fontMetrics().horizontalAdvance(to_text(text));
+    return entry->second;
+  };
+  int content = 0;
+  for (size_t row = 0; row < std::min(table.rows.size(), rows_measured); ++row) {
+    content = std::max(content, width_of(format_cell(table.rows[row][column], table.columns[column].unit)));
   }
+  const auto is_filled = [&](const auto& row) {
+    return row[column] != project::Cell() && row[column] != project::Cell("");
+  };
+  if (!table.rows.empty() && std::none_of(table.rows.begin(), table.rows.end(), is_filled)) return 0;
+  // The last column takes whatever room is left.
+  content = std::min(content, column + 1 == table.columns.size() ? 110 : 240);
+  const std::string& title = table.columns[column].title;
+  if (title == model_->rows.bar_column) content += bar_width + 6;
+  return std::max(content, width_of(title) + (title == model_->sort_column ? 16 : 0)) + 2 * cell_margin + 8;
+}
+
+void TableView::fit_columns(bool was_reset) {
+  if (text_widths_.size() > 20 * rows_measured) text_widths_.clear();
+  std::vector<int> widths;
+  for (size_t column = 0; column < model_->rows.table.columns.size(); ++column) widths.push_back(width_needed(column));
   // Widths that the user dragged stay until the contents need others.
-  if (widths == widths_) return;
+  if (widths == widths_ && !was_reset) return;
   widths_ = std::move(widths);
-  for (int column = 0; column < std::ssize(widths_); ++column) setColumnWidth(column, widths_[column]);
+  header()->setStretchLastSection(false);
+  for (int column = 0; column < std::ssize(widths_); ++column) {
+    setColumnHidden(column, widths_[column] == 0);
+    if (widths_[column] > 0) setColumnWidth(column, widths_[column]);
+  }
+  header()->setStretchLastSection(true);
 }
 
 void TableView::currentChanged(const QModelIndex& current, const QModelIndex& previous) {

@@ -39,9 +39,13 @@ class TableView : public QTreeView {
   class Model;
   class Delegate;
 
-  void fit_columns();
+  /// Hides those that are empty.
+  void fit_columns(bool was_reset);
+
+  int width_needed(size_t column);
 
   Model* model_;
+  std::map<std::string, int> text_widths_;
   std::vector<int> widths_;  ///< What each column's contents need.
   bool updating_ = false;
 };

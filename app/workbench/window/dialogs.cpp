@@ -74,6 +74,14 @@ class Form : public QDialog {
 
 std::string text_of(const QLineEdit* line) { return line->text().trimmed().toStdString(); }
 
+std::vector<std::string> commands_in(const std::string& list) {
+  std::vector<std::string> commands;
+  for (const QString& command : to_text(list).split(';')) {
+    if (!command.trimmed().isEmpty()) commands.push_back(command.trimmed().toStdString());
+  }
+  return commands;
+}
+
 std::string default_name(const Workspace& workspace) {
   return exporting::library_name(file_stem(workspace.document().model));
 }
@@ -112,6 +120,7 @@ project::Environment stored_environment() {
   const auto value = [](const char* key) { return QSettings().value(key).toString().toStdString(); };
   project::Environment environment;
   environment.worker = value("worker");
+  environment.helpers = commands_in(value("helpers"));
   environment.cache = value("cache");
   environment.python = value("python");
   return environment;
@@ -121,17 +130,21 @@ void edit_environment(QWidget* parent, Workspace& workspace) {
   project::Environment environment = workspace.environment();
   Form form(parent, "Device and Tools",
             "Kernels run in a worker. To use a server's GPU, give the command that starts one there, such as "
-            "“ssh gpu1 weft worker”. These settings stay on this machine, and are not saved in projects.");
+            "“ssh gpu1”. These settings stay on this machine, and are not saved in projects.");
   QLineEdit* worker = form.field("Worker command", to_text(environment.worker), "this machine");
+  QLineEdit* helpers =
+      form.field("More workers for tuning", to_texts(environment.helpers).join("; "), "ssh gpu2; ssh gpu3");
   QLineEdit* cache = form.field("Tuning cache", to_text(environment.cache), to_text(default_cache_folder()));
   QLineEdit* python = form.field("Python with ONNX Runtime", to_text(environment.python), "python3");
   form.run("Apply", [&] {
     environment.worker = text_of(worker);
+    environment.helpers = commands_in(text_of(helpers));
     environment.cache = text_of(cache);
     environment.python = text_of(python);
     workspace.set_environment(environment);
     QSettings settings;
     settings.setValue("worker", to_text(environment.worker));
+    settings.setValue("helpers", helpers->text());
     settings.setValue("cache", to_text(environment.cache));
     settings.setValue("python", to_text(environment.python));
   });

@@ -18,7 +18,7 @@ namespace {
 void write(Workspace& workspace, const std::string& path, const std::function<std::string()>& content) {
   if (path.empty() || !workspace.attempt("save " + to_text(file_name(path)), [&] { write_file(path, content()); }))
     return;
-  workspace.tell("Saved " + to_text(path) + '.');
+  workspace.tell("Saved " + to_text(path) + '.', Tone::normal, false);
 }
 
 }  // namespace

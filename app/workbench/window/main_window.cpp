@@ -112,7 +112,9 @@ QWidget* MainWindow::make_kernel_chooser() {
     }
     set_options(*box, names, workspace_.kernel());
   });
-  return box;
+  QWidget* row = control_row({new QLabel("Kernel"), box});
+  row->layout()->setContentsMargins(0, 0, 4, 1);
+  return row;
 }
 
 void MainWindow::reset_layout() {

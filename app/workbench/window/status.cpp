@@ -15,6 +15,10 @@ QString figure(const QString& name, const QString& value, const QString& note = 
       .arg(theme().muted.name(), name, theme().tone(tone).name(), value, note);
 }
 
+QString separator() {
+  return QString("<span style='color:%1'>&nbsp; &nbsp;|&nbsp; &nbsp;</span>").arg(theme().line.name());
+}
+
 QString time_figure(const Workspace& workspace) {
   const project::Totals totals = project::totals_of(*workspace.compilation(), workspace.document());
   QString gain;
@@ -23,7 +27,7 @@ QString time_figure(const Workspace& workspace) {
   }
   const QString kernels = totals.us ? figure("Kernels in sum", time_text(*totals.us), gain) : QString();
   if (const project::Run* run = workspace.current_run()) {
-    return figure("Latency", time_text(run->median_us)) + (gain.isEmpty() ? "" : "&emsp;&emsp;" + kernels);
+    return figure("Latency", time_text(run->median_us)) + (gain.isEmpty() ? "" : separator() + kernels);
   }
   return totals.us ? kernels : figure("Latency", "not measured", {}, Tone::muted);
 }
@@ -54,13 +58,13 @@ class Summary : public QLabel {
     setObjectName("Summary");
     setTextFormat(Qt::RichText);
     setContentsMargins(8, 1, 8, 3);
-    setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);
+    setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Fixed);
     workspace.listen(this, changed::compilation | changed::model | changed::results | changed::checks,
                      [this](unsigned) { refresh(); });
   }
 
  private:
-  void refresh() { setText(workspace_.import() ? figures(workspace_).join("&emsp;&emsp;") : ""); }
+  void refresh() { setText(workspace_.import() ? figures(workspace_).join(separator()) : ""); }
 
   void changeEvent(QEvent* event) override {
     if (event->type() == QEvent::PaletteChange) refresh();

@@ -1,0 +1,266 @@
+// Drives the real window, without a screen, for what the tests cannot do: real models, real devices and timings.
+
+#include <sys/resource.h>
+
+#include <QCommandLineParser>
+#include <QDockWidget>
+#include <QTest>
+
+#include "format.h"
+#include "project/samples.h"
+#include "support/file.h"
+#include "workbench/driver/driver.h"
+#include "workbench/driver/models.h"
+
+namespace weft::workbench {
+namespace {
+
+constexpr auto usage = R"(Commands:
+  tune SOURCE -o FOLDER    Tune, measure baselines, verify; save the project, a report and every panel's screenshot.
+  look SOURCE -o FOLDER    Only save the screenshots.
+  speed SOURCE...          Time opening, expanding and repainting. "tower" stands for a graph of 40,000 nodes.
+  stalls SOURCE            Tune for 30 s, and report the longest time that the window did not answer.
+  pictures -o FOLDER       Make the pictures of docs/workbench.md.)";
+
+const QStringList panels{"Kernels",   "Candidates", "Tuning",   "Tiles", "Source",
+                         "Baselines", "Roofline",   "Accuracy", "Runs",  "Log"};
+
+struct Options {
+  std::string folder;
+  QString target;
+  QString precision;
+  QString budget;
+  std::map<std::string, std::string> dimensions;
+  QSize size;
+  project::Environment environment;
+};
+
+void open(Driver& driver, const std::string& source, const Options& options) {
+  driver.workspace().listen(&driver.window(), changed::log,
+                            [&log = driver.workspace().log(), seen = size_t()](unsigned) mutable {
+                              for (; seen < log.size(); ++seen)
+                                fmt::print("{} {}\n", log[seen].time.toStdString(), log[seen].text.toStdString());
+                              fflush(stdout);
+                            });
+  driver.open(canonical_path(source));
+  for (const auto& [list, option] : {std::pair("Target", options.target), std::pair("Precision", options.precision),
+                                     std::pair("Tuning budget", options.budget)}) {
+    if (!option.isEmpty()) driver.choose(list, option);
+    driver.settle();
+  }
+  if (!options.dimensions.empty()) driver.set_shapes(options.dimensions);
+}
+
+void show_panel(Driver& driver, const QString& panel) {
+  driver.show_tab("Details", panel);
+  if (panel == "Source" || panel == "Tiles") QTest::qWait(1500);
+}
+
+void photograph(Driver& driver, const std::string& folder) {
+  driver.screenshot(join_path(folder, "opened.png"));
+  if (!driver.workspace().compilation()) return;
+  driver.show_tab("Details", "Kernels");
+  driver.click_row("Kernels", 1);
+  driver.click_row("Kernels", 0);
+  driver.settle();
+  for (const QString& panel : panels) {
+    if (panel == "Tuning" || panel == "Baselines") driver.show_tab("Views", panel == "Tuning" ? "Model" : "Kernels");
+    driver.settle();
+    show_panel(driver, panel);
+    driver.screenshot(join_path(folder, panel.toLower().toStdString() + ".png"));
+  }
+}
+
+void tune(const std::string& source, const Options& options) {
+  Driver driver(options.environment, options.size);
+  open(driver, source, options);
+  const std::string stem = join_path(options.folder, file_stem(source));
+  for (const char* file : {".weftproj", ".html"}) remove_path(stem + file);
+  driver.run("Tune");
+  driver.save_as("Save Project As", stem + ".weftproj");
+  for (const char* command : {"Measure Baselines", "Save Project", "Verify", "Trace Accuracy"}) driver.run(command);
+  driver.save_as("Save Report as HTML", stem + ".html");
+  fmt::print("{}\n", driver.text("Summary"));
+  photograph(driver, options.folder);
+  driver.require_no_failure();
+}
+
+void look(const std::string& source, const Options& options) {
+  Driver driver(options.environment, options.size);
+  open(driver, source, options);
+  fmt::print("{}\n", driver.text("Summary"));
+  photograph(driver, options.folder);
+}
+
+double peak_megabytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) / 1024;
+}
+
+/// The slowest repaint, in milliseconds, on the way from the whole graph in to its largest, with pans between.
+double slowest_repaint(GraphView& view) {
+  double slowest = 0;
+  view.zoom_to_fit();
+  for (int step = 0; step < 120; ++step) {
+    const Stopwatch clock;
+    step % 3 == 0 ? view.zoom_by(1.3) : QTest::keyClick(&view, step % 3 == 1 ? Qt::Key_Down : Qt::Key_Up);
+    view.repaint();
+    slowest = std::max(slowest, clock.seconds() * 1e3);
+  }
+  return slowest;
+}
+
+void speed(const QStringList& sources, const Options& options) {
+  const TemporaryFolder folder;
+  fmt::print("| Model | Nodes | Graph shows | Compiled | Expand all | Slowest repaint | Peak memory |\n");
+  for (const QString& source : sources) {
+    const std::string path = source == "tower" ? folder / "tower.onnx" : source.toStdString();
+    if (source == "tower") write_tower(path, 4000, false);
+    Driver driver(options.environment, options.size);
+    const auto* view = static_cast<GraphView*>(driver.window().findChild<QWidget*>("graph"));
+    const Stopwatch opening;
+    driver.window().open({path});
+    driver.wait_until("the graph", [&] { return view->scene() || !driver.text("Notice").empty(); });
+    driver.require_no_failure();
+    driver.graph().repaint();
+    const double shown = opening.seconds();
+    driver.settle();
+    const double compiled = opening.seconds();
+    driver.show_tab("Views", "Model");
+    driver.settle();
+    const Stopwatch expanding;
+    driver.run("Expand All");
+    const double expanded = expanding.seconds();
+    double repaint = slowest_repaint(driver.graph());
+    driver.run("Optimised View");
+    repaint = std::max(repaint, slowest_repaint(driver.graph()));
+    fmt::print("| {} | {} | {:.2f} s | {:.2f} s | {:.2f} s | {:.0f} ms | {:.0f} MB |\n", source.toStdString(),
+               driver.workspace().import()->model->onnx.graph.nodes.size(), shown, compiled, expanded, repaint,
+               peak_megabytes());
+    driver.require_no_failure();
+  }
+}
+
+void stalls(const std::string& source, Options options) {
+  const TemporaryFolder cache;
+  options.environment.cache = cache.path();
+  options.budget = "for 30 s";
+  Driver driver(options.environment, options.size);
+  open(driver, source, options);
+  double longest = 0;
+  Stopwatch since;
+  QTimer pulse;
+  pulse.callOnTimeout([&] { longest = std::max(longest, std::exchange(since, {}).seconds()); });
+  pulse.start(5);
+  driver.trigger("Tune");
+  for (const char* panel : {"Kernels", "Candidates", "Tuning", "Baselines"}) {
+    driver.show_tab("Details", panel);
+    const Stopwatch shown;
+    driver.wait_until("a few seconds", [&] { return shown.seconds() > 6; });
+  }
+  const Stopwatch cancelling;
+  driver.run("Cancel");
+  fmt::print("The longest stall was {:.0f} ms, and cancelling took {:.0f} ms.\n", longest * 1e3,
+             cancelling.seconds() * 1e3);
+}
+
+const fusion::Group& selected_group(Workspace& workspace) {
+  return workspace.compilation()->partition.groups[workspace.selection().index];
+}
+
+void pictures(const Options& options) {
+  Driver driver(options.environment, {1366, 768});
+  Workspace& workspace = driver.workspace();
+  const auto save = [&](const std::string& name, QWidget* part = nullptr) {
+    driver.settle();
+    driver.screenshot(join_path(options.folder, "workbench-" + name + ".png"), part);
+  };
+  const auto save_panel = [&](const QString& panel) {
+    show_panel(driver, panel);
+    save(panel.toLower().toStdString(), &driver.find<QWidget>("Details"));
+  };
+  const auto select_slowest = [&] {
+    driver.show_tab("Details", "Kernels");
+    driver.click_row("Kernels", 1);
+    driver.click_row("Kernels", 0);
+    driver.settle();
+  };
+  driver.press("convnet");
+  driver.settle();
+  driver.show_tab("Views", "Model");
+  save("model");
+  driver.show_tab("Views", "Optimised");
+  driver.run("Tune");
+  select_slowest();
+  for (const char* panel : {"Tuning", "Candidates"}) save_panel(panel);
+  driver.run("Measure Baselines");
+  save_panel("Baselines");
+  driver.run("Trace Accuracy");
+  save_panel("Accuracy");
+
+  select_slowest();
+  const graph::Graph& graph = workspace.compilation()->graph;
+  driver.click_in_graph(Subject::tensor(graph[graph.operators[selected_group(workspace).anchor].output].name));
+  driver.click_link("Split here");
+  save("split");
+  driver.run("Time the Model");
+  save_panel("Runs");
+
+  driver.choose("Target", "cuda:sm_90");
+  driver.settle();
+  driver.choose("Precision", "fp16");
+  driver.settle();
+  select_slowest();
+  driver.run("Dark Theme");
+  save_panel("Tiles");
+  driver.require_no_failure();
+}
+
+int run(const QStringList& arguments) {
+  QCommandLineParser parser;
+  parser.setApplicationDescription(usage);
+  parser.addHelpOption();
+  parser.addOptions({{"o", "Where files go.", "folder", "."},
+                     {"target", "How its entry in the list of targets begins: cpu, cuda.", "target"},
+                     {"precision", "fp32, tf32, fp16 or bf16.", "precision"},
+                     {"budget", "How its entry in the list begins: \"for 1 min\".", "budget"},
+                     {"dim", "The size of an open dimension.", "name=size"},
+                     {"size", "Of the window.", "size", "1920x1080"},
+                     {"cache", "The tuning cache.", "folder"},
+                     {"dark", "Use the dark theme."}});
+  parser.process(arguments);
+  const QString size = parser.value("size");
+  Options options{canonical_path(parser.value("o").toStdString()), parser.value("target"), parser.value("precision"),
+                  parser.value("budget")};
+  options.size = {size.section('x', 0, 0).toInt(), size.section('x', 1).toInt()};
+  options.environment.cache = parser.value("cache").toStdString();
+  for (const QString& entry : parser.values("dim")) {
+    options.dimensions[entry.section('=', 0, -2).toStdString()] = entry.section('=', -1).toStdString();
+  }
+  use_theme(parser.isSet("dark"));
+
+  const QString command = parser.positionalArguments().value(0);
+  const QStringList sources = parser.positionalArguments().mid(1);
+  const std::string source = sources.value(0).toStdString();
+  const std::map<QString, std::function<void()>> commands{{"tune", [&] { tune(source, options); }},
+                                                          {"look", [&] { look(source, options); }},
+                                                          {"speed", [&] { speed(sources, options); }},
+                                                          {"stalls", [&] { stalls(source, options); }},
+                                                          {"pictures", [&] { pictures(options); }}};
+  if (!commands.contains(command) || sources.isEmpty() != (command == "pictures")) parser.showHelp(2);
+  const auto error = error_of([&] {
+    make_folders(options.folder);
+    commands.at(command)();
+  });
+  if (error) fmt::print(stderr, "error: {}\n", error->what());
+  return error ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace weft::workbench
+
+int main(int argc, char** argv) {
+  weft::workbench::start_application();
+  return weft::workbench::run({argv, argv + argc});
+}
