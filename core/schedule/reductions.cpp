@@ -1,6 +1,7 @@
 #include "schedule/reductions.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
@@ -25,7 +26,19 @@ int64_t trips_of(const Expr& reduction) {
   return std::min(extent, most_unrolled_trips + 1) * (continues(reduction) ? trips_of(reduction->args[1]) : 1);
 }
 
+Expr identity_of(const Expr& reduction) {
+  return ir::constant(reduction->type, ir::identity_of(static_cast<Op>(reduction->integer), reduction->type));
+}
+
 }  // namespace
+
+bool can_spread(const Expr& reduction) {
+  constexpr int64_t fewest_terms = 32;
+  const Expr& variable = reduction->args[0];
+  const auto is_nested = [&](const Expr& node) { return node->op == Op::reduce && ir::uses(node, variable); };
+  return size_of(reduction->type) == 4 && ir::extent_of(variable)->bounds.max >= fewest_terms &&
+         !continues(reduction) && !ir::any_of(reduction->args[1], is_nested);
+}
 
 bool can_vectorize(const Expr& value, const Expr& axis) {
   return !ir::any_of(value, [&](const Expr& node) {
@@ -34,8 +47,8 @@ bool can_vectorize(const Expr& value, const Expr& axis) {
   });
 }
 
-LoopWriter::LoopWriter(Lanes lanes, bool gpu, ir::Block& block)
-    : lanes_(std::move(lanes)), gpu_(gpu), scopes_{{&block}} {}
+LoopWriter::LoopWriter(Lanes lanes, const Target& target, ir::Block& block)
+    : lanes_(std::move(lanes)), gpu_(target.is_gpu()), vector_lanes_(target.vector_bytes / 4), scopes_{{&block}} {}
 
 ir::Block LoopWriter::within(const Expr& variable, const std::function<void()>& body) {
   ir::Block inner;
@@ -143,15 +156,47 @@ Expr LoopWriter::reduction(const Expr& expr) {
   std::vector<Scope> inner(std::make_move_iterator(home + 1), std::make_move_iterator(scopes_.end()));
   scopes_.erase(home + 1, scopes_.end());
 
+  const Expr serial = spread(expr).value_or(expr);
   Expr total = temporary("total", expr);
-  assign(total, ir::constant(expr->type, ir::identity_of(static_cast<Op>(expr->integer), expr->type)));
+  assign(total, identity_of(expr));
   ++open_reductions_;
-  accumulate(total, expr, trips_of(expr));
+  accumulate(total, serial, trips_of(serial));
   --open_reductions_;
   scopes_.back().results[expr] = total;
 
   scopes_.insert(scopes_.end(), std::make_move_iterator(inner.begin()), std::make_move_iterator(inner.end()));
   return total;
+}
+
+/// Writes a partial result for each lane of a vector, and returns the short reduction that is left.
+std::optional<Expr> LoopWriter::spread(const Expr& expr) {
+  Expr innermost = expr;
+  ir::Indices variables = {expr->args[0]};
+  while (continues(innermost)) {
+    innermost = innermost->args[1];
+    variables.push_back(innermost->args[0]);
+  }
+  if (gpu_ || ir::uses(expr, lanes_.variable) || !can_spread(innermost) || needs_loops(innermost->args[1])) {
+    return std::nullopt;
+  }
+  const auto combine = static_cast<Op>(expr->integer);
+  const Expr& variable = innermost->args[0];
+  const Expr& extent = ir::extent_of(variable);
+  // Several vectors hide the latency of a step, but take longer to fold.
+  const int64_t width = vector_lanes_ * (extent->bounds.max >= 64 * vector_lanes_ ? 4 : 1);
+  const Expr lane = ir::range_variable("lane", width);
+  variables.back() = ir::range_variable("step", ir::simplify(ir::ceil_div(extent, width)));
+  const Expr position = variables.back() * width + lane;
+  std::unordered_map<const ir::Node*, Expr> done;
+  const Expr term = ir::substitute(without_reductions(innermost->args[1], done), {variable}, {position});
+
+  const Lanes outer = std::exchange(lanes_, {lane, ir::boolean(true)});
+  const Expr partial = temporary("partial", ir::cast(expr->type, lane));
+  assign(partial, identity_of(expr));
+  accumulate(partial,
+             ir::reduce(combine, variables, ir::simplify(ir::select(position < extent, term, identity_of(expr)))), 0);
+  lanes_ = outer;
+  return ir::reduce(combine, lane, partial);
 }
 
 void LoopWriter::accumulate(const Expr& total, const Expr& expr, int64_t trips) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "ir/kernel.h"
+#include "target/target.h"
 
 namespace weft::schedule {
 
@@ -15,7 +16,7 @@ struct Lanes {
 /// Turns an expression with reductions into loops. Each reduction goes as far out as the variables that it uses allow.
 class LoopWriter {
  public:
-  LoopWriter(Lanes lanes, bool gpu, ir::Block& block);
+  LoopWriter(Lanes lanes, const Target& target, ir::Block& block);
 
   /// Writes a loop, and within it whatever `body` writes.
   void loop(const ir::Expr& variable, ir::Loop kind, const std::function<void()>& body);
@@ -35,6 +36,7 @@ class LoopWriter {
   bool needs_loops(const ir::Expr& expr) const;
   ir::Expr without_reductions(const ir::Expr& expr, std::unordered_map<const ir::Node*, ir::Expr>& done);
   ir::Expr reduction(const ir::Expr& expr);
+  std::optional<ir::Expr> spread(const ir::Expr& expr);
   ir::Expr branches(const ir::Expr& condition, const ir::Expr& expr);
   ir::Expr temporary(const std::string& name, const ir::Expr& like);
   void accumulate(const ir::Expr& total, const ir::Expr& expr, int64_t trips);
@@ -44,9 +46,13 @@ class LoopWriter {
 
   Lanes lanes_;
   bool gpu_;
+  int64_t vector_lanes_;
   int open_reductions_ = 0;
   std::vector<Scope> scopes_;
 };
+
+/// Whether the CPU gives a reduction, the innermost of its nest, lanes of its own where the kernel's do not vary it.
+bool can_spread(const ir::Expr& reduction);
 
 /// Whether `axis` may be spread over lanes: no reduction is guarded by a condition that differs along it.
 bool can_vectorize(const ir::Expr& value, const ir::Expr& axis);

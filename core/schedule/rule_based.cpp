@@ -25,6 +25,7 @@ struct Nest {
   Expr value;                 ///< Over the axes.
   std::function<void(const ir::Indices&, const Expr&, ir::Block&)> store;
   int element_bytes = 4;
+  bool reduces_rows = false;  ///< Its terms, and not its elements, are neighbours in memory.
 };
 
 std::vector<size_t> order_by_stride(const ir::Shape& shape, const Expr& offset) {
@@ -37,6 +38,21 @@ std::vector<size_t> order_by_stride(const ir::Shape& shape, const Expr& offset) 
     std::stable_sort(order.begin(), order.end(), [&](size_t x, size_t y) { return strides[x] > strides[y]; });
   }
   return order;
+}
+
+/// Whether a long reduction varies along `axis`, and all that it loads for that lies in runs along its own variable.
+bool reduces_rows(const Workload& workload, const Fused& fused, const Expr& value, const Expr& axis) {
+  return ir::any_of(value, [&](const Expr& reduction) {
+    if (reduction->op != ir::Op::reduce || !ir::uses(reduction, axis) || !can_spread(reduction)) return false;
+    return std::ranges::none_of(fused.buffers(), [&](const auto& entry) {
+      return ir::any_of(reduction, [&](const Expr& node) {
+        if (node->buffer != entry.second || !ir::uses(node, axis)) return false;
+        const Expr offset = ir::offset_of(node->args, workload.layouts.at(entry.first).strides);
+        const auto view = ir::as_affine(offset, {reduction->args[0]});
+        return workload.graph[entry.first].constant || !view || view->strides[0].as_integer() != 1;
+      });
+    });
+  });
 }
 
 Nest nest_of(const Workload& workload, const Fused& fused) {
@@ -57,7 +73,9 @@ Nest nest_of(const Workload& workload, const Fused& fused) {
   ir::Block probe;
   store(axes, value, probe);
   const Expr offset = ir::offset_of(std::get<ir::Store>(probe.back().node).indices, workload.layouts.at(last).strides);
-  return {shape, order_by_stride(shape, offset), ir::simplify(value), store, size_of(workload.graph[last].type)};
+  Nest nest = {shape, order_by_stride(shape, offset), ir::simplify(value), store, size_of(workload.graph[last].type)};
+  nest.reduces_rows = !nest.order.empty() && reduces_rows(workload, fused, nest.value, axes[nest.order.back()]);
+  return nest;
 }
 
 /// About how many terms one element sums.
@@ -103,6 +121,7 @@ std::vector<int64_t> lane_counts(const Nest& nest, const Target& target) {
     }
     const auto typical = static_cast<uint64_t>(std::max<int64_t>(ir::value_of(extent), 1));
     counts.push_back(std::min(native, static_cast<int64_t>(std::bit_floor(typical))));
+    if (nest.reduces_rows && counts.back() > 1) counts.push_back(1);
     return counts;
   }
   std::vector<int64_t> counts;
@@ -113,6 +132,7 @@ std::vector<int64_t> lane_counts(const Nest& nest, const Target& target) {
 }
 
 int64_t default_lanes(const Nest& nest, const Target& target) {
+  if (nest.reduces_rows && !target.is_gpu()) return 1;
   // A GPU hides the latency of a long thread only behind many others.
   const int64_t threads = target.is_gpu() ? target.processors * (trips_of(nest.value) > 1 ? 128 : 32) : 0;
   const int64_t elements = ir::value_of(ir::element_count(nest.shape));
@@ -124,7 +144,7 @@ int64_t default_lanes(const Nest& nest, const Target& target) {
 
 /// What one thread does with one task.
 ir::Block task_body(const Nest& nest, const ir::Shape& tiles, const std::vector<size_t>& parallel, const Expr& task,
-                    int64_t lanes, bool gpu) {
+                    int64_t lanes, const Target& target) {
   ir::Indices indices(nest.shape.size(), 0);
   ir::Shape extents;
   for (const size_t dimension : parallel) extents.push_back(tiles[dimension]);
@@ -143,7 +163,7 @@ ir::Block task_body(const Nest& nest, const ir::Shape& tiles, const std::vector<
   }
 
   ir::Block body;
-  LoopWriter writer(lane, gpu, body);
+  LoopWriter writer(lane, target, body);
   const std::function<void(size_t)> descend = [&](size_t depth) {
     if (depth < loops.size()) {
       writer.loop(loops[depth], ir::Loop::serial, [&] { descend(depth + 1); });
@@ -183,7 +203,7 @@ ir::Kernel kernel_of(const Nest& nest, int64_t lanes, int64_t threads, const Tar
   const Expr worker = target.is_gpu() ? kernel.thread : ir::range_variable("step", per_block);
   const Expr position = kernel.block[0] * per_block + worker;
   const Expr task = ir::range_variable("task", tasks);
-  ir::Block body = task_body(nest, tiles, parallel, task, lanes, target.is_gpu());
+  ir::Block body = task_body(nest, tiles, parallel, task, lanes, target);
   body.insert(body.begin(), {ir::Let{task, position}});
   const ir::Statement guarded{ir::If{position < tasks, std::move(body), {}}};
   if (target.is_gpu()) {

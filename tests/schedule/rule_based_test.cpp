@@ -29,6 +29,16 @@ TEST(RuleBased, RunsEveryKindOfAnchor) {
   expect_right_by_rule(model.graph);
 }
 
+TEST(RuleBased, ReducesLongRowsInVectors) {
+  Model model;
+  graph::Builder& build = model.build;
+  const TensorId x = model.input(DType::f32, {3, 5, 531});
+  model.output(build.reduce(Op::max, x, {2}, false));
+  model.output(build.mean(model.input(DType::f32, {4, 3, 37}), {1, 2}, false));
+  model.output(build.softmax(x, 2));
+  expect_right_by_rule(model.graph);
+}
+
 TEST(RuleBased, KeepsAReductionUnderTheConditionThatGuardsIt) {
   Model model;
   const TensorId x = model.input(DType::f32, {5, 16});
