@@ -126,6 +126,21 @@ TEST(Operators, MeanTheSameToClang) {
   for (const DType type : {DType::boolean, DType::i32, DType::f16, DType::f32}) check(type, 8, host_cpu(), "clang++");
 }
 
+TEST(Operators, CompileForOtherProcessors) {
+  if (find_program("clang++").empty()) GTEST_SKIP() << "clang++ is not installed";
+  const auto assembly = [](const std::string& triple, const Target& target) {
+    Command command = compiler_flags(target);
+    command.insert(command.begin(), {"clang++", "--target=" + triple, "-S", "-o", "-", "-x", "c++", "-"});
+    const ProcessResult result =
+        run_process(command, emit_cpu(Table(DType::f32, target.vector_bytes / 4).kernel, target).text);
+    EXPECT_TRUE(result.status.ok()) << result.errors;
+    return result.output;
+  };
+  EXPECT_NE(assembly("aarch64-linux-gnu", {.architecture = "neon"}).find("fmla"), std::string::npos);
+  EXPECT_NE(assembly("x86_64-linux-gnu", {.architecture = "avx512", .vector_bytes = 64}).find("%zmm"),
+            std::string::npos);
+}
+
 TEST(Operators, CompileAsCuda) {
   for (const DType type : {DType::boolean, DType::i8, DType::u64, DType::f16, DType::bf16, DType::f32, DType::f64}) {
     const std::optional<std::string> ptx = compile_to_ptx(Table(type, 2).kernel, typical_gpu("sm_80"));

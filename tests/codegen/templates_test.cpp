@@ -118,6 +118,14 @@ TEST_F(CpuTemplate, MatmulOfOneRowOnTheNarrowestVectors) {
   check(builder.matmul(input({1, 600}), weight({600, 37})), "matmul_packed");
 }
 
+TEST_F(CpuTemplate, MatmulWithTheTilesOfAvx512) {
+  // The compiler splits the vectors into those of the lowest level, so any machine runs this.
+  target = host_levels().front();
+  target.vector_bytes = 64;
+  target.vector_registers = 32;
+  check(builder.matmul(input({17, 9}), weight({9, 40})), "matmul_packed");
+}
+
 TEST_F(CpuTemplate, BatchedMatmulOfSymbolicExtents) {
   const ir::Expr n = ir::symbol("n", {1, 200}, 20);
   model.symbols = {n};
