@@ -17,14 +17,18 @@ struct Session::Parts {
   worker::Worker& compiler_for(const Target& target, const Progress& progress);
   /// The worker that runs on a target. Throws `ErrorKind::failed` with the cause if there is none.
   worker::Worker& runner_for(const Target& target, const Progress& progress);
-  /// That one, and its helpers.
-  std::vector<worker::Worker*> tuners_for(const Target& target, const Progress& progress);
+  /// That one, and its helpers, which end with the result and so give their devices back.
+  struct Tuners {
+    std::vector<worker::Worker*> all;
+    std::vector<std::unique_ptr<worker::Worker>> helpers;
+  };
+  Tuners tuners_for(const Target& target, const Progress& progress);
   tuner::Database& database();
 
   struct Started {
     worker::Options options;
     std::unique_ptr<worker::Worker> worker;
-    std::optional<worker::Device> device;  ///< Of the first worker's, once it has answered.
+    std::optional<worker::Device> device;  ///< Once it has answered.
   };
   std::vector<Started> started;
   std::unique_ptr<tuner::Database> opened_database;

@@ -22,11 +22,12 @@ worker::Options options_for(const Environment& environment, const Target& target
 
 Session::Parts::Started& start(Session::Parts& parts, const worker::Options& options) {
   const auto found = std::ranges::find_if(parts.started, [&](const Session::Parts::Started& started) {
-    return started.options.command == options.command && started.options.target == options.target &&
-           started.options.threads == options.threads;
+    return started.options.target == options.target && started.options.threads == options.threads;
   });
   if (found != parts.started.end()) return *found;
-  return parts.started.emplace_back(Session::Parts::Started{options, std::make_unique<worker::Worker>(options)});
+  auto worker = parts.started.empty() ? std::make_unique<worker::Worker>(options)
+                                      : parts.started[0].worker->for_target(options.target, options.threads);
+  return parts.started.emplace_back(Session::Parts::Started{options, std::move(worker)});
 }
 
 bool serves(const worker::Device& device, const Target& target) {
@@ -67,14 +68,14 @@ worker::Worker& Session::Parts::runner_for(const Target& target, const Progress&
   return runner;
 }
 
-std::vector<worker::Worker*> Session::Parts::tuners_for(const Target& target, const Progress& progress) {
-  std::vector<worker::Worker*> workers = {&runner_for(target, progress)};
+Session::Parts::Tuners Session::Parts::tuners_for(const Target& target, const Progress& progress) {
+  Tuners tuners = {.all = {&runner_for(target, progress)}};
   for (const std::string& command : environment.helpers) {
     worker::Options options = options_for(environment, target);
     options.command = command;
-    workers.push_back(start(*this, options).worker.get());
+    tuners.all.push_back(tuners.helpers.emplace_back(std::make_unique<worker::Worker>(options)).get());
   }
-  return workers;
+  return tuners;
 }
 
 tuner::Database& Session::Parts::database() {

@@ -103,8 +103,9 @@ Tuning tune_point(Session& session, const Compilation& compilation, const Docume
     options.listener({static_cast<KernelId>(event.task), trial, event.seconds, tuning.results});
   };
   Session::Parts& parts = session.parts();
-  const tuner::Result result = tuner::tune(tasks, compilation.registry, parts.tuners_for(compilation.target, progress),
-                                           parts.database(), {options.budget_seconds, listener}, progress);
+  const tuner::Result result =
+      tuner::tune(tasks, compilation.registry, parts.tuners_for(compilation.target, progress).all, parts.database(),
+                  {options.budget_seconds, listener}, progress);
 
   for (size_t id = 0; id < tasks.size(); ++id) {
     if (!tasks[id].selected) continue;

@@ -28,7 +28,9 @@ Setup with_role(Setup setup, Role role) {
 
 /// Keeps other workers that share the cache from timing on the same device meanwhile.
 Descriptor lock_device(const Setup& setup, const Target& target, const Progress& progress) {
-  const std::string gpu = fmt::format("{} of {}", setup.gpu, environment_variable("CUDA_VISIBLE_DEVICES"));
+  // Under Slurm, each job may see its own GPU as number 0.
+  const std::string gpu = fmt::format("{} of {} of {}", setup.gpu, environment_variable("CUDA_VISIBLE_DEVICES"),
+                                      environment_variable("SLURM_STEP_GPUS"));
   const std::string folder = join_path(setup.cache, "locks");
   const std::string path = join_path(folder, Hasher().add(host_name()).add(target.is_gpu() ? gpu : "cpu").digest());
   make_folders(folder);

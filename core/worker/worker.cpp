@@ -114,11 +114,12 @@ struct Worker::State {
   std::mutex warnings_mutex;
   std::vector<std::string> warnings;
   std::mutex mutex;
-  std::optional<Device> device;
+  std::map<std::pair<std::string, int>, Device>
+      devices;  ///< That this connection has described, by target and threads.
   std::shared_ptr<Connection> connection;
 };
 
-Worker::Worker(Options options) : options_(std::move(options)), state_(std::make_unique<State>()) {
+Worker::Worker(Options options) : options_(std::move(options)), state_(std::make_shared<State>()) {
   state_->address = parse_address(options_.command);
   name_ = state_->address.name;
   if (!options_.cache.empty()) options_.cache = canonical_path(options_.cache);
@@ -126,11 +127,17 @@ Worker::Worker(Options options) : options_(std::move(options)), state_(std::make
 
 Worker::~Worker() = default;
 
-std::shared_ptr<Connection> Worker::connection() {
+std::unique_ptr<Worker> Worker::for_target(const std::string& target, int threads) const {
+  auto other = std::make_unique<Worker>(Options{options_.command, options_.cache, target, threads});
+  if (!state_->address.local) other->state_ = state_;
+  return other;
+}
+
+std::shared_ptr<Connection> Worker::connection(bool restart) {
   const auto warn = [state = state_.get()](std::string warning) { state->warn(std::move(warning)); };
   const std::lock_guard lock(state_->mutex);
-  if (!state_->connection || state_->connection->lost()) {
-    state_->device.reset();  // A scheduler may give the next one another device.
+  if (!state_->connection || (restart && state_->connection->lost())) {
+    state_->devices.clear();  // A scheduler may give the next one another device.
     state_->connection = std::make_shared<Connection>(state_->address, options_.cache, warn);
   }
   return state_->connection;
@@ -142,7 +149,8 @@ std::vector<std::string> Worker::take_warnings() {
 }
 
 void Worker::submit(Job job, std::function<void(Reply)> done, const Progress& cancellation) {
-  connection()->submit(std::move(job), std::move(done), cancellation);
+  const std::shared_ptr<Connection> line = connection(std::holds_alternative<Describe>(job.request));
+  line->submit(std::move(job), std::move(done), cancellation);
 }
 
 Job Worker::description_job() const { return {.request = Describe{options_.target, options_.threads}}; }
@@ -150,7 +158,7 @@ Job Worker::description_job() const { return {.request = Describe{options_.targe
 Reply Worker::call(const Job& job, const std::string& stage, const Progress& progress) {
   for (bool may_retry = true;; may_retry = false) {
     progress.checkpoint();
-    const std::shared_ptr<Connection> line = connection();
+    const std::shared_ptr<Connection> line = connection(true);
     const auto promise = std::make_shared<std::promise<Reply>>();
     std::future<Reply> future = promise->get_future();
     line->submit(
@@ -167,15 +175,16 @@ Reply Worker::call(const Job& job, const std::string& stage, const Progress& pro
 }
 
 Device Worker::device(const Progress& progress) {
+  const std::pair key(options_.target, options_.threads);
+  connection(true);
   {
     const std::lock_guard lock(state_->mutex);
-    if (state_->device) return *state_->device;
+    if (state_->devices.contains(key)) return state_->devices[key];
   }
   const Reply reply = call(description_job(), "Starting the worker", progress);
   if (!reply.message.empty()) state_->warn(reply.message);
   const std::lock_guard lock(state_->mutex);
-  state_->device = reply.device;
-  return reply.device;
+  return state_->devices[key] = reply.device;
 }
 
 Target Worker::usable_target(const Progress& progress) {

@@ -58,6 +58,10 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
+  /// The same machine, for another target. A remote worker's process serves both, and ends with the last, so that a
+  /// front end never holds two of a scheduler's allocations.
+  std::unique_ptr<Worker> for_target(const std::string& target, int threads) const;
+
   /// Build plans for its `target`. The target "cuda" without a GPU throws; "cuda:sm_90" gives an `absence`.
   Device device(const Progress& progress = {});
 
@@ -85,6 +89,7 @@ class Worker {
   std::vector<std::string> take_warnings();
 
   /// The asynchronous interface (jobs.h). `done` is called once, on another thread, and must not call this worker.
+  /// Once the worker is lost, jobs end as lost too, until a `Describe` starts it again: its device may be another.
   void submit(Job job, std::function<void(Reply)> done, const Progress& cancellation = {});
   /// The job that `device` submits.
   Job description_job() const;
@@ -93,12 +98,12 @@ class Worker {
   Target usable_target(const Progress& progress);
   Reply call(const Job& job, const std::string& stage, const Progress& progress);
   Reply call_with_weights(Job job, Model& model, const Progress& progress);
-  std::shared_ptr<Connection> connection();
+  std::shared_ptr<Connection> connection(bool restart);
 
   struct State;
   Options options_;
   std::string name_;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace weft::worker

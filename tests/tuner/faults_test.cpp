@@ -85,13 +85,16 @@ TEST_F(MainJob, AFileThatCannotGrowGivesAMessageAndNoRecord) {
 
 TEST_F(MainJob, WorksThroughSsh) {
   if (!SshServer::obstacle().empty()) GTEST_SKIP() << SshServer::obstacle();
-  const SshServer server;
+  const TemporaryFolder logins;
+  const SshServer server("echo >>" + logins / "log");
   share_runtime(server.cache_home() + "/weft");
   const std::string worker = "--worker=" + server.worker();
   const std::string weights = server.cache_home() + "/weft/weights";
   EXPECT_CONTAINS(run(job({"tune", worker}), 1), "gpu has no Weft. To copy this one there, run: weft device --install");
   EXPECT_CONTAINS(run({weft_program(), "device", "--install", "--target=cpu", worker}), "at once");
+  remove_path(logins / "log");
   run(job({"tune", worker, worker}));
+  EXPECT_EQ(read_file(logins / "log"), "\n\n") << "each --worker is a worker of its own";
   EXPECT_GE(records(), 2);
   EXPECT_TRUE(list_folder(weights).empty());
 
@@ -101,7 +104,9 @@ TEST_F(MainJob, WorksThroughSsh) {
                                "--target=cpu", "--threads=1", worker});
     return run(words);
   };
+  remove_path(logins / "log");
   whole_model({"verify"});
+  EXPECT_EQ(read_file(logins / "log"), "\n") << "the reference runs on the same worker";
   const std::vector<std::string> sent = list_folder(weights);
   EXPECT_FALSE(sent.empty());
   whole_model({"export", "-o", folder / "library"});

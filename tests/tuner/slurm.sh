@@ -1,5 +1,5 @@
 #!/bin/bash
-# Starts a one-node Slurm of its own on loopback, and tunes and exports a sample through two `srun` workers.
+# Starts a one-node Slurm of its own on loopback, and tunes and exports a sample through `srun` workers.
 # It needs root, and Debian's slurm-wlm and munge. Usage: tests/tuner/slurm.sh [PATH/weft]
 set -euo pipefail
 
@@ -80,7 +80,7 @@ worker=(--worker "srun --cpus-per-task=1")
 "$weft" tune "${model[@]}" "${worker[@]}" "${worker[@]}" "${worker[@]}" --json >"$folder/tune.json"
 grep '"candidates": [1-9]' "$folder/tune.json"
 await queue_is_empty
-"$weft" export "${model[@]}" "${worker[@]}" -o "$folder/library"
+"$weft" export "${model[@]}" --worker "srun --exclusive" -o "$folder/library"
 await queue_is_empty
 
 # A front end that is killed leaves no job behind, whether running or queued.
