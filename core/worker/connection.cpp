@@ -117,8 +117,7 @@ void Connection::await_greeting() {
         fmt::format("skipped a login banner, or the output of a start-up file, on {}: \"{}\"", address_.name, banner));
   }
   line.erase(0, start);
-  if (line.ends_with('\r'))
-    fail(ErrorKind::failed, "its stream goes through a terminal: leave out ssh's -t, or srun's --pty");
+
   if (line != greeting()) {
     const std::string message =
         fmt::format("{} has Weft {}, and this is {}", address_.name, excerpt(line.substr(greeting_start.size())),

@@ -139,8 +139,8 @@ void tidy_cache(const std::string& cache) {
 }  // namespace
 
 int serve(int gpu) {
-  if (isatty(STDIN_FILENO) != 0 && environment_variable("SSH_TTY").empty()) {
-    std::fputs("weft worker serves another Weft on its standard input and output: see --worker\n", stderr);
+  if (isatty(STDIN_FILENO) != 0) {
+    std::fputs("weft worker serves another Weft (see --worker), and not a terminal: leave out ssh's -t\n", stderr);
     return 2;
   }
   // The protocol moves to descriptors of its own, so that nothing that a library prints can get into it.

@@ -19,7 +19,7 @@ folder=$(mktemp -d)
 daemons=()
 finish() {
   local status=$?
-  ((status == 0)) || tail -n 20 "$folder"/*.log
+  ((status == 0)) || { tail -n 8 "$folder"/*.log; squeue; } || true
   ((${#daemons[@]} == 0)) || kill "${daemons[@]}" 2>/dev/null || true
   wait
   rm -rf "$folder"
@@ -36,7 +36,8 @@ await() {
   return 1
 }
 node_is_idle() { [[ $(sinfo --noheader --format=%T 2>/dev/null) == idle ]]; }
-queue_is_empty() { [[ -z $(squeue --noheader) ]]; }
+# A worker removes its scratch folder as it ends.
+all_have_ended() { [[ -z $(squeue --noheader --states=pending,running; ls "$folder/cache/weft/scratch") ]]; }
 
 chmod 755 "$folder"
 mkdir "$folder/state" "$folder/spool"
@@ -57,6 +58,7 @@ SlurmdPidFile=$folder/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+KillWait=2
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
@@ -75,13 +77,13 @@ daemons+=($!)
 await node_is_idle
 
 # The node has room for two workers, so the third stays in the queue, and must hold nothing up.
-model=("$("$weft" sample convnet)" --cut /layer1/layer1.0/relu/Relu_output_0 --target cpu --threads 1)
+model=("$("$weft" sample convnet)" --cut /stem/pool/MaxPool_output_0 --target cpu --threads 1)
 worker=(--worker "srun --cpus-per-task=1")
 "$weft" tune "${model[@]}" "${worker[@]}" "${worker[@]}" "${worker[@]}" --json >"$folder/tune.json"
 grep '"candidates": [1-9]' "$folder/tune.json"
-await queue_is_empty
+await all_have_ended
 "$weft" export "${model[@]}" --worker "srun --exclusive" -o "$folder/library"
-await queue_is_empty
+await all_have_ended
 
 # A front end that is killed leaves no job behind, whether running or queued.
 "$weft" tune "${model[@]}" "${worker[@]}" "${worker[@]}" "${worker[@]}" --budget 1h >/dev/null 2>&1 &
@@ -89,5 +91,5 @@ front_end=$!
 three_jobs() { [[ $(squeue --noheader | wc -l) == 3 ]]; }
 await three_jobs
 kill -KILL $front_end
-await queue_is_empty
+await all_have_ended
 echo "Tuned and exported through srun."
