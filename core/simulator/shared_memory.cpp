@@ -28,7 +28,7 @@ Lanes unordered_lanes(const Access& earlier, const Warp& warp, int lane) {
 void record_read(std::vector<Access>& reads, const Access& read) {
   if (!reads.empty()) {
     Access& last = reads.back();
-    if (last.warp == read.warp && last.epoch == read.epoch && last.site == read.site) {
+    if (last.kind == read.kind && last.warp == read.warp && last.epoch == read.epoch && last.site == read.site) {
       last.lanes |= read.lanes;
       return;
     }
@@ -154,9 +154,11 @@ void SharedMemory::check_visible_to_wgmma(const Step& step, int64_t address, con
   const auto fence = std::ranges::lower_bound(fences, write.epoch);
   for (Warp& warp : step.warpgroup()) {
     const Step reader = step.as(warp);
+    const Clock* checked = nullptr;
     for (int lane = 0; lane < warp_size; ++lane) {
-      const bool is_writer = &warp == &writer && lane == writer_lane;
-      if (is_writer || (lane > 1 && warp.known[lane].is_copy_of(warp.known[lane - 2]))) continue;
+      const bool is_writer = !write.has_agent() && &warp == &writer && lane == writer_lane;
+      if (is_writer || (checked != nullptr && warp.known[lane].is_copy_of(*checked))) continue;
+      checked = &warp.known[lane];
       check_order(reader, lane, Kind::wgmma, address, write);
       if (write.has_agent() || (fence != fences.end() && warp.known[lane][writer.agent(writer_lane)] > *fence))
         continue;
