@@ -69,12 +69,7 @@ Value upper(Arguments arguments, Emitter& /*emitter*/) {
 
 Value typical(Arguments arguments, Emitter& /*emitter*/) {
   if (arguments[0].get<int64_t>() != nullptr) return arguments[0];
-  const Expr extent = to_index(arguments[0], "an extent");
-  const auto varies = [](const Expr& node) {
-    return node->op == Op::variable ? !ir::is_symbol(node) : node->buffer != nullptr || node->op == Op::call;
-  };
-  if (ir::any_of(extent, varies)) mistake("only an expression of the operands' extents has a typical value");
-  return ir::value_of(extent);
+  return ir::value_of(to_extent(arguments[0]));
 }
 
 Value divides(Arguments arguments, Emitter& /*emitter*/) {

@@ -33,7 +33,7 @@ void Elaborator::execute_kind(const Clause& clause) {
   switch (clause.kind) {
     case Kind::let: return let(clause);
     case Kind::var: return var(clause);
-    case Kind::assign: return assign(clause);
+    case Kind::assign: return application_ ? define_output(clause) : assign(clause);
     case Kind::function: return function(clause);
     case Kind::give_back: return give_back(clause);
     case Kind::branch: return branch(clause);
@@ -184,7 +184,9 @@ void Elaborator::tune(const Clause& clause) {
 
 // A condition on symbolic extents must hold for all their values.
 void Elaborator::require(const Clause& clause) {
-  if (!emitter_.launched()) require_header("require");
+  if (!emitter_.launched() && emitter_.run_time_depth() > 0)
+    mistake("`require` cannot stand under a run-time condition");
+  if (!running_) mistake("`require` may stand only in a kernel or an operator");
   const Value condition = to_condition(evaluate(clause.terms[0]));
   if (const auto* holds = condition.get<bool>(); holds != nullptr && *holds) return;
   const std::string reason = message(clause.terms[1]);

@@ -15,7 +15,12 @@ constexpr size_t max_bindings = 1'000'000;
 }  // namespace
 
 Elaborator::Elaborator(const Template& schedule, const Problem& problem)
-    : schedule_(schedule), problem_(problem), emitter_(problem.target), here_(&schedule.syntax->definition->location) {
+    : syntax_(*schedule.syntax),
+      definition_(*syntax_.definition),
+      problem_(problem),
+      emitter_(problem.target),
+      attributes_(problem.attributes),
+      here_(&definition_.location) {
   guarded([&] {
     define_globals();
     bind_parameters();
@@ -36,7 +41,7 @@ void Elaborator::guarded(const std::function<void()>& action) {
 
 void Elaborator::define_globals() {
   const Location* kernel = here_;
-  for (const auto& module : schedule_.syntax->modules) {
+  for (const auto& module : syntax_.modules) {
     for (const Clause& definition : module->definitions) {
       execute(definition);
       here_ = &definition.location;
@@ -49,24 +54,28 @@ void Elaborator::define_globals() {
 }
 
 void Elaborator::bind_parameters() {
-  const std::vector<ParameterSyntax>& parameters = schedule_.syntax->definition->parameters;
+  const std::vector<ParameterSyntax>& parameters = definition_.parameters;
   if (parameters.size() != problem_.operands.size()) {
-    mistake("a kernel for {} takes {} operands, but this has {}", schedule_.form, problem_.operands.size(),
+    mistake("a kernel for {} takes {} operands, but this has {}", definition_.form, problem_.operands.size(),
             parameters.size());
   }
   for (size_t i = 0; i < parameters.size() && mismatch_.empty(); ++i) {
     const ParameterSyntax& parameter = parameters[i];
-    const Tensor* tensor = emitter_.add_operand(schedule_.parameters[i], problem_.operands[i]);
-    const ir::Shape& shape = tensor->buffer->shape;
-    if (shape.size() != parameter.extents.size()) {
-      mismatch_ = fmt::format("`{}` has {} dimensions, not {}", parameter.name, shape.size(), parameter.extents.size());
-      return;
-    }
-    match(parameter.type, tensor->buffer->type, fmt::format("the type of `{}`", parameter.name));
-    for (size_t d = 0; d < shape.size(); ++d) {
-      match(parameter.extents[d], from_expr(shape[d]), fmt::format("extent {} of `{}`", d, parameter.name));
-    }
+    const Tensor* tensor =
+        emitter_.add_operand({parameter.name, parameter.output, parameter.strided}, problem_.operands[i]);
+    match(parameter, tensor->buffer->type, tensor->buffer->shape);
     define(parameter.name, tensor);
+  }
+}
+
+void Elaborator::match(const ParameterSyntax& parameter, DType type, const ir::Shape& shape) {
+  if (shape.size() != parameter.extents.size()) {
+    mismatch_ = fmt::format("`{}` has {} dimensions, not {}", parameter.name, shape.size(), parameter.extents.size());
+    return;
+  }
+  match(parameter.type, type, fmt::format("the type of `{}`", parameter.name));
+  for (size_t d = 0; d < shape.size(); ++d) {
+    match(parameter.extents[d], from_expr(shape[d]), fmt::format("extent {} of `{}`", d, parameter.name));
   }
 }
 
@@ -83,6 +92,7 @@ void Elaborator::match(const Term& pattern, const Value& actual, const std::stri
 
 void Elaborator::run(const Chooser& chooser) {
   chooser_ = &chooser;
+  running_ = true;
   point_ = {.rejection = mismatch_};
   if (!mismatch_.empty()) return;
   const Location* kernel = here_;
@@ -91,7 +101,7 @@ void Elaborator::run(const Chooser& chooser) {
   const size_t kept_lists = lists_.size();
   guarded([&] {
     try {
-      execute(schedule_.syntax->definition->body);
+      execute(definition_.body);
       if (!emitter_.launched()) mistake("this kernel has no `launch`");
     } catch (const Stop&) {
       frames_.clear();
@@ -113,7 +123,7 @@ Point Elaborator::survey(const Chooser& chooser) {
 Instance Elaborator::instantiate(const Chooser& chooser) && {
   run(chooser);
   if (!point_.rejection.empty()) fail(ErrorKind::unsupported, "{}", point_.rejection);
-  return std::move(emitter_).finish(schedule_.name);
+  return std::move(emitter_).finish(definition_.name);
 }
 
 void Elaborator::step() {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "script/emitter.h"
+#include "script/formula.h"
 #include "script/syntax.h"
 
 namespace weft::script {
@@ -15,11 +16,15 @@ class Elaborator {
   using Chooser = std::function<size_t(const std::string& name, const std::vector<int64_t>& options)>;
 
   Elaborator(const Template& schedule, const Problem& problem);
+  /// `use` has the inputs, and the attributes that are given.
+  Elaborator(const Formula& formula, const Problem& use);
 
   /// Runs up to `launch`. It may be called for one point after another, and all of them share a budget of steps.
   Point survey(const Chooser& chooser);
   /// Runs it all.
   Instance instantiate(const Chooser& chooser) &&;
+  /// Runs a formula.
+  Application apply() &&;
 
  private:
   /// Thrown when there is no need to run further, with `point_` saying why.
@@ -30,12 +35,20 @@ class Elaborator {
   void guarded(const std::function<void()>& action);
   void define_globals();
   void bind_parameters();
+  void match(const ParameterSyntax& parameter, DType type, const ir::Shape& shape);
   void match(const Term& pattern, const Value& actual, const std::string& what);
   void run(const Chooser& chooser);
   void step();
   [[noreturn]] void reject(std::string reason);
   const Value* find(std::string_view name) const;
   void define(std::string_view name, Value value);
+
+  // formula.cpp
+  void bind_attributes();
+  void bind_inputs();
+  void bind_outputs();
+  void define_output(const Clause& clause);
+  Value reduction(const Term& term);
 
   // terms.cpp
   Value evaluate(const Term& term);
@@ -71,9 +84,15 @@ class Elaborator {
   void launch(const Clause& clause);
   void require_header(std::string_view keyword) const;
 
-  const Template& schedule_;
+  const KernelSyntax& syntax_;
+  const KernelDefinition& definition_;
   const Problem& problem_;
   Emitter emitter_;
+  std::map<std::string, ir::Expr> attributes_;
+  std::optional<Application> application_;    ///< Only a formula has one.
+  std::map<std::string, ir::Shape> leading_;  ///< The dimensions that each `...NAME` stands for.
+  std::vector<const Tensor*> operands_;
+  bool defining_ = false;
 
   std::unordered_map<std::string_view, Value> globals_;
   std::deque<Binding> bindings_;  ///< Owns every scope of a run, so that closures need no counting.
@@ -91,6 +110,7 @@ class Elaborator {
   int64_t steps_ = 0;
 
   const Chooser* chooser_ = nullptr;
+  bool running_ = false;  ///< False while constants and parameters are bound.
   bool surveying_ = false;
   Point point_;
   std::string mismatch_;  ///< Why the operands do not fit the parameters.

@@ -36,6 +36,11 @@ class Emitter {
   std::string objection_to(const Launch& launch) const;
   void launch(const Launch& launch);
 
+  /// From here on there are no statements, only the definitions of an operator's outputs.
+  void begin_formula() { without_statements_ = "in a formula"; }
+  /// Checks that a compute definition depends on nothing of a running kernel's. Says whether it reads only constants.
+  bool check_definition(const std::string& name, const ir::Expr& definition) const;
+
   const Tensor* add_operand(const Parameter& parameter, const Operand& operand);
   const Tensor* add_registers(const std::string& name, DType type, std::span<const Value> extents);
   const Tensor* add_shared(const std::string& name, DType type, std::span<const Value> extents, const Value& alignment);
@@ -67,6 +72,8 @@ class Emitter {
              const std::function<void(const ir::Indices&, const ir::Expr&)>& body);
 
  private:
+  static constexpr std::string_view before_launch = "before `launch`";
+
   void require_statements() const;
   void emit(ir::Statement statement);
   ir::Block nested(const Body& body);
@@ -78,7 +85,7 @@ class Emitter {
   std::deque<Tensor> tensors_;
   ir::Block* block_ = &instance_.kernel.body;
   /// Where we are, if no statement may stand here. Values are then substituted instead of bound.
-  std::string_view without_statements_ = "before `launch`";
+  std::string_view without_statements_ = before_launch;
   bool in_vector_ = false;
   int run_time_depth_ = 0;
   int statements_ = 0;

@@ -51,6 +51,23 @@ ir::Indices indices_into(const Tensor& tensor, std::span<const Value> values) {
 
 }  // namespace
 
+bool Emitter::check_definition(const std::string& name, const Expr& definition) const {
+  for (const Expr& variable : ir::free_variables(definition)) {
+    if (ir::is_symbol(variable) || ir::axis_position(variable)) continue;
+    mistake("`{}` is defined apart from any kernel, so it cannot depend on `{}`", name, variable->name);
+  }
+  bool constant = true;
+  ir::visit(definition, [&](const Expr& node) {
+    if (node->op == ir::Op::call)
+      mistake("`{}` is defined apart from any kernel, so it cannot use `{}`", name, node->name);
+    if (node->buffer == nullptr) return;
+    const Tensor& read = *std::ranges::find(tensors_, node->buffer, &Tensor::buffer);
+    if (read.role == Role::local) mistake("`{}` may read only inputs and packs, not `{}`", name, node->buffer->name);
+    constant = constant && read.constant;
+  });
+  return constant;
+}
+
 const Tensor* Emitter::add_operand(const Parameter& parameter, const Operand& operand) {
   const DType type = parameter.output ? arithmetic_type(operand.type) : operand.type;
   const ir::Buffer& buffer = instance_.operands.emplace_back(ir::make_buffer(parameter.name, type, operand.shape));
@@ -85,30 +102,12 @@ const Tensor* Emitter::add_pack(const std::string& name, DType type, std::span<c
                                 const std::function<Value(const ir::Indices&)>& body) {
   require_statements();
   if (type == DType::index) mistake("a pack cannot hold `index`, whose width varies: use `i32` or `i64`");
-  const auto require_no_position = [&](const Expr& expr) {
-    for (const Expr& variable : ir::free_variables(expr)) {
-      if (ir::is_symbol(variable) || ir::axis_position(variable)) continue;
-      mistake("a pack is made before the kernel runs, so `{}` cannot depend on `{}`", name, variable->name);
-    }
-  };
   ir::Shape shape;
-  for (const Value& extent : extents)
-    require_no_position(shape.emplace_back(ir::simplify(to_index(extent, "an extent"))));
-
+  for (const Value& extent : extents) shape.push_back(to_extent(extent));
   without_statements_ = "in a pack";
   const Expr element = to_expr(body(ir::axes_of(shape)), type, "the pack's element");
   without_statements_ = {};
-  require_no_position(element);
-
-  bool constant = true;
-  ir::visit(element, [&](const Expr& node) {
-    if (node->op == ir::Op::call) mistake("a pack cannot use the intrinsic `{}`", node->name);
-    if (node->buffer == nullptr) return;
-    const Tensor& read = *std::ranges::find(tensors_, node->buffer, &Tensor::buffer);
-    if (read.role == Role::local)
-      mistake("a pack reads only inputs and packs, and `{}` is neither", node->buffer->name);
-    constant = constant && read.constant;
-  });
+  const bool constant = check_definition(name, element);
   instance_.packs.push_back({ir::make_buffer(name, type, shape), element});
   return add_tensor({instance_.packs.back().buffer, Role::pack, constant, true});
 }
@@ -138,7 +137,7 @@ Value Emitter::add_tensor_map(const Tensor& tensor, std::vector<int> box, int sw
 }
 
 Value Emitter::load(const Tensor& tensor, std::span<const Value> indices) const {
-  if (!launched()) mistake("`{}` cannot be read before `launch`", tensor.buffer->name);
+  if (without_statements_ == before_launch) mistake("`{}` cannot be read before `launch`", tensor.buffer->name);
   if (tensor.role == Role::output) mistake("`{}` is an `out` operand, which is never read", tensor.buffer->name);
   return ir::load(tensor.buffer, indices_into(tensor, indices));
 }

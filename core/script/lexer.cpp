@@ -5,7 +5,7 @@
 namespace weft::script {
 namespace {
 
-constexpr std::array<std::string_view, 9> pairs = {"==", "!=", "<=", ">=", "<<", ">>", "+=", "-=", "*="};
+constexpr std::array<std::string_view, 10> long_symbols = {"...", "==", "!=", "<=", ">=", "<<", ">>", "+=", "-=", "*="};
 constexpr std::string_view singles = "()[]{}+-*/%&|^<>=?:,.";
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -83,8 +83,8 @@ class Lexer {
   }
 
   void symbol() {
-    for (const std::string_view pair : pairs) {
-      if (rest_.starts_with(pair)) return take(TokenKind::symbol, 2);
+    for (const std::string_view text : long_symbols) {
+      if (rest_.starts_with(text)) return take(TokenKind::symbol, text.size());
     }
     const char c = rest_.front();
     if (singles.find(c) == std::string_view::npos) {

@@ -21,10 +21,12 @@ class Parser : private TermParser {
         module.imports.push_back({location, std::string(next().text)});
       } else if (accept("kernel")) {
         module.kernels.push_back(kernel(location));
+      } else if (accept("operator")) {
+        module.operators.push_back(formula(location));
       } else if (sees("let") || sees("fn")) {
         module.definitions.push_back(clause());
       } else {
-        fail_expecting("`import`, `let`, `fn` or `kernel`");
+        fail_expecting("`import`, `let`, `fn`, `operator` or `kernel`");
       }
       end_statement();
     }
@@ -63,15 +65,52 @@ class Parser : private TermParser {
 
   KernelDefinition kernel(const Location& location) {
     KernelDefinition definition{.location = location, .name = name()};
-    expect("(");
-    items_until(")", [&] { definition.parameters.push_back(parameter()); });
+    definition.parameters = parameters(true);
     if (!accept_after_breaks("for")) fail_expecting("`for` and the operator that the kernel computes");
-    definition.form = name();
+    definition.form = qualified_name();
     expect("on");
     definition.gpu = accept("cuda");
     if (!definition.gpu && !accept("cpu")) fail_expecting("`cuda` or `cpu`");
     definition.body = block();
     return definition;
+  }
+
+  KernelDefinition formula(const Location& location) {
+    KernelDefinition definition{.location = location, .name = qualified_name()};
+    definition.form = definition.name;
+    definition.parameters = parameters(false);
+    for (bool more = accept_after_breaks("with"); more; more = accept(",")) {
+      std::string attribute = name();
+      if (!accept("=") && !accept(":")) fail_expecting("`=` and a default, or `:` and a type");
+      definition.attributes.push_back({std::move(attribute), term()});
+    }
+    definition.body = block();
+    return definition;
+  }
+
+  /// Words between dots, or any text in quotes.
+  std::string qualified_name() {
+    if (peek().kind == TokenKind::text) return std::string(next().text);
+    std::string text = name();
+    while (accept(".")) text += "." + name();
+    return text;
+  }
+
+  std::vector<ParameterSyntax> parameters(bool of_kernel) {
+    std::vector<ParameterSyntax> list;
+    expect("(");
+    items_until(")", [&] {
+      const Location& location = peek().location;
+      const bool after_output = !list.empty() && list.back().output;
+      const ParameterSyntax& added = list.emplace_back(parameter());
+      if (after_output && of_kernel) fail_at(location, "a kernel's one `out` operand comes last");
+      if (after_output && !added.output) fail_at(location, "inputs come before outputs");
+      if (added.flattens && of_kernel)
+        fail_at(location, "a kernel sees the leading dimensions as one: leave out `...`");
+      if (added.strided && !of_kernel) fail_at(location, "only a kernel's operand can be `strided`");
+    });
+    if (list.empty() || !list.back().output) fail_at(peek().location, "the last operand must be `out`");
+    return list;
   }
 
   ParameterSyntax parameter() {
@@ -82,6 +121,9 @@ class Parser : private TermParser {
     result.strided = accept("strided");
     result.type = name_term();
     expect("[");
+    result.flattens = accept("...");
+    const bool sees_name = peek().kind == TokenKind::word && (sees(",", 1) || sees("]", 1));
+    if (result.flattens && !sees_name) fail_expecting("a name for the leading dimensions");
     result.extents = terms_until("]");
     return result;
   }

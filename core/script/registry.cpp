@@ -44,20 +44,64 @@ struct Registry::Files {
 
 namespace {
 
-Template make_template(const KernelDefinition& definition, const Modules& modules) {
+constexpr std::array<std::string_view, 5> built_in_forms = {"matmul", "convolution", "softmax", "norm", "attention"};
+
+uint64_t hash_of(const Modules& modules) {
   std::string texts;
   for (const auto& module : modules) texts += digest(module->source);
-  Template result{.name = definition.name,
-                  .form = definition.form,
-                  .gpu = definition.gpu,
-                  .file = modules.back()->file,
-                  .source = modules.back()->source,
-                  .hash = hash64(texts),
-                  .syntax = std::make_shared<const KernelSyntax>(KernelSyntax{modules, &definition})};
+  return hash64(texts);
+}
+
+std::vector<Parameter> parameters_of(const KernelDefinition& definition) {
+  std::vector<Parameter> parameters;
+  parameters.reserve(definition.parameters.size());
   for (const ParameterSyntax& parameter : definition.parameters) {
-    result.parameters.push_back({parameter.name, parameter.output, parameter.strided});
+    parameters.push_back({parameter.name, parameter.output, parameter.strided});
   }
-  return result;
+  return parameters;
+}
+
+void add_formula(std::vector<Formula>& formulas, const KernelDefinition& definition, const Modules& modules) {
+  if (std::ranges::count(built_in_forms, definition.name) > 0) {
+    fail_at(definition.location, "`{}` is the name of a built-in form", definition.name);
+  }
+  const auto earlier = std::ranges::find(formulas, definition.name, &Formula::name);
+  if (earlier != formulas.end()) fail_at(definition.location, "{} already defines {}", earlier->file, definition.name);
+  formulas.push_back({.name = definition.name,
+                      .parameters = parameters_of(definition),
+                      .file = modules.back()->file,
+                      .hash = hash_of(modules),
+                      .syntax = std::make_shared<const KernelSyntax>(KernelSyntax{modules, &definition})});
+}
+
+void check_form(const KernelDefinition& kernel, const Modules& modules) {
+  if (std::ranges::count(built_in_forms, kernel.form) > 0) return;
+  for (const auto& module : modules) {
+    const auto found = std::ranges::find(module->operators, kernel.form, &KernelDefinition::name);
+    if (found == module->operators.end()) continue;
+    if (std::ranges::equal(kernel.parameters, found->parameters, {}, &ParameterSyntax::output,
+                           &ParameterSyntax::output))
+      return;
+    fail_at(kernel.location, "a kernel needs the same inputs as {}, and that must have one output", kernel.form);
+  }
+  fail_at(kernel.location, "`{}` is neither a built-in form nor an `operator` of this file or its imports",
+          kernel.form);
+}
+
+void add_template(std::vector<Template>& templates, const KernelDefinition& definition, const Modules& modules) {
+  check_form(definition, modules);
+  const auto earlier = std::ranges::find(templates, definition.name, &Template::name);
+  if (earlier != templates.end()) {
+    fail_at(definition.location, "{} already has a kernel named `{}`", earlier->file, definition.name);
+  }
+  templates.push_back({.name = definition.name,
+                       .form = definition.form,
+                       .gpu = definition.gpu,
+                       .parameters = parameters_of(definition),
+                       .file = modules.back()->file,
+                       .source = modules.back()->source,
+                       .hash = hash_of(modules),
+                       .syntax = std::make_shared<const KernelSyntax>(KernelSyntax{modules, &definition})});
 }
 
 }  // namespace
@@ -89,18 +133,17 @@ void Registry::add(const std::string& file, const std::string& source) {
 
 void Registry::link(Files files) {
   std::vector<Template> templates;
+  std::vector<Formula> formulas;
   for (const auto& module : files.modules) {
     Modules open;
     Modules closed;
     files.collect(module, open, closed);
-    for (const KernelDefinition& definition : module->kernels) {
-      const auto earlier = std::ranges::find(templates, definition.name, &Template::name);
-      if (earlier != templates.end()) {
-        fail_at(definition.location, "{} already has a kernel named `{}`", earlier->file, definition.name);
-      }
-      templates.push_back(make_template(definition, closed));
-    }
+    for (const KernelDefinition& definition : module->operators) add_formula(formulas, definition, closed);
+    for (const KernelDefinition& definition : module->kernels) add_template(templates, definition, closed);
   }
+  for (Formula& formula : formulas)
+    formula.has_kernel = std::ranges::count(templates, formula.name, &Template::form) > 0;
+  formulas_ = std::move(formulas);
   files_ = std::make_shared<const Files>(std::move(files));
   templates_ = std::move(templates);
 }

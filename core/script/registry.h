@@ -1,23 +1,26 @@
 #pragma once
 
-#include "script/template.h"
+#include "script/formula.h"
 
 namespace weft::script {
 
-/// The templates that a compilation may use. Copies are cheap, and reading is safe from any thread.
+/// The templates and custom operators that a compilation may use. Copies are cheap, and reading is safe from any
+/// thread.
 class Registry {
  public:
   /// The files of `resources/kernels`, or those of the folder that the environment variable WEFT_KERNELS names.
   static const Registry& built_in();
 
-  /// Parses a file and adds its kernels. A file of the same name is replaced, also for those that import it. Its own
-  /// imports must have been added. A mistake throws a `ScriptError` (script/location.h), and changes nothing.
+  /// Parses a file and adds its kernels and operators. A file of the same name is replaced, also for those that import
+  /// it. Its own imports must have been added. A mistake throws a `ScriptError` (script/location.h), and changes
+  /// nothing.
   void add(const std::string& file, const std::string& source);
   /// The text of a file that was added.
   const std::string& source(const std::string& file) const;
 
   const std::vector<Template>& templates() const { return templates_; }
   const Template* find(const std::string& name) const;
+  const std::vector<Formula>& formulas() const { return formulas_; }
 
  private:
   struct Files;
@@ -25,6 +28,7 @@ class Registry {
 
   std::shared_ptr<const Files> files_;
   std::vector<Template> templates_;
+  std::vector<Formula> formulas_;
 };
 
 }  // namespace weft::script

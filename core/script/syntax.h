@@ -14,17 +14,18 @@ struct Term {
   enum class Kind : uint8_t {
     integer,
     real,
-    text,     ///< Literal text.
-    message,  ///< The texts and values to join.
-    name,     ///< `text`.
-    member,   ///< The value whose member `text` is read.
-    list,     ///< The elements.
-    call,     ///< The function, then the arguments.
-    element,  ///< The tensor or list, then the indices.
-    address,  ///< An `element`, or the name of a `var`.
-    unary,    ///< The operand of `op`.
-    binary,   ///< The operands of `op`, which takes them in reverse if `swapped`, as for `>`.
-    choice,   ///< The condition, and its two sides.
+    text,       ///< Literal text.
+    message,    ///< The texts and values to join.
+    name,       ///< `text`.
+    member,     ///< The value whose member `text` is read.
+    list,       ///< The elements.
+    call,       ///< The function, then the arguments.
+    element,    ///< The tensor or list, then the indices.
+    address,    ///< An `element`, or the name of a `var`.
+    unary,      ///< The operand of `op`.
+    binary,     ///< The operands of `op`, which takes them in reverse if `swapped`, as for `>`.
+    choice,     ///< The condition, and its two sides.
+    reduction,  ///< The extent over which the name `text` runs, and the value that `op` combines.
   };
 
   Kind kind = Kind::integer;
@@ -73,14 +74,22 @@ struct ParameterSyntax {
   bool strided = false;
   Term type;
   std::vector<Term> extents;
+  bool flattens = false;  ///< The first extent is written `...R`, and stands for any number of leading dimensions.
 };
 
+struct AttributeSyntax {
+  std::string name;
+  Term value;  ///< Its default, or its type if it has none.
+};
+
+/// A `kernel`, or an `operator`, which is its own `form`.
 struct KernelDefinition {
   Location location;
   std::string name;
   std::string form;
   bool gpu = false;
   std::vector<ParameterSyntax> parameters;
+  std::vector<AttributeSyntax> attributes;
   std::vector<Clause> body;
 };
 
@@ -96,6 +105,7 @@ struct Module {
   std::vector<Import> imports;
   std::vector<Clause> definitions;  ///< Its `let`s and `fn`s.
   std::vector<KernelDefinition> kernels;
+  std::vector<KernelDefinition> operators;
 };
 
 /// A file and all that it imports, each after its own imports.

@@ -21,7 +21,7 @@ struct Parameter {
 /// A `kernel` of Weft Script.
 struct Template {
   std::string name;
-  std::string form;  ///< What follows `for`: "matmul", "convolution", "softmax", "norm", "attention".
+  std::string form;  ///< What follows `for`: "matmul", "convolution", "softmax", "norm", "attention", or an operator.
   bool gpu = false;
   std::vector<Parameter> parameters;
   std::string file;

@@ -45,6 +45,9 @@ constexpr auto operators = std::to_array<Operator>({
     {"%", 10, Op::rem},
 });
 
+constexpr auto reductions = std::to_array<std::pair<std::string_view, Op>>(
+    {{"sum", Op::add}, {"product", Op::mul}, {"min", Op::min}, {"max", Op::max}});
+
 template <class... Terms>
 Term make_operation(Kind kind, const Location& location, Op op, Terms... operands) {
   std::vector<Term> parts;
@@ -179,12 +182,35 @@ Term TermParser::suffixed() {
 Term TermParser::primary() {
   const Token& token = peek();
   if (token.kind == TokenKind::integer || token.kind == TokenKind::real) return number();
+  if (sees("(", 1) && sees(":", 3)) {
+    for (const auto& [word, combine] : reductions) {
+      if (!accept(word)) continue;
+      expect("(");
+      return reduction(combine);
+    }
+  }
   if (token.kind == TokenKind::word && std::ranges::count(reserved, token.text) == 0) return name_term();
   if (accept("[")) return make_term(Kind::list, token.location, terms_until("]"));
   if (!accept("(")) fail_expecting("a value");
   Term inner = term();
   expect(")");
   return inner;
+}
+
+// Reads `i: H, j: W, value)`.
+Term TermParser::reduction(Op combine) {
+  const Nesting nesting(*this);
+  const Location& location = peek().location;
+  std::string counter = name();
+  expect(":");
+  Term extent = term();
+  expect(",");
+  const bool innermost = !sees(":", 1);
+  Term result =
+      make_operation(Kind::reduction, location, combine, std::move(extent), innermost ? term() : reduction(combine));
+  result.text = std::move(counter);
+  if (innermost) expect(")");
+  return result;
 }
 
 Term TermParser::number() {

@@ -45,6 +45,7 @@ class TermParser {
   Term suffixed();
   Term primary();
   Term number();
+  Term reduction(ir::Op combine);
 
   std::vector<Token> tokens_;
   size_t position_ = 0;

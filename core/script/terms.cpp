@@ -33,6 +33,7 @@ Value Elaborator::evaluate_kind(const Term& term) {
     case Kind::element: return element(term);
     case Kind::unary: return apply_unary(term.op, evaluate(term.parts[0]));
     case Kind::binary: return binary(term);
+    case Kind::reduction: return reduction(term);
     case Kind::choice:
       return choose(
           evaluate(term.parts[0]), [&] { return evaluate(term.parts[1]); }, [&] { return evaluate(term.parts[2]); });
@@ -85,10 +86,14 @@ Value Elaborator::member(const Value& owner, const std::string& name) {
     return make_list({shape.begin(), shape.end()});
   }
   const Record record = expect<Record>(owner, "what stands before `.`", "`device`, `op`, `block` or a task mapping");
-  if (record == Record::device) return device_number(problem_.target, name);
+  if (record == Record::device) {
+    const Value number = device_number(problem_.target, name);
+    // A formula holds for any device. Constants of its file that are meant for kernels may still mention one.
+    return application_ ? ir::variable("device." + name, DType::index) : number;
+  }
   if (record == Record::op) {
-    const auto found = problem_.attributes.find(name);
-    if (found == problem_.attributes.end()) mistake("{} has no attribute `{}`", schedule_.form, name);
+    const auto found = attributes_.find(name);
+    if (found == attributes_.end()) mistake("{} has no attribute `{}`", definition_.form, name);
     return from_expr(found->second);
   }
   if (name != "x" && name != "y" && name != "z") mistake("`block` has `x`, `y` and `z`, but no `{}`", name);

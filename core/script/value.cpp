@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ir/print.h"
+#include "ir/rewrite.h"
 #include "ir/simplify.h"
 
 namespace weft::script {
@@ -137,6 +138,15 @@ Expr to_expr(const Value& value, DType type, std::string_view what) {
 }
 
 Expr to_index(const Value& value, std::string_view what) { return to_expr(value, DType::index, what); }
+
+Expr to_extent(const Value& value) {
+  Expr extent = ir::simplify(to_index(value, "an extent"));
+  const auto varies = [](const Expr& node) {
+    return node->op == Op::variable ? !ir::is_symbol(node) : node->buffer != nullptr || node->op == Op::call;
+  };
+  if (ir::any_of(extent, varies)) mistake("this extent may depend only on the operands' shapes");
+  return extent;
+}
 
 Value to_condition(const Value& value) {
   if (value.get<bool>() != nullptr) return value;

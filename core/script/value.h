@@ -110,6 +110,8 @@ DType scalar_type(const Value& value, std::string_view what);
 /// A literal takes `type`, and floats convert. Any other scalar must have it.
 ir::Expr to_expr(const Value& value, DType type, std::string_view what);
 ir::Expr to_index(const Value& value, std::string_view what);
+/// An index that depends on nothing but the operands' shapes.
+ir::Expr to_extent(const Value& value);
 /// A `bool` if it can be decided, else an `Expr`.
 Value to_condition(const Value& value);
 int64_t to_constant(const Value& value, std::string_view what);

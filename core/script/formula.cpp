@@ -1,0 +1,172 @@
+#include <algorithm>
+#include <utility>
+
+#include "ir/print.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "ir/simplify.h"
+#include "script/elaborator.h"
+
+// The elaborator's part for an `operator`.
+
+namespace weft::script {
+
+using ir::Expr;
+
+Application apply(const Formula& formula, const std::vector<Operand>& inputs,
+                  const std::map<std::string, Expr>& attributes) {
+  return Elaborator(formula, Problem{inputs, attributes, {}}).apply();
+}
+
+Elaborator::Elaborator(const Formula& formula, const Problem& use)
+    : syntax_(*formula.syntax),
+      definition_(*syntax_.definition),
+      problem_(use),
+      emitter_(use.target),
+      application_(Application()),
+      here_(&definition_.location) {
+  emitter_.begin_formula();
+}
+
+Application Elaborator::apply() && {
+  guarded([&] {
+    define_globals();
+    bind_attributes();
+    bind_inputs();
+    bind_outputs();
+    running_ = true;
+    try {
+      execute(definition_.body);
+    } catch (const Stop&) {
+      fail(ErrorKind::unsupported, "{}", point_.rejection);
+    }
+    for (size_t i = 0; i < application_->outputs.size(); ++i) {
+      if (application_->outputs[i].body.defined()) continue;
+      mistake("nothing defines `{}`", definition_.parameters[problem_.operands.size() + i].name);
+    }
+  });
+  application_->attributes = std::move(attributes_);
+  return std::move(*application_);
+}
+
+void Elaborator::bind_attributes() {
+  for (const auto& [name, value] : problem_.attributes) {
+    if (std::ranges::count(definition_.attributes, name, &AttributeSyntax::name) > 0) continue;
+    fail(ErrorKind::unsupported, "its formula has no attribute `{}`", name);
+  }
+  for (const auto& [name, term] : definition_.attributes) {
+    const Value declared = evaluate(term);
+    const auto* required = declared.get<DType>();
+    const DType type = required != nullptr ? *required : scalar_type(declared, "an attribute's default");
+    if (type != DType::f32 && type != DType::index && type != DType::boolean) {
+      mistake("the attribute `{}` must be `f32`, `index` or `bool`", name);
+    }
+    const auto given = problem_.attributes.find(name);
+    if (given == problem_.attributes.end()) {
+      if (required != nullptr) fail(ErrorKind::unsupported, "its formula needs the attribute `{}`", name);
+      attributes_[name] = to_expr(declared, type, "an attribute's default");
+    } else if (is_float(given->second->type) && !is_float(type)) {
+      fail(ErrorKind::unsupported, "its attribute `{}` is a float, and its formula takes {}", name, name_of(type));
+    } else {
+      attributes_[name] = ir::cast(type, given->second);
+    }
+  }
+}
+
+void Elaborator::bind_inputs() {
+  const auto count = std::ranges::count(definition_.parameters, false, &ParameterSyntax::output);
+  if (count != std::ssize(problem_.operands)) {
+    fail(ErrorKind::unsupported, "it has {} inputs, and its formula takes {}", problem_.operands.size(), count);
+  }
+  for (const Operand& input : problem_.operands) {
+    const ParameterSyntax& parameter = definition_.parameters[operands_.size()];
+    ir::Shape shape = input.shape;
+    if (parameter.flattens && shape.size() + 1 >= parameter.extents.size()) {
+      const auto rest = shape.end() - (std::ssize(parameter.extents) - 1);
+      const ir::Shape leading(shape.begin(), rest);
+      const ir::Shape& first = leading_.emplace(parameter.extents[0].text, leading).first->second;
+      if (!ir::provably_equal(first, leading)) {
+        mismatch_ =
+            fmt::format("`{}` begins with {}, not {}", parameter.name, ir::to_string(leading), ir::to_string(first));
+      }
+      shape.insert(shape.erase(shape.begin(), rest), ir::element_count(leading));
+    }
+    match(parameter, input.type, shape);
+    if (!mismatch_.empty()) fail(ErrorKind::unsupported, "for its formula, {}", mismatch_);
+    // Values are never rounded on their way through a definition.
+    operands_.push_back(emitter_.add_operand({parameter.name}, {arithmetic_type(input.type), shape}));
+    define(parameter.name, operands_.back());
+    application_->input_shapes.push_back(std::move(shape));
+  }
+}
+
+void Elaborator::bind_outputs() {
+  for (const ParameterSyntax& parameter : std::span(definition_.parameters).subspan(operands_.size())) {
+    Application::Output& output = application_->outputs.emplace_back();
+    output.type = expect<DType>(evaluate(parameter.type), "an output's type", "a type");
+    if (output.type == DType::index) mistake("no tensor holds `index`: use `i64`");
+    for (const Term& extent : parameter.extents) output.shape.push_back(to_extent(evaluate(extent)));
+    output.full_shape = output.shape;
+    if (parameter.flattens) {
+      const auto leading = leading_.find(parameter.extents[0].text);
+      if (leading == leading_.end()) mistake("no input begins with `...{}`", parameter.extents[0].text);
+      ir::Shape& full = output.full_shape;
+      full.insert(full.erase(full.begin()), leading->second.begin(), leading->second.end());
+    }
+    operands_.push_back(emitter_.add_operand({parameter.name, true}, {output.type, output.shape}));
+    define(parameter.name, operands_.back());
+  }
+}
+
+void Elaborator::define_output(const Clause& clause) {
+  const Term& target = clause.terms[0];
+  const auto is_name = [](const Term& term) { return term.kind == Term::Kind::name; };
+  if (clause.op != ir::Op::constant || target.kind != Term::Kind::element ||
+      !std::ranges::all_of(target.parts, is_name)) {
+    mistake("a formula defines an output as `y[i, j] = ...`, with a name for each coordinate");
+  }
+  const Tensor* tensor = expect<const Tensor*>(evaluate(target.parts[0]), "what is defined", "an output");
+  const std::string& name = tensor->buffer->name;
+  if (tensor->role != Tensor::Role::output) mistake("`{}` can only be read", name);
+  if (emitter_.run_time_depth() > 0 || defining_) mistake("`{}` cannot be defined inside an expression", name);
+  const auto number_of = [&](const ir::Buffer& buffer) {
+    return std::ranges::find(operands_, buffer, &Tensor::buffer) - operands_.begin();
+  };
+  Application::Output& output = application_->outputs[number_of(tensor->buffer) - problem_.operands.size()];
+  if (output.body.defined()) mistake("`{}` is defined twice", name);
+  const ir::Indices axes = ir::axes_of(output.shape);
+  if (axes.size() + 1 != target.parts.size()) {
+    mistake("`{}` has {} dimensions, but is given {} coordinates", name, axes.size(), target.parts.size() - 1);
+  }
+
+  const Binding* outer = scope_;
+  for (size_t d = 0; d < axes.size(); ++d) {
+    const std::string& coordinate = target.parts[d + 1].text;
+    if (std::ranges::count(target.parts, coordinate, &Term::text) > 1) mistake("`{}` is named twice", coordinate);
+    define(coordinate, axes[d]);
+  }
+  defining_ = true;
+  const Expr body = to_expr(evaluate(clause.terms[1]), arithmetic_type(output.type), "the element");
+  defining_ = false;
+  scope_ = outer;
+  emitter_.check_definition(name, body);
+  output.body = ir::rewrite(body, [&](const Expr& node) {
+    return node->op == ir::Op::load ? ir::operand(number_of(node->buffer), node->type, node->args) : node;
+  });
+}
+
+Value Elaborator::reduction(const Term& term) {
+  if (!application_) mistake("only a formula has reductions; a kernel writes its own loops");
+  const Expr counter = ir::range_variable(term.text, to_extent(evaluate(term.parts[0])));
+  const Binding* outer = scope_;
+  define(term.text, counter);
+  const Value value = evaluate(term.parts[1]);
+  scope_ = outer;
+  const DType type = arithmetic_type(scalar_type(value, "what is reduced"));
+  if (type == DType::boolean) mistake("booleans cannot be reduced: convert them, as in `i32(c)`");
+  // The range of an index is reasoned about, and a reduction's is not known.
+  const DType wide = type == DType::index ? DType::i64 : type;
+  return ir::cast(type, ir::reduce(term.op, counter, ir::cast(wide, to_expr(value, type, "what is reduced"))));
+}
+
+}  // namespace weft::script
