@@ -134,6 +134,14 @@ void add_commands(CLI::App& app, Arguments& to) {
   Options(compare).add("--run", "LABEL", to.runs, "Give it twice to choose the runs");
   Options(compare).flag("--json", to.json, "Print JSON");
 
+  CLI::App* check = app.add_subcommand("check", "Run a plugin's kernels against their definitions, without a GPU");
+  check->add_option("PLUGIN", to.source, "A Weft Script file, or a folder of them")->required()->type_name("");
+  Options(check)
+      .add("--candidates", "N", to.candidates, "The most to run on each sample problem; by default, 8")
+      ->check(CLI::PositiveNumber);
+  Options(check).add("--cache", "DIR", to.cache, "The folder of compiled kernels");
+  Options(check).flag("--json", to.json, "Print JSON");
+
   app.add_subcommand("sample", "List the sample models, or print the path of one")
       ->add_option("NAME", to.name)
       ->type_name("");

@@ -55,6 +55,7 @@ struct Arguments {
   std::string name;
   std::string other;
   std::vector<std::string> runs;
+  int candidates = 8;
   int gpu = 0;
   bool install = false;
   std::string action;

@@ -19,6 +19,9 @@ int report(Job& job);
 int compare(const Arguments& arguments);
 int sample(const Arguments& arguments);
 
+// check.cpp
+int check(const Arguments& arguments, const Progress& progress);
+
 // execute.cpp
 int run(Job& job);
 int verify(Job& job);

@@ -217,6 +217,18 @@ std::string export_json(const project::Export& result) {
                {"note", result.note}});
 }
 
+std::string check_json(const project::PluginCheck& check) {
+  const auto entry = [](const project::KernelCheck& kernel) -> Json {
+    return {{"name", kernel.kernel},
+            {"problems", kernel.problems},
+            {"candidates", kernel.candidates},
+            {"error", kernel.error},
+            {"fault", kernel.fault.empty() ? Json() : Json(kernel.fault)}};
+  };
+  return text(
+      {{"passed", check.passed()}, {"operators", check.operators}, {"kernels", array_of(check.kernels, entry)}});
+}
+
 std::string compare_json(const project::Run& before, const project::Run& after) {
   const auto run_json = [](const project::Run& run) -> Json {
     return {

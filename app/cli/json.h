@@ -1,5 +1,6 @@
 #pragma once
 
+#include "project/check.h"
 #include "project/operations.h"
 #include "project/summary.h"
 
@@ -18,6 +19,7 @@ std::string tune_json(const project::Compilation& compilation, const project::Do
                       const project::Tuning& tuning);
 std::string bench_json(const project::Compilation& compilation, const project::Document& document,
                        const project::Run& run);
+std::string check_json(const project::PluginCheck& check);
 std::string export_json(const project::Export& result);
 std::string compare_json(const project::Run& before, const project::Run& after);
 

@@ -41,6 +41,7 @@ int dispatch(const Arguments& arguments) {
       {"inspect", inspect}, {"explain", explain}, {"report", report}, {"run", run},
       {"verify", verify},   {"tune", tune},       {"bench", bench},   {"export", export_library}};
   cancel_on_signals();
+  if (arguments.command == "check") return check(arguments, progress());
   return offer_to_install(arguments, progress(), [&] {
     if (arguments.command == "device") return device(arguments, progress());
     Job job(arguments, progress());

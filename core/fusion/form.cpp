@@ -113,6 +113,16 @@ Form attention_form(const Graph& graph, const Operator& op, const graph::Attenti
            {"zero_masked_rows", ir::boolean(attention.zero_masked_rows)}}};
 }
 
+Form custom_form(const Graph& graph, const Operator& op, const graph::Reduce& custom) {
+  Form form{custom.form, {}, custom.attributes};
+  const auto add = [&](TensorId tensor) {
+    form.operands.push_back({tensor, graph[tensor].shape, ir::axes_of(graph[tensor].shape)});
+  };
+  std::for_each(op.inputs.begin(), op.inputs.end(), add);
+  add(op.output);
+  return form;
+}
+
 /// Templates accumulate in float32, and take no empty tensor.
 bool suits_templates(const graph::Tensor& tensor) {
   return arithmetic_type(tensor.type) == DType::f32 &&
@@ -123,6 +133,9 @@ bool suits_templates(const graph::Tensor& tensor) {
 
 std::optional<Form> form_of(const Graph& graph, const Operator& anchor) {
   const auto suits = [&](TensorId tensor) { return suits_templates(graph[tensor]); };
+  if (const auto* custom = anchor.as<graph::Reduce>(); custom && !custom->form.empty() && suits(anchor.output)) {
+    return custom_form(graph, anchor, *custom);
+  }
   if (!suits(anchor.output) || !std::all_of(anchor.inputs.begin(), anchor.inputs.end(), suits)) return std::nullopt;
   if (const auto* convolution = anchor.as<graph::Convolution>(); convolution || anchor.as<graph::Matmul>()) {
     std::optional<Form> form = convolution ? convolution_form(graph, anchor, *convolution) : matmul_form(graph, anchor);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <variant>
 
 #include "graph/constant.h"
@@ -36,7 +37,12 @@ struct Concat {
 struct Gather {};
 
 /// Any other definition with reductions: sums, pooling, scans, scatters, sorts.
-struct Reduce {};
+struct Reduce {
+  /// Of a custom operator that has kernels of its own: its name, and what they read as `op.NAME`. It is then an anchor
+  /// even without a reduction, and its inputs keep their order.
+  std::string form;
+  std::map<std::string, ir::Expr> attributes;
+};
 
 /// [..., M, K] by [..., K, N], with the leading dimensions broadcast.
 struct Matmul {};

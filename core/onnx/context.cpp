@@ -28,8 +28,8 @@ Expr choose(const Expr& position, const std::vector<Expr>& elements, size_t firs
 
 }  // namespace
 
-Context::Context(graph::Graph& graph, const Model& model, const std::map<std::string, graph::Array>& data)
-    : Builder(graph), functions_(model), known_(graph, data) {}
+Context::Context(graph::Graph& graph, const Model& model, const ImportOptions& options)
+    : Builder(graph), functions_(model), known_(graph, options.data), plugins_(options.plugins) {}
 
 bool Context::has(size_t input) const { return input < inputs().size() && inputs()[input].kind != Value::Kind::absent; }
 

@@ -1,9 +1,14 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "onnx/import.h"
 #include "onnx/known_values.h"
 #include "onnx/structure.h"
 #include "support/error.h"
+
+namespace weft::script {
+struct Formula;
+}
 
 namespace weft::onnx {
 
@@ -57,7 +62,7 @@ struct Scope {
 /// A builder that stands at one node of the model: all that an operator's lowering works with.
 class Context : public graph::Builder {
  public:
-  Context(graph::Graph& graph, const Model& model, const std::map<std::string, graph::Array>& data);
+  Context(graph::Graph& graph, const Model& model, const ImportOptions& options);
 
   // For the import.
 
@@ -152,12 +157,15 @@ class Context : public graph::Builder {
   const Attribute::Value* find_attribute(std::string_view name);
   void name_after_node();
   Values dispatch();
+  const script::Formula* find_formula(const Node& node) const;
+  Values apply_formula(const script::Formula& formula);
   Values run_in(const Body& body, const Values& arguments, Scope scope);
   TensorId settle(TensorId tensor);
   void define_outputs(Values results, TensorId first_new, Scope& scope);
 
   Functions functions_;
   KnownValues known_;
+  const script::Registry* plugins_;
   Call* call_ = nullptr;
   int64_t unrolled_nodes_ = 0;
   std::unordered_map<std::string, std::string> foreign_initializers_;  ///< The name of each one's type.

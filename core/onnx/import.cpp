@@ -15,7 +15,7 @@ using graph::NodeId;
 class Importer {
  public:
   Importer(const Model& model, const ImportOptions& options)
-      : model_(model), options_(options), context_(result_.graph, model, options.data) {
+      : model_(model), options_(options), context_(result_.graph, model, options) {
     scope_.opsets = &model.opsets;
     outputs_ = options.cut;
     if (outputs_.empty()) {

@@ -5,6 +5,10 @@
 #include "graph/graph.h"
 #include "onnx/model.h"
 
+namespace weft::script {
+class Registry;
+}
+
 namespace weft::onnx {
 
 /// The sizes that a dimension may take: one if `min == max`, else it becomes a symbol.
@@ -24,6 +28,7 @@ struct ImportOptions {
   /// depends on them; such an input stays in the graph, with the values in `Port::required`.
   std::map<std::string, graph::Array> data;
   std::vector<std::string> cut;  ///< If any, these tensors are the outputs, and only what they need is imported.
+  const script::Registry* plugins = nullptr;  ///< Its formulas come before the model's functions and Weft's operators.
 };
 
 /// An open dimension of the inputs, and what it was taken to be.

@@ -7,8 +7,10 @@
 
 #include "ir/shape.h"
 #include "onnx/context.h"
+#include "onnx/formula.h"
 #include "onnx/limits.h"
 #include "onnx/registry.h"
+#include "script/registry.h"
 
 namespace weft::onnx {
 namespace {
@@ -91,6 +93,7 @@ std::vector<std::string> Context::missing_operators(const Node& node) const {
   while (!pending.empty()) {
     const Node& next = *pending.back();
     pending.pop_back();
+    if (find_formula(next) != nullptr) continue;
     std::vector<const Body*> bodies = subgraphs_of(next);
     if (const Function* function = functions_.find(next)) {
       bodies.push_back(&function->body);
@@ -138,7 +141,27 @@ void Context::lower(const Node& node, graph::NodeId origin, Scope& scope) {
   }
 }
 
+const script::Formula* Context::find_formula(const Node& node) const {
+  return plugins_ != nullptr && !plugins_->formulas().empty() ? plugins_->find_formula(qualified_type(node)) : nullptr;
+}
+
+Values Context::apply_formula(const script::Formula& formula) {
+  std::map<std::string, ir::Expr> attributes;
+  for (const auto& [name, value] : call_->attributes) {
+    if (const auto* whole = std::get_if<int64_t>(value)) {
+      attributes.emplace(name, *whole);
+    } else if (const auto* number = std::get_if<double>(value)) {
+      attributes.emplace(name, ir::real(*number));
+    } else {
+      fail(ErrorKind::unsupported, "its attribute `{}` is not one number, which is all that a formula takes", name);
+    }
+  }
+  const std::vector<TensorId> results = build_formula(*this, formula, operands(), attributes);
+  return {results.begin(), results.end()};
+}
+
 Values Context::dispatch() {
+  if (const script::Formula* formula = find_formula(node())) return apply_formula(*formula);
   if (const Function* function = functions_.find(node())) {
     Attributes arguments = call_->attributes;
     for (const Attribute& fallback : function->defaults) arguments.emplace(fallback.name, &fallback.value);

@@ -21,8 +21,8 @@ std::optional<ir::Expr> scalar_in(const Rewriter& graph, TensorId id) {
 
 // The other kinds give each input a role, and must keep them all.
 bool has_free_form(const Operator& op) {
-  return op.as<graph::Elementwise>() != nullptr || op.as<graph::Gather>() != nullptr ||
-         op.as<graph::Reduce>() != nullptr;
+  if (const auto* reduce = op.as<graph::Reduce>()) return reduce->form.empty();
+  return op.as<graph::Elementwise>() != nullptr || op.as<graph::Gather>() != nullptr;
 }
 
 void inline_into(Rewriter& graph, const Operator& original) {

@@ -18,21 +18,10 @@ namespace {
 
 constexpr size_t key_digits = 16;
 
-/// Adds a Weft Script file, or all those in a folder.
-void add_plugins(script::Registry& registry, const std::string& path) {
-  if (!is_folder(path)) {
-    registry.add(file_name(path), read_file(path));
-    return;
-  }
-  for (const std::string& name : list_folder(path)) {
-    if (file_extension(name) == ".weft") registry.add(name, read_file(join_path(path, name)));
-  }
-}
-
 script::Registry load_registry(const Settings& settings) {
   script::Registry registry = script::Registry::built_in();
-  if (is_folder(user_plugin_folder())) add_plugins(registry, user_plugin_folder());
-  for (const std::string& path : settings.plugins) add_plugins(registry, path);
+  if (is_folder(user_plugin_folder())) registry.load(user_plugin_folder());
+  for (const std::string& path : settings.plugins) registry.load(path);
   return registry;
 }
 
@@ -138,8 +127,12 @@ ModelPtr open_model(const std::string& path) {
 }
 
 ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data) {
-  onnx::ImportOptions options{
-      .dimensions = settings.dimensions, .shapes = settings.shapes, .data = data, .cut = settings.cut};
+  const script::Registry registry = load_registry(settings);
+  onnx::ImportOptions options{.dimensions = settings.dimensions,
+                              .shapes = settings.shapes,
+                              .data = data,
+                              .cut = settings.cut,
+                              .plugins = &registry};
   for (const auto& [input, file] : settings.bindings) options.data.try_emplace(input, onnx::read_tensor(file).values);
   onnx::Imported imported = onnx::import_model(model->onnx, options);
   // Only an import tells the names and the roles of the dimensions, which decide where a range is tuned.

@@ -25,6 +25,7 @@ class Elaborator {
   Instance instantiate(const Chooser& chooser) &&;
   /// Runs a formula.
   Application apply() &&;
+  Problem sample(DType type, const std::vector<int64_t>& sizes) &&;
 
  private:
   /// Thrown when there is no need to run further, with `point_` saying why.

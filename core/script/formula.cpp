@@ -18,6 +18,10 @@ Application apply(const Formula& formula, const std::vector<Operand>& inputs,
   return Elaborator(formula, Problem{inputs, attributes, {}}).apply();
 }
 
+Problem sample_use(const Formula& formula, DType type, const std::vector<int64_t>& sizes) {
+  return Elaborator(formula, Problem()).sample(type, sizes);
+}
+
 Elaborator::Elaborator(const Formula& formula, const Problem& use)
     : syntax_(*formula.syntax),
       definition_(*syntax_.definition),
@@ -47,6 +51,38 @@ Application Elaborator::apply() && {
   });
   application_->attributes = std::move(attributes_);
   return std::move(*application_);
+}
+
+Problem Elaborator::sample(DType type, const std::vector<int64_t>& sizes) && {
+  Problem use;
+  const auto value_for = [&](const Term& pattern, const Value& fresh) {
+    if (pattern.kind == Term::Kind::name && find(pattern.text) == nullptr) define(pattern.text, fresh);
+    return evaluate(pattern);
+  };
+  guarded([&] {
+    define_globals();
+    for (const auto& [name, term] : definition_.attributes) {
+      const Value declared = evaluate(term);
+      if (declared.get<DType>() != nullptr) use.attributes[name] = 2;
+      attributes_[name] = declared.get<DType>() != nullptr
+                              ? ir::integer(2, *declared.get<DType>())
+                              : to_expr(declared, scalar_type(declared, "a default"), "a default");
+    }
+    size_t next = 0;
+    for (const ParameterSyntax& parameter : definition_.parameters) {
+      if (parameter.output) break;
+      Operand& input =
+          use.operands.emplace_back(Operand{expect<DType>(value_for(parameter.type, type), "a type", "a type")});
+      if (input.type == DType::index) mistake("no tensor holds `index`: use `i64`");
+      for (const Term& extent : parameter.extents) {
+        const Binding* before = scope_;
+        input.shape.emplace_back(
+            to_constant_in(value_for(extent, sizes[next % sizes.size()]), {0, 1 << 16}, "an extent"));
+        if (scope_ != before) ++next;
+      }
+    }
+  });
+  return use;
 }
 
 void Elaborator::bind_attributes() {

@@ -33,4 +33,8 @@ struct Application {
 Application apply(const Formula& formula, const std::vector<Operand>& inputs,
                   const std::map<std::string, ir::Expr>& attributes);
 
+/// Inputs and attributes that suit the formula's parameters, for trying it out. Each new name of a type is `type`, and
+/// new names of extents take `sizes` in turn.
+Problem sample_use(const Formula& formula, DType type, const std::vector<int64_t>& sizes);
+
 }  // namespace weft::script

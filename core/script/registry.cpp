@@ -31,8 +31,7 @@ struct Registry::Files {
   void collect(const std::shared_ptr<const Module>& module, Modules& open, Modules& closed) const {
     open.push_back(module);
     for (const Import& import : module->imports) {
-      std::shared_ptr<const Module> imported = find(join_path(parent_path(module->file), import.file));
-      if (imported == nullptr) imported = find(import.file);
+      const std::shared_ptr<const Module> imported = find(import.file);
       if (imported == nullptr) fail_at(import.location, "there is no file \"{}\" to import", import.file);
       if (std::ranges::count(open, imported) > 0) fail_at(import.location, "\"{}\" would import itself", import.file);
       if (std::ranges::count(closed, imported) == 0) collect(imported, open, closed);
@@ -108,17 +107,14 @@ void add_template(std::vector<Template>& templates, const KernelDefinition& defi
 
 const Registry& Registry::built_in() {
   static const Registry registry = [] {
-    Files files;
-    const std::string folder = environment_variable("WEFT_KERNELS");
-    if (folder.empty()) {
-      for (const EmbeddedFile& file : built_in_kernels()) files.put(std::string(file.name), std::string(file.content));
-    } else {
-      if (!is_folder(folder)) fail(ErrorKind::invalid, "WEFT_KERNELS names {}, which is not a folder", folder);
-      for (const std::string& name : list_folder(folder)) {
-        if (file_extension(name) == ".weft") files.put(name, read_file(join_path(folder, name)));
-      }
-    }
     Registry result;
+    if (const std::string folder = environment_variable("WEFT_KERNELS"); !folder.empty()) {
+      if (!is_folder(folder)) fail(ErrorKind::invalid, "WEFT_KERNELS names {}, which is not a folder", folder);
+      result.load(folder);
+      return result;
+    }
+    Files files;
+    for (const EmbeddedFile& file : built_in_kernels()) files.put(std::string(file.name), std::string(file.content));
     result.link(std::move(files));
     return result;
   }();
@@ -129,6 +125,25 @@ void Registry::add(const std::string& file, const std::string& source) {
   Files files = files_ != nullptr ? *files_ : Files();
   files.put(file, source);
   link(std::move(files));
+}
+
+std::vector<std::string> Registry::load(const std::string& path) {
+  const bool whole_folder = is_folder(path);
+  const std::string folder = whole_folder ? path : parent_path(path);
+  std::vector<std::string> named = whole_folder ? list_folder(path) : std::vector{file_name(path)};
+  std::erase_if(named, [&](const std::string& name) { return whole_folder && file_extension(name) != ".weft"; });
+
+  Files files = files_ != nullptr ? *files_ : Files();
+  std::vector<std::string> needed = named;
+  for (size_t i = 0; i < needed.size(); ++i) {
+    files.put(needed[i], read_file(join_path(folder, needed[i])));
+    for (const Import& import : files.find(needed[i])->imports) {
+      const bool beside = import.file == file_name(import.file) && exists(join_path(folder, import.file));
+      if (beside && std::ranges::count(needed, import.file) == 0) needed.push_back(import.file);
+    }
+  }
+  link(std::move(files));
+  return named;
 }
 
 void Registry::link(Files files) {
@@ -152,6 +167,11 @@ const std::string& Registry::source(const std::string& file) const {
   const auto module = files_ != nullptr ? files_->find(file) : nullptr;
   if (module == nullptr) fail(ErrorKind::invalid, "there is no script named {}", file);
   return module->source;
+}
+
+const Formula* Registry::find_formula(const std::string& name) const {
+  const auto found = std::ranges::find(formulas_, name, &Formula::name);
+  return found == formulas_.end() ? nullptr : &*found;
 }
 
 const Template* Registry::find(const std::string& name) const {

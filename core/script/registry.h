@@ -15,12 +15,16 @@ class Registry {
   /// it. Its own imports must have been added. A mistake throws a `ScriptError` (script/location.h), and changes
   /// nothing.
   void add(const std::string& file, const std::string& source);
+  /// Likewise adds a file from disk, or all the `.weft` files of a folder, under their bare names, which it returns.
+  /// What they import is looked for beside them, and then among the files that were added.
+  std::vector<std::string> load(const std::string& path);
   /// The text of a file that was added.
   const std::string& source(const std::string& file) const;
 
   const std::vector<Template>& templates() const { return templates_; }
   const Template* find(const std::string& name) const;
   const std::vector<Formula>& formulas() const { return formulas_; }
+  const Formula* find_formula(const std::string& name) const;
 
  private:
   struct Files;

@@ -138,7 +138,7 @@ TEST(Language, ReportsMistakesAtTheirPlace) {
        "3:26: `return` may stand only under conditions and loops of compile time (called from k.weft:4:1)"},
       {"tune a in [1]", "3:1: `tune` cannot follow `launch`"},
       {"pack w: T[i: 4] = x[block.x, i]",
-       "3:1: a pack is made before the kernel runs, so `w` cannot depend on `block_x`"},
+       "3:1: `w` is defined apart from any kernel, so it cannot depend on `block_x`"},
       {"let a = 9223372036854775807 + 1", "3:29: the result for 9223372036854775807 and 1 does not fit in 64 bits"},
       {"register r: f32[1]\nbarrier_arrive(&r[0])",
        "4:1: `barrier` of `barrier_arrive` must be an address in shared memory, but is an address"},

@@ -57,7 +57,7 @@ TEST(Registry, ReplacingAnImportChangesOnlyItsUsers) {
   Registry registry;
   registry.add("size.weft", "let threads = 32");
   registry.add("k.weft", "import \"size.weft\"\n" + head + "launch grid(1) block(threads) }");
-  registry.add("other.weft", "kernel other() for norm on cpu { launch grid(1) }");
+  registry.add("other.weft", "kernel other(y: out f32[]) for norm on cpu { launch grid(1) }");
   const Registry before = registry;
   registry.add("size.weft", "let threads = 64");
   EXPECT_EQ(instantiate(*registry.find("k"), rows_of(), {}).kernel.threads, 64);

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "project/session.h"
+
+namespace weft::project {
+
+/// What running one kernel of a plugin on sample problems showed.
+struct KernelCheck {
+  std::string kernel;
+  bool gpu = false;
+  int problems = 0;    ///< Those for which it had a candidate.
+  int candidates = 0;  ///< Those that ran, over all problems.
+  double error = 0;    ///< The largest relative error of one.
+  std::string fault;   ///< The first, with its problem and its candidate. Empty if all were right.
+};
+
+struct PluginCheck {
+  std::vector<std::string> operators;  ///< Its formulas, which were applied to samples without a mistake.
+  std::vector<KernelCheck> kernels;
+  bool passed() const;
+};
+
+/// Runs each kernel of a Weft Script file, or of a folder of them, against the reference evaluator: those for `cuda` in
+/// the simulator, those for `cpu` on the worker's processor. On each problem it takes at most `most_candidates`, spread
+/// over the space. A mistake in a script throws a `script::ScriptError`.
+PluginCheck check_plugin(const Environment& environment, const std::string& path, int most_candidates = 8,
+                         const Progress& progress = {});
+
+}  // namespace weft::project
