@@ -49,6 +49,10 @@ class Loaders {
         store_source(operand, true,
                      fmt::format("the best template for {} is {}, whose loader takes only strided views of memory",
                                  draft_.described(anchor), schedule->name));
+      } else if (target_.is_gpu() && form->name == "attention" && !ir::provably_multiple(operand.shape.back(), 2)) {
+        // A mask is as wide as the sequence is long, and is read in pairs if its rows are aligned.
+        const TensorId source = views_of(operand).back().first;
+        if (may_pad(source)) draft_.tensor(source).padded = true;
       } else if (product) {
         store_source(operand, false,
                      draft_.described(anchor) + " reads each element many times, and would compute it anew each time");
@@ -82,6 +86,11 @@ class Loaders {
     return strided.cost + kernel_cost < flexible.cost ? strided.schedule : nullptr;
   }
 
+  bool may_pad(TensorId tensor) const {
+    return draft_.is_internal(tensor) && draft_.tensor(tensor).concatenation < 0 &&
+           !draft_.decisions(draft_.producer(tensor)).in_place && !served_.contains(tensor);
+  }
+
   /// Whether a loader can read `tensor` at `place`, at most after padding its rows.
   bool fits(TensorId tensor, const ir::Indices& place, const ir::Shape& shape, bool strided) {
     const auto offset = [&] { return ir::offset_of(place, layout_of(draft_, tensor).strides); };
@@ -92,21 +101,25 @@ class Loaders {
     const DType type = draft_.graph[tensor].type;
     if (strided_view(offset(), shape, type)) return true;
     TensorDecisions& decisions = draft_.tensor(tensor);
-    const bool shares_storage = decisions.concatenation >= 0 || !draft_.is_internal(tensor) ||
-                                draft_.decisions(draft_.producer(tensor)).in_place;
-    if (shares_storage || decisions.padded || served_.contains(tensor)) return false;
+    if (decisions.padded || !may_pad(tensor)) return false;
     decisions.padded = true;
     return decisions.padded = strided_view(offset(), shape, type).has_value();
   }
 
-  /// Stores the earliest tensor of which the operand is a view that the loader can take.
-  void store_source(const FormOperand& operand, bool strided, const std::string& why) {
+  /// The operand's tensor, then each that it is a view of, with the place at which the loader would read it.
+  std::vector<std::pair<TensorId, ir::Indices>> views_of(const FormOperand& operand) const {
     std::vector<std::pair<TensorId, ir::Indices>> chain = {{operand.tensor, operand.place}};
     while (draft_.is_view(chain.back().first) && !draft_.tensor(chain.back().first).stored) {
       const graph::Operator& view = draft_.op(draft_.producer(chain.back().first));
       if (view.body->op != ir::Op::operand) break;
       chain.emplace_back(view.inputs[0], ir::at(view.body, chain.back().second)->args);
     }
+    return chain;
+  }
+
+  /// Stores the earliest tensor of which the operand is a view that the loader can take.
+  void store_source(const FormOperand& operand, bool strided, const std::string& why) {
+    auto chain = views_of(operand);
     for (; !chain.empty(); chain.pop_back()) {
       const auto& [tensor, place] = chain.back();
       const bool converts = strided && draft_.graph[tensor].type != draft_.graph[operand.tensor].type;

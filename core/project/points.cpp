@@ -14,7 +14,11 @@ namespace {
 
 using Point = std::map<std::string, onnx::Extent>;
 
-constexpr size_t most_points = 8;
+// Tiles that suit one size waste a wave at a slightly larger one, so a GPU needs its points close together.
+constexpr double gpu_spacing = 1.5;
+constexpr int most_gpu_steps = 11;
+constexpr double cpu_spacing = 4;
+constexpr int most_cpu_steps = 2;
 constexpr size_t most_packings_tried = 24;
 
 bool is_batch(const graph::Graph& graph, const std::string& dimension) {
@@ -24,14 +28,51 @@ bool is_batch(const graph::Graph& graph, const std::string& dimension) {
   });
 }
 
-/// The top of a range and a quarter of it; for a batch, which is so often 1, the bottom too. A CPU is busy long before
-/// the top, so that would only make tuning slow.
-std::set<int64_t> sizes_to_tune(const graph::Graph& graph, const onnx::BoundDimension& dimension, bool gpu) {
-  const int64_t least = std::max<int64_t>(dimension.extent.min, 1);
-  std::set<int64_t> sizes = {std::max(least, dimension.extent.max / 4)};
-  if (is_batch(graph, dimension.name)) sizes.insert(least);
-  if (gpu) sizes.insert(dimension.extent.max);
-  return sizes;
+int64_t quarter_of(const onnx::Extent& extent) { return std::max<int64_t>({extent.min, 1, extent.max / 4}); }
+
+/// A quarter of the range; for a batch, which is so often 1, its bottom.
+int64_t smallest_tuned(const graph::Graph& graph, const onnx::BoundDimension& dimension) {
+  return is_batch(graph, dimension.name) ? std::max<int64_t>(dimension.extent.min, 1) : quarter_of(dimension.extent);
+}
+
+/// Points from the smallest sizes to the largest, over which the product of the sizes grows by equal factors. A CPU is
+/// busy long before the top of a range, so tuning it there would only be slow.
+std::vector<Point> ladder(const onnx::Imported& imported, const Point& ranges, bool gpu) {
+  struct Span {
+    std::string name;
+    double low = 1;
+    double high = 1;
+  };
+  std::vector<Span> spans;
+  double least = 1;
+  double growth = 1;
+  for (const onnx::BoundDimension& dimension : imported.dimensions) {
+    if (!ranges.contains(dimension.name)) continue;
+    const auto low = static_cast<double>(smallest_tuned(imported.graph, dimension));
+    const auto high = std::max(low, static_cast<double>(gpu ? dimension.extent.max : quarter_of(dimension.extent)));
+    spans.push_back({dimension.name, low, high});
+    least *= low;
+    growth *= high / low;
+  }
+  // Small sizes round coarsely, so the largest dimension goes last and makes up for the others.
+  std::ranges::stable_sort(spans, {}, &Span::high);
+
+  const int steps =
+      std::clamp(static_cast<int>(std::ceil(std::log(growth) / std::log(gpu ? gpu_spacing : cpu_spacing))), 1,
+                 gpu ? most_gpu_steps : most_cpu_steps);
+  std::vector<Point> points;
+  for (int step = 0; step <= steps; ++step) {
+    const double height = static_cast<double>(step) / steps;
+    double rest = least * std::pow(growth, height);
+    Point& point = points.emplace_back(ranges);
+    for (const Span& span : spans) {
+      const double wanted = &span == &spans.back() ? rest : span.low * std::pow(span.high / span.low, height);
+      const double size = std::clamp(std::round(wanted), 1.0, span.high);
+      point[span.name].typical = std::max(point[span.name].min, static_cast<int64_t>(size));
+      rest /= size;
+    }
+  }
+  return points;
 }
 
 /// Equal for schedules that want the same bytes as weights; absent for one that does not fit.
@@ -81,7 +122,7 @@ Point first_point(const onnx::Imported& imported) {
   for (const onnx::BoundDimension& dimension : imported.dimensions) {
     if (dimension.extent.min == dimension.extent.max) continue;
     onnx::Extent& extent = point[dimension.name] = dimension.extent;
-    if (!extent.typical) extent.typical = *sizes_to_tune(imported.graph, dimension, false).begin();
+    if (!extent.typical) extent.typical = smallest_tuned(imported.graph, dimension);
   }
   return point;
 }
@@ -90,16 +131,8 @@ std::vector<CompilationPtr> other_points(const Compilation& first, const Documen
   const onnx::Imported& imported = first.import->onnx;
   const Point own = first_point(imported);
   std::vector<Point> points = {own};
-  for (const onnx::BoundDimension& dimension : imported.dimensions) {
-    if (!own.contains(dimension.name)) continue;
-    const size_t count = points.size();
-    for (const int64_t size : sizes_to_tune(imported.graph, dimension, first.target.is_gpu())) {
-      if (size == own.at(dimension.name).typical) continue;
-      for (size_t i = 0; i < count && points.size() < most_points; ++i) {
-        points.push_back(points[i]);
-        points.back()[dimension.name].typical = size;
-      }
-    }
+  for (Point& point : ladder(imported, own, first.target.is_gpu())) {
+    if (std::ranges::find(points, point) == points.end()) points.push_back(std::move(point));
   }
 
   Tensors bound;

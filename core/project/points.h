@@ -2,8 +2,8 @@
 
 #include "project/compilation.h"
 
-// A model with ranges of shapes is tuned at a few points of them, and its library takes the nearest point's kernels.
-// Private to this layer.
+// A model with ranges of shapes is tuned at a few points of them, and each run of its library takes one point's
+// kernels. Private to this layer.
 
 namespace weft::project {
 

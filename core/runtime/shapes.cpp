@@ -1,7 +1,7 @@
 #include "runtime/shapes.h"
 
 #include <algorithm>
-#include <limits>
+#include <cmath>
 
 #include "runtime/error.h"
 
@@ -166,23 +166,19 @@ std::string Shapes::describe(const Port& port) const {
 }
 
 size_t Shapes::variant() const {
-  size_t nearest = 0;
-  double least = std::numeric_limits<double>::infinity();
-  for (size_t i = 0; i < plan_->variants.size(); ++i) {
-    // Work grows with the product of the symbols, so that ratio counts beside each one's own.
-    double distance = 1;
-    double work = 1;
-    for (size_t s = 0; s < symbols_.size(); ++s) {
-      const double ratio = static_cast<double>(std::max<int64_t>(symbols_[s], 1)) /
-                           static_cast<double>(std::max<int64_t>(plan_->variants[i].point[s], 1));
-      distance *= std::max(ratio, 1 / ratio);
-      work *= ratio;
-    }
-    distance *= std::max(work * work, 1 / (work * work));
-    if (distance < least) nearest = i;
-    least = std::min(least, distance);
-  }
-  return nearest;
+  const auto work = [](const std::vector<int64_t>& sizes) {
+    double product = 1;
+    for (const int64_t size : sizes) product *= static_cast<double>(std::max<int64_t>(size, 1));
+    return product;
+  };
+  // A schedule loses little on less work than it was tuned for, and may need a whole wave more for slightly more.
+  const auto distance = [&](const Variant& variant) {
+    const double spare = work(variant.point) - work(symbols_);
+    return std::pair(spare < 0, std::abs(spare));
+  };
+  const auto nearer = [&](const Variant& x, const Variant& y) { return distance(x) < distance(y); };
+  const std::vector<Variant>& variants = plan_->variants;
+  return static_cast<size_t>(std::min_element(variants.begin(), variants.end(), nearer) - variants.begin());
 }
 
 }  // namespace weft::runtime

@@ -31,7 +31,7 @@ class Shapes {
   int64_t bytes(const Port& port) const;
   /// As "[batch, 128]", with "?" for an extent that is arithmetic on symbols.
   std::string describe(const Port& port) const;
-  /// The variant whose point is nearest, by the ratios of the symbols.
+  /// The variant of the smallest point whose symbols have at least the product that these have; else of the largest.
   size_t variant() const;
 
  private:

@@ -1,4 +1,5 @@
 #include "models.h"
+#include "project/points.h"
 #include "project/report.h"
 
 namespace weft::project {
@@ -15,6 +16,19 @@ TEST(Compilation, LeadsEveryNodeToAKernelOrAChange) {
   EXPECT_EQ(node_names(*compilation, 0), (Names{"first", "bias", "relu"}));
   EXPECT_EQ(problem_text(compilation->kernels[0]), "1×48×32");
   for (const Fate& fate : compilation->fates) EXPECT_TRUE(!fate.groups.empty() || !fate.changes.empty());
+}
+
+TEST(Compilation, TunesARangeAtPointsThatGrowByEqualFactors) {
+  const Document ranged{.settings = {.dimensions = {{"batch", {1, 32}}}}};
+  const auto batches = [&](const Target& target) {
+    std::vector<int64_t> sizes;
+    for (const CompilationPtr& point : other_points(*compile_for(perceptron(), ranged, target), ranged, {})) {
+      sizes.push_back(point->graph.symbols.at(0)->value.integer);
+    }
+    return sizes;
+  };
+  EXPECT_EQ(batches(gpu), (std::vector<int64_t>{2, 3, 5, 7, 10, 15, 22, 32}));
+  EXPECT_EQ(batches(host_cpu()), (std::vector<int64_t>{3, 8}));
 }
 
 TEST(Compilation, HonoursASplit) {

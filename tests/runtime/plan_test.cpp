@@ -58,7 +58,7 @@ TEST(Checksum, IsTheSameHoweverTheBytesAreSplit) {
   }
 }
 
-TEST(Shapes, PicksTheVariantTunedForTheMostSimilarWork) {
+TEST(Shapes, PicksTheSmallestVariantThatCoversTheWork) {
   Plan plan{.symbols = {{"batch", 1, 32}, {"sequence", 1, 512}}, .variants = {{{1, 128}}, {{8, 77}}, {{32, 384}}}};
   Shapes shapes(plan);
   const auto variant_at = [&](int64_t batch, int64_t sequence) {
@@ -68,7 +68,8 @@ TEST(Shapes, PicksTheVariantTunedForTheMostSimilarWork) {
   EXPECT_EQ(variant_at(1, 128), 0U);
   EXPECT_EQ(variant_at(1, 1), 0U);
   EXPECT_EQ(variant_at(8, 77), 1U);
-  EXPECT_EQ(variant_at(32, 20), 1U);
+  EXPECT_EQ(variant_at(2, 65), 1U);
+  EXPECT_EQ(variant_at(32, 20), 2U);
   EXPECT_EQ(variant_at(16, 512), 2U);
   EXPECT_EQ(refusal([&] { variant_at(33, 1); }), "3: 'batch' is 33, outside its range 1..32");
 }
