@@ -110,6 +110,13 @@ TEST(Convolution, DepthwiseIsRightWithPaddingStridesAndDilation) {
   }
 }
 
+TEST(Convolution, DepthwiseWaitsForAFilterThatIsComputed) {
+  Model model;
+  const TensorId image = model.input(DType::f16, {1, 8, 6, 6});
+  model.output(model.convolve(image, model.input(DType::f16, {8, 1, 3, 3}), 1, 1, 8));
+  EXPECT_LT(error_of(model.graph, {.wanted = "convolution_channelwise"}), 2e-3);
+}
+
 TEST(Convolution, InFloat32IsRightWithPaddingStridesAndGroups) {
   for (const Window window : {Window{3, 20, 3, 2, 1}, Window{10, 18, 3, 1, 2, 2, 2}}) {
     expect_right(convolution_layer(DType::f32, window), small_hopper(), "convolution_simt", 2);
