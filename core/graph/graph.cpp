@@ -1,7 +1,6 @@
 #include "graph/graph.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/print.h"
@@ -41,15 +40,18 @@ double count_of(const ir::Shape& shape) {
   return count;
 }
 
-/// The steps of the longest nest of reductions.
-double reduction_steps(const ir::Expr& body) {
-  std::unordered_map<const ir::Node*, double> steps;
+/// The steps of the costliest reduction, which runs once for each value of the variables that it uses.
+double reduction_work(const ir::Expr& body) {
+  double most = 0;
   ir::visit(body, [&](const ir::Expr& node) {
-    double most = 1;
-    for (const ir::Expr& argument : node->args) most = std::max(most, steps[argument.get()]);
-    steps[node.get()] = node->op == ir::Op::reduce ? most * count_of({ir::extent_of(node->args[0])}) : most;
+    if (node->op != ir::Op::reduce) return;
+    ir::Shape extents = {ir::extent_of(node->args[0])};
+    for (const ir::Expr& variable : ir::free_variables(node)) {
+      if (!ir::is_symbol(variable)) extents.push_back(ir::extent_of(variable));
+    }
+    most = std::max(most, count_of(extents));
   });
-  return steps[body.get()];
+  return most;
 }
 
 }  // namespace
@@ -116,13 +118,17 @@ double flops(const Graph& graph, const Operator& op) {
   if (op.as<IndexMap>() || op.as<Concat>() || op.as<Gather>()) return 0;
   const ir::Shape& shape = graph[op.output].shape;
   const double elements = count_of(shape);
-  if (op.as<Matmul>() || op.as<Convolution>()) return 2 * elements * reduction_steps(op.body);
+  if (op.as<Matmul>()) return 2 * elements * count_of({graph[op.inputs[0]].shape.back()});
+  if (op.as<Convolution>()) {
+    const ir::Shape& filter = graph[op.inputs[1]].shape;
+    return 2 * elements * count_of({filter.begin() + 1, filter.end()});
+  }
   if (op.as<Norm>() || op.as<Softmax>()) return 5 * elements;
   if (op.as<Attention>()) {
     const ir::Shape& keys = graph[op.inputs[1]].shape;
     return 2 * count_of({shape[0], shape[1], shape[2], keys[2], keys[3] + shape[3]});
   }
-  return elements * reduction_steps(op.body);
+  return op.as<Reduce>() ? std::max(elements, reduction_work(op.body)) : elements;
 }
 
 }  // namespace weft::graph

@@ -100,6 +100,15 @@ TEST_F(Evaluate, AttentionSharesKeysAndZeroesAMaskedRow) {
   expect(build.attention(q, k, v, bias, {0.5, true}), expected);
 }
 
+TEST_F(Evaluate, AReductionThatARowSharesIsCountedOnce) {
+  build.compute("share", DType::f32, {3, 100}, {random({3, 100})},
+                [](const std::vector<Source>& in, const ir::Indices& at) {
+                  const ir::Expr column = ir::range_variable("j", 100);
+                  return in[0](at) / ir::reduce(Op::add, column, in[0]({at[0], column}));
+                });
+  EXPECT_EQ(flops(graph, graph.operators[0]), 300);
+}
+
 TEST_F(Evaluate, SumsInFloat64) {
   expect(build.reduce(Op::add, given(Array::of(DType::f32, {3}, {1e9, 1, -1e9})), {0}, false), {1});
 }

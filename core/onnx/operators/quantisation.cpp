@@ -121,7 +121,9 @@ Family quantisation_operators() {
           {
               {"ConvInteger", "ii|ii", integer_conv, slow},
               {"DequantizeLinear", "If|I", dequantize},
-              {"DynamicQuantizeLinear", "f", dynamic_quantize},
+              {"DynamicQuantizeLinear", "f", dynamic_quantize,
+               "A value at a rounding tie may fall the other way than in another runtime, and later quantised layers "
+               "amplify that."},
               {"MatMulInteger", "ii|ii", integer_matmul, slow},
               {"QLinearConv", "iFiiFiFi|i", quantised_conv, slow},
               {"QLinearMatMul", "iFiiFiFi", quantised_matmul, slow},
