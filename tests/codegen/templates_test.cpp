@@ -188,6 +188,11 @@ TEST_F(CpuTemplate, WinogradOfAnOblongFilter) {
   check(convolve({1, 9, 9, 16}, {16, 16, 5, 2}, {{1, 1}, {1, 1}, {2, 0}, {2, 1}}), "convolution_winograd");
 }
 
+TEST_F(CpuTemplate, WinogradOfTheLargestFilter) {
+  tolerance = 1e-5;
+  check(convolve({1, 8, 8, 64}, {16, 64, 7, 7}, {{1, 1}, {1, 1}, {3, 3}, {3, 3}}), "convolution_winograd");
+}
+
 TEST_F(CpuTemplate, SoftmaxOfSymbolicRows) {
   const ir::Expr length = ir::symbol("length", {1, 1000}, 300);
   model.symbols = {length};
