@@ -124,9 +124,12 @@ void require_tensor(const Compilation& compilation, const std::string& name) {
 void forget(const Compilation& compilation, const std::string& name, project::Decisions& decisions) {
   size_t count = decisions.split.erase(name) + decisions.fuse.erase(name);
   for (const std::string& tensor : tensors_named(compilation, name)) count += decisions.keep_in_float32.erase(tensor);
-  if (const std::optional<KernelId> id = find_kernel(compilation, name)) {
-    count += decisions.pins.erase(compilation.kernels[*id].key);
-  }
+  const std::optional<KernelId> id = find_kernel(compilation, name);
+  count += std::erase_if(decisions.pins, [&](const auto& entry) {
+    const auto& [key, pin] = entry;
+    const bool dormant = !find_kernel(compilation, key);
+    return dormant ? key == name || pin.kernel == name : id && key == compilation.kernels[*id].key;
+  });
   if (count == 0) fail(ErrorKind::invalid, "there is no decision on '{}' to forget", name);
 }
 

@@ -239,10 +239,11 @@ std::string describe(const Compilation& compilation) {
 }
 
 Document reconcile(const Compilation& compilation, Document document) {
+  // While the model is the same, a decision that is stale under these settings may still serve others.
+  if (document.model_hash != compilation.import->model->hash) remove_stale(compilation, document.decisions);
   document.model = compilation.import->model->path;
   document.model_hash = compilation.import->model->hash;
   if (document.settings.target.empty()) document.settings.target = compilation.target.is_gpu() ? "cuda" : "cpu";
-  remove_stale(compilation, document.decisions);
   return document;
 }
 

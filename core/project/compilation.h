@@ -88,7 +88,7 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
 std::string problem_text(const Kernel& kernel);
 /// "fp16, batch=1, sequence=128".
 std::string describe(const Compilation& compilation);
-/// The document for the model as it now is: with its hash and its target, and without the stale decisions.
+/// The document with the model's path and hash, and a target. If the model has changed, the stale decisions go.
 Document reconcile(const Compilation& compilation, Document document);
 
 }  // namespace weft::project

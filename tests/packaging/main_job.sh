@@ -15,15 +15,21 @@ if [[ $generator == DEB ]]; then
   mv usr/* "$prefix"
   ls "$prefix"/{bin/weft-workbench,share/{applications/weft.desktop,mime/packages/weft.xml,man/man1/weft.1}}
 else
-  cpack --config "$build/CPackConfig.cmake" -G TGZ -B . -D CPACK_COMPONENTS_ALL="cli;cli_libraries" >/dev/null
+  components="cli;cli_libraries"
+  [[ ! -x $build/bin/weft-workbench ]] || components+=";workbench;workbench_libraries"
+  cpack --config "$build/CPackConfig.cmake" -G TGZ -B . -D CPACK_COMPONENTS_ALL="$components" >/dev/null
   tar --extract --file ./*.tar.gz --directory "$prefix" --strip-components 1
   # All but the C and C++ runtimes must come from the archive.
-  if ldd "$prefix/bin/weft" | grep -F '=>' | grep -vF "$prefix" | grep -vE 'lib(c|m|gcc_s|stdc\+\+)\.so'; then exit 1; fi
+  if ldd "$prefix"/bin/weft* | grep -F '=>' | grep -vF "$prefix" | grep -vE 'lib(c|m|resolv|gcc_s|stdc\+\+)\.so'; then
+    exit 1
+  fi
 fi
+[[ ! -x $build/bin/weft-workbench ]] || env -i HOME="$work" QT_QPA_PLATFORM=offscreen "$prefix/bin/weft-workbench" --version
 
 weft() { env -i PATH=/usr/bin:/bin HOME="$work" XDG_CACHE_HOME="${XDG_CACHE_HOME:-}" "$prefix/bin/weft" "$@"; }
 model=$(weft sample convnet)
-weft tune "$model" --target cpu --budget 2s --save convnet.weftproj
+weft tune "$model" --target cpu --kernel matmul_add --save convnet.weftproj
+grep -F '"outcome":"measured"' convnet.weftproj >/dev/null
 weft export convnet.weftproj -o out
 cc out/example.c -Lout -lconvnet -Wl,-rpath,"$work/out" -o example
 ./example | grep -F 'logits [1, 16]'

@@ -49,6 +49,8 @@ TEST(Compilation, ListsAndDropsDecisionsThatNoLongerApply) {
   EXPECT_EQ(reconciled.decisions, Decisions{.split = {"sum"}});
   EXPECT_EQ(reconciled.model_hash, "hash");
   EXPECT_EQ(reconciled.settings.target, "cpu");
+  document.model_hash = "hash";
+  EXPECT_EQ(reconcile(*compilation, document).decisions, document.decisions);
 }
 
 TEST(Choice, PrefersAPinToTheResultsAndThoseToTheDefault) {
