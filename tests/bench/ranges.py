@@ -10,6 +10,7 @@ The exit status is 1 if an error passes the limit.
 import argparse
 import contextlib
 import importlib
+import json
 import math
 import shutil
 import statistics
@@ -34,8 +35,9 @@ class Library:
         name = f"model_{len(list(folder.glob('*.py')))}"
         source = [options.model, "--target", options.target, "--precision", options.precision]
         source += [f"--dim={dimension}" for dimension in dimensions] + [f"--cache={options.cache or folder / 'cache'}"]
-        if options.budget:
-            call([options.weft, "tune", *source, "--budget", options.budget])
+        if options.tune:
+            seconds = json.loads(call([options.weft, "tune", *source, "--json"]))["seconds"]
+            print(f"Tuned {' '.join(dimensions)} in {seconds:.0f} s.", file=sys.stderr)
         call([options.weft, "export", *source, "-o", folder, "--name", name])
         importlib.invalidate_caches()
         self.model = importlib.import_module(name).Model()
@@ -117,7 +119,7 @@ def parse_options() -> argparse.Namespace:
     add("--target", default="cuda" if shutil.which("nvidia-smi") else "cpu", help="as weft takes it")
     add("--precision", help="by default fp16 on a GPU, and fp32 on the CPU")
     add("--limit", type=float, help="of the relative error; by default 1e-4 in fp32, else 1e-2")
-    add("--budget", help="for tuning each library, such as 20s; by default they are not tuned")
+    add("--tune", action="store_true", help="tune each library first")
     add("--cache", type=Path, help="weft's cache folder; by default an empty one")
     options = parser.parse_args()
     options.precision = options.precision or ("fp32" if options.target.startswith("cpu") else "fp16")
