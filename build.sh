@@ -7,13 +7,13 @@ build=${WEFT_BUILD_DIR:-$root/build}
 jobs=${WEFT_JOBS:-$(nproc)}
 
 # Debian's names. The command line needs the first list; each of the others adds to it.
-compiler_packages=(g++ cmake ninja-build libcli11-dev libdnnl-dev libfmt-dev libprotozero-dev libsqlite3-dev
+compiler_packages=(g++ cmake ninja-build mold libcli11-dev libdnnl-dev libfmt-dev libprotozero-dev libsqlite3-dev
   libxxhash-dev libzip-dev nlohmann-json3-dev)
 workbench_packages=(qt6-base-dev qt6-svg-dev qt6-qpa-plugins libqcustomplot-dev libqscintilla2-qt6-dev fonts-dejavu-core)
 test_packages=(libgtest-dev libgmock-dev libonnx-testdata python3 python3-numpy pkg-config make
   openssh-client openssh-server)
 package_packages=(dpkg-dev file)
-lint_packages=(git ccache mold clang-format-14 clang-tidy-19 python3-venv)
+lint_packages=(git ccache clang-format-14 clang-tidy-19 python3-venv)
 
 usage() {
   cat <<'TEXT'
@@ -53,6 +53,11 @@ install_packages() {
     as_root=(sudo)
   fi
   echo "Installing ${missing[*]}"
+  if [[ " ${missing[*]} " == *" openssh-server "* ]]; then
+    # The tests start a private sshd on loopback. Debian would also start one that listens to the network.
+    echo "The system's SSH service stays off until you remove /etc/ssh/sshd_not_to_be_run."
+    "${as_root[@]}" install -D -m 644 /dev/null /etc/ssh/sshd_not_to_be_run
+  fi
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive "${install[@]}" -qq >/dev/null
 }

@@ -55,7 +55,9 @@ def main() -> None:
         kernel, error = measure(size, options.weft)
         times.append(kernel["us"])
         rate = kernel["flops"] / kernel["us"] / 1e6
-        print(table_line([str(size), f"{times[-1]:.1f}", f"{rate:.0f}", f"{error:.1e}", kernel["schedule"]]), flush=True)
+        print(
+            table_line([str(size), f"{times[-1]:.1f}", f"{rate:.0f}", f"{error:.1e}", kernel["schedule"]]), flush=True
+        )
     print(f"\nThe slowest takes {max(times) / min(times):.2f} times as long as the fastest.")
 
 

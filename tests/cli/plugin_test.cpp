@@ -80,10 +80,12 @@ TEST_F(Plugins, CheckNamesEachKindOfFaultWithItsLine) {
     EXPECT_NE(text.find(place), std::string::npos) << text;
     EXPECT_NE(text.find(cause), std::string::npos) << text;
   };
-  says(fault_with("centre_tile[j, d]", "centre_tile[j + 1, d + 2]"), "faulty.weft:46: ", "thread 127 of block (0, 0, 0): out of bounds");
+  says(fault_with("centre_tile[j, d]", "centre_tile[j + 1, d + 2]"),
+       "faulty.weft:46: ", "thread 127 of block (0, 0, 0): out of bounds");
   says(fault_with("centre_tile[j, d]", "centre_tile[j, d + 1]"), "faulty.weft:46: ", "read of unwritten shared memory");
   says(fault_with("      sync_threads()\n", "\n"), "faulty.weft:46: ", "race: this read of `point_tile");
-  says(fault_with("wait_for_inputs()", "wait_for_inputs(); if thread < 64 { sync_named(1, 128) }"), "faulty.weft:37", "not all threads reach this barrier");
+  says(fault_with("wait_for_inputs()", "wait_for_inputs(); if thread < 64 { sync_named(1, 128) }"), "faulty.weft:37",
+       "not all threads reach this barrier");
   says(fault_with("[16, 8, 4, 2, 1]", "[8, 4, 2, 1]"), "nearest_tiled", "differs from the definition");
   write_file(folder / "typo.weft", "operator F(x: in T[N], y: out T[N]) {\n  y[i] = z[i]\n}");
   EXPECT_TRUE(refuses({"check", "typo.weft"}, 2, "typo.weft:2:10: `z` is not defined"));
