@@ -115,6 +115,25 @@ std::vector<Schedule> preferences(const Compilation& compilation, const Document
   return schedules;
 }
 
+/// One anchor's kernel at one point.
+struct Twin {
+  TunedPoint* point = nullptr;
+  KernelId kernel = 0;
+  Choice choice;
+  std::optional<std::string> packing;
+};
+
+/// Gives `twin` its best schedule among those that pack as the leader's does, if it has one.
+void follow(const Twin& leader, const Twin& twin) {
+  auto& [compilation, document] = *twin.point;
+  const Kernel& kernel = compilation->kernels[twin.kernel];
+  for (const Schedule& schedule : preferences(*compilation, document, twin.kernel, leader.choice.schedule)) {
+    if (packing_of(*compilation, kernel, schedule) != leader.packing) continue;
+    document.results.chosen[kernel.key] = schedule;
+    return;
+  }
+}
+
 }  // namespace
 
 Point first_point(const onnx::Imported& imported) {
@@ -151,24 +170,25 @@ std::vector<CompilationPtr> other_points(const Compilation& first, const Documen
   return compilations;
 }
 
-Document share_packing(const Compilation& first, const Compilation& point, Document document) {
-  std::map<std::string_view, KernelId> by_anchor;
-  for (fusion::GroupId group = 0; group < std::ssize(first.kernel_of); ++group) {
-    by_anchor[anchor_name(first, group)] = first.kernel_of[group];
-  }
-  for (KernelId id = 0; id < std::ssize(point.kernels); ++id) {
-    const Kernel& kernel = point.kernels[id];
-    const auto twin = by_anchor.find(anchor_name(point, kernel.groups[0]));
-    if (twin == by_anchor.end()) continue;
-    const Schedule theirs = choice_of(first, document, twin->second).schedule;
-    const std::optional<std::string> packing = packing_of(first, first.kernels[twin->second], theirs);
-    for (const Schedule& schedule : preferences(point, document, id, theirs)) {
-      if (!packing || packing_of(point, kernel, schedule) != packing) continue;
-      document.results.chosen[kernel.key] = schedule;
-      break;
+void share_packing(std::vector<TunedPoint>& points) {
+  std::map<std::string_view, std::vector<Twin>> by_anchor;
+  for (TunedPoint& point : points) {
+    const Compilation& compilation = *point.compilation;
+    for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
+      const Kernel& kernel = compilation.kernels[id];
+      const Choice choice = choice_of(compilation, point.document, id);
+      by_anchor[anchor_name(compilation, kernel.groups[0])].push_back(
+          {&point, id, choice, packing_of(compilation, kernel, choice.schedule)});
     }
   }
-  return document;
+  for (const auto& [anchor, twins] : by_anchor) {
+    const Twin& leader = *std::ranges::max_element(twins, {}, [&](const Twin& twin) {
+      return std::pair(twin.choice.basis == Basis::pinned, std::ranges::count(twins, twin.packing, &Twin::packing));
+    });
+    for (const Twin& twin : twins) {
+      if (leader.packing && twin.packing != leader.packing) follow(leader, twin);
+    }
+  }
 }
 
 }  // namespace weft::project

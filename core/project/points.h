@@ -14,7 +14,13 @@ std::map<std::string, onnx::Extent> first_point(const onnx::Imported& imported);
 /// The same model and decisions at each of the other points. There are none if all shapes are fixed.
 std::vector<CompilationPtr> other_points(const Compilation& first, const Document& document, const Progress& progress);
 
-/// The document, with choices for `point` that pack each weight as those for `first` do, so that it is stored once.
-Document share_packing(const Compilation& first, const Compilation& point, Document document);
+struct TunedPoint {
+  const Compilation* compilation = nullptr;
+  Document document;
+};
+
+/// Changes choices until all points pack each weight alike, so that it is stored once. A pinned schedule decides how,
+/// and otherwise the packing that most points chose.
+void share_packing(std::vector<TunedPoint>& points);
 
 }  // namespace weft::project

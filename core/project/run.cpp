@@ -30,13 +30,17 @@ plan::Build build_model(const Compilation& compilation, const Document& document
 /// With a variant for each point of the ranges.
 plan::Build build_all_points(Session& session, const Compilation& compilation, const Document& document,
                              const Progress& progress) {
-  std::vector<plan::Build> builds = {build_model(compilation, document, progress)};
-  for (const CompilationPtr& point : other_points(compilation, document, progress)) {
-    Document recalled = document;
-    recalled.results = session.recall(*point, document);
-    builds.push_back(build_model(*point, share_packing(compilation, *point, recalled), progress));
+  const std::vector<CompilationPtr> others = other_points(compilation, document, progress);
+  if (others.empty()) return build_model(compilation, document, progress);
+  std::vector<TunedPoint> points = {{&compilation, document}};
+  for (const CompilationPtr& other : others) {
+    points.push_back({other.get(), document});
+    points.back().document.results = session.recall(*other, document);
   }
-  return builds.size() == 1 ? std::move(builds[0]) : plan::merge(builds);
+  share_packing(points);
+  std::vector<plan::Build> builds;
+  for (const TunedPoint& point : points) builds.push_back(build_model(*point.compilation, point.document, progress));
+  return plan::merge(builds);
 }
 
 exporting::Manifest manifest_of(const Compilation& compilation, const Export& result) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "models.h"
 #include "project/points.h"
 #include "project/report.h"
@@ -29,6 +31,24 @@ TEST(Compilation, TunesARangeAtPointsThatGrowByEqualFactors) {
   };
   EXPECT_EQ(batches(gpu), (std::vector<int64_t>{2, 3, 5, 7, 10, 15, 22, 32}));
   EXPECT_EQ(batches(host_cpu()), (std::vector<int64_t>{3, 8}));
+}
+
+TEST(Compilation, PacksAWeightAsMostPointsWould) {
+  const Document ranged{.settings = {.precision = passes::Precision::fp16, .dimensions = {{"batch", {1, 4}}}}};
+  std::vector<CompilationPtr> compilations = {compile_for(perceptron(), ranged, gpu)};
+  for (const CompilationPtr& other : other_points(*compilations[0], ranged, {})) compilations.push_back(other);
+  const KernelId last = compilations[0]->kernel_of.back();
+  std::vector<TunedPoint> points;
+  for (const CompilationPtr& compilation : compilations) {
+    const std::vector<Trial> trials = trials_of(*compilation, ranged, last);
+    const std::string wanted = points.empty() ? "matmul_simt" : "matmul_wgmma";
+    const auto found = std::ranges::find(trials, wanted, [](const Trial& trial) { return trial.schedule.name; });
+    points.push_back({compilation.get(), ranged});
+    points.back().document.results.chosen[compilation->kernels[last].key] = found->schedule;
+  }
+  share_packing(points);
+  for (const TunedPoint& point : points)
+    EXPECT_EQ(choice_of(*point.compilation, point.document, last).schedule.name, "matmul_wgmma");
 }
 
 TEST(Compilation, HonoursASplit) {
