@@ -1,7 +1,5 @@
 #include "runtime/plan.h"
 
-#include <cstring>
-
 #include "runtime/checksum.h"
 #include "runtime/error.h"
 
@@ -80,7 +78,7 @@ struct Reader {
     }
     if constexpr (std::is_scalar_v<T>) {
       if (rest.size() < sizeof value) refuse_damaged();
-      std::memcpy(&value, rest.data(), sizeof value);
+      rest.copy(reinterpret_cast<char*>(&value), sizeof value);
       rest.remove_prefix(sizeof value);
     } else if constexpr (List<T>) {
       for (auto& element : value) read(element);

@@ -33,9 +33,8 @@ constexpr bool alike() {
 template <class Ours, class Theirs>
 constexpr bool same_call = false;
 template <class... Ours, class... Theirs>
-requires(sizeof...(Ours) ==
-         sizeof...(Theirs)) constexpr bool same_call<void(Ours...), CUresult(Theirs...)> = (alike<Ours, Theirs>() &&
-                                                                                            ...);
+constexpr bool same_call<void(Ours...), CUresult(Theirs...)> =
+    std::conjunction_v<std::bool_constant<alike<Ours, Theirs>()>...>;
 
 std::string expanded(const char* name) { return name; }
 #define TEXT_OF(name) #name

@@ -68,7 +68,7 @@ class Arrays(unittest.TestCase):
         for inputs, status, text in (
             ({"x": ramp(65)}, 3, "'rows' is 65, outside its range 0..64"),
             ({"x": ramp(2).astype(np.float64)}, 2, "has type f64"),
-            ({"x": Foreign(ramp(2) > 0)}, 2, "has type bool"),
+            ({"x": Foreign(ramp(2).astype(np.uint8))}, 2, "has type u8"),
             ({"x": ramp(2).astype(np.complex64)}, 2, "complex64"),
             ({"z": ramp(2)}, 1, "['z']"),
         ):
