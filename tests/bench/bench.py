@@ -165,7 +165,8 @@ class Bench:
         peer = None if self.gpu else open_peer(self.models / row.model / "model.onnx", self.options.threads)
         own: list[float] = []
         peers: list[float] = []
-        with subprocess.Popen([program, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as timer:
+        command: list[Path | str] = [program, folder, str(self.options.threads)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as timer:
             assert timer.stdin and timer.stdout
             for _ in range(CPU_TURNS if peer else 1):
                 print(0.6, file=timer.stdin, flush=True)

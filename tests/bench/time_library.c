@@ -1,6 +1,6 @@
 /* Runs and times a library that was exported under the name "model", through its C interface alone.
  *
- *     time_library FOLDER
+ *     time_library FOLDER CPU_THREADS
  *
  * Loads FOLDER/input_N.bin. For each number of seconds on standard input, it then prints a line of samples in
  * microseconds. On a GPU the tensors stay on the device, and a sample is the mean of ten runs back to back between
@@ -156,12 +156,14 @@ static double sample(void) {
 }
 
 int main(int count, char** arguments) {
-  require(count == 2, "usage:", "time_library FOLDER");
+  require(count == 3, "usage:", "time_library FOLDER CPU_THREADS");
   const char* folder = arguments[1];
   on_gpu = strcmp(model_device(), "cuda") == 0;
   if (on_gpu) start_gpu();
   model_model* model = NULL;
-  check(model_model_create(NULL, &model));
+  weft_options options = WEFT_OPTIONS_INIT;
+  options.threads = (int32_t)strtol(arguments[2], NULL, 10);
+  check(model_model_create(&options, &model));
   check(model_context_create(model, &context));
 
   inputs = allocate(model_input_count() * sizeof *inputs);
