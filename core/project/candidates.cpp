@@ -29,6 +29,13 @@ std::string obstacle_to(const Compilation& compilation, const Kernel& kernel, co
   if (std::ranges::find(kernel.candidates, schedule.name, &schedule::Candidate::schedule) == kernel.candidates.end()) {
     return fmt::format("no template '{}' serves this kernel", schedule.name);
   }
+  for (const auto& choice : schedule.choices) {
+    const auto has_it = [&](const schedule::Candidate& candidate) {
+      const auto is_it = [&](const auto& known) { return known.first == choice.first; };
+      return candidate.schedule == schedule.name && std::ranges::any_of(candidate.choices, is_it);
+    };
+    if (std::ranges::none_of(kernel.candidates, has_it)) return fmt::format("it has no parameter `{}`", choice.first);
+  }
   try {
     schedule::lower(kernel.workload, candidate_of(kernel, schedule), compilation.target, compilation.registry,
                     schedule::Weights::on_device);

@@ -200,15 +200,20 @@ class Reader {
   }
 
  private:
-  static const Json& expect(const Json& json, bool holds, std::string_view what) {
-    if (!holds)
-      fail(ErrorKind::invalid, "expected {}, and found {}", what, json.is_number() ? json.dump() : json.type_name());
-    return json;
+  static void expect(const Json& json, bool holds, std::string_view what) {
+    if (holds) return;
+    fail(ErrorKind::invalid, "expected {}, and found {}", what, json.is_number() ? json.dump() : json.type_name());
   }
-  static std::string text(const Json& json) { return expect(json, json.is_string(), "a string").get<std::string>(); }
+  static std::string text(const Json& json) {
+    expect(json, json.is_string(), "a string");
+    return json.get<std::string>();
+  }
 
   static void read(const Json& json, std::string& value) { value = text(json); }
-  static void read(const Json& json, bool& value) { value = expect(json, json.is_boolean(), "a boolean").get<bool>(); }
+  static void read(const Json& json, bool& value) {
+    expect(json, json.is_boolean(), "a boolean");
+    value = json.get<bool>();
+  }
   static void read(const Json& json, Schedule& schedule) { schedule = parse_schedule(text(json)); }
   static void read(const Json& json, onnx::Extent& extent) {
     extent = parse_extent(json.is_number_integer() ? json.dump() : text(json));
@@ -234,17 +239,17 @@ class Reader {
   template <class T>
   static void read(const Json& json, T& value) {
     if constexpr (Plain<T>) {
-      const bool fits = json.is_number() && json >= 0 && json <= std::numeric_limits<T>::max() / 2;
-      value = expect(json, fits, "a number in range").template get<T>();
+      expect(json, json.is_number() && json >= 0 && json <= std::numeric_limits<T>::max() / 2, "a number in range");
+      value = json.get<T>();
     } else if constexpr (Keyed<T>) {
-      for (const auto& item : expect(json, json.is_object(), "an object").items())
-        read(item.value(), value[item.key()]);
+      expect(json, json.is_object(), "an object");
+      for (const auto& item : json.items()) read(item.value(), value[item.key()]);
     } else if constexpr (Listed<T>) {
-      for (const Json& item : expect(json, json.is_array(), "an array")) {
-        value.insert(value.end(), get<typename T::value_type>(item));
-      }
+      expect(json, json.is_array(), "an array");
+      for (const Json& item : json) value.insert(value.end(), get<typename T::value_type>(item));
     } else {
-      Reader reader(expect(json, json.is_object(), "an object"));
+      expect(json, json.is_object(), "an object");
+      Reader reader(json);
       fields(reader, value);
     }
   }

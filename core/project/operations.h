@@ -20,7 +20,7 @@ struct TuneOptions {
   std::vector<KernelId> kernels;  ///< Empty takes all.
   double budget_seconds = 0;      ///< With 0, it ends when more candidates are unlikely to help.
   bool chosen_only = false;       ///< Measures only the default and the chosen candidate, where they have no time yet.
-  std::optional<Schedule> schedule;  ///< Measures only this one, which need not be in its template's space.
+  std::optional<Schedule> schedule;                ///< Measures only this one.
   std::function<void(const TuneEvent&)> listener;  ///< Called on the job's threads, one call at a time.
 };
 
@@ -36,7 +36,7 @@ struct Tuning {
 Tuning tune(Session& session, const Compilation& compilation, const Document& document, const TuneOptions& options,
             const Progress& progress = {});
 
-/// Checks and times one schedule, whose parameters need not be in its template's space. It becomes a trial.
+/// Checks and times one schedule. It becomes a trial.
 Results measure(Session& session, const Compilation& compilation, const Document& document, KernelId kernel,
                 const Schedule& schedule, const Progress& progress = {});
 

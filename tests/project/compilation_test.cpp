@@ -90,6 +90,9 @@ TEST(Choice, PrefersAPinToTheResultsAndThoseToTheDefault) {
   EXPECT_EQ(choice_of(*compilation, document, 0).schedule, trials[2].schedule);
   EXPECT_FALSE(choice_of(*compilation, document, 0).time);
   EXPECT_TRUE(mentions(refusal([&] { pin(*compilation, {}, 0, {"unheard_of"}); }), "unheard_of"));
+  Schedule misspelt = trials[0].schedule;
+  misspelt.choices.emplace_back("rwos", 64);
+  EXPECT_TRUE(mentions(refusal([&] { pin(*compilation, {}, 0, misspelt); }), "no parameter `rwos`"));
 }
 
 TEST(Choice, ShowsNoTimeFromAnotherDevice) {
