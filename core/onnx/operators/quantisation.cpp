@@ -74,7 +74,7 @@ Values dynamic_quantize(Context& c) {
 
 /// An input in i32, less its optional zero point.
 Operand centred(Context& c, size_t input, size_t zero_point, int64_t axis) {
-  const Operand x = c.describe(c.cast(c.operand(input), DType::i32));
+  Operand x = c.describe(c.cast(c.operand(input), DType::i32));
   if (!c.has(zero_point)) return x;
   const TensorId shift = c.cast(per_axis(c, c.operand(zero_point), x, axis), DType::i32);
   const TensorId result = c.binary(Op::sub, x, shift);
