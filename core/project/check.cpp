@@ -44,8 +44,8 @@ class SampleBuilder {
       const int64_t channels = pick({5, 64, 24});
       const int64_t groups = pick({1, 1, channels});
       const int64_t stride = pick({2, 1, 1});
-      const TensorId x = input({2, channels, 9, 7});
-      result = builder_.convolution(x, weight({pick({7, 72, channels}), channels / groups, 3, 3}),
+      const TensorId x = input({2, channels, pick({9, 13, 9}), pick({7, 15, 7})});
+      result = builder_.convolution(x, weight({pick({7, 120, channels}), channels / groups, 3, 3}),
                                     {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
     } else if (form == "attention") {
       result = attention(pick({19, 70, 33}), pick({23, 150, 33}), pick({10, 64, 40}), number != 1);
@@ -148,7 +148,12 @@ class KernelChecker {
         result_{kernel.name, kernel.gpu} {}
 
   KernelCheck run(const std::vector<Sample>& samples, size_t most_candidates) && {
-    for (size_t i = 0; i < samples.size() && result_.fault.empty(); ++i) check(samples[i], most_candidates);
+    // Some kernels take only problems that fill the device, which the samples do on a small one.
+    for (const int64_t processors : {target_.processors, int64_t{2}}) {
+      target_.processors = processors;
+      for (size_t i = 0; i < samples.size() && result_.fault.empty(); ++i) check(samples[i], most_candidates);
+      if (result_.problems > 0) break;
+    }
     if (result_.problems == 0) result_.fault = "it takes none of the sample problems: " + rejection_;
     return std::move(result_);
   }
