@@ -197,7 +197,7 @@ Polynomial quotient(const Polynomial& dividend, const Polynomial& divisor) {
 
 Polynomial remainder(const Polynomial& dividend, const Polynomial& divisor) {
   if (!positive(divisor)) return opaque(Op::floor_mod, dividend, divisor);
-  const Polynomial rest = split(dividend, divisor).rest;
+  Polynomial rest = split(dividend, divisor).rest;
   if (within(rest, divisor)) return rest;
   if (const auto found = factor_out(rest, divisor)) {
     return remainder(found->parts.whole, found->times) * found->factor + found->parts.rest;
