@@ -198,8 +198,16 @@ class ModelReader {
     return attribute;
   }
 
+  /// Counts the nodes in `field` before any is read, so that too many are refused at once.
+  void reserve_nodes(Message message, uint32_t field, Body& body) {
+    int64_t count = 0;
+    for (; message.next(field); ++count) message.skip();
+    nodes_ += count;
+    if (nodes_ > max_nodes) fail(ErrorKind::unsupported, "it has more than {} nodes", max_nodes);
+    body.nodes.reserve(count);
+  }
+
   Node read_node(Message message, size_t position, int depth) {
-    if (++nodes_ > max_nodes) fail(ErrorKind::unsupported, "it has more than {} nodes", max_nodes);
     Node node;
     while (message.next()) {
       switch (message.tag_and_type()) {
@@ -229,6 +237,7 @@ class ModelReader {
   Body read_body(Message message, int depth) {
     if (depth > max_nesting) fail(ErrorKind::unsupported, "its subgraphs nest more than {} deep", max_nesting);
     Body body;
+    reserve_nodes(message, 1, body);
     while (message.next()) {
       switch (message.tag_and_type()) {
         case bytes_field(1): body.nodes.push_back(read_node(message.get_message(), body.nodes.size(), depth)); break;
@@ -248,6 +257,7 @@ class ModelReader {
   Function read_function(Message message) {
     Function function;
     Body& body = function.body;
+    reserve_nodes(message, 7, body);
     std::vector<std::string> captures;
     while (message.next()) {
       switch (message.tag_and_type()) {

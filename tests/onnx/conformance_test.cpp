@@ -96,7 +96,7 @@ std::string damaged(std::string bytes, std::mt19937_64& random) {
 
 TEST_F(Conformance, ADamagedModelIsRefusedOrGivesASoundGraph) {
   const std::string rounds = environment_variable("WEFT_MUTATIONS");
-  std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp): a failure must be repeatable.
+  std::mt19937_64 random(1);
   int64_t imported = 0;
   for (const std::string& folder : folders) {
     const std::string sound = read_file(folder + "/model.onnx");
