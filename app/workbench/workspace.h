@@ -65,6 +65,9 @@ class Workspace {
   /// Asked when a project's model is not where the project says.
   std::function<void(const Origin&, const std::string& model)> on_missing_model;
 
+  /// Asked when the worker's host has no Weft of this version.
+  std::function<void()> on_missing_worker;
+
   // The document.
 
   void open(const Origin& origin);
@@ -116,6 +119,8 @@ class Workspace {
 
   const project::Environment& environment() const { return session_->environment(); }
   void set_environment(const project::Environment& environment);
+  /// Copies Weft to the worker's host.
+  void install_worker();
   const std::vector<project::TargetOption>& targets() const { return targets_; }
   /// Why nothing can run on the target; empty if it can.
   const std::string& device_obstacle() const { return device_obstacle_; }

@@ -3,6 +3,7 @@
 #include "format.h"
 #include "links.h"
 #include "support/file.h"
+#include "worker/worker.h"
 #include "workspace.h"
 
 namespace weft::workbench {
@@ -86,6 +87,18 @@ void Workspace::set_environment(const project::Environment& environment) {
   if (import_) compile();
 }
 
+void Workspace::install_worker() {
+  start_on_device("Copying Weft to the host", "copy Weft to the host",
+                  [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+                    worker::install({.command = now.session->environment().worker}, job.progress);
+                    return [this] {
+                      tell("Weft is now on the host.", Tone::good);
+                      session_ = std::make_shared<project::Session>(environment());
+                      compile();
+                    };
+                  });
+}
+
 void Workspace::compile(const QString& decision) {
   // A decision that follows another before that is compiled has no single change to show.
   const project::CompilationPtr before = decision.isEmpty() || compilation_is_stale_ ? nullptr : compilation_;
@@ -118,14 +131,23 @@ void Workspace::compile(const QString& decision) {
   };
   start_on_device("Compiling", "compile", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     Jobs::Reply reply;
-    const auto error = error_of([&] { reply = work(now, job); });
+    bool worker_is_missing = false;
+    const auto error = error_of([&] {
+      try {
+        reply = work(now, job);
+      } catch (const worker::NotInstalled&) {
+        worker_is_missing = true;
+        throw;
+      }
+    });
     if (!error) return reply;
-    return [this, error] {
+    return [this, error, worker_is_missing] {
       const bool cancelled = error->kind() == ErrorKind::cancelled;
       obstacle_ = cancelled ? "Compiling was cancelled. Tune ▸ Compile Again starts it anew." : error->what();
       adopt_compilation(nullptr);
       notify(changed::all & ~changed::model);
       report_failure("compile", *error);
+      if (worker_is_missing && on_missing_worker) on_missing_worker();
     };
   });
 }

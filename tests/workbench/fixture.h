@@ -25,11 +25,20 @@ class Workbench : public ::testing::Test {
     restart();
   }
 
+  /// An export compiles the runtime, which is too slow to do for each cache.
+  static void share_runtime(const std::string& cache) {
+    const std::string compiled = join_path(default_cache_folder(), "runtime");
+    make_folders(compiled);
+    make_folders(cache);
+    QFile::link(QString::fromStdString(compiled), QString::fromStdString(join_path(cache, "runtime")));
+  }
+
   /// Windows share a cache unless one is named, so that a kernel is compiled once for all tests.
   void restart(const std::string& cache = "") {
     static const TemporaryFolder shared;
     project::Environment environment;
     environment.cache = cache.empty() ? shared.path() : cache;
+    share_runtime(environment.cache);
     user.reset();
     user = std::make_unique<Driver>(environment);
   }

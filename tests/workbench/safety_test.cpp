@@ -5,6 +5,7 @@
 
 #include "format.h"
 #include "workbench/fixture.h"
+#include "worker/sshd.h"
 
 namespace weft::workbench {
 namespace {
@@ -132,6 +133,31 @@ TEST_F(Workbench, AChangedModelKeepsTheDecisionsThatApplyAndListsTheOthers) {
   EXPECT_TRUE(mentions(user->text("Notice"), "The model has changed"));
   EXPECT_TRUE(mentions(user->text("Notice"), "hidden"));
   EXPECT_EQ(user->workspace().document().decisions.split, std::set<std::string>{"product"});
+}
+
+TEST_F(Workbench, DoesTheMainJobOnAHostThatItCopiesWeftTo) {
+  using worker::test::SshServer;
+  if (!SshServer::obstacle().empty()) GTEST_SKIP() << SshServer::obstacle();
+  const SshServer server;
+  share_runtime(server.cache_home() + "/weft");
+  open_perceptron();
+  user->answer([&] {
+    user->type("Worker command", to_text(server.worker()));
+    user->press("Apply");
+  });
+  user->answer_with_button("Copy Weft");
+  user->run("Device and Tools");
+  user->run("Tune Selected Kernel");
+  EXPECT_TRUE(mentions(user->text("Notice"), "Tuning finished"));
+  user->answer([&] {
+    user->type("Folder", to_text(folder / "out"));
+    user->press("Export");
+  });
+  user->run("Export Library");
+  EXPECT_TRUE(mentions(user->text("Notice"), "It was loaded and run"));
+  EXPECT_TRUE(exists(folder / "out/libperceptron.so"));
+  EXPECT_FALSE(list_folder(server.cache_home() + "/weft/weights").empty());
+  user.reset();
 }
 
 TEST(Jobs, ANewJobCancelsTheOldOneAndDropsItsReplies) {

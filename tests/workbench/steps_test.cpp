@@ -242,7 +242,7 @@ TEST_F(Workbench, ShowsAGpusSourceAndTaskMappingsWithoutTheGpu) {
   user->show_tab("Details", "Tiles");
   user->wait_until(
       "the mappings", [&] { return !user->rows("Task mappings").empty(); }, 60);
-  EXPECT_TRUE(mentions(user->text("Owner"), "Task (0, 0) belongs to worker 0 (warp 0, lane 0)"));
+  EXPECT_TRUE(mentions(user->text("Owner"), "Element (0, 0) belongs to thread 0 (warp 0, lane 0)"));
 }
 
 TEST_F(Workbench, ComparesKernelsWithTheirBaselines) {

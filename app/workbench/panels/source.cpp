@@ -4,6 +4,7 @@
 
 #include "format.h"
 #include "panels/panel.h"
+#include "project/output_tile.h"
 #include "widgets/code_view.h"
 #include "widgets/mapping_view.h"
 #include "widgets/parts.h"
@@ -41,7 +42,10 @@ class CandidatePanel : public Panel {
     jobs_.start(
         [wanted, finish](const Jobs::Job&) -> Jobs::Reply {
           const auto& [compilation, kernel, schedule] = wanted;
-          return [finish, view = project::view_candidate(*compilation, kernel, schedule)] { finish(view, {}); };
+          project::CandidateView view = project::view_candidate(*compilation, kernel, schedule);
+          if (auto tile = project::output_tile(*compilation, kernel, schedule))
+            view.mappings.insert(view.mappings.begin(), *tile);
+          return [finish, view] { finish(view, {}); };
         },
         [finish](const Error& error) { finish({}, QString("This candidate has no code: ") + error.what()); });
   }
@@ -117,26 +121,26 @@ class MappingPanel : public CandidatePanel {
     layout->setStretch(1, 1);
     picture->setLayout(layout);
     owner_->setObjectName("Owner");
-    set_content(headed(control_row({description_}), side_by_side(table_, picture, 0.4)));
+    set_content(headed(control_row({description_}), side_by_side(table_, picture, 0.34)));
     table_->on_chosen = [this](int mapping) { draw(mapping); };
     drawing_->on_described = [this](const QString& text) { owner_->setText(text); };
   }
 
  private:
   void show_view() override {
-    Rows rows{
-        .table = {"mappings", "Task mappings", {{"Tasks"}, {"Workers", project::Unit::count}, {"Mapping"}, {"Line"}}}};
+    Rows rows{.table = {"mappings",
+                        "Task mappings",
+                        {{"Elements"}, {"Owners", project::Unit::count}, {"Mapping"}, {"Line"}}}};
     for (const script::MappingUse& mapping : view_.mappings) {
       QStringList extents;
       for (int64_t extent : mapping.shape) extents << QString::number(extent);
-      const auto last = std::max_element(mapping.owners.begin(), mapping.owners.end());
+      std::set<int32_t> owners(mapping.owners.begin(), mapping.owners.end());
+      owners.erase(-1);
       rows.table.rows.push_back(
-          {extents.join("×").toStdString(), last == mapping.owners.end() ? project::Cell() : *last + 1.0, mapping.text,
+          {extents.join("×").toStdString(), static_cast<double>(owners.size()), mapping.text,
            mapping.source.file ? *mapping.source.file + ':' + std::to_string(mapping.source.line) : ""});
-      if (rows.current < 0 || mapping.owners.size() > view_.mappings[rows.current].owners.size()) {
-        rows.current = static_cast<int>(rows.table.rows.size()) - 1;
-      }
     }
+    rows.current = view_.mappings.empty() ? -1 : 0;
     table_->show_rows(rows);
     description_->setText(view_.launch.empty() ? title_ : title_ + " · " + to_text(view_.launch));
     draw(rows.current);
@@ -147,11 +151,10 @@ class MappingPanel : public CandidatePanel {
     drawing_->setVisible(mapping >= 0);
     nothing_->setVisible(mapping < 0);
     table_->setVisible(mapping >= 0);
-    const QString advice = source().target.is_gpu()
-                               ? "Select a kernel that has a template, such as a matrix product."
-                               : "On the CPU each task runs on one thread. Choose a cuda target, with or without the "
-                                 "GPU, to see which thread owns which element.";
-    nothing_->setText(problem_.isEmpty() ? "This candidate loops over no task mapping. " + advice : problem_);
+    nothing_->setText(
+        problem_.isEmpty()
+            ? "This candidate has no tile to draw. Select one that comes from a template, such as a matrix product's."
+            : problem_);
   }
 
   TableView* table_ = new TableView("Task mappings");

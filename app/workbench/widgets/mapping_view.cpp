@@ -104,12 +104,14 @@ void MappingView::mouseMoveEvent(QMouseEvent* event) {
 
 void MappingView::describe(int row, int column) {
   shown_worker_ = owner(row, column);
-  QString worker = QString("worker %1").arg(shown_worker_);
+  const QString element = QString("Element (%1, %2)").arg(row).arg(column);
+  if (shown_worker_ < 0) return on_described(element + " belongs to another block.");
+  QString worker = QString(gpu_ ? "thread %1" : "register tile %1").arg(shown_worker_);
   if (gpu_) worker += QString(" (warp %1, lane %2)").arg(shown_worker_ / warp_size).arg(shown_worker_ % warp_size);
-  on_described(QString("Task (%1, %2) belongs to %3, which has %4. Point at a task to see its owner's.")
-                   .arg(row)
-                   .arg(column)
-                   .arg(worker, count_text(std::count(owners_.begin(), owners_.end(), shown_worker_), "task")));
+  on_described(QString("%1 belongs to %2, which has %3. Point at another to see its owner's.%4")
+                   .arg(element, worker,
+                        count_text(std::count(owners_.begin(), owners_.end(), shown_worker_), "element"),
+                        gpu_ ? " Each hue is a warp." : ""));
 }
 
 }  // namespace weft::workbench

@@ -15,7 +15,7 @@ class MappingView : public QWidget {
   /// Gets a sentence about the task under the pointer.
   std::function<void(const QString&)> on_described;
 
-  /// On a GPU the workers are threads, and those of one warp share a hue.
+  /// On a GPU the workers are threads, and those of one warp share a hue. On the CPU they are register tiles.
   void show_mapping(const script::MappingUse& mapping, bool gpu);
 
  protected:

@@ -12,6 +12,7 @@
 #include "panels/graph_panel.h"
 #include "support/file.h"
 #include "widgets/parts.h"
+#include "window/dialogs.h"
 #include "window/start_page.h"
 #include "window/status.h"
 
@@ -61,6 +62,11 @@ MainWindow::MainWindow(Workspace& workspace)
   }
   layout_ = settings.value("layout").toByteArray();
   workspace.on_missing_model = [this](const Origin& origin, const std::string& model) { locate_model(origin, model); };
+  workspace.on_missing_worker = [this] {
+    const QString question = "“" + to_text(workspace_.environment().worker) +
+                             "” finds no Weft of this version. Copy this one into your cache folder there?";
+    if (ask(this, "No Weft on the Host", question, {"Copy Weft"}) == 0) workspace_.install_worker();
+  };
   workspace.listen(this, changed::model | changed::document, [this](unsigned parts) { follow_workspace(parts); });
   workspace.close();
 }
