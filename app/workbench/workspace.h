@@ -93,6 +93,8 @@ class Workspace {
   // Edits, each one step of `history`.
 
   void change_settings(const QString& description, const project::Settings& settings);
+  /// Checks a file of Weft Script, compiles the model with it as it now is, and tunes the kernels that it bears on.
+  void try_plugin(const std::string& path);
   void split(const std::string& tensor);
   void fuse(const std::string& tensor);
   /// Takes back a split or a forced fusion.
@@ -217,6 +219,7 @@ class Workspace {
   project::CompilationPtr compilation_;
   bool compilation_is_stale_ = false;
   QString obstacle_;
+  std::function<void()> after_compiling_;
   std::vector<project::Choice> choices_;
 
   Subject selection_;

@@ -2,6 +2,7 @@
 
 #include "format.h"
 #include "links.h"
+#include "project/check.h"
 #include "support/file.h"
 #include "worker/worker.h"
 #include "workspace.h"
@@ -62,6 +63,23 @@ QString verdict_text(const project::Verification& verification) {
   return sentences.join(' ');
 }
 
+/// Those that can run one of a plugin's kernels, or that compute one of its operators.
+std::vector<KernelId> kernels_using(const project::Compilation& compilation, const project::PluginCheck& plugin) {
+  std::set<std::string> names(plugin.operators.begin(), plugin.operators.end());
+  for (const project::KernelCheck& kernel : plugin.kernels) names.insert(kernel.kernel);
+  std::vector<KernelId> result;
+  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
+    const project::Kernel& kernel = compilation.kernels[id];
+    bool uses = false;
+    for (const schedule::Candidate& candidate : kernel.candidates) uses |= names.contains(candidate.schedule);
+    for (graph::NodeId node : project::nodes_of(compilation, kernel.groups.front())) {
+      uses |= names.contains(onnx::qualified_type(nodes(*compilation.import)[node]));
+    }
+    if (uses) result.push_back(id);
+  }
+  return result;
+}
+
 }  // namespace
 
 project::Data Workspace::Snapshot::data() const {
@@ -103,6 +121,7 @@ void Workspace::compile(const QString& decision) {
   // A decision that follows another before that is compiled has no single change to show.
   const project::CompilationPtr before = decision.isEmpty() || compilation_is_stale_ ? nullptr : compilation_;
   compilation_is_stale_ = true;
+  after_compiling_ = nullptr;
   obstacle_.clear();
   const auto work = [=, this, import = import_](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     const project::TargetOption target = now.session->target_for(now.document, job.progress);
@@ -127,6 +146,7 @@ void Workspace::compile(const QString& decision) {
       adopt_compilation(now.compilation);
       notify(changed::all & ~changed::model);
       if (before) measure_change(decision, before);
+      if (after_compiling_) std::exchange(after_compiling_, nullptr)();
     };
   };
   start_on_device("Compiling", "compile", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
@@ -150,6 +170,33 @@ void Workspace::compile(const QString& decision) {
       if (worker_is_missing && on_missing_worker) on_missing_worker();
     };
   });
+}
+
+void Workspace::try_plugin(const std::string& path) {
+  const auto work = [=, this, model = import_->model](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    const project::PluginCheck check = project::check_plugin(now.session->environment(), path, 4, job.progress);
+    for (const project::KernelCheck& kernel : check.kernels) {
+      if (!kernel.fault.empty()) fail(ErrorKind::failed, "{}: {}", kernel.kernel, kernel.fault);
+    }
+    project::Settings settings = now.document.settings;
+    if (std::count(settings.plugins.begin(), settings.plugins.end(), path) == 0) settings.plugins.push_back(path);
+    return [=, this, import = project::import_model(model, settings)] {
+      if (settings == document_.settings) {
+        import_ = import;
+        notify(changed::model);
+        compile();
+      } else {
+        edit("Add " + to_text(file_name(path)), {settings, document_.decisions, import});
+      }
+      after_compiling_ = [=, this] {
+        const std::vector<KernelId> kernels = kernels_using(*compilation_, check);
+        tell(QString("The plugin passes its check, and bears on %1.").arg(count_text(std::ssize(kernels), "kernel")),
+             Tone::good);
+        if (!kernels.empty() && can_measure()) tune(kernels);
+      };
+    };
+  };
+  start_on_device("Checking the plugin", "use the plugin", work);
 }
 
 void Workspace::adopt_results(project::Results results) {
@@ -222,6 +269,7 @@ void Workspace::tune(const std::vector<KernelId>& kernels) {
         text += " Against their untuned schedules, the kernels are " + ratio_text(*totals.us, *totals.untuned_us) + '.';
       }
       tell(text, Tone::good);
+      if (!tuning.faults.empty()) tell(to_texts(tuning.faults).join('\n'), Tone::bad);
       if (!tuning.cancelled && kernels.empty() && totals.us) record_run();
     };
   };

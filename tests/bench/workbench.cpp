@@ -3,11 +3,10 @@
 #include <sys/resource.h>
 
 #include <QCommandLineParser>
-#include <QDockWidget>
 #include <QTest>
 
 #include "format.h"
-#include "project/samples.h"
+#include "links.h"
 #include "support/file.h"
 #include "workbench/driver/driver.h"
 #include "workbench/driver/models.h"
@@ -37,9 +36,9 @@ struct Options {
 
 void open(Driver& driver, const std::string& source, const Options& options) {
   driver.workspace().listen(&driver.window(), changed::log,
-                            [&log = driver.workspace().log(), seen = size_t()](unsigned) mutable {
-                              for (; seen < log.size(); ++seen)
-                                fmt::print("{} {}\n", log[seen].time.toStdString(), log[seen].text.toStdString());
+                            [&log = driver.workspace().log(), seen = std::make_shared<size_t>()](unsigned) {
+                              for (; *seen < log.size(); ++*seen)
+                                fmt::print("{} {}\n", log[*seen].time.toStdString(), log[*seen].text.toStdString());
                               fflush(stdout);
                             });
   driver.open(canonical_path(source));
@@ -56,13 +55,20 @@ void show_panel(Driver& driver, const QString& panel) {
   if (panel == "Source" || panel == "Tiles") QTest::qWait(1500);
 }
 
+/// By time if there are times, and else by arithmetic.
+void select_costliest(Driver& driver) {
+  Workspace& workspace = driver.workspace();
+  driver.show_tab("Details", "Kernels");
+  if (!driver.rows("Kernels").at(0)["Share"].empty()) driver.click_row("Kernels", 0);
+  workspace.select_kernel(workspace.choices().at(0).time ? workspace.kernel()
+                                                         : largest_kernel(*workspace.compilation()));
+  driver.settle();
+}
+
 void photograph(Driver& driver, const std::string& folder) {
   driver.screenshot(join_path(folder, "opened.png"));
   if (!driver.workspace().compilation()) return;
-  driver.show_tab("Details", "Kernels");
-  driver.click_row("Kernels", 1);
-  driver.click_row("Kernels", 0);
-  driver.settle();
+  select_costliest(driver);
   for (const QString& panel : panels) {
     if (panel == "Tuning" || panel == "Baselines") driver.show_tab("Views", panel == "Tuning" ? "Model" : "Kernels");
     driver.settle();
@@ -180,26 +186,20 @@ void pictures(const Options& options) {
     show_panel(driver, panel);
     save(panel.toLower().toStdString(), &driver.find<QWidget>("Details"));
   };
-  const auto select_slowest = [&] {
-    driver.show_tab("Details", "Kernels");
-    driver.click_row("Kernels", 1);
-    driver.click_row("Kernels", 0);
-    driver.settle();
-  };
   driver.press("convnet");
   driver.settle();
   driver.show_tab("Views", "Model");
   save("model");
   driver.show_tab("Views", "Optimised");
   driver.run("Tune");
-  select_slowest();
+  select_costliest(driver);
   for (const char* panel : {"Tuning", "Candidates"}) save_panel(panel);
   driver.run("Measure Baselines");
   save_panel("Baselines");
   driver.run("Trace Accuracy");
   save_panel("Accuracy");
 
-  select_slowest();
+  select_costliest(driver);
   const graph::Graph& graph = workspace.compilation()->graph;
   driver.click_in_graph(Subject::tensor(graph[graph.operators[selected_group(workspace).anchor].output].name));
   driver.click_link("Split here");
@@ -211,7 +211,7 @@ void pictures(const Options& options) {
   driver.settle();
   driver.choose("Precision", "fp16");
   driver.settle();
-  select_slowest();
+  select_costliest(driver);
   driver.run("Dark Theme");
   save_panel("Tiles");
   driver.require_no_failure();

@@ -61,11 +61,9 @@ TEST(Layout, NoBoxesOverlapAndNoEdgeRunsThroughOne) {
       solid.push_back(box.rect.adjusted(0.5, 0.5, -0.5, -0.5));
     }
     for (const Route& route : scene.routes) {
-      const QPainterPath path = route.path();
-      for (int step = 0; step <= 40; ++step) {
-        const QPointF point = path.pointAtPercent(step / 40.0);
-        for (const QRectF& rect : solid) ASSERT_FALSE(rect.contains(point)) << "seed " << seed;
-      }
+      const QPainterPath line =
+          QPainterPathStroker(QPen(Qt::black, 0.5, Qt::SolidLine, Qt::FlatCap)).createStroke(route.path());
+      for (const QRectF& rect : solid) ASSERT_FALSE(line.intersects(rect)) << "seed " << seed;
     }
   }
 }

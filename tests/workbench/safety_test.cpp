@@ -4,6 +4,7 @@
 #include <future>
 
 #include "format.h"
+#include "widgets/code_view.h"
 #include "workbench/fixture.h"
 #include "worker/sshd.h"
 
@@ -37,6 +38,25 @@ TEST_F(Workbench, AnUnsupportedNodeIsMarkedAndThePartBeforeItCompiles) {
   user->click_link("Compile the part before");
   user->settle();
   EXPECT_TRUE(mentions(user->text("Summary"), "1 kernel"));
+}
+
+TEST_F(Workbench, AnUnsupportedOperatorIsWrittenCheckedAndTunedInTheEditor) {
+  open_perceptron({.activation = "Frobnicate"});
+  user->click_link("Write this operator");
+  const QString skeleton = to_text(user->text("Script"));
+  EXPECT_TRUE(mentions(user->text("Script"), "operator Frobnicate(x0: in T[N0, N1], y0: out T[N0, N1])"));
+  auto& editor = user->find<CodeView>("Script");
+  editor.setText(QString(skeleton).replace("= x0[i0, i1]", "= = x0[i0, i1]"));
+  user->wait_until(
+      "the mistake", [&] { return mentions(user->text("Script verdict"), "frobnicate.weft:4:16: "); }, 20);
+  EXPECT_TRUE(mentions(editor.annotation(3).toStdString(), "^ "));
+
+  editor.setText(QString(skeleton).replace("= x0[i0, i1]", "= max(x0[i0, i1], 0.0) * 2.0"));
+  user->answer_with_file(folder / "frobnicate.weft");
+  user->press("Check and Tune");
+  user->settle();
+  EXPECT_TRUE(mentions(user->text("Script verdict"), "Tuning finished"));
+  EXPECT_TRUE(mentions(user->text("Summary"), "2 kernels from 5 nodes"));
 }
 
 class Tuning : public Workbench {
@@ -156,7 +176,7 @@ TEST_F(Workbench, DoesTheMainJobOnAHostThatItCopiesWeftTo) {
   user->run("Export Library");
   EXPECT_TRUE(mentions(user->text("Notice"), "It was loaded and run"));
   EXPECT_TRUE(exists(folder / "out/libperceptron.so"));
-  EXPECT_FALSE(list_folder(server.cache_home() + "/weft/weights").empty());
+  EXPECT_FALSE(list_folder(server.cache_home() + "/weft/binaries").empty());
   user.reset();
 }
 

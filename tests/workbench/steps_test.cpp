@@ -135,7 +135,7 @@ TEST_F(Workbench, ForcesAFusionThatWasJudgedUnprofitable) {
   user->open(model);
   choose("Target", "cpu");
   user->click_in_graph(Subject::tensor("shared"));
-  EXPECT_TRUE(mentions(user->text("Inspector"), "is read by 2 kernels"));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "would compute it anew each time"));
   user->click_link("Fuse anyway");
   user->settle();
   EXPECT_TRUE(mentions(user->text("Summary"), "2 kernels from 3 nodes"));
@@ -315,12 +315,12 @@ TEST_F(Workbench, ComparesTwoRunsAndSavesFilesInWhichNamesStayText) {
   EXPECT_TRUE(mentions(read_file(folder / "report.html"), "&lt;script&gt;"));
   EXPECT_FALSE(mentions(read_file(folder / "report.html"), "<script>"));
 
-  user->click_in_graph(Subject::tensor(name));
   user->show_tab("Views", "Model");
   user->settle();
   user->click_in_graph(Subject::node(2));
   user->click_link("End the model here");
   user->settle();
+  user->run("Optimised View");
   user->save_as("Save Graph as SVG or PNG", folder / "graph.svg");
   QXmlStreamReader svg(to_text(read_file(folder / "graph.svg")));
   QStringList texts;
@@ -328,7 +328,7 @@ TEST_F(Workbench, ComparesTwoRunsAndSavesFilesInWhichNamesStayText) {
     if (svg.readNext() == QXmlStreamReader::Characters) texts << svg.text().toString();
   }
   EXPECT_FALSE(svg.hasError());
-  EXPECT_TRUE(texts.contains("Relu"));
+  EXPECT_TRUE(texts.contains("relu"));
   EXPECT_TRUE(texts.join("").contains(to_text(name)));
   user->save_as("Save Graph as SVG or PNG", folder / "graph.png");
   EXPECT_EQ(QImage(to_text(folder / "graph.png")).size(), (user->graph().scene()->size * 2).toSize());

@@ -244,7 +244,12 @@ class Layout {
 
   /// The heaviest set of segments below a layer that neither cross nor share a vertex.
   std::vector<int> straight_segments(const std::vector<int>& layer) const {
-    const std::vector<int> ids = segments_below(layer);
+    std::vector<int> ids = segments_below(layer);
+    // A fork or a join of many branches lies best in the middle of them, in line with none.
+    std::erase_if(ids, [&](int id) {
+      const Vertex& upper = vertices_[segments_[id].upper.vertex];
+      return (upper.down.size() > 2 && !upper.passing) || vertices_[segments_[id].lower.vertex].up.size() > 2;
+    });
     const auto precedes = [&](const Segment& a, const Segment& b) {
       return vertices_[a.upper.vertex].order < vertices_[b.upper.vertex].order &&
              vertices_[a.lower.vertex].order < vertices_[b.lower.vertex].order;

@@ -75,8 +75,11 @@ class CandidatesPanel : public Panel {
       chosen_parameter_ = against_->currentText();
       chart_->show_plot(plot());
     });
-    set_content(side_by_side(headed(control_row({pin_, typed_, measure}), table_),
-                             headed(control_row({new QLabel("Time against"), against_, nullptr}), chart_), 0.68));
+    QWidget* list = headed(control_row({pin_, typed_, measure}), table_);
+    list->layout()->addWidget(reason_);
+    reason_->set_tone(Tone::warning);
+    reason_->setContentsMargins(6, 2, 6, 2);
+    set_content(side_by_side(list, headed(control_row({new QLabel("Time against"), against_, nullptr}), chart_), 0.68));
     table_->sort_by("Time", Qt::AscendingOrder);
     table_->on_chosen = chart_->on_chosen = [this](int trial) { workspace_.select_candidate(trials_[trial].schedule); };
   }
@@ -93,6 +96,8 @@ class CandidatesPanel : public Panel {
     table_->show_rows(shown);
     chart_->show_plot(plot());
     const Outcome outcome = shown.current < 0 ? Outcome::untried : trials_[shown.current].outcome;
+    reason_->setText(shown.current < 0 ? "" : to_text(trials_[shown.current].reason));
+    reason_->setVisible(!reason_->text().isEmpty());
     pin_->setText(is_pinned() ? "Unpin" : "Pin");
     pin_->setEnabled(is_pinned() || (outcome != Outcome::rejected && outcome != Outcome::failed));
     if (std::exchange(last_candidate_, workspace_.candidate()) == workspace_.candidate()) return;
@@ -174,6 +179,7 @@ class CandidatesPanel : public Panel {
   project::Schedule last_candidate_;
   TableView* table_ = new TableView("Candidates");
   Chart* chart_ = new Chart("Time against a parameter");
+  ElidedLabel* reason_ = new ElidedLabel;  ///< The table's last column may be out of sight.
   QLineEdit* typed_ = new QLineEdit;
   QPushButton* pin_;
   QComboBox* against_;
@@ -225,7 +231,7 @@ class TuningPanel : public Panel {
             {"Tuning time (s)", false, false, true},
             {"Time", true, false, true},
             {untuned, curve},
-            how_to_measure("Press Tune, and watch the model's time fall here.")};
+            "While Weft tunes, the model's time falls here."};
   }
 
   Plot kernel_curve() const {

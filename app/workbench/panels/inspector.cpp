@@ -5,6 +5,7 @@
 #include "links.h"
 #include "panels/panel.h"
 #include "support/file.h"
+#include "window/script_editor.h"
 
 namespace weft::workbench {
 namespace {
@@ -109,7 +110,7 @@ class Description {
           "Kernels",
           QString("%1, of which %2 differ").arg(compilation_->kernel_of.size()).arg(compilation_->kernels.size()));
       page_.fact("Target", to_text(compilation_->target.name));
-      page_.fact("Not measured", to_text(workspace_.device_obstacle()), Tone::warning);
+      page_.fact("Cannot run here", to_text(workspace_.device_obstacle()), Tone::warning);
     }
     list("Inputs", onnx.graph.inputs, [&](const onnx::Declaration& input) { link_tensor(input.name); });
     list("Outputs", onnx.graph.outputs, [&](const onnx::Declaration& output) { link_tensor(output.name); });
@@ -128,6 +129,7 @@ class Description {
     list("Unsupported", unsupported, [&](const onnx::Unsupported& entry) {
       if (entry.node >= 0) link_node(entry.node);
       page_.paragraph(to_text(entry.reason), Tone::bad);
+      if (entry.node >= 0) page_.buttons(offers_for(workspace_, Subject::node(entry.node)));
     });
     if (unsupported.empty() || import_.onnx.suggested_cut.empty()) return;
     page_.buttons({end_model_at(workspace_, "Compile the part before", import_.onnx.suggested_cut)});
@@ -318,6 +320,12 @@ class InspectorPanel : public Panel {
 
 std::vector<Offer> offers_for(Workspace& workspace, const Subject& subject) {
   if (subject.kind == Kind::node) {
+    for (const onnx::Unsupported& entry : workspace.import()->onnx.unsupported) {
+      if (entry.node != subject.index) continue;
+      return {{"Write this operator", [&workspace, node = entry.node] {
+                 edit_script(workspace, operator_skeleton(*workspace.import(), node));
+               }}};
+    }
     std::vector<std::string> outputs = nodes(*workspace.import())[subject.index].outputs;
     std::erase_if(outputs, [&](const std::string& name) { return !workspace.import()->onnx.tensors.contains(name); });
     if (outputs.empty()) return {};

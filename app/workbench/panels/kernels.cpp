@@ -46,7 +46,7 @@ Plot comparison_plot(const Workspace& workspace, const QString& when_empty) {
   add("Weft", time->median, "", theme().hue(0), {});
   for (const Baseline& baseline : baselines_with_untuned(workspace, kernel)) {
     if (!baseline.us) continue;
-    const QString verdict = baseline.estimate ? ", an estimate" : ": Weft " + ratio_text(time->median, *baseline.us);
+    const QString verdict = baseline.estimate ? ", an estimate" : ": Weft is " + ratio_text(time->median, *baseline.us);
     add(to_text(baseline.name), *baseline.us, verdict, is_loss(time->median, baseline) ? theme().hue(5) : theme().edge,
         baseline);
   }

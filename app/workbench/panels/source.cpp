@@ -9,6 +9,7 @@
 #include "widgets/mapping_view.h"
 #include "widgets/parts.h"
 #include "widgets/table_view.h"
+#include "window/script_editor.h"
 
 namespace weft::workbench {
 namespace {
@@ -70,7 +71,13 @@ class SourcePanel : public CandidatePanel {
  public:
   explicit SourcePanel(Workspace& workspace) : CandidatePanel(workspace) {
     form_ = make_choice("Form of the code", {}, [this](int) { show_code(); });
-    set_content(headed(control_row({form_, description_}), code_));
+    copy_ = make_button(
+        "Edit a Copy…", "Start a plugin from this file. Under the same name, it replaces the built-in one", [this] {
+          edit_script(workspace_,
+                      {QFileInfo(files_[form_->currentIndex() - first_script]).completeBaseName(), code_->text()});
+        });
+    copy_->hide();
+    set_content(headed(control_row({form_, description_, copy_}), code_));
   }
 
  private:
@@ -91,6 +98,7 @@ class SourcePanel : public CandidatePanel {
 
   void show_code() {
     const int form = form_->currentIndex();
+    copy_->setVisible(form >= first_script);
     if (!problem_.isEmpty()) return code_->show_code("# " + problem_.simplified(), CodeView::Language::script);
     if (form == 0) return show_from(view_.source, CodeView::Language::cpp, "extern \"C\"");
     if (form == 1) return show_from(view_.ir, CodeView::Language::script, "kernel ");
@@ -108,6 +116,7 @@ class SourcePanel : public CandidatePanel {
 
   QStringList files_;
   QComboBox* form_;
+  QPushButton* copy_;
   ElidedLabel* description_ = new ElidedLabel;
   CodeView* code_ = new CodeView("Source");
 };

@@ -2,6 +2,7 @@
 
 #include <Qsci/qscilexercpp.h>
 #include <Qsci/qscilexerpython.h>
+#include <Qsci/qscistyle.h>
 
 #include <QApplication>
 #include <QFontDatabase>
@@ -10,6 +11,9 @@
 
 namespace weft::workbench {
 namespace {
+
+constexpr int mistake_indicator = 8;
+constexpr int mistake_style = 200;
 
 /// One of Scintilla's lexers, with other words.
 template <class Base>
@@ -36,7 +40,7 @@ QsciLexer* make_script_lexer(QObject* parent) {
   return new Lexer<QsciLexerPython>(
       parent,
       "kernel operator fn import tune require cost launch shared register pack let var for in out on if else return "
-      "and or not strided align true false",
+      "with and or not strided align true false",
       "spatial repeat range unroll each vector bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 index");
 }
 
@@ -100,6 +104,30 @@ void CodeView::show_code(const QString& code, Language language) {
     restyle();
   }
   if (code != text()) setText(code);
+}
+
+void CodeView::allow_editing() {
+  setReadOnly(false);
+  setModified(false);
+  setAutoIndent(true);
+  setIndentationsUseTabs(false);
+  setTabWidth(2);
+  setAnnotationDisplay(AnnotationBoxed);
+  indicatorDefine(SquiggleIndicator, mistake_indicator);
+}
+
+void CodeView::on_edited(std::function<void()> listener) {
+  connect(this, &QsciScintilla::textChanged, this, std::move(listener));
+}
+
+void CodeView::mark_mistake(int line, int column, const QString& cause) {
+  clearAnnotations();
+  clearIndicatorRange(0, 0, lines(), 0, mistake_indicator);
+  if (line < 1) return;
+  setIndicatorForegroundColor(theme().bad, mistake_indicator);
+  fillIndicatorRange(line - 1, column - 1, line - 1, static_cast<int>(text(line - 1).size()), mistake_indicator);
+  annotate(line - 1, QString(column - 1, ' ') + "^ " + cause,
+           QsciStyle(mistake_style, "mistake", theme().bad, theme().tint(theme().bad, 0.1), lexer()->font(0)));
 }
 
 void CodeView::show_line(int line) {

@@ -15,6 +15,11 @@ class CodeView : public QsciScintilla {
   /// Counted from 1.
   void show_line(int line);
 
+  void allow_editing();
+  void on_edited(std::function<void()> listener);
+  /// Replaces the mark. Line 0 stands for no mistake.
+  void mark_mistake(int line, int column, const QString& cause);
+
  protected:
   void changeEvent(QEvent* event) override;
 

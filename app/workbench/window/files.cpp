@@ -10,6 +10,7 @@
 #include "widgets/table_view.h"
 #include "window/dialogs.h"
 #include "window/main_window.h"
+#include "window/script_editor.h"
 #include "window/start_page.h"
 
 namespace weft::workbench {
@@ -93,13 +94,12 @@ void MainWindow::save_report() {
   });
 }
 
-void MainWindow::add_plugin() {
-  const std::string path = ask_file_to_open(this, "Add Kernel Plugin", "Weft Script (*.weft)");
+void MainWindow::open_plugin() {
+  const std::string path = ask_file_to_open(this, "Open Plugin", "Weft Script (*.weft)");
   if (path.empty()) return;
-  project::Settings settings = workspace_.document().settings;
-  std::erase(settings.plugins, path);
-  settings.plugins.push_back(path);
-  workspace_.change_settings("Add " + to_text(file_name(path)), settings);
+  workspace_.attempt("open the plugin", [&] {
+    edit_script(workspace_, {to_text(file_stem(path)), to_text(read_file(path)), path});
+  });
 }
 
 }  // namespace weft::workbench

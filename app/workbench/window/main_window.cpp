@@ -162,6 +162,9 @@ void MainWindow::follow_workspace(unsigned parts) {
 }
 
 void MainWindow::closeEvent(QCloseEvent* event) {
+  for (QDialog* editor : findChildren<QDialog*>(Qt::FindDirectChildrenOnly)) {
+    if (!editor->close()) return event->ignore();
+  }
   if (!settle_unsaved_work()) return event->ignore();
   if (workspace_.origin().recovered) Recovery::discard(workspace_.origin().source);
   workspace_.close();

@@ -57,7 +57,7 @@ class MainWindow : public QMainWindow {
   void save_graph();
   void save_table();
   void save_report();
-  void add_plugin();
+  void open_plugin();
   QString suggested_name() const;
 
   Workspace& workspace_;

@@ -93,7 +93,7 @@ void MainWindow::add_edit_menu() {
   add_command(menu, "Copy &weft Command", QString("Ctrl+Shift+C"), copy_command, has_model);
   menu.addSeparator();
   add_command(
-      menu, "Add Kernel &Plugin…", {}, [this] { add_plugin(); }, has_model);
+      menu, "Open &Plugin…", {}, [this] { open_plugin(); }, has_model);
   const auto remove_plugins = [this] {
     project::Settings settings = workspace_.document().settings;
     settings.plugins.clear();

@@ -1,0 +1,160 @@
+#include "window/script_editor.h"
+
+#include <QApplication>
+#include <QMainWindow>
+#include <QRegularExpression>
+
+#include "format.h"
+#include "ir/print.h"
+#include "links.h"
+#include "support/file.h"
+#include "widgets/code_view.h"
+#include "widgets/parts.h"
+#include "window/dialogs.h"
+
+namespace weft::workbench {
+namespace {
+
+bool is_identifier(const QString& text) {
+  static const QRegularExpression pattern("\\A[A-Za-z_]\\w*(\\.[A-Za-z_]\\w*)*\\z");
+  return pattern.match(text).hasMatch();
+}
+
+QString attribute_list(const onnx::Node& node) {
+  QStringList attributes;
+  for (const onnx::Attribute& attribute : node.attributes) {
+    if (!is_identifier(to_text(attribute.name))) continue;
+    if (std::holds_alternative<int64_t>(attribute.value)) attributes << to_text(attribute.name + ": index");
+    if (std::holds_alternative<double>(attribute.value)) attributes << to_text(attribute.name + ": f32");
+  }
+  return attributes.isEmpty() ? "" : " with " + attributes.join(", ");
+}
+
+class ScriptEditor : public QDialog {
+ public:
+  ScriptEditor(QWidget* parent, Workspace& workspace, const ScriptDraft& draft)
+      : QDialog(parent), workspace_(workspace), draft_(draft), seen_(workspace.log().size()) {
+    setAttribute(Qt::WA_DeleteOnClose);
+    setWindowTitle("Weft Script");
+    resize(900, 560);
+    code_->show_code(draft.text, CodeView::Language::script);
+    code_->allow_editing();
+    verdict_->setObjectName("Script verdict");
+    QPushButton* apply = make_button("Check and Tune", "Save, check against the formula, and tune in the model (F5)",
+                                     [this] { check_and_tune(); });
+    apply->setShortcut(Qt::Key_F5);
+    setLayout(column({code_, control_row({verdict_, make_button("Save", "", [this] { save(); }), apply})}));
+
+    pause_.setSingleShot(true);
+    pause_.setInterval(250);
+    pause_.callOnTimeout([this] { parse(); });
+    code_->on_edited([this] { pause_.start(); });
+    workspace.listen(this, changed::log | changed::activity, [this, apply](unsigned) {
+      apply->setEnabled(workspace_.import() && !workspace_.busy());
+      for (; seen_ < workspace_.log().size(); ++seen_) show_message(workspace_.log()[seen_]);
+    });
+    parse();
+  }
+
+  void reject() override {
+    if (code_->isModified()) {
+      const int answer = ask(this, "Unsaved Script", "Save the script?", {"Save", "Discard"});
+      if (answer < 0 || (answer == 0 && !save())) return;
+    }
+    QDialog::reject();
+  }
+
+ private:
+  std::string file() const {
+    return draft_.path.empty() ? draft_.name.toStdString() + ".weft" : file_name(draft_.path);
+  }
+
+  void parse() {
+    script::Registry registry =
+        workspace_.compilation() ? workspace_.compilation()->registry : script::Registry::built_in();
+    const auto error = error_of([&] { registry.add(file(), code_->text().toStdString()); });
+    show_message(error ? Message{error->what(), Tone::bad, true} : Message{"The script parses.", Tone::muted, true});
+  }
+
+  /// A mistake in this file reads "FILE:LINE:COLUMN: CAUSE", wherever in a message it stands.
+  void show_message(const Message& message) {
+    if (!message.prominent) return;
+    verdict_->setText(message.text);
+    verdict_->set_tone(message.tone);
+    const auto place =
+        QRegularExpression(QRegularExpression::escape(to_text(file())) + ":(\\d+):(\\d+): (.*)").match(message.text);
+    code_->mark_mistake(place.captured(1).toInt(), place.captured(2).toInt(), place.captured(3));
+  }
+
+  bool save() {
+    if (draft_.path.empty()) draft_.path = ask_file_to_save(this, "Save Plugin", draft_.name, {"Weft Script (*.weft)"});
+    const auto write = [this] { write_file(draft_.path, code_->text().toStdString()); };
+    if (draft_.path.empty() || !workspace_.attempt("save the script", write)) return false;
+    code_->setModified(false);
+    setWindowTitle(to_text(draft_.path));
+    return true;
+  }
+
+  void check_and_tune() {
+    pause_.stop();
+    if (!save() || !workspace_.import()) return;
+    show_message({"Checking…", Tone::muted, true});
+    workspace_.try_plugin(draft_.path);
+  }
+
+  Workspace& workspace_;
+  ScriptDraft draft_;
+  size_t seen_;  ///< Messages of the log.
+  CodeView* code_ = new CodeView("Script");
+  ElidedLabel* verdict_ = new ElidedLabel;
+  QTimer pause_;
+};
+
+}  // namespace
+
+ScriptDraft operator_skeleton(const project::Import& import, graph::NodeId id) {
+  const onnx::Node& node = nodes(import)[id];
+  QStringList parameters;
+  QStringList comments;
+  QStringList extents;  // Those that are equal in this node get one name.
+  QString result = "T[...R]";
+  QStringList coordinates{"r"};
+  for (size_t input = 0; input < node.inputs.size(); ++input) {
+    if (node.inputs[input].empty()) continue;
+    const auto found = import.onnx.tensors.find(node.inputs[input]);
+    QStringList shape;
+    for (const ir::Expr& extent : found == import.onnx.tensors.end() ? ir::Shape() : found->second.shape) {
+      const QString size = to_text(ir::to_string(extent));
+      if (!extents.contains(size)) extents << size;
+      shape << QString("N%1").arg(extents.indexOf(size));
+    }
+    const bool first = parameters.isEmpty();
+    const QString type = QString("%1[%2]").arg(first ? "T" : QString("T%1").arg(input), shape.join(", "));
+    parameters << QString("x%1: in %2").arg(parameters.size()).arg(type);
+    comments << QString("# x%1 is %2 in this model.\n")
+                    .arg(comments.size())
+                    .arg(type_text(import, node.inputs[input]).simplified());
+    if (!first) continue;
+    result = type;
+    coordinates.clear();
+    while (coordinates.size() < shape.size()) coordinates << QString("i%1").arg(coordinates.size());
+  }
+  QString body;
+  for (size_t output = 0; output < node.outputs.size(); ++output) {
+    parameters << QString("y%1: out %2").arg(output).arg(result);
+    body += QString("  y%1[%2] = x0[%2]\n").arg(output).arg(coordinates.join(", "));
+  }
+  const QString type = to_text(onnx::qualified_type(node));
+  const QString name = is_identifier(type) ? type : '"' + type.simplified().remove('"') + '"';
+  return {is_identifier(type) ? to_text(node.type).toLower() : "operator",
+          comments.join("") + "# Give each output its shape, and say what its elements are.\noperator " + name + '(' +
+              parameters.join(", ") + ')' + attribute_list(node) + " {\n" + body + "}\n"};
+}
+
+void edit_script(Workspace& workspace, const ScriptDraft& draft) {
+  for (QWidget* window : QApplication::topLevelWidgets()) {
+    if (qobject_cast<QMainWindow*>(window)) return (new ScriptEditor(window, workspace, draft))->show();
+  }
+}
+
+}  // namespace weft::workbench
