@@ -197,21 +197,21 @@ void Workspace::decide(const QString& description, const std::function<void(proj
 }
 
 void Workspace::split(const std::string& tensor) {
-  decide("Split at " + to_text(tensor), [&](project::Decisions& decisions) {
+  decide("Split at " + short_name(to_text(tensor)), [&](project::Decisions& decisions) {
     decisions.fuse.erase(tensor);
     decisions.split.insert(tensor);
   });
 }
 
 void Workspace::fuse(const std::string& tensor) {
-  decide("Fuse across " + to_text(tensor), [&](project::Decisions& decisions) {
+  decide("Fuse across " + short_name(to_text(tensor)), [&](project::Decisions& decisions) {
     decisions.split.erase(tensor);
     decisions.fuse.insert(tensor);
   });
 }
 
 void Workspace::reset_fusion(const std::string& tensor) {
-  decide("Let Weft decide at " + to_text(tensor), [&](project::Decisions& decisions) {
+  decide("Let Weft decide at " + short_name(to_text(tensor)), [&](project::Decisions& decisions) {
     decisions.split.erase(tensor);
     decisions.fuse.erase(tensor);
   });

@@ -27,6 +27,7 @@ std::map<KernelId, int64_t> surplus(const project::Compilation& compilation, con
 struct Cost {
   int64_t launches = 0;
   std::optional<double> microseconds = 0;
+  double spread = 0;
 };
 
 Cost cost_of(const project::Compilation& compilation, const project::Document& document,
@@ -36,7 +37,9 @@ Cost cost_of(const project::Compilation& compilation, const project::Document& d
     const auto time = project::choice_of(compilation, document, kernel).time;
     cost.launches += count;
     if (!time) cost.microseconds.reset();
-    if (cost.microseconds) *cost.microseconds += time->median * static_cast<double>(count);
+    if (!cost.microseconds) continue;
+    *cost.microseconds += time->median * static_cast<double>(count);
+    cost.spread += (time->high - time->low) * static_cast<double>(count);
   }
   return cost;
 }
@@ -46,9 +49,10 @@ QString change_text(const Cost& before, const Cost& after) {
   const QString is = count_text(after.launches, "kernel");
   if (!before.microseconds || !after.microseconds) return QString("%1 became %2 (not measured).").arg(was, is);
   const double change = *after.microseconds - *before.microseconds;
-  return QString("%1 of %2 became %3 of %4, which is %5 %6.")
+  return QString("%1 of %2 became %3 of %4, which is %5 %6%7.")
       .arg(was, time_text(*before.microseconds), is, time_text(*after.microseconds), time_text(std::abs(change)),
-           change > 0 ? "slower" : "faster");
+           change > 0 ? "slower" : "faster",
+           std::abs(change) < (before.spread + after.spread) / 2 ? ", within the spread of the timings" : "");
 }
 
 QString verdict_text(const project::Verification& verification) {

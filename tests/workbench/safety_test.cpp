@@ -1,5 +1,8 @@
 // Bad files, interruptions and crashes lose nothing.
 
+#include <QDir>
+#include <QFile>
+#include <QFileInfo>
 #include <QStandardPaths>
 #include <future>
 

@@ -1,7 +1,9 @@
 // The nine steps of docs/workbench.md, each through the real window.
 
 #include <QAbstractItemModelTester>
+#include <QApplication>
 #include <QClipboard>
+#include <QDropEvent>
 #include <QMimeData>
 #include <QXmlStreamReader>
 

@@ -1,5 +1,7 @@
 // The panels that show the search: a kernel's candidates, and the curves of tuning.
 
+#include <QLineEdit>
+
 #include "format.h"
 #include "panels/panel.h"
 #include "widgets/chart.h"
@@ -138,7 +140,7 @@ class CandidatesPanel : public Panel {
       const Trial& trial = trials_[id];
       const project::Timing& time = trial.time;
       std::vector<project::Cell> row{trial.schedule.name, status_of(trial), known(time.median),
-                                     time.median > 0 ? (time.high - time.low) / time.median : project::Cell()};
+                                     time.high > time.low ? (time.high - time.low) / time.median : project::Cell()};
       for (const std::string& name : parameters_) row.push_back(cell_of(parameter_of(trial, name)));
       if (gpu) row.insert(row.end(), {known(trial.registers), known(trial.shared_bytes), known(trial.occupancy)});
       row.emplace_back(trial.reason);

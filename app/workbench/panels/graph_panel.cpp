@@ -1,6 +1,7 @@
 #include "panels/graph_panel.h"
 
 #include <QMenu>
+#include <QPainter>
 #include <QTabBar>
 #include <QToolButton>
 

@@ -1,5 +1,6 @@
 // The panels that look inside the selected candidate: its code, and its task mappings.
 
+#include <QFileInfo>
 #include <QRegularExpression>
 
 #include "format.h"

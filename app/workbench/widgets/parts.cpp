@@ -1,6 +1,8 @@
 #include "widgets/parts.h"
 
+#include <QDialog>
 #include <QFileDialog>
+#include <QFileInfo>
 #include <QHelpEvent>
 #include <QPainter>
 #include <QSettings>

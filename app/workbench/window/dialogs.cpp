@@ -2,9 +2,14 @@
 
 #include <QApplication>
 #include <QClipboard>
+#include <QDialog>
 #include <QDialogButtonBox>
+#include <QDir>
+#include <QFileInfo>
 #include <QFormLayout>
+#include <QLineEdit>
 #include <QMessageBox>
+#include <QSettings>
 
 #include "export/package.h"
 #include "format.h"

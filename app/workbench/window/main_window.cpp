@@ -1,8 +1,13 @@
 #include "window/main_window.h"
 
+#include <QApplication>
+#include <QCloseEvent>
+#include <QDialog>
 #include <QDockWidget>
+#include <QDropEvent>
 #include <QMimeData>
 #include <QScreen>
+#include <QSettings>
 #include <QStackedWidget>
 #include <QStatusBar>
 #include <QTabWidget>

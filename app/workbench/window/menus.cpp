@@ -1,12 +1,18 @@
 // The main window's menus and tool bars.
 
 #include <QActionGroup>
+#include <QApplication>
 #include <QClipboard>
 #include <QDockWidget>
+#include <QLayout>
+#include <QLineEdit>
+#include <QMenu>
 #include <QMenuBar>
 #include <QMessageBox>
+#include <QSettings>
 #include <QTabWidget>
 #include <QToolBar>
+#include <QToolButton>
 
 #include "format.h"
 #include "panels/graph_panel.h"

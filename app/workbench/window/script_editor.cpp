@@ -1,6 +1,7 @@
 #include "window/script_editor.h"
 
 #include <QApplication>
+#include <QDialog>
 #include <QMainWindow>
 #include <QRegularExpression>
 

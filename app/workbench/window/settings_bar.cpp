@@ -1,5 +1,6 @@
 #include "window/settings_bar.h"
 
+#include <QAbstractItemView>
 #include <QToolBar>
 
 #include "format.h"

@@ -1,5 +1,9 @@
 #include "window/start_page.h"
 
+#include <QFileInfo>
+#include <QPainter>
+#include <QSettings>
+
 #include "format.h"
 #include "project/samples.h"
 #include "widgets/parts.h"

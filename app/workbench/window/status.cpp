@@ -1,5 +1,6 @@
 #include "window/status.h"
 
+#include <QPainter>
 #include <QProgressBar>
 #include <QToolButton>
 

@@ -1,8 +1,12 @@
 #include "workbench/driver/driver.h"
 
+#include <QApplication>
+#include <QLabel>
+#include <QMenu>
 #include <QTabBar>
 #include <QTest>
 #include <QTextBrowser>
+#include <QWheelEvent>
 
 #include "format.h"
 #include "support/file.h"
