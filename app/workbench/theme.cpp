@@ -124,7 +124,7 @@ void use_theme(bool dark) {
 QIcon icon(const QString& name) {
   const std::string file_name = name.toStdString() + ".svg";
   for (const EmbeddedFile& file : icon_files()) {
-    if (file.name == file_name) return QIcon(new TintedIcon({file.content.data(), std::ssize(file.content)}));
+    if (file.name == file_name) return QIcon(new TintedIcon(QByteArray::fromStdString(std::string(file.content))));
   }
   fail(ErrorKind::internal, "there is no icon {}", file_name);
 }

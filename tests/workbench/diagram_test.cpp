@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <QPen>
 #include <random>
 
 #include "diagram/layered.h"

@@ -2,6 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <QApplication>
+#include <QFile>
+#include <QLineEdit>
+#include <QPushButton>
 #include <QSettings>
 
 #include "links.h"

@@ -117,7 +117,7 @@ TEST_F(Workbench, GivesTheReasonForAnEdgeAndTimesASplit) {
   const project::CompilationPtr compilation = user->workspace().compilation();
   user->click_in_graph(Subject::tensor("hidden"));
   const std::string reason = boundary_at(*compilation, find_tensor(*compilation, "hidden"))->reason;
-  EXPECT_TRUE(mentions(user->text("Inspector"), reason));
+  EXPECT_TRUE(mentions(user->text("Inspector"), to_text(reason).remove('`').toStdString()));
 
   split_at("sum");
   EXPECT_TRUE(mentions(user->text("Notice"), "Split at sum: "));

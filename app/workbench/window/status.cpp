@@ -1,5 +1,6 @@
 #include "window/status.h"
 
+#include <QEvent>
 #include <QPainter>
 #include <QProgressBar>
 #include <QToolButton>

@@ -1,5 +1,6 @@
 #include "workbench/driver/driver.h"
 
+#include <QAbstractButton>
 #include <QApplication>
 #include <QLabel>
 #include <QMenu>
