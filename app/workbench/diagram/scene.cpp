@@ -90,7 +90,8 @@ class Placer {
     }
     for (Route& route : fragment.routes) {
       for (QPointF& point : route.points) point += origin;
-      route.bounds = QPolygonF(QList<QPointF>(route.points.begin(), route.points.end())).boundingRect().adjusted(-5, -5, 5, 5);
+      route.bounds =
+          QPolygonF(QList<QPointF>(route.points.begin(), route.points.end())).boundingRect().adjusted(-5, -5, 5, 5);
       scene.routes.push_back(std::move(route));
     }
     if (!is_open(id)) return;
