@@ -63,6 +63,12 @@ TEST_F(Plugins, TheExamplesPassTheirCheck) {
   EXPECT_EQ(result["kernels"][0]["candidates"], 12);
 }
 
+TEST_F(Plugins, EveryBuiltInTemplatePassesTheCheck) {
+  const nlohmann::json result = json({"check", canonical_path("resources/kernels"), "--candidates", "1"});
+  ASSERT_EQ(result["kernels"].size(), script::Registry::built_in().templates().size());
+  for (const nlohmann::json& kernel : result["kernels"]) EXPECT_GT(kernel["candidates"].get<int>(), 0) << kernel;
+}
+
 TEST_F(Plugins, TheManualsExamplesPassTheirCheck) {
   const std::string manual = read_file("docs/script.md");
   const std::string fence = "```weft\n";

@@ -85,8 +85,9 @@ await all_have_ended
 "$weft" export "${model[@]}" --worker "srun --exclusive" -o "$folder/library"
 await all_have_ended
 
-# A front end that is killed leaves no job behind, whether running or queued.
-"$weft" tune "${model[@]}" "${worker[@]}" "${worker[@]}" "${worker[@]}" --budget 1h >/dev/null 2>&1 &
+# A front end that is killed leaves no job behind, whether running or queued. It takes the whole model, whose
+# candidates do not run out first.
+"$weft" tune "${model[0]}" --target cpu --threads 1 "${worker[@]}" "${worker[@]}" "${worker[@]}" --budget 1h >/dev/null 2>&1 &
 front_end=$!
 three_jobs() { [[ $(squeue --noheader | wc -l) == 3 ]]; }
 await three_jobs
