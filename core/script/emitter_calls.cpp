@@ -86,7 +86,7 @@ Value Emitter::call(const ir::Intrinsic& intrinsic, std::span<const Value> argum
     passed.push_back(stored ? to_expr(value, passed[0]->buffer->type, what) : argument(parameter, value, what));
   }
   const DType type = intrinsic.result_type(passed);
-  const Expr call = ir::call(std::string(intrinsic.name), type, std::move(passed));
+  Expr call = ir::call(std::string(intrinsic.name), type, std::move(passed));
   if (!intrinsic.has_effect) return call;
   if (intrinsic.result != ir::Result::none) return let(intrinsic.name, call);
   emit({ir::Perform{call}});

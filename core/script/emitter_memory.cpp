@@ -143,7 +143,7 @@ Value Emitter::load(const Tensor& tensor, std::span<const Value> indices) const 
 }
 
 Value Emitter::address(const Tensor& tensor, std::span<const Value> indices) const {
-  const Expr place = ir::address(tensor.buffer, indices_into(tensor, indices));
+  Expr place = ir::address(tensor.buffer, indices_into(tensor, indices));
   if (tensor.buffer->scope == ir::Scope::shared) return place;
   return Place{&tensor, place};
 }

@@ -62,7 +62,7 @@ Value compose(const ir::TaskMapping& outer, const ir::TaskMapping& inner) {
   if (outer.rank() != inner.rank()) {
     mistake("a task mapping of rank {} does not compose with one of rank {}", outer.rank(), inner.rank());
   }
-  const auto composed = std::make_shared<const ir::TaskMapping>(outer * inner);
+  auto composed = std::make_shared<const ir::TaskMapping>(outer * inner);
   if (composed->workers() * composed->slots() > max_tasks) mistake("a task mapping may have {} tasks", max_tasks);
   if (composed->to_string().size() > max_mapping_text) mistake("this task mapping has too many factors");
   return composed;

@@ -105,7 +105,7 @@ void edit_shapes(QWidget* parent, Workspace& workspace) {
   const auto dimensions = workspace.import()->onnx.dimensions;
   Form form(parent, "Shapes",
             "Give each open dimension a size (8), or a range (1..32) for one library that takes all of it. A range is "
-            "tuned at its end, or where you say (1..32@8).");
+            "tuned at several sizes, and shown at the smallest or where you say (1..32@8).");
   std::vector<QLineEdit*> fields;
   for (const onnx::BoundDimension& dimension : dimensions) {
     fields.push_back(form.field(to_text(dimension.name), to_text(project::to_string(dimension.extent)), {},

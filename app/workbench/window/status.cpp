@@ -124,7 +124,8 @@ class Notice : public QWidget {
 };
 
 QString activity_text(const Workspace& workspace) {
-  if (!workspace.busy()) return workspace.log().empty() ? "" : workspace.log().back().text;
+  if (!workspace.busy())
+    return workspace.log().empty() ? "" : workspace.log().back().text.section(QChar::LineFeed, 0, 0);
   const Activity& activity = workspace.activity();
   QStringList parts{activity.report.stage.empty() ? activity.title + "…" : to_text(activity.report.stage)};
   if (activity.candidates > 0) parts << count_text(activity.candidates, "candidate");
