@@ -149,7 +149,7 @@ std::string ask_file_to_save(QWidget* parent, const QString& title, const QStrin
   QObject::connect(&dialog, &QFileDialog::filterSelected,
                    [&](const QString& filter) { dialog.setDefaultSuffix(extension(filter)); });
   dialog.selectFile(suggestion + extension(filters.front()));
-  const std::string path = run(dialog);
+  std::string path = run(dialog);
   const auto fits = [&](const QString& filter) { return path.ends_with(extension(filter).toStdString()); };
   if (path.empty() || std::any_of(filters.begin(), filters.end(), fits)) return path;
   return path + extension(dialog.selectedNameFilter()).toStdString();

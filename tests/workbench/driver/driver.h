@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QLineEdit>
 #include <deque>
 
 #include "diagram/graph_view.h"
