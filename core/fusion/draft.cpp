@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "graph/quantiser.h"
+
 namespace weft::fusion {
 
 Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
@@ -17,6 +19,8 @@ Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
       store(op.output, {"You split the group at " + quoted(op.output) + "."});
     } else if (overrides.split_all && !is_view(op.output)) {
       store(op.output, {"Fusion is turned off, so " + quoted(op.output) + " is stored."});
+    } else if (graph::is_quantiser(graph, op)) {
+      store(op.output, {quoted(op.output) + " is quantised, so it is stored: a check must see how its ties fell."});
     }
   }
 }

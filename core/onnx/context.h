@@ -3,6 +3,7 @@
 #include "graph/builder.h"
 #include "onnx/import.h"
 #include "onnx/known_values.h"
+#include "onnx/limits.h"
 #include "onnx/structure.h"
 #include "support/error.h"
 
@@ -142,6 +143,8 @@ class Context : public graph::Builder {
   TensorId stored(const StoredTensor& tensor);
   /// Lowers a subgraph of this node.
   Values run(const Body& body, const Values& arguments);
+  /// Lowers this node, with its attributes, as an operator of another type with other inputs.
+  Values lower_as(const std::string& type, Values arguments, int64_t opset = newest_opset);
 
  private:
   struct Call {

@@ -10,6 +10,7 @@
 #include "onnx/formula.h"
 #include "onnx/limits.h"
 #include "onnx/registry.h"
+#include "script/attributes.h"
 #include "script/registry.h"
 
 namespace weft::onnx {
@@ -146,14 +147,23 @@ const script::Formula* Context::find_formula(const Node& node) const {
 }
 
 Values Context::apply_formula(const script::Formula& formula) {
-  std::map<std::string, ir::Expr> attributes;
-  for (const auto& [name, value] : call_->attributes) {
-    if (const auto* whole = std::get_if<int64_t>(value)) {
+  script::Attributes attributes;
+  for (const auto& [key, value] : call_->attributes) {
+    const std::string name(key);
+    if (name != script::attribute_of(name)) {
+      fail(ErrorKind::unsupported, "its formula has no attribute `{}`", name);
+    } else if (const auto* whole = std::get_if<int64_t>(value)) {
       attributes.emplace(name, *whole);
     } else if (const auto* number = std::get_if<double>(value)) {
       attributes.emplace(name, ir::real(*number));
+    } else if (const auto* wholes = std::get_if<std::vector<int64_t>>(value)) {
+      script::add_list(attributes, name, ir::make_shape(*wholes));
+    } else if (const auto* numbers = std::get_if<std::vector<double>>(value)) {
+      std::vector<ir::Expr> elements(numbers->size());
+      std::ranges::transform(*numbers, elements.begin(), [](double element) { return ir::real(element); });
+      script::add_list(attributes, name, elements);
     } else {
-      fail(ErrorKind::unsupported, "its attribute `{}` is not one number, which is all that a formula takes", name);
+      fail(ErrorKind::unsupported, "its attribute `{}` is no number or list of numbers, as a formula needs", name);
     }
   }
   const std::vector<TensorId> results = build_formula(*this, formula, operands(), attributes);
@@ -178,6 +188,21 @@ Values Context::dispatch() {
   if (!call_->unread.empty()) {
     fail(ErrorKind::unsupported, "Weft does not know its attribute `{}`", call_->unread.begin()->first);
   }
+  return results;
+}
+
+Values Context::lower_as(const std::string& type, Values arguments, int64_t opset) {
+  Node other{.name = node().name, .type = type, .outputs = node().outputs};
+  for (const Value& value : arguments) {
+    other.inputs.push_back(value.kind == Value::Kind::tensor ? (*this)[value.tensor].name : "");
+  }
+  Call call{&other, call_->scope, call_->origin, opset, std::move(arguments), call_->attributes, call_->unread};
+  Call* const own = std::exchange(call_, &call);
+  const Lowering& lowering = *find_lowering(type);
+  check_inputs(*this, lowering.inputs);
+  Values results = lowering.lower(*this);
+  call_ = own;
+  own->unread = std::move(call.unread);
   return results;
 }
 

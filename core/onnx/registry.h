@@ -42,6 +42,7 @@ Family sampling_operators();
 Family attention_operators();
 Family recurrent_operators();
 Family quantisation_operators();
+Family contributed_quantisation_operators();
 Family signal_operators();
 Family control_operators();
 Family sequence_operators();

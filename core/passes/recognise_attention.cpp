@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ir/rewrite.h"
+#include "ir/shape.h"
 #include "ir/simplify.h"
 #include "passes/definitions.h"
 #include "passes/passes.h"
@@ -13,14 +14,25 @@ using ir::Expr;
 using ir::Op;
 
 constexpr int max_scales = 3;
+constexpr int max_steps = 5;
+/// Added to a score of any sane size, a value below this is unchanged.
+constexpr double absorbing = -1e30;
 constexpr int64_t max_heads = 1024;
 /// Attention's templates hold rows of q and of the result in registers. Larger heads are better as two products.
 constexpr int64_t max_head_size = 256;
 
+/// Something that is done to the scores between their product and their softmax.
+struct Step {
+  enum class Kind : uint8_t { add, fill_if, fill_unless, reshape };
+  Kind kind;
+  TensorId tensor;  ///< The bias, the condition, or the result of the reshape.
+  double fill = 0;
+};
+
 struct Match {
   TensorId q = -1;
   TensorId transposed_k = -1;
-  std::optional<TensorId> bias;
+  std::vector<Step> steps;  ///< In the order that they are done.
   graph::Attention attributes;
 };
 
@@ -53,6 +65,76 @@ bool match_product(const Rewriter& graph, const Formula& formula, const ir::Shap
          graph[match.transposed_k].shape == graph[product->inputs[1]].shape;
 }
 
+/// Whether `op` only regroups the dimensions before the last two.
+bool regroups_matrices(const Rewriter& graph, const Operator& op) {
+  const ir::Shape& from = graph[op.inputs[0]].shape;
+  const ir::Shape& to = graph[op.output].shape;
+  return from.size() >= 2 && to.size() >= 2 && std::equal(from.end() - 2, from.end(), to.end() - 2) &&
+         ir::provably_equal(ir::element_count(from), ir::element_count(to)) &&
+         ir::provably_equal(ir::flatten(op.body->args, from), ir::flatten(ir::axes_of(to), to));
+}
+
+/// Looks back for the product, through at most `steps` steps.
+bool match_scores(const Rewriter& graph, const Formula& scores, const ir::Shape& shape, int steps, Match& match) {
+  if (match_product(graph, scores, shape, match)) return true;
+  const auto follows = [&](const Formula& earlier, const Step& step) {
+    if (steps == 0 || step.tensor < 0 || !match_scores(graph, earlier, shape, steps - 1, match)) return false;
+    match.steps.push_back(step);
+    return true;
+  };
+  if (scores.is(Op::add)) {
+    return follows(scores[0], {Step::Kind::add, scores[1].tensor()}) ||
+           follows(scores[1], {Step::Kind::add, scores[0].tensor()});
+  }
+  if (scores.is(Op::select)) {
+    const size_t side = scores[1].number() ? 1 : 2;
+    const double fill = scores[side].number().value_or(0);
+    const Step::Kind kind = side == 1 ? Step::Kind::fill_if : Step::Kind::fill_unless;
+    return fill < absorbing && follows(scores[3 - side], {kind, scores[0].tensor(), fill});
+  }
+  const Operator* view = scores.producer_as<graph::IndexMap>();
+  return view != nullptr && regroups_matrices(graph, *view) &&
+         follows({graph, view->inputs[0]}, {Step::Kind::reshape, view->output});
+}
+
+/// The tensor with an extent of 1 along each dimension that only repeats it.
+TensorId without_repeats(Rewriter& graph, TensorId id) {
+  const Operator* view = graph.producer_as<graph::IndexMap>(id);
+  if (view == nullptr) return id;
+  for (const Expr& axis : ir::axes_of(graph[id].shape)) {
+    const bool repeats = ir::extent_of(axis)->bounds.min > 0 && !ir::uses(view->body, axis);
+    if (const auto position = ir::axis_position(axis); position && repeats)
+      id = graph.build().slice(id, *position, 0, 1);
+  }
+  return id;
+}
+
+/// The one bias that does what all the steps do, if they do anything.
+std::optional<TensorId> bias_for(Rewriter& graph, const std::vector<Step>& steps) {
+  graph::Builder& builder = graph.build();
+  std::optional<TensorId> bias;
+  for (const Step& step : steps) {
+    if (step.kind == Step::Kind::reshape) {
+      const TensorId source = graph.producer(step.tensor)->inputs[0];
+      if (bias) bias = builder.broadcast(*bias, graph[source].shape);
+      if (bias) bias = builder.reshape(*bias, graph[step.tensor].shape);
+      continue;
+    }
+    if (step.kind == Step::Kind::add && !bias) {
+      bias = step.tensor;
+      continue;
+    }
+    std::vector<TensorId> inputs = {without_repeats(graph, step.tensor)};
+    if (bias) inputs.push_back(*bias);
+    bias = builder.elementwise("mask", DType::f32, inputs, [&](const std::vector<Expr>& in) {
+      const Expr earlier = in.size() > 1 ? in[1] : ir::real(0);
+      if (step.kind == Step::Kind::add) return earlier + in[0];
+      return ir::select(step.kind == Step::Kind::fill_if ? in[0] : !in[0], ir::real(step.fill), earlier);
+    });
+  }
+  return bias;
+}
+
 std::optional<Match> match_weights(const Rewriter& graph, TensorId id) {
   Match match;
   Formula weights(graph, id);
@@ -68,13 +150,8 @@ std::optional<Match> match_weights(const Rewriter& graph, TensorId id) {
   if (graph.uses(id) > 1 || graph.uses(softmax->output) > (match.attributes.zero_masked_rows ? 2 : 1))
     return std::nullopt;
 
-  const Formula scores(graph, softmax->inputs[0]);
-  if (match_product(graph, scores, shape, match)) return match;
-  for (size_t side = 0; side < 2 && scores.is(Op::add); ++side) {
-    match.bias = scores[1 - side].tensor();
-    if (*match.bias >= 0 && match_product(graph, scores[side], shape, match)) return match;
-  }
-  return std::nullopt;
+  if (!match_scores(graph, {graph, softmax->inputs[0]}, shape, max_steps, match)) return std::nullopt;
+  return match;
 }
 
 /// Whether each run of `repeats` heads of a tensor of rank 4 holds copies of one.
@@ -125,7 +202,8 @@ void recognise(Rewriter& graph, const Operator& op) {
   const TensorId q = operand(match->q, 1);
   const TensorId k = builder.transpose(operand(match->transposed_k, group), {0, 1, 3, 2});
   const TensorId v = operand(op.inputs[1], group);
-  const std::optional<TensorId> bias = match->bias ? std::optional(lift(*match->bias)) : std::nullopt;
+  std::optional<TensorId> bias = bias_for(graph, match->steps);
+  if (bias) bias = lift(*bias);
   const TensorId attention = builder.reshape(builder.attention(q, k, v, bias, match->attributes), result.shape);
   graph.replace(attention, fmt::format("`{}` is attention, spelled out, with a scale of {:.6g}{}{}.", result.name,
                                        match->attributes.scale, bias ? " and a mask" : "",

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "script/attributes.h"
 #include "script/emitter.h"
 #include "script/formula.h"
 #include "script/syntax.h"
@@ -32,6 +33,14 @@ class Elaborator {
   struct Stop {};
   using Values = std::vector<Value>;
 
+  /// An attribute, as a formula declares it.
+  struct Declaration {
+    DType type = DType::index;  ///< Of its elements, if it is a list.
+    bool list = false;
+    const Term* length = nullptr;                    ///< Of a list that the node must give.
+    std::optional<std::vector<ir::Expr>> otherwise;  ///< Its default.
+  };
+
   // elaborator.cpp: a run, and names.
   void guarded(const std::function<void()>& action);
   void define_globals();
@@ -45,7 +54,8 @@ class Elaborator {
   void define(std::string_view name, Value value);
 
   // formula.cpp
-  void bind_attributes();
+  Declaration declare(const AttributeSyntax& attribute);
+  void bind_attributes(const Attributes& given);
   void bind_inputs();
   void bind_outputs();
   void define_output(const Clause& clause);
@@ -59,6 +69,7 @@ class Elaborator {
   Value member(const Value& owner, const std::string& name);
   Value make_list(Values elements);
   Value element(const Term& term);
+  Value pick(std::span<const Value> elements, const ir::Expr& position);
   Value binary(const Term& term);
   Value choose(const Value& condition, const std::function<Value()>& if_true, const std::function<Value()>& if_false);
   Value call(const Closure& closure, std::span<const Value> arguments);
@@ -89,7 +100,7 @@ class Elaborator {
   const KernelDefinition& definition_;
   const Problem& problem_;
   Emitter emitter_;
-  std::map<std::string, ir::Expr> attributes_;
+  Attributes attributes_;
   std::optional<Application> application_;    ///< Only a formula has one.
   std::map<std::string, ir::Shape> leading_;  ///< The dimensions that each `...NAME` stands for.
   std::vector<const Tensor*> operands_;

@@ -35,7 +35,7 @@ Elaborator::Elaborator(const Formula& formula, const Problem& use)
 Application Elaborator::apply() && {
   guarded([&] {
     define_globals();
-    bind_attributes();
+    bind_attributes(problem_.attributes);
     bind_inputs();
     bind_outputs();
     running_ = true;
@@ -61,13 +61,18 @@ Problem Elaborator::sample(DType type, const std::vector<int64_t>& sizes) && {
   };
   guarded([&] {
     define_globals();
-    for (const auto& [name, term] : definition_.attributes) {
-      const Value declared = evaluate(term);
-      if (declared.get<DType>() != nullptr) use.attributes[name] = 2;
-      attributes_[name] = declared.get<DType>() != nullptr
-                              ? ir::integer(2, *declared.get<DType>())
-                              : to_expr(declared, scalar_type(declared, "a default"), "a default");
+    for (const AttributeSyntax& attribute : definition_.attributes) {
+      const Declaration declared = declare(attribute);
+      if (declared.otherwise) continue;
+      if (!declared.list) {
+        use.attributes[attribute.name] = 2;
+        continue;
+      }
+      std::vector<Expr> elements(to_constant_in(value_for(*declared.length, int64_t{3}), {0, 1 << 16}, "a length"));
+      for (int64_t i = 0; i < std::ssize(elements); ++i) elements[i] = i + 1;
+      add_list(use.attributes, attribute.name, elements);
     }
+    bind_attributes(use.attributes);
     size_t next = 0;
     for (const ParameterSyntax& parameter : definition_.parameters) {
       if (parameter.output) break;
@@ -85,27 +90,59 @@ Problem Elaborator::sample(DType type, const std::vector<int64_t>& sizes) && {
   return use;
 }
 
-void Elaborator::bind_attributes() {
-  for (const auto& [name, value] : problem_.attributes) {
-    if (std::ranges::count(definition_.attributes, name, &AttributeSyntax::name) > 0) continue;
-    fail(ErrorKind::unsupported, "its formula has no attribute `{}`", name);
+Elaborator::Declaration Elaborator::declare(const AttributeSyntax& attribute) {
+  const Term& term = attribute.value;
+  const bool sized =
+      term.kind == Term::Kind::element && term.parts.size() == 2 && evaluate(term.parts[0]).get<DType>() != nullptr;
+  const Value value = evaluate(sized ? term.parts[0] : term);
+  const auto* list = value.get<List>();
+  Declaration declared{.list = sized || list != nullptr, .length = sized ? &term.parts[1] : nullptr};
+  if (const auto* type = value.get<DType>()) {
+    declared.type = *type;
+  } else {
+    const Values defaults = list != nullptr ? **list : Values{value};
+    for (const Value& element : defaults) {
+      if (declared.type == DType::index) declared.type = scalar_type(element, "an attribute's default");
+    }
+    declared.otherwise.emplace();
+    for (const Value& element : defaults) {
+      declared.otherwise->push_back(to_expr(element, declared.type, "an attribute's default"));
+    }
   }
-  for (const auto& [name, term] : definition_.attributes) {
-    const Value declared = evaluate(term);
-    const auto* required = declared.get<DType>();
-    const DType type = required != nullptr ? *required : scalar_type(declared, "an attribute's default");
-    if (type != DType::f32 && type != DType::index && type != DType::boolean) {
-      mistake("the attribute `{}` must be `f32`, `index` or `bool`", name);
+  if (declared.type != DType::f32 && declared.type != DType::index && declared.type != DType::boolean) {
+    mistake("the attribute `{}` must be `f32`, `index` or `bool`", attribute.name);
+  }
+  return declared;
+}
+
+void Elaborator::bind_attributes(const Attributes& given) {
+  for (const auto& [key, value] : given) {
+    if (std::ranges::count(definition_.attributes, attribute_of(key), &AttributeSyntax::name) > 0) continue;
+    fail(ErrorKind::unsupported, "its formula has no attribute `{}`", attribute_of(key));
+  }
+  for (const AttributeSyntax& attribute : definition_.attributes) {
+    const std::string& name = attribute.name;
+    const Declaration declared = declare(attribute);
+    std::optional<std::vector<Expr>> values = find_list(given, name);
+    if (declared.list ? given.contains(name) : values.has_value()) {
+      fail(ErrorKind::unsupported, "its formula takes {} for the attribute `{}`",
+           declared.list ? "a list" : "one number", name);
     }
-    const auto given = problem_.attributes.find(name);
-    if (given == problem_.attributes.end()) {
-      if (required != nullptr) fail(ErrorKind::unsupported, "its formula needs the attribute `{}`", name);
-      attributes_[name] = to_expr(declared, type, "an attribute's default");
-    } else if (is_float(given->second->type) && !is_float(type)) {
-      fail(ErrorKind::unsupported, "its attribute `{}` is a float, and its formula takes {}", name, name_of(type));
-    } else {
-      attributes_[name] = ir::cast(type, given->second);
+    if (given.contains(name)) values = std::vector{given.at(name)};
+    if (!values) values = declared.otherwise;
+    if (!values) fail(ErrorKind::unsupported, "its formula needs the attribute `{}`", name);
+    for (Expr& value : *values) {
+      if (is_float(value->type) && !is_float(declared.type)) {
+        fail(ErrorKind::unsupported, "its attribute `{}` is a float, and its formula takes {}", name,
+             name_of(declared.type));
+      }
+      value = ir::cast(declared.type, value);
     }
+    declared.list ? add_list(attributes_, name, *values) : void(attributes_[name] = values->front());
+    if (declared.length != nullptr) {
+      match(*declared.length, int64_t{std::ssize(*values)}, fmt::format("the length of `{}`", name));
+    }
+    if (!mismatch_.empty()) fail(ErrorKind::unsupported, "for its formula, {}", mismatch_);
   }
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "script/builtins.h"
@@ -92,6 +93,11 @@ Value Elaborator::member(const Value& owner, const std::string& name) {
     return application_ ? ir::variable("device." + name, DType::index) : number;
   }
   if (record == Record::op) {
+    if (const auto list = find_list(attributes_, name)) {
+      Values elements(list->size());
+      std::ranges::transform(*list, elements.begin(), from_expr);
+      return make_list(std::move(elements));
+    }
     const auto found = attributes_.find(name);
     if (found == attributes_.end()) mistake("{} has no attribute `{}`", definition_.form, name);
     return from_expr(found->second);
@@ -110,10 +116,24 @@ Value Elaborator::element(const Term& term) {
   const Values values = evaluate_all(term.parts);
   if (const auto* list = values[0].get<List>()) {
     if (values.size() != 2) mistake("a list takes one index");
+    if ((*list)->empty()) mistake("this list is empty");
+    const Value position = simplified(values[1]);
+    if (position.get<ir::Expr>() != nullptr) {
+      return pick(**list, to_index(emitter_.bind("position", position), "an index into this list"));
+    }
     return (**list)[to_constant_in(values[1], {0, std::ssize(**list) - 1}, "an index into this list")];
   }
   const Tensor* tensor = expect<const Tensor*>(values[0], "what is indexed", "a tensor or a list");
   return emitter_.load(*tensor, std::span(values).subspan(1));
+}
+
+// It halves the list, so that a long one gives no deep expression. A position outside takes the nearest element.
+Value Elaborator::pick(std::span<const Value> elements, const ir::Expr& position) {
+  if (elements.size() == 1) return elements[0];
+  const int64_t half = std::ssize(elements) / 2;
+  return choose(
+      from_expr(position < half), [&] { return pick(elements.first(half), position); },
+      [&] { return pick(elements.subspan(half), position - half); });
 }
 
 std::pair<const Tensor*, Elaborator::Values> Elaborator::place(const Term& term) {

@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "onnx/writer.h"
 
@@ -119,6 +121,72 @@ TEST(Operators, ALongCumulativeSumTakesSeveralRounds) {
 
 TEST(Operators, TopKIsStableAndRanksNaNHighest) {
   expect_near(result_of("values, y = TopK(a, b)", {row({1, 5, std::nan(""), 5}), list({3})}), {2, 1, 3});
+}
+
+TEST(Operators, TopKMergesALongAxisAndStaysStable) {
+  // Each value occurs many times, and 1031 leaves the last run short.
+  Reals values(1031);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i * 37 % 101) - 50;
+  for (const int largest : {0, 1}) {
+    Reals order(values.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](double i) { return values[std::lround(i)] * (largest == 1 ? -1 : 1); });
+    order.resize(70);
+    expect_near(result_of("values, y = TopK(a, b)", {row(values), list({70})}, attribute("largest", largest)), order);
+  }
+}
+
+TEST(Operators, ManyUpdatesAreSortedAndTheLastOfEqualOnesWins) {
+  Reals targets(600);
+  Reals updates(600);
+  Reals last = {-1, -1, -1, -1, -1, -1, -1, -1, -1};
+  Reals sums = last;
+  for (int i = 0; i < 600; ++i) {
+    const int target = i * i % 11;  // Never 2, 6, 7 or 8, and 9 is outside.
+    targets[i] = i % 2 == 1 && target < 9 ? target - 9 : target;
+    updates[i] = i;
+    if (target < 9) sums[target] += last[target] = i;
+  }
+  const std::vector<Array> inputs = {floats({9}, Reals(9, -1)), list(targets), floats({600}, updates)};
+  expect_near(result_of("y = ScatterElements(a, b, c)", inputs), last);
+  expect_near(result_of("y = ScatterElements(a, b, c)", inputs, attribute("reduction", "add")), sums);
+  expect_near(result_of("y = ScatterND(a, b, c)", {inputs[0], integers({600, 1}, targets), inputs[2]}), last);
+}
+
+TEST(Operators, ATransposedConvolutionWithSamePaddingSurroundsAShortWindowWithZeros) {
+  const std::string attributes = attribute("strides", Integers{4}) + attribute("auto_pad", "SAME_UPPER");
+  expect_near(result_of("y = ConvTranspose(a, b)", {row({1, 2}), row({1, 10})}, attributes),
+              {0, 1, 10, 0, 0, 2, 20, 0});
+}
+
+TEST(Operators, WeightsOfFourBitsUnpackLowestFirstWithAScaleForEachBlock) {
+  const Array packed = Array::of(DType::u8, {1, 2, 2}, {0x98, 0xF0, 0x8A, 0x88});
+  const std::vector<Array> inputs = {floats({1, 5}, {1, 10, 100, 1000, 1}), packed, floats({2}, {1, 0.25})};
+  const std::string sizes = attribute("K", 5) + attribute("N", 1) + attribute("block_size", 4);
+  expect_near(result_of("y = com.microsoft.MatMulNBits(a, b, c)", inputs, sizes), {10 - 800 + 7000 + 0.5});
+}
+
+TEST(Operators, AQuantisedSumRoundsTiesToEvenAndSaturates) {
+  const auto bytes = [](const Reals& values) { return Array::of(DType::u8, {std::ssize(values)}, values); };
+  const std::vector<Array> inputs = {bytes({11, 13, 255, 0}), floats({}, {0.5}), Array::of(DType::u8, {}, {10}),
+                                     bytes({0, 0, 255, 0}), floats({}, {1})};
+  expect_near(result_of("y = com.microsoft.QLinearAdd(a, b, c, d, e, , e)", inputs), {0, 2, 255, 0});
+}
+
+TEST(Operators, GroupedQueriesSeeOnlyTheFilledPartOfTheirCache) {
+  const Array zero(DType::f32, {1, 1, 1});
+  const std::vector<Array> inputs = {Array(DType::f32, {1, 1, 2}),
+                                     zero,
+                                     floats({1, 1, 1}, {9}),
+                                     Array(DType::f32, {1, 1, 4, 1}),
+                                     floats({1, 1, 4, 1}, {1, 2, 50, 50}),
+                                     Array::of(DType::i32, {1}, {2}),
+                                     Array::of(DType::i32, {}, {3})};
+  const std::string node = " = com.microsoft.GroupQueryAttention(a, b, c, d, e, f, g)";
+  const std::string heads = attribute("num_heads", 2) + attribute("kv_num_heads", 1);
+  expect_near(result_of("y, keys, values" + node, inputs, heads), {4, 4});
+  expect_near(result_of("y, keys, values" + node, inputs, heads + attribute("local_window_size", 2)), {5.5, 5.5});
+  expect_near(result_of("mixed, keys, y" + node, inputs, heads), {1, 2, 9, 0});
 }
 
 TEST(Operators, EinsumTakesDiagonalsEllipsesAndThreeOperands) {

@@ -67,10 +67,21 @@ TEST_F(Patterns, FindsAttentionOfRankThreeWithScaledScores) {
   EXPECT_EQ(find("attention").inputs.size(), 4);
 }
 
+TEST_F(Patterns, FindsAttentionWhoseScoresAreFilledAndRegrouped) {
+  const TensorId scores = b.reshape(b.matmul(input({6, 5, 4}), input({6, 4, 7})), {2, 3, 5, 7});
+  const TensorId padding = b.broadcast(input({2, 1, 1, 7}, DType::boolean), {2, 3, 5, 7});
+  const TensorId filled = where(padding, scalar(-3e38), add(scores, weight({5, 7})));
+  optimise({b.matmul(b.softmax(b.reshape(filled, {6, 5, 7}), 2), input({6, 7, 4}))});
+  EXPECT_EQ(find("attention").inputs.size(), 4);
+}
+
 TEST_F(Patterns, LeavesWhatIsNotAttention) {
   const TensorId scores = b.matmul(input({4, 4}), input({4, 4}));
   const TensorId v = input({4, 4});
   EXPECT_EQ(optimise({b.matmul(b.softmax(scores, 0), v)}), "matmul softmax matmul");
+  // Added to the scores, so small a fill would leave them their say.
+  const TensorId filled = where(input({4, 4}, DType::boolean), scalar(-3), scores);
+  EXPECT_EQ(optimise({b.matmul(b.softmax(filled, 1), v)}), "matmul where softmax matmul");
   const TensorId weights = b.softmax(scores, 1);
   EXPECT_EQ(optimise({b.matmul(weights, v), weights}), "matmul softmax matmul");
 }

@@ -1,3 +1,4 @@
+#include "script/attributes.h"
 #include "scripts.h"
 
 namespace weft::script {
@@ -47,6 +48,37 @@ TEST(Formula, RefusesOtherInputsAndAttributes) {
                 },
                 ErrorKind::unsupported),
             "for its formula, `b` begins with [3, 2], not [2, 3]");
+}
+
+TEST(Formula, TakesLists) {
+  const std::string filter = R"(operator Filter(x: in T[N], y: out T[N + op.pads[0] + op.pads[1] - K + 1])
+      with taps: f32[K], pads = [0, 0], signs: index[2] {
+    y[i] = sum(k: K, op.taps[k] * x[i + k - op.pads[0]])
+  })";
+  const auto with = [&](const std::map<std::string, std::vector<ir::Expr>>& lists, Attributes attributes = {}) {
+    for (const auto& [name, elements] : lists) add_list(attributes, name, elements);
+    return applied(filter, {{DType::f32, {8}}}, attributes);
+  };
+  const std::vector<ir::Expr> taps = {ir::real(0.5), 2, ir::real(4)};
+  const Application result = with({{"taps", taps}, {"signs", {1, -1}}});
+  EXPECT_EQ(ir::to_string(result.outputs.at(0).shape), "[6]");
+  EXPECT_EQ(find_list(result.attributes, "pads").value().size(), 2);
+  EXPECT_EQ(ir::to_string(with({{"taps", taps}, {"signs", {1, 1}}, {"pads", {2, 1}}}).outputs.at(0).shape), "[9]");
+
+  const auto refusal = [](const std::function<void()>& action) { return error_of(action, ErrorKind::unsupported); };
+  EXPECT_EQ(refusal([&] {
+              with({{"taps", taps}, {"signs", {1}}});
+            }),
+            "for its formula, the length of `signs` is 1, not 2");
+  EXPECT_EQ(refusal([&] {
+              with({{"taps", taps}}, {{"signs", 1}});
+            }),
+            "its formula takes a list for the attribute `signs`");
+  EXPECT_EQ(refusal([&] {
+              with({{"taps", taps}, {"signs", taps}});
+            }),
+            "its attribute `signs` is a float, and its formula takes index");
+  EXPECT_EQ(refusal([&] { with({{"axes", {}}}); }), "its formula has no attribute `axes`");
 }
 
 TEST(Formula, ReportsMistakesAtTheirPlace) {

@@ -220,8 +220,7 @@ Values multi_head_attention(Context& c) {
 }
 
 /// Turns pairs of each head's first elements. `cosines` and `sines` are [batch or 1, sequence, pairs].
-TensorId rotate(Context& c, const Operand& x, int64_t heads, TensorId cosines, TensorId sines) {
-  const bool interleaved = c.flag("interleaved");
+TensorId rotate(Context& c, const Operand& x, int64_t heads, TensorId cosines, TensorId sines, bool interleaved) {
   const Operand split = c.describe(x.rank() == 3 ? split_heads(c, x, heads) : x.id);
   const Shape table = c[cosines].shape;
   const Expr& pairs = table[2];
@@ -242,13 +241,20 @@ TensorId rotate(Context& c, const Operand& x, int64_t heads, TensorId cosines, T
   return x.rank() == 3 ? merge_heads(c, result) : result;
 }
 
+/// The same by the rows at `positions` of the inputs `cosines` and the one after it.
+TensorId rotate_at(Context& c, const Operand& x, int64_t heads, const Operand& positions, size_t cosines,
+                   bool interleaved) {
+  const TensorId rows = gather(c, c.operand(cosines, 2, 2), positions, 0);
+  return rotate(c, x, heads, rows, gather(c, c.operand(cosines + 1, 2, 2), positions, 0), interleaved);
+}
+
 Values rotary_embedding(Context& c) {
   c.ignore({"rotary_embedding_dim"});  // The tables' width says the same.
-  const auto table = [&](size_t input) {
-    return c.has(3) ? gather(c, c.operand(input, 2, 2), c.operand(3, 2, 2), 0) : c.operand(input, 3, 3).id;
-  };
-  const TensorId cosines = table(1);
-  return {rotate(c, c.operand(0, 3, 4), c.integer("num_heads", 0), cosines, table(2))};
+  const Operand x = c.operand(0, 3, 4);
+  const int64_t heads = c.integer("num_heads", 0);
+  const bool interleaved = c.flag("interleaved");
+  if (c.has(3)) return {rotate_at(c, x, heads, c.operand(3, 2, 2), 1, interleaved)};
+  return {rotate(c, x, heads, c.operand(1, 3, 3), c.operand(2, 3, 3), interleaved)};
 }
 
 Values contributed_rotary_embedding(Context& c) {
@@ -266,8 +272,63 @@ Values contributed_rotary_embedding(Context& c) {
   const auto fitting = (x.shape.back() / (c.operand(2, 2, 2).shape[1] * 2)).as_integer();
   if (heads == 0 && x.rank() == 3 && !fitting) fail(ErrorKind::unsupported, "the number of its heads must be fixed");
   if (heads == 0) heads = fitting.value_or(0);
-  const TensorId cosines = gather(c, c.operand(2, 2, 2), positions, 0);
-  return {rotate(c, x, heads, cosines, gather(c, c.operand(3, 2, 2), positions, 0))};
+  return {rotate_at(c, x, heads, positions, 2, c.flag("interleaved"))};
+}
+
+/// How many keys precede each sequence's new ones, as [batch]. None precede a prompt, however it is padded.
+TensorId past_lengths(Context& c, const Shape& queries, const Expr& total) {
+  return c.elementwise("past_length", DType::i32, {c.reshape(c.operand(5), {queries[0]})}, [&](const Elements& in) {
+    const Expr most = total - queries[2];
+    return clamp(clamp_index(to_index(in[0]), total) + 1 - queries[2], 0, most);
+  });
+}
+
+/// The input `past` up to each sequence's start, then the `fresh` keys or values, then zeros.
+TensorId extended_cache(Context& c, size_t past, const Operand& fresh, TensorId starts, const Expr& total) {
+  const Operand old = c.has(past) ? c.operand(past, 4, 4) : c.describe(filled(c, fresh.type, fresh.shape, 0));
+  c.require_shape(old, with(fresh.shape, 2, old.shape[2]));
+  const Shape shape = with(fresh.shape, 2, ir::maximum(total, old.shape[2]));
+  return c.compute("cache", fresh.type, shape, {old, fresh, starts}, [&](const Sources& in, const Indices& at) {
+    const Expr offset = at[2] - to_index(in[2]({at[0]}));
+    return select(offset < 0, padded(in[0], at, 0), padded(in[1], with(at, 2, offset), 0));
+  });
+}
+
+Values group_query_attention(Context& c) {
+  bool extras = c.integer("smooth_softmax", 0) > 0 || c.flag("qk_output") || c.integer("causal", 1) == 0;
+  for (size_t input = 11; input < c.inputs().size(); ++input) extras = extras || c.has(input);
+  if (extras) fail(ErrorKind::unsupported, "Weft has only its causal form, without sinks, norms or a quantised cache");
+  const int64_t heads = c.integer("num_heads");
+  const int64_t groups = c.integer("kv_num_heads");
+  Context::check(groups > 0 && heads >= groups && heads < (1 << 24) && heads % groups == 0,
+                 "it has {} heads and {} key heads", heads, groups);
+  const auto in_heads = [&](size_t input, int64_t count) { return split_heads(c, c.operand(input, 3, 3), count); };
+  std::vector<TensorId> parts = c.has(1) ? std::vector{in_heads(0, heads), in_heads(1, groups), in_heads(2, groups)}
+                                         : split(c, in_heads(0, heads + 2 * groups), 1, {heads, groups, groups});
+  const Shape queries = c[parts[0]].shape;
+  const Expr total = c.extents_of(as_scalar(c, c.operand(6)))[0];
+  c.require(total >= queries[2], "its total length is below that of its queries");
+  for (size_t i = 1; i < 3; ++i) c.require_shape(parts[i], with(queries, 1, groups));
+  const TensorId starts = past_lengths(c, queries, total);
+
+  const bool interleaved = c.flag("rotary_interleaved");
+  if (c.flag("do_rotary")) {
+    const TensorId positions =
+        c.has(9) ? c.operand(9, 2, 2).id
+                 : c.compute("positions", DType::i32, {queries[0], queries[2]}, {starts},
+                             [](const Sources& in, const Indices& at) { return to_index(in[0]({at[0]})) + at[1]; });
+    for (size_t i = 0; i < 2; ++i)
+      parts[i] = rotate_at(c, c.describe(parts[i]), 0, c.describe(positions), 7, interleaved);
+  }
+  const TensorId keys = extended_cache(c, 3, c.describe(parts[1]), starts, total);
+  Attention attention(c, parts[0], keys, extended_cache(c, 4, c.describe(parts[2]), starts, total));
+  if (c.has(10)) apply_mask(c, attention, c.operand(10, 4, 4));
+  const int64_t window = std::max<int64_t>(c.integer("local_window_size", -1), 0);
+  attention.mask(with(attention.score_shape(), 1, 1), {starts}, minus_infinity,
+                 [&](const Sources& in, const Indices& at) {
+                   return Attention::sees(at[2] + to_index(in[0]({at[0]})), at[3], window - 1, 0);
+                 });
+  return {merge_heads(c, attention.finish(c.real("softcap", 0), false).first), attention.keys(), attention.values()};
 }
 
 }  // namespace
@@ -286,6 +347,9 @@ Family attention_operators() {
               {"RotaryEmbedding", "FFF|i", rotary_embedding},
               {"com.microsoft.Attention", "FF|FiFFi", projected_attention,
                "No rotary embedding, shared cache or 4-D mask."},
+              {"com.microsoft.GroupQueryAttention", "F|FFttiiFFiFv+", group_query_attention,
+               "Causal only. No sinks, norms or quantised cache. The total length determines a shape, and each run "
+               "copies the cache."},
               {"com.microsoft.MultiHeadAttention", "F|FFFiFFFii", multi_head_attention,
                "No shared cache. If `unidirectional`, as many new keys as queries."},
               {"com.microsoft.RotaryEmbedding", "FiFF", contributed_rotary_embedding, "No scale or packed batches."},

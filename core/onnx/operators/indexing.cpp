@@ -64,39 +64,6 @@ Values gather_nd(Context& c) {
   })};
 }
 
-/// A scatter seen from its result: each element searches the updates for those aimed at it, so no two threads write
-/// one place and the result does not depend on their order.
-struct Scatter {
-  Expr candidates;       ///< How many updates might be aimed at one element.
-  size_t addressed = 0;  ///< Only this many leading dimensions decide whether one is.
-  std::function<Expr(const graph::Source& indices, const Indices& at, const Expr& candidate)> hits;
-  std::function<Indices(const Indices& at, const Expr& candidate)> update;
-};
-
-TensorId scatter(Context& c, const Operand& data, TensorId indices, TensorId updates, const Scatter& plan) {
-  const std::string reduction = c.choice("reduction", {"none", "add", "mul", "min", "max"});
-  if (ir::element_count(c[updates].shape).as_integer() == 0) return data;
-  const Expr candidate = ir::range_variable("u", plan.candidates);
-  if (const auto combine = ir::parse_op(reduction)) {
-    return c.compute(
-        "scatter", data.type, data.shape, {data, indices, updates}, [&](const Sources& in, const Indices& at) {
-          const DType type = data.type == DType::boolean ? DType::i32 : arithmetic_type(data.type);
-          const Expr term = select(plan.hits(in[1], at, candidate), cast(type, in[2](plan.update(at, candidate))),
-                                   ir::constant(type, ir::identity_of(*combine, type)));
-          return binary(*combine, cast(type, in[0](at)), ir::reduce(*combine, candidate, term));
-        });
-  }
-  const TensorId last = c.compute(
-      "scatter_search", DType::i64, part(data.shape, 0, plan.addressed), {indices},
-      [&](const Sources& in, const Indices& at) {
-        return ir::reduce(Op::max, candidate, select(plan.hits(in[0], at, candidate), cast(DType::i64, candidate), -1));
-      });
-  return c.compute("scatter", data.type, data.shape, {data, last, updates}, [&](const Sources& in, const Indices& at) {
-    const Expr winner = in[1](part(at, 0, plan.addressed));
-    return select(winner < 0, in[0](at), in[2](plan.update(at, clamp_index(to_index(winner), plan.candidates))));
-  });
-}
-
 /// An index outside the dimension aims at nothing.
 Expr aims_at(const Expr& element, const Expr& position, const Expr& extent) {
   const Expr index = cast(DType::i64, element);
@@ -108,36 +75,14 @@ Values scatter_elements(Context& c) {
   const Operand indices = c.operand(1);
   const size_t axis = element_axis(c, data, indices);
   c.require_shape(c.operand(2), indices.shape);
-  const auto update = [&](const Indices& at, const Expr& candidate) {
-    Indices inside = with(at, axis, candidate);
-    for (size_t i = 0; i < at.size(); ++i) inside[i] = ir::minimum(inside[i], indices.shape[i] - 1);
-    return ir::simplify(inside);
-  };
-  const auto hits = [&](const graph::Source& source, const Indices& at, const Expr& candidate) {
-    return ir::in_bounds(with(at, axis, candidate), indices.shape) &&
-           aims_at(source(update(at, candidate)), at[axis], data.shape[axis]);
-  };
-  return {scatter(c, data, indices, c.operand(2), {indices.shape[axis], data.rank(), hits, update})};
+  return {scatter_along(c, data, indices, c.operand(2), axis)};
 }
 
-TensorId scatter_tuples(Context& c, const Operand& data, const Operand& indices, TensorId updates) {
-  const size_t length = tuple_length(indices, data.rank());
-  const Shape tuples = part(indices.shape, 0, indices.rank() - 1);
-  c.require_shape(updates, join(tuples, part(data.shape, length)));
-  const auto update = [&](const Indices& at, const Expr& candidate) {
-    return join(ir::unflatten(candidate, tuples), part(at, length));
-  };
-  const auto hits = [&](const graph::Source& source, const Indices& at, const Expr& candidate) {
-    Expr all = ir::boolean(true);
-    for (size_t i = 0; i < length; ++i) {
-      all = all && aims_at(source(join(ir::unflatten(candidate, tuples), {i})), at[i], data.shape[i]);
-    }
-    return all;
-  };
-  return scatter(c, data, indices, updates, {ir::element_count(tuples), length, hits, update});
+Values scatter_nd(Context& c) {
+  const Operand data = c.operand(0);
+  const Operand indices = c.operand(1, 1, max_rank);
+  return {scatter_tuples(c, data, indices, c.operand(2), tuple_length(indices, data.rank()))};
 }
-
-Values scatter_nd(Context& c) { return {scatter_tuples(c, c.operand(0), c.operand(1, 1, max_rank), c.operand(2))}; }
 
 Values max_unpool(Context& c) {
   const Operand x = c.operand(0, 3, max_rank);
@@ -155,7 +100,7 @@ Values max_unpool(Context& c) {
   const Expr count = ir::element_count(x.shape);
   const Operand zeros = c.describe(merge_axes(c, filled(c, x.type, shape, 0), 0, shape.size()));
   const Operand indices = c.describe(c.reshape(c.operand(1), {count, 1}));
-  return {c.reshape(scatter_tuples(c, zeros, indices, c.reshape(x, {count})), shape)};
+  return {c.reshape(scatter_tuples(c, zeros, indices, c.reshape(x, {count}), 1), shape)};
 }
 
 Values tensor_scatter(Context& c) {
@@ -282,10 +227,6 @@ TensorId gather(Context& context, const Operand& data, const Operand& indices, s
 
 Family indexing_operators() {
   constexpr std::string_view clamps = "An index out of range reads the nearest element.";
-  constexpr std::string_view searches =
-      "Each element searches the updates, so many updates are slow. The last of equal indices wins; one out of range "
-      "is "
-      "skipped.";
   return {"Gathers and scatters",
           {
               {"Gather", "ti", gather_operator, clamps},
@@ -296,7 +237,9 @@ Family indexing_operators() {
               {"ReverseSequence", "ti", reverse_sequence},
               {"Scatter", "TiT", scatter_elements, "As ScatterND."},
               {"ScatterElements", "TiT", scatter_elements, "As ScatterND."},
-              {"ScatterND", "TiT", scatter_nd, searches},
+              {"ScatterND", "TiT", scatter_nd,
+               "The last of equal indices wins; one out of range is skipped. Over 256 updates are sorted first, as "
+               "TopK does."},
               {"TensorScatter", "TT|i", tensor_scatter},
               {"TfIdfVectorizer", "i", tf_idf, "Integers only. Each n-gram searches the whole input."},
               {"Trilu", "t|i", trilu},

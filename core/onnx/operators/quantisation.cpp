@@ -44,14 +44,16 @@ Values quantize(Context& c) {
   })};
 }
 
+TensorId dequantised(Context& c, DType type, const std::vector<TensorId>& inputs) {
+  return c.elementwise("dequantise", type, inputs, [](const Elements& in) {
+    return cast(in[1]->type, cast(DType::i32, in[0]) - cast(DType::i32, in[2])) * in[1];
+  });
+}
+
 Values dequantize(Context& c) {
   const Operand x = c.operand(0);
-  const DType type = c.element_type("output_dtype", c.operand(1).type);
-  const std::vector<TensorId> inputs = {x, linear_parameter(c, 1, x),
-                                        c.has(2) ? linear_parameter(c, 2, x) : scalar(c, x.type, 0)};
-  return {c.elementwise("dequantise", type, inputs, [](const Elements& in) {
-    return cast(in[1]->type, cast(DType::i32, in[0]) - cast(DType::i32, in[2])) * in[1];
-  })};
+  return {dequantised(c, c.element_type("output_dtype", c.operand(1).type),
+                      {x, linear_parameter(c, 1, x), c.has(2) ? linear_parameter(c, 2, x) : scalar(c, x.type, 0)})};
 }
 
 Values dynamic_quantize(Context& c) {
@@ -114,6 +116,12 @@ Values quantised_conv(Context& c) {
 }
 
 }  // namespace
+
+TensorId dequantise(Context& context, const Operand& x, const Operand& scale, const Value& zero_point, int64_t axis) {
+  const TensorId shift = zero_point.kind == Value::Kind::tensor ? zero_point.tensor : scalar(context, x.type, 0);
+  return dequantised(context, scale.type,
+                     {x, per_axis(context, scale, x, axis), per_axis(context, context.describe(shift), x, axis)});
+}
 
 Family quantisation_operators() {
   constexpr std::string_view slow = "Computed in i32, which is exact and slower than floats.";

@@ -73,9 +73,6 @@ Values reduce_log_sum_exp(Context& c) {
   return {c.cast(c.binary(Op::add, c.unary(Op::log, total), shift), reduction.x.type)};
 }
 
-/// Whether `left` sorts strictly before `right`, with NaN above everything.
-Expr below(const Expr& left, const Expr& right) { return left < right || (is_nan(right) && !is_nan(left)); }
-
 template <Op combine>
 Values arg_extreme(Context& c) {
   const Operand x = c.operand(0);
@@ -124,6 +121,14 @@ Values cumulative(Context& c) {
   return {result};
 }
 
+/// An integer that sorts as the element does, with NaN above everything.
+Expr sort_key(const Expr& element) {
+  if (!is_float(element->type)) return element;
+  const DType type = element->type == DType::f64 ? DType::i64 : DType::i32;
+  const Expr size = ir::bitcast(type, unary(Op::abs, element));
+  return select(is_nan(element), ir::constant(type, ir::identity_of(Op::min, type)), select(element < 0, -size, size));
+}
+
 Values top_k(Context& c) {
   c.ignore({"sorted"});
   const Operand x = c.operand(0);
@@ -132,19 +137,15 @@ Values top_k(Context& c) {
   const Expr& extent = x.shape[axis];
   const Expr k = c.has(1) ? c.extents_of(as_scalar(c, c.operand(1)))[0] : c.integer("k");
   c.require(k >= 0 && k <= extent, fmt::format("it takes {} of {} elements", ir::to_string(k), ir::to_string(extent)));
-  const Expr other = ir::range_variable("r", extent);
-  const TensorId ranks = c.compute("sort", DType::i32, x.shape, {x}, [&](const Sources& in, const Indices& at) {
-    const Expr rival = in[0](with(at, axis, other));
-    const Expr low = largest ? in[0](at) : rival;
-    const Expr high = largest ? rival : in[0](at);
-    return ir::reduce(Op::add, other, cast(DType::i32, below(low, high) || (other < at[axis] && !below(high, low))));
-  });
   const Shape shape = with(x.shape, axis, k);
-  const Expr candidate = ir::range_variable("r", extent);
-  const TensorId indices = c.compute("top_k", DType::i64, shape, {ranks}, [&](const Sources& in, const Indices& at) {
-    const Expr found = ir::equal(in[0](with(at, axis, candidate)), cast(DType::i32, at[axis]));
-    return ir::reduce(Op::max, candidate, cast(DType::i64, select(found, candidate, 0)));
+  const size_t last = x.rank() - 1;
+  const TensorId rows = merge_axes(c, move_axis(c, x, axis, last), 0, last);
+  const DType type = !is_float(x.type) ? x.type : (x.type == DType::f64 ? DType::i64 : DType::i32);
+  const TensorId keys = c.elementwise("sort_key", type, {rows}, [&](const Elements& in) {
+    return largest ? unary(Op::bit_not, sort_key(in[0])) : sort_key(in[0]);
   });
+  const TensorId positions = c.cast(sort_rows(c, c.describe(keys), k).positions, DType::i64);
+  const TensorId indices = move_axis(c, c.reshape(positions, join(without(x.shape, axis), {k})), last, axis);
   const TensorId values = c.compute("gather", x.type, shape, {x, indices}, [&](const Sources& in, const Indices& at) {
     return in[0](with(at, axis, clamp_index(to_index(in[1](at)), extent)));
   });
@@ -230,7 +231,8 @@ Family reduction_operators() {
               {"ReduceSumSquare", "n|i", reduce_sum_square},
               {"Softmax", "f", along_softmax_axis<softmax>},
               {"SoftmaxCrossEntropyLoss", "Fi|F", cross_entropy_loss},
-              {"TopK", "n|i", top_k, "Always sorted. Its time grows with the square of the axis."},
+              {"TopK", "n|i", top_k,
+               "Always sorted. An axis of over 256 takes a merge sort, with a few kernels for each doubling."},
           }};
 }
 

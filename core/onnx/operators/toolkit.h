@@ -106,9 +106,27 @@ class Unrolling {
   int64_t steps_;
 };
 
+// Sorting.
+
+/// For how many of the positions from 0 on `holds` is true, in i32, by a search. It must be true up to some count of
+/// at most `most`, and false for every position after that.
+Expr count_leading(int64_t most, const std::function<Expr(const Expr& position)>& holds);
+
+struct Sorted {
+  TensorId keys = -1;
+  TensorId positions = -1;  ///< Where each was in its row, in i32.
+};
+/// The least `count` of each row of a matrix of integers, in order. Equal keys keep their order.
+Sorted sort_rows(Context& context, const Operand& keys, const Expr& count);
+
 // Lowerings that other families build on.
 
 TensorId gather(Context& context, const Operand& data, const Operand& indices, size_t axis);
+/// ScatterElements, and ScatterND with tuples of `length`. The node's `reduction` applies.
+TensorId scatter_along(Context& context, const Operand& data, const Operand& indices, TensorId updates, size_t axis);
+TensorId scatter_tuples(Context& context, const Operand& data, const Operand& indices, TensorId updates, size_t length);
+/// The scale and the optional zero point serve the whole of `x`, or each position along `axis`, or broadcast to it.
+TensorId dequantise(Context& context, const Operand& x, const Operand& scale, const Value& zero_point, int64_t axis);
 /// NumPy's product, which also takes vectors.
 TensorId product(Context& context, const Operand& a, const Operand& b);
 /// Where the least or greatest element lies along `axis`, which is kept. A NaN is the extreme, as in NumPy.

@@ -63,7 +63,9 @@ Shape transposed_extents(Context& c, const Operand& x, Window& window) {
       extents.push_back(full - slide.before - slide.after);
     } else {
       extents.push_back(!wanted.empty() ? wanted[i] : (mode == "VALID" ? full : x.shape[i + 2] * slide.stride));
-      slide.share_padding(ir::maximum(full - extents.back(), 0), mode == "SAME_UPPER");
+      // A stride beyond the window's reach makes SAME's padding negative: zeros surround the result.
+      const Expr excess = full - extents.back();
+      slide.share_padding(wanted.empty() ? excess : ir::maximum(excess, 0), mode == "SAME_UPPER");
     }
   }
   return extents;
@@ -281,7 +283,9 @@ Family window_operators() {
               {"Col2Im", "nii", col2im},
               {"Conv", "FF|F", conv},
               {"ConvTranspose", "FF|F", conv_transpose,
-               "It convolves an input spread with zeros, so a stride multiplies its work."},
+               "It convolves an input spread with zeros, so a stride multiplies its work. With SAME padding the result "
+               "is always the input times the stride, as specified; ONNX Runtime's is shorter if the stride exceeds "
+               "the window. An `output_shape` beyond the full result adds zeros at the end only, as in ONNX Runtime."},
               {"GlobalAveragePool", "f", global_average_pool},
               {"GlobalLpPool", "f", global_lp_pool},
               {"GlobalMaxPool", "f", global_max_pool},

@@ -1,0 +1,147 @@
+// A scatter is seen from its result: each element looks for the updates that aim at it. So no two threads write one
+// place, and the result does not depend on their order.
+
+#include "onnx/operators/toolkit.h"
+
+namespace weft::onnx {
+namespace {
+
+/// Up to this many updates in a row, an element looks at each. More are sorted first.
+constexpr int64_t most_unsorted_updates = 256;
+
+/// Updates of [rows, count, width], each aimed by `targets` [rows, count] at a place in its row of the data
+/// [rows, places, width]. A negative target aims at nothing.
+struct Scatter {
+  Operand data;
+  Operand targets;
+  Operand updates;
+
+  DType sum_type() const { return data.type == DType::boolean ? DType::i32 : arithmetic_type(data.type); }
+  Expr nothing(Op combine) const { return ir::constant(sum_type(), ir::identity_of(combine, sum_type())); }
+  const Expr& count() const { return targets.shape[1]; }
+};
+
+/// Each element with the update that `last` [rows, places] names, if that is not negative.
+TensorId apply_last(Context& c, const Scatter& scatter, TensorId last, TensorId updates, std::optional<Op> combine) {
+  const Operand& data = scatter.data;
+  return c.compute("scatter", data.type, data.shape, {data, last, updates}, [&](const Sources& in, const Indices& at) {
+    const Expr winner = in[1](part(at, 0, 2));
+    const Expr update = in[2](with(at, 1, clamp_index(to_index(winner), scatter.count())));
+    const Expr old = cast(update->type, in[0](at));
+    return select(winner < 0, old, combine ? binary(*combine, old, update) : update);
+  });
+}
+
+TensorId by_search(Context& c, const Scatter& scatter, std::optional<Op> combine) {
+  const auto& [data, targets, updates] = scatter;
+  const Expr candidate = ir::range_variable("u", scatter.count());
+  const auto hits = [&](const Sources& in, const Indices& at) {
+    return ir::equal(in[0]({at[0], candidate}), cast(targets.type, at[1]));
+  };
+  if (combine) {
+    return c.compute("scatter", data.type, data.shape, {targets, data, updates},
+                     [&](const Sources& in, const Indices& at) {
+                       const Expr update = cast(scatter.sum_type(), in[2](with(at, 1, candidate)));
+                       const Expr term = select(hits(in, at), update, scatter.nothing(*combine));
+                       return binary(*combine, cast(term->type, in[1](at)), ir::reduce(*combine, candidate, term));
+                     });
+  }
+  const TensorId last = c.compute(
+      "scatter_search", DType::i32, part(data.shape, 0, 2), {targets}, [&](const Sources& in, const Indices& at) {
+        return ir::reduce(Op::max, candidate, select(hits(in, at), cast(DType::i32, candidate), -1));
+      });
+  return apply_last(c, scatter, last, updates, combine);
+}
+
+TensorId by_sorting(Context& c, const Scatter& scatter, std::optional<Op> combine) {
+  const auto& [data, targets, given] = scatter;
+  const Expr& count = scatter.count();
+  const Sorted sorted = sort_rows(c, targets, count);
+  TensorId updates = c.compute("gather", given.type, given.shape, {given, sorted.positions},
+                               [&](const Sources& in, const Indices& at) {
+                                 return in[0](with(at, 1, clamp_index(to_index(in[1](part(at, 0, 2))), count)));
+                               });
+  // After these rounds, the last update of each target stands for them all.
+  constexpr int64_t radix = 16;
+  for (int64_t stride = 1; combine && stride < count->bounds.max; stride *= radix) {
+    const Expr step = ir::range_variable("r", std::min(radix, (count->bounds.max - 1) / stride + 1));
+    updates = c.compute("scan", scatter.sum_type(), given.shape, {updates, sorted.keys},
+                        [&](const Sources& in, const Indices& at) {
+                          const Expr back = at[1] - step * stride;
+                          const Expr earlier = ir::maximum(back, 0);
+                          const Expr alike = back >= 0 && ir::equal(in[1]({at[0], earlier}), in[1](part(at, 0, 2)));
+                          const Expr update = cast(scatter.sum_type(), in[0](with(at, 1, earlier)));
+                          return ir::reduce(*combine, step, select(alike, update, scatter.nothing(*combine)));
+                        });
+  }
+  const TensorId last = c.compute(
+      "scatter_search", DType::i32, part(data.shape, 0, 2), {sorted.keys}, [&](const Sources& in, const Indices& at) {
+        const Expr place = cast(scatter.targets.type, at[1]);
+        const auto target = [&](const Expr& position) { return padded(in[0], {at[0], position}, place + 1); };
+        const Expr found = count_leading(count->bounds.max, [&](const Expr& i) { return target(i) <= place; }) - 1;
+        return select(ir::equal(target(to_index(found)), place), found, -1);
+      });
+  return apply_last(c, scatter, last, updates, combine);
+}
+
+/// `target` gives the place that an update aims at, from `indices` and its row and number.
+TensorId scatter(Context& c, const Operand& data, TensorId indices, const Operand& updates,
+                 const graph::Definition& target) {
+  const std::optional<Op> combine = ir::parse_op(c.choice("reduction", {"none", "add", "mul", "min", "max"}));
+  if (ir::element_count(updates.shape).as_integer() == 0) return data;
+  const DType type = data.shape[1]->bounds.max < INT32_MAX ? DType::i32 : DType::i64;
+  const Operand targets = c.describe(c.compute("targets", type, part(updates.shape, 0, 2), {indices}, target));
+  const bool few = updates.shape[1]->bounds.max <= most_unsorted_updates;
+  return (few ? by_search : by_sorting)(c, {data, targets, updates}, combine);
+}
+
+/// The position that an index names, which may count from the end; -1 if that is outside the dimension.
+Expr aim_of(const Expr& element, const Expr& extent) {
+  const Expr index = cast(DType::i64, element);
+  const Expr size = cast(DType::i64, extent);
+  return select(index < -size || index >= size, -1, select(index < 0, index + size, index));
+}
+
+}  // namespace
+
+TensorId scatter_along(Context& context, const Operand& data, const Operand& indices, TensorId updates, size_t axis) {
+  const Shape others = without(data.shape, axis);
+  const Shape rows = {ir::element_count(others), indices.shape[axis]};
+  const auto place = [&](const Indices& at) { return inserted(ir::unflatten(at[0], others), axis, at[1]); };
+  // The indices may cover only the first rows.
+  const TensorId lined_up =
+      context.compute("rows", data.type, join(rows, {1}), {updates},
+                      [&](const Sources& in, const Indices& at) { return padded(in[0], place(at), 0); });
+  const size_t last = data.rank() - 1;
+  const TensorId flat = context.reshape(move_axis(context, data, axis, last), {rows[0], data.shape[axis], 1});
+  const TensorId result = scatter(
+      context, context.describe(flat), indices, context.describe(lined_up), [&](const Sources& in, const Indices& at) {
+        return select(ir::in_bounds(place(at), indices.shape), aim_of(in[0](place(at)), data.shape[axis]), -1);
+      });
+  return move_axis(context, context.reshape(result, join(others, {data.shape[axis]})), last, axis);
+}
+
+TensorId scatter_tuples(Context& context, const Operand& data, const Operand& indices, TensorId updates,
+                        size_t length) {
+  const Shape tuples = part(indices.shape, 0, indices.rank() - 1);
+  const Shape slice = part(data.shape, length);
+  context.require_shape(updates, join(tuples, slice));
+  const auto as_row = [&](TensorId x, const Shape& leading) {
+    return context.describe(context.reshape(x, {1, ir::element_count(leading), ir::element_count(slice)}));
+  };
+  const Operand flat = as_row(data, part(data.shape, 0, length));
+  const TensorId result =
+      scatter(context, flat, indices, as_row(updates, tuples), [&](const Sources& in, const Indices& at) {
+        Expr target = ir::integer(0, DType::i64);
+        Expr inside = ir::boolean(true);
+        for (size_t i = 0; i < length; ++i) {
+          const Expr position = aim_of(in[0](join(ir::unflatten(at[1], tuples), {i})), data.shape[i]);
+          target = target * cast(DType::i64, data.shape[i]) + position;
+          inside = inside && position >= 0;
+        }
+        return select(inside, target, -1);
+      });
+  return context.reshape(result, data.shape);
+}
+
+}  // namespace weft::onnx
