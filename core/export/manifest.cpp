@@ -43,6 +43,7 @@ std::string manifest_text(const std::string& name, const runtime::Plan& plan, co
   const Json json = {{"version", 1},
                      {"name", name},
                      {"model_hash", manifest.model_hash},
+                     {"data_hash", manifest.data_hash.empty() ? Json() : Json(manifest.data_hash)},
                      {"device", plan.device},
                      {"architecture", plan.architecture},
                      {"options", manifest.options},

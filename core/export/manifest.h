@@ -14,6 +14,7 @@ struct Manifest {
   std::map<std::string, std::string> options;  ///< "precision": "fp16".
   std::optional<double> error;                 ///< The library's largest relative error; none if it was not run.
   std::string reference;                       ///< What that error is against, or why the library was not run.
+  std::string data_hash;  ///< Of the contents of the model's external weight files; empty if it has none.
 };
 
 /// The text of NAME.json.

@@ -1,8 +1,11 @@
 #include "export/package.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cstdio>
+#include <filesystem>
 
 #include "export/templates.h"
 #include "runtime/checksum.h"
@@ -21,6 +24,23 @@ std::string staging_place(const std::string& folder) {
   if (access(place.c_str(), W_OK | X_OK) != 0)
     fail(ErrorKind::invalid, "cannot export to {}: {}", folder, system_error_text());
   return place;
+}
+
+constexpr std::string_view staging_prefix = ".weft-export-";
+
+/// Holds the folder's lock until it is closed or its process ends. Invalid if another holds it.
+Descriptor lock_folder(const std::string& path) {
+  Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return flock(folder.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(folder) : Descriptor();
+}
+
+/// Removes what exports that were killed have left. An empty folder may be one whose export is about to lock it.
+void remove_abandoned_stagings(const std::string& place) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(place, ignored)) {
+    if (!entry.path().filename().string().starts_with(staging_prefix) || is_empty(entry.path(), ignored)) continue;
+    if (lock_folder(entry.path()).get() >= 0) remove_all(entry.path(), ignored);
+  }
 }
 
 /// Each template, and the file that it becomes.
@@ -50,13 +70,25 @@ std::string list_ports(const runtime::Plan& plan) {
   return text;
 }
 
+/// Those large enough for their unused rows to matter.
+std::vector<runtime::LookupTable> lookup_tables(const plan::Build& build) {
+  constexpr int64_t least_bytes = 1 << 20;
+  std::vector<runtime::LookupTable> tables;
+  for (const plan::Weight& weight : build.weights) {
+    const int64_t bytes = plan::bytes_of(*weight.constant);
+    if (weight.looked_up && bytes >= least_bytes) tables.push_back({weight.offset, bytes});
+  }
+  return tables;
+}
+
 /// Returns the checksum.
 uint64_t write_weights(const plan::Build& build, const std::string& path, const std::function<void(double)>& progress) {
-  const runtime::WeightsHeader header{.bytes = build.plan.weight_bytes};
+  const std::vector<runtime::LookupTable> tables = lookup_tables(build);
+  const runtime::WeightsHeader header{.bytes = build.plan.weight_bytes, .tables = std::ssize(tables)};
   FileWriter file(path);
   file.write(std::as_bytes(std::span(&header, 1)));
   runtime::Checksum checksum;
-  int64_t written = 0;
+  int64_t written = int64_t{sizeof header} - weights_start(header);  // Counted from the first weight.
   const auto append = [&](std::span<const std::byte> bytes) {
     file.write(bytes);
     checksum.add(bytes);
@@ -66,6 +98,7 @@ uint64_t write_weights(const plan::Build& build, const std::string& path, const 
     ensure(offset >= written, "a weight is larger than its place");
     append(std::vector<std::byte>(offset - written));
   };
+  append(std::as_bytes(std::span(tables)));
   plan::compute_weights(build, [&](int64_t offset, std::span<const std::byte> bytes) {
     pad_to(offset);
     append(bytes);
@@ -103,8 +136,12 @@ class Moves {
 }  // namespace
 
 Package::Package(const std::string& folder, const std::string& name)
-    : folder_(canonical_path(folder)), name_(name), staging_(staging_place(folder)) {
+    : folder_(canonical_path(folder)),
+      name_(name),
+      staging_(staging_place(folder), staging_prefix),
+      lock_(lock_folder(staging_.path())) {
   check_library_name(name);
+  remove_abandoned_stagings(parent_path(staging_.path()));
 }
 
 std::string Package::weights_path() const { return staging_ / (name_ + ".weights"); }

@@ -16,7 +16,7 @@
 namespace weft::exporting {
 
 /// An export in the making. The folder's files stay as they are until `commit`, and destroying it earlier leaves no
-/// trace.
+/// trace. What a killed process leaves, the next export to that place removes.
 class Package {
  public:
   /// Throws `ErrorKind::invalid` for a name that `library_name` would change, or a folder that cannot be written.
@@ -33,6 +33,7 @@ class Package {
   std::string folder_;
   std::string name_;
   TemporaryFolder staging_;
+  Descriptor lock_;  ///< Tells other exports that the staging folder is in use.
   runtime::Plan plan_;
 };
 

@@ -62,9 +62,9 @@ runtime::BufferId Assembler::add_buffer(const runtime::Buffer& buffer) {
   return entry->second;
 }
 
-runtime::BufferId Assembler::add_weight(const graph::ConstantPtr& constant) {
+runtime::BufferId Assembler::add_weight(const graph::ConstantPtr& constant, bool looked_up) {
   return add_buffer(
-      {runtime::Space::weights, weights_.add(constant), 0, expressions.add(ir::Expr(bytes_of(*constant)))});
+      {runtime::Space::weights, weights_.add(constant, looked_up), 0, expressions.add(ir::Expr(bytes_of(*constant)))});
 }
 
 runtime::Launch Assembler::make_launch(const EmittedKernel& kernel, std::vector<runtime::BufferId> buffers) {

@@ -26,7 +26,7 @@ class Assembler {
 
   int32_t add_kernel(const runtime::Kernel& kernel, const codegen::Source& source);
   runtime::BufferId add_buffer(const runtime::Buffer& buffer);
-  runtime::BufferId add_weight(const graph::ConstantPtr& constant);
+  runtime::BufferId add_weight(const graph::ConstantPtr& constant, bool looked_up = false);
   /// A launch without its group and dependencies. `buffers` follows the kernel's globals.
   runtime::Launch make_launch(const EmittedKernel& kernel, std::vector<runtime::BufferId> buffers);
   /// Whether the kernel's grid is empty at every point, so that it needs no launch.

@@ -1,5 +1,7 @@
 #include "plan/build.h"
 
+#include <algorithm>
+
 #include "ir/shape.h"
 #include "plan/arena.h"
 #include "plan/assembler.h"
@@ -55,6 +57,17 @@ std::vector<runtime::Symbol> symbols_of(const graph::Graph& graph) {
     symbols.push_back({symbol->name, std::max<int64_t>(symbol->bounds.min, 0), symbol->bounds.max});
   }
   return symbols;
+}
+
+/// Whether gathers read the constant, and nothing else does.
+bool is_looked_up(const graph::Graph& graph, const graph::ConstantPtr& constant) {
+  bool gathered = false;
+  for (const graph::Operator& op : graph.operators) {
+    if (std::ranges::none_of(op.inputs, [&](TensorId input) { return graph[input].constant == constant; })) continue;
+    if (op.as<graph::Gather>() == nullptr) return false;
+    gathered = true;
+  }
+  return gathered;
 }
 
 /// Turns the groups, in order, into launches. Until `finish`, an arena buffer's base is the number of its storage.
@@ -150,15 +163,15 @@ class Planner {
   }
 
   Place locate(const schedule::Binding& binding, const schedule::Workload& workload) {
-    if (binding.weight) return {assembler_.add_weight(binding.weight)};
+    const graph::ConstantPtr& weight =
+        binding.weight || binding.tensor < 0 ? binding.weight : workload.graph[binding.tensor].constant;
+    if (weight) return {assembler_.add_weight(weight, is_looked_up(workload.graph, weight))};
     ExpressionTable& expressions = assembler_.expressions;
     const ir::Expr bytes = bytes_of(binding.buffer);
     if (binding.tensor < 0) {
       const size_t storage = add_storage(bytes);
       return {assembler_.add_buffer({Space::arena, static_cast<int64_t>(storage), 0, expressions.add(bytes)}), storage};
     }
-    if (const graph::ConstantPtr& constant = workload.graph[binding.tensor].constant)
-      return {assembler_.add_weight(constant)};
 
     const TensorId tensor = workload.original[binding.tensor];
     TensorId root = tensor;

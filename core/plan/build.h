@@ -11,7 +11,10 @@ namespace weft::plan {
 struct Weight {
   int64_t offset = 0;  ///< In bytes, among the plan's weights.
   graph::ConstantPtr constant;
+  bool looked_up = false;  ///< Every kernel that reads it only gathers from it.
 };
+
+int64_t bytes_of(const graph::Constant& constant);
 
 /// A plan, with what must be compiled and computed before it runs.
 struct Build {

@@ -19,7 +19,9 @@ class Renumbering {
       kernels_.push_back(assembler.add_kernel(build.plan.kernels[i], build.sources[i]));
     }
     std::map<int64_t, runtime::BufferId> weights;
-    for (const Weight& weight : build.weights) weights[weight.offset] = assembler.add_weight(weight.constant);
+    for (const auto& [offset, constant, looked_up] : build.weights) {
+      weights[offset] = assembler.add_weight(constant, looked_up);
+    }
     for (const auto& [space, base, offset, bytes] : build.plan.buffers) {
       buffers_.push_back(space == runtime::Space::weights
                              ? weights.at(base)

@@ -41,14 +41,16 @@ int64_t bytes_of(const Constant& constant) {
   return bytes;
 }
 
-int64_t WeightTable::add(const ConstantPtr& constant) {
-  const auto [entry, is_new] = offsets_.emplace(representative(constant), bytes_);
+int64_t WeightTable::add(const ConstantPtr& constant, bool looked_up) {
+  const auto [entry, is_new] = places_.emplace(representative(constant), weights_.size());
   if (is_new) {
-    weights_.push_back({bytes_, constant});
+    weights_.push_back({bytes_, constant, looked_up});
     // Even an empty weight has an offset of its own, by which a plan names it.
     bytes_ += runtime::aligned_size(std::max<int64_t>(bytes_of(*constant), 1));
   }
-  return entry->second;
+  Weight& weight = weights_[entry->second];
+  weight.looked_up = weight.looked_up && looked_up;
+  return weight.offset;
 }
 
 const Constant* WeightTable::representative(const ConstantPtr& constant) {

@@ -7,13 +7,11 @@
 
 namespace weft::plan {
 
-int64_t bytes_of(const graph::Constant& constant);
-
 /// Lays out constants, equal ones once. It compares stored values and recipes, and runs no recipe.
 class WeightTable {
  public:
   /// The constant's offset in bytes.
-  int64_t add(const graph::ConstantPtr& constant);
+  int64_t add(const graph::ConstantPtr& constant, bool looked_up = false);
 
   const std::vector<Weight>& weights() const { return weights_; }
   int64_t bytes() const { return bytes_; }
@@ -25,7 +23,7 @@ class WeightTable {
 
   std::map<graph::ConstantPtr, const graph::Constant*> representatives_;
   std::unordered_map<size_t, std::vector<const graph::Constant*>> by_hash_;
-  std::map<const graph::Constant*, int64_t> offsets_;
+  std::map<const graph::Constant*, size_t> places_;  ///< Among `weights_`.
   std::vector<Weight> weights_;
   int64_t bytes_ = 0;
 };

@@ -58,6 +58,11 @@ void Model::write_weights(int64_t offset, std::span<const std::byte> bytes) {
   device_->copy(weights_.get() + offset, bytes.data(), bytes.size());
 }
 
+std::byte* Model::weight(int64_t offset) const {
+  const auto placed = placed_.find(offset);
+  return placed != placed_.end() ? placed->second.get() : weights_.get() + offset;
+}
+
 /// Ports are numbered here with the inputs first, then the outputs.
 struct Context::State {
   explicit State(std::shared_ptr<const Model> shared);
@@ -123,7 +128,7 @@ void* Context::State::address(BufferId id, const Shapes& at) const {
   switch (buffer.space) {
     case Space::input: return static_cast<std::byte*>(ports[buffer.base]) + offset;
     case Space::output: return static_cast<std::byte*>(ports[plan.inputs.size() + buffer.base]) + offset;
-    case Space::weights: return model->weights_.get() + buffer.base + offset;
+    case Space::weights: return model->weight(buffer.base) + offset;
     default: return arena.get() + buffer.base + offset;
   }
 }

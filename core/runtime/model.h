@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "runtime/device.h"
 #include "runtime/error.h"
 #include "runtime/shapes.h"
@@ -13,16 +15,21 @@ class Model {
   Model(std::shared_ptr<Device> device, Plan plan, std::span<const Code> code);
 
   void write_weights(int64_t offset, std::span<const std::byte> bytes);
+  /// Instead of writing the weight that starts at `offset`: has kernels read it from this memory.
+  void place_weight(int64_t offset, Allocation memory) { placed_[offset] = std::move(memory); }
 
   const Plan& plan() const { return plan_; }
   Device& device() const { return *device_; }
 
  private:
   friend class Context;
+  std::byte* weight(int64_t offset) const;
+
   std::shared_ptr<Device> device_;
   Plan plan_;
   std::vector<Function> functions_;
   Allocation weights_;
+  std::map<int64_t, Allocation> placed_;
 };
 
 /// The memory and the launches of one run at a time. A run allocates nothing.

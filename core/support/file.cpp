@@ -165,11 +165,11 @@ std::string relative_path(const std::string& path, const std::string& folder) {
   return fs::path(canonical_path(path)).lexically_relative(canonical_path(folder));
 }
 
-TemporaryFolder::TemporaryFolder(const std::string& parent) {
+TemporaryFolder::TemporaryFolder(const std::string& parent, std::string_view prefix) {
   std::string place = parent.empty() ? environment_variable("TMPDIR") : parent;
   if (place.empty()) place = "/tmp";
   make_folders(place);
-  path_ = join_path(canonical_path(place), "weft-XXXXXX");
+  path_ = join_path(canonical_path(place), std::string(prefix) + "XXXXXX");
   if (mkdtemp(path_.data()) == nullptr) cannot_write(place);
 }
 

@@ -98,7 +98,7 @@ std::string relative_path(const std::string& path, const std::string& folder);
 class TemporaryFolder {
  public:
   /// Under `parent`, else in the system's place for them.
-  explicit TemporaryFolder(const std::string& parent = "");
+  explicit TemporaryFolder(const std::string& parent = "", std::string_view prefix = "weft-");
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();

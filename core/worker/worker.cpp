@@ -91,12 +91,10 @@ std::vector<Piece> upload_weights_file(Worker& worker, const plan::Build& build,
     uploader.add(done, file.bytes().subspan(done, place - done));
     done = place;
   };
-  const int64_t header = sizeof(runtime::WeightsHeader);
+  const int64_t start = weights_start(*reinterpret_cast<const runtime::WeightsHeader*>(file.data.get()));
   for (const plan::Weight& weight : build.weights) {
-    int64_t bytes = size_of(weight.constant->type);
-    for (const int64_t extent : weight.constant->shape) bytes *= extent;
-    cut_at(header + weight.offset);
-    cut_at(header + weight.offset + bytes);
+    cut_at(start + weight.offset);
+    cut_at(start + weight.offset + plan::bytes_of(*weight.constant));
   }
   cut_at(size);
   return uploader.finish();

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cstring>
 
 #include "export/exports.h"
 #include "graph/evaluate.h"
 #include "plan/graphs.h"
+#include "runtime/weights_file.h"
 
 namespace weft::exporting {
 namespace {
@@ -39,6 +41,68 @@ TEST(Export, ACompiledGraphIsRightAcrossItsRange) {
             "3: input 'x' has shape [101, 16], so 'rows' is 101, outside its range 1..100");
 }
 
+/// Rows of a table of 2 MB, times a weight. With `tied`, the sum of all its rows is added.
+graph::Graph embedding(bool tied) {
+  graph::Graph graph;
+  graph::Builder builder(graph);
+  constexpr int64_t words = 32768;
+  const graph::TensorId ids = builder.input("ids", DType::i64, {3});
+  const graph::TensorId table = builder.constant(Array::random(DType::f32, {words, 16}, 1));
+  const auto row = [](const std::vector<graph::Source>& inputs, const ir::Indices& axes) {
+    return inputs[0]({ir::maximum(0, ir::minimum(inputs[1]({axes[0]}), words - 1)), axes[1]});
+  };
+  const graph::TensorId rows = builder.compute("gather", DType::f32, {3, 16}, {table, ids}, row);
+  const graph::TensorId x = builder.matmul(rows, builder.constant(Array::random(DType::f32, {16, 16}, 2)));
+  builder.output("y", tied ? builder.binary(ir::Op::add, x, builder.reduce(ir::Op::add, table, {0}, false)) : x);
+  return graph;
+}
+
+TEST(Export, ALookupTableIsMappedFromItsFileAndStillChecked) {
+  const auto looked_up = [](const plan::Build& build) {
+    return std::ranges::count(build.weights, true, &plan::Weight::looked_up);
+  };
+  EXPECT_EQ(looked_up(testing_plan::build_default(embedding(true), host_cpu())), 0);
+  const plan::Build build = testing_plan::build_default(embedding(false), host_cpu());
+  EXPECT_EQ(looked_up(build), 1);
+
+  const TemporaryFolder folder;
+  export_to(folder.path(), "net", build);
+  const Array ids = Array::of(DType::i64, {3}, {0, 20001, 32767});
+  EXPECT_LT(graph::relative_error(run_export(folder.path(), "net", ids).at(0),
+                                  graph::evaluate(embedding(false), {ids}).at(0)),
+            1e-6);
+
+  const std::string path = folder / "net.weights";
+  std::string bytes = read_file(path);
+  uint64_t checksum = 0;
+  std::memcpy(&checksum, &bytes[bytes.size() - sizeof checksum], sizeof checksum);
+  const auto is_mapped = [&] { return read_file("/proc/self/maps").find(path) != std::string::npos; };
+  {
+    const std::vector<runtime::Code> never_run(build.plan.kernels.size(), {.entry = &checksum});
+    runtime::Model model(runtime::open_cpu(1), build.plan, never_run);
+    runtime::read_weights(model, path, checksum);
+    EXPECT_TRUE(is_mapped());
+  }
+  EXPECT_FALSE(is_mapped());
+
+  bytes[bytes.size() / 2] ^= 1;
+  write_file(path, bytes);
+  EXPECT_EQ(refusal([&] { run_export(folder.path(), "net", ids); }),
+            "5: the weights file " + path + " is damaged: its checksum does not match");
+}
+
+TEST(Export, RemovesWhatAKilledOneLeftAndSparesOneAtWork) {
+  const TemporaryFolder folder;
+  write_file(folder / ".weft-export-killed/net.weights", "half");
+  write_file(folder / "weft-models/mine.onnx", "the user's");
+  Package working(folder.path(), "first");
+  working.write_sources(sample_build());
+  EXPECT_FALSE(exists(folder / ".weft-export-killed"));
+  const Package next(folder.path(), "second");
+  EXPECT_TRUE(exists(working.weights_path()));
+  EXPECT_TRUE(exists(folder / "weft-models/mine.onnx"));
+}
+
 TEST(Export, TwiceGivesIdenticalFiles) {
   const TemporaryFolder folder;
   std::vector<std::string> files = export_to(folder / "a", "net", sample_build());
@@ -52,10 +116,10 @@ TEST(Export, TwiceGivesIdenticalFiles) {
 
 TEST(Export, TheManifestRecordsTheModelItsOptionsAndItsError) {
   const TemporaryFolder folder;
-  export_to(folder.path(), "net", sample_build(), {}, {"abc123", {{"precision", "fp16"}}, 0.25, "the data"});
+  export_to(folder.path(), "net", sample_build(), {}, {"abc123", {{"precision", "fp16"}}, 0.25, "the data", "def456"});
   const std::string text = read_file(folder / "net.json");
-  for (const char* line : {R"("model_hash": "abc123")", R"("precision": "fp16")", R"("relative_error": 0.25)",
-                           R"("reference": "the data")", R"("max": 64)"}) {
+  for (const char* line : {R"("model_hash": "abc123")", R"("data_hash": "def456")", R"("precision": "fp16")",
+                           R"("relative_error": 0.25)", R"("reference": "the data")", R"("max": 64)"}) {
     EXPECT_NE(text.find(line), std::string::npos) << line << " is not in " << text;
   }
 }
@@ -94,14 +158,15 @@ TEST(Export, RefusesWeightsThatAreMissingDamagedOrForeign) {
     write_file(path, bytes);
     return refusal([&] { run_export(folder.path(), "net", one_row()); });
   };
-  const auto changed = [&](size_t position) { return std::string(whole).replace(position, 1, "\x02"); };
+  const auto changed = [&](size_t position) { return std::string(whole).replace(position, 1, "\x03"); };
   const std::string damaged = "5: the weights file " + path;
   EXPECT_EQ(with(""), damaged + " is cut short");
   EXPECT_EQ(with(whole.substr(0, whole.size() - 1)), damaged + " is cut short");
   EXPECT_EQ(with(whole + "x"), damaged + " is damaged: its checksum does not match");
   EXPECT_EQ(with(changed(500)), damaged + " is damaged: its checksum does not match");
   EXPECT_EQ(with(changed(0)), damaged + " does not hold Weft's weights");
-  EXPECT_EQ(with(changed(8)), damaged + " has version 2, and this library reads up to 1");
+  EXPECT_EQ(with(changed(8)), damaged + " has version 3, and this library reads up to 2");
+  EXPECT_EQ(with(changed(24)), damaged + " is damaged: its lookup tables do not lie among its weights");
   Package other(folder / "other", "net");
   other.write_sources(sample_build("cpu", 1));
   EXPECT_EQ(with(read_file(other.weights_path())), damaged + " belongs to another export");
