@@ -1,6 +1,7 @@
 #include "format.h"
 
 #include <QLocale>
+#include <QRegularExpression>
 #include <cmath>
 
 #include "project/report.h"
@@ -13,6 +14,12 @@ QStringList to_texts(const std::vector<std::string>& texts) {
   QStringList result;
   for (const std::string& text : texts) result << to_text(text);
   return result;
+}
+
+QString prose(const std::string& text) {
+  static const QRegularExpression name("`([^`\n]*)`");
+  static const QRegularExpression advice(": give \\w+ with --\\w+.*");
+  return to_text(text).remove(advice).replace(" --dim ", " ").replace(name, "“\\1”");
 }
 
 QString time_text(double microseconds) { return to_text(format_value(microseconds, project::Unit::microseconds)); }

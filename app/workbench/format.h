@@ -10,6 +10,8 @@ namespace weft::workbench {
 
 QString to_text(const std::string& text);
 QStringList to_texts(const std::vector<std::string>& texts);
+/// What the compiler says, in the window's style: names in quotation marks, and no advice on `weft`'s options.
+QString prose(const std::string& text);
 
 /// "4.21 µs", "12.3 ms".
 QString time_text(double microseconds);

@@ -26,6 +26,19 @@ QString type_text(DType type, const ir::Shape& shape) {
 
 }  // namespace
 
+bool is_folded(const project::Import& import, const onnx::Node& node) {
+  return node.type == "Constant" || std::all_of(node.outputs.begin(), node.outputs.end(), [&](const std::string& name) {
+           const auto found = import.onnx.tensors.find(name);
+           return found != import.onnx.tensors.end() && (found->second.constant || found->second.from_shapes);
+         });
+}
+
+void release_shapes(const project::Import& import, project::Settings& settings) {
+  for (const onnx::Declaration& input : import.model->onnx.graph.inputs) {
+    if (input.shape) settings.shapes.erase(input.name);
+  }
+}
+
 graph::TensorId find_tensor(const project::Compilation& compilation, const std::string& name) {
   return index_where(compilation.graph.tensors, [&](const graph::Tensor& tensor) { return tensor.name == name; });
 }

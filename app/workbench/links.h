@@ -12,6 +12,11 @@ namespace weft::workbench {
 
 inline const std::vector<onnx::Node>& nodes(const project::Import& import) { return import.model->onnx.graph.nodes; }
 
+/// Whether it gives only weights or arithmetic on shapes, which are left to the nodes that read them.
+bool is_folded(const project::Import& import, const onnx::Node& node);
+/// Drops the shapes that would outrank the settings' dimensions.
+void release_shapes(const project::Import& import, project::Settings& settings);
+
 /// Each is -1 or null if there is none.
 graph::TensorId find_tensor(const project::Compilation& compilation, const std::string& name);
 graph::OperatorId producer_of(const project::Compilation& compilation, graph::TensorId tensor);

@@ -61,7 +61,7 @@ void Workspace::tell(const QString& text, Tone tone, bool prominent) {
 void Workspace::report_failure(const QString& what, const Error& error) {
   if (error.kind() == ErrorKind::cancelled) return tell("Cancelled.", Tone::muted, false);
   const QString blame = error.kind() == ErrorKind::internal ? ", through a fault of Weft's" : "";
-  tell(QString("Cannot %1%2: %3").arg(what, blame, error.what()), Tone::bad);
+  tell(QString("Cannot %1%2: %3").arg(what, blame, prose(error.what())), Tone::bad);
 }
 
 bool Workspace::attempt(const QString& what, const std::function<void()>& work) {
@@ -174,7 +174,6 @@ void Workspace::swap_version(Version& version, const QString& description) {
   project::Decisions but_for_pins = version.decisions;
   but_for_pins.pins = document_.decisions.pins;
   const bool same_settings = version.settings == document_.settings;
-  verification_.reset();
   accuracy_.reset();
   tell(description, Tone::normal, false);
   notify(changed::document | changed::results | changed::checks | (import_ == version.import ? 0 : changed::model));
@@ -248,8 +247,6 @@ void Workspace::adopt_compilation(project::CompilationPtr compilation) {
   selection_ = carry_over(selection_, before.get(), compilation_.get());
   kernel_ = -1;
   candidate_.reset();
-  tuning_points_.clear();
-  verification_.reset();
   accuracy_.reset();
   update_choices();
   if (!compilation_) return;
@@ -262,11 +259,17 @@ void Workspace::update_choices() {
   for (int kernel = 0; compilation_ && kernel < std::ssize(compilation_->kernels); ++kernel) {
     choices_.push_back(project::choice_of(*compilation_, document_, kernel));
   }
+  fingerprint_ = compilation_ ? project::fingerprint(*compilation_, document_) : "";
+}
+
+std::optional<project::Verification> Workspace::verification() const {
+  return compilation_ ? project::verification_of(*compilation_, document_) : std::nullopt;
 }
 
 const project::Run* Workspace::current_run() const {
   if (!compilation_) return nullptr;
   const auto is_current = [&](const project::Run& run) {
+    if (!run.fingerprint.empty()) return run.fingerprint == fingerprint_;
     if (run.kernels.size() != compilation_->kernel_of.size()) return false;
     if (run.description != project::describe(*compilation_)) return false;
     for (size_t group = 0; group < run.kernels.size(); ++group) {

@@ -39,13 +39,6 @@ struct Activity {
   int64_t candidates = 0;
 };
 
-/// A kernel's time, after the latest tuning had measured one more of its candidates.
-struct TuningPoint {
-  double seconds = 0;
-  project::KernelId kernel = -1;
-  double microseconds = 0;
-};
-
 /// Where a document comes from.
 struct Origin {
   std::string source;      ///< A model or a project.
@@ -135,7 +128,6 @@ class Workspace {
   /// No kernels means all.
   void tune(const std::vector<project::KernelId>& kernels);
   double budget_seconds = 0;  ///< 0 lets tuning end by itself.
-  const std::vector<TuningPoint>& tuning_points() const { return tuning_points_; }
   void measure_candidate(project::KernelId kernel, const project::Schedule& schedule);
   void measure_baselines(const std::vector<project::KernelId>& kernels);
   void measure_onnx_runtime();
@@ -149,7 +141,8 @@ class Workspace {
   const std::string& data_path() const { return data_path_; }
   void verify();
   void trace_accuracy();
-  const std::optional<project::Verification>& verification() const { return verification_; }
+  /// The latest, while it is of the present kernels.
+  std::optional<project::Verification> verification() const;
   const std::optional<project::AccuracyTrace>& accuracy() const { return accuracy_; }
 
   // Jobs and messages.
@@ -182,6 +175,9 @@ class Workspace {
     std::shared_ptr<const project::Data> own_data;
 
     project::Data data() const;
+    std::string fingerprint() const { return project::fingerprint(*compilation, document); }
+    /// Times the model, and adds that run to the document.
+    void add_run(const Progress& progress);
   };
   using DeviceWork = std::function<Jobs::Reply(Snapshot&, const Jobs::Job&)>;
 
@@ -207,6 +203,7 @@ class Workspace {
   void adopt_compilation(project::CompilationPtr compilation);
   void measure_change(const QString& decision, const project::CompilationPtr& before);
   void adopt_results(project::Results results);
+  void keep(project::Verification verification, const std::string& fingerprint);
   void update_choices();
   project::TuneOptions streaming(const std::vector<project::KernelId>& kernels, const Jobs::Job& job);
 
@@ -221,6 +218,7 @@ class Workspace {
   QString obstacle_;
   std::function<void()> after_compiling_;
   std::vector<project::Choice> choices_;
+  std::string fingerprint_;
 
   Subject selection_;
   project::KernelId kernel_ = -1;
@@ -229,10 +227,8 @@ class Workspace {
   std::shared_ptr<project::Session> session_;
   std::vector<project::TargetOption> targets_;
   std::string device_obstacle_;
-  std::vector<TuningPoint> tuning_points_;
   std::string data_path_;
   std::shared_ptr<const project::Data> data_;
-  std::optional<project::Verification> verification_;
   std::optional<project::AccuracyTrace> accuracy_;
 
   std::vector<Message> log_;

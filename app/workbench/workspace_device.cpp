@@ -55,6 +55,16 @@ QString change_text(const Cost& before, const Cost& after) {
            std::abs(change) < (before.spread + after.spread) / 2 ? ", within the spread of the timings" : "");
 }
 
+QString lines_of(const std::vector<std::string>& sentences) {
+  return prose(to_texts(sentences).join('\n').toStdString());
+}
+
+QString unsupported_text(const std::vector<onnx::Unsupported>& unsupported) {
+  const QString first = "Cannot compile: " + prose(unsupported.front().reason);
+  if (unsupported.size() == 1) return first + ". The inspector shows what you can do.";
+  return first + QString(". The inspector lists this and %1 more, and what you can do.").arg(unsupported.size() - 1);
+}
+
 QString verdict_text(const project::Verification& verification) {
   QStringList sentences{QString("The largest error against %1 is %2.")
                             .arg(to_text(verification.reference), error_text(verification.error()))};
@@ -62,7 +72,7 @@ QString verdict_text(const project::Verification& verification) {
     if (output.passed) continue;
     sentences << QString("%1 fails: %2.")
                      .arg(to_text(output.name),
-                          output.note.empty() ? "its limit is " + error_text(output.limit) : to_text(output.note));
+                          output.note.empty() ? "its limit is " + error_text(output.limit) : prose(output.note));
   }
   return sentences.join(' ');
 }
@@ -90,13 +100,18 @@ project::Data Workspace::Snapshot::data() const {
   return own_data ? *own_data : project::random_data(*compilation->import);
 }
 
+void Workspace::Snapshot::add_run(const Progress& progress) {
+  document.results.runs.push_back(project::bench(*session, *compilation, document, progress));
+  document.results.runs.back().fingerprint = fingerprint();
+}
+
 void Workspace::start_on_device(const QString& title, const QString& what, DeviceWork work) {
   start(device_, title, what,
         [this, work = std::move(work),
          snapshot = Snapshot{session_, compilation_, document_, data_}](const Jobs::Job& job) mutable {
           Jobs::Reply reply = work(snapshot, job);
           for (const std::string& warning : snapshot.session->take_warnings()) {
-            job.send([this, warning] { tell(to_text(warning), Tone::warning); });
+            job.send([this, warning] { tell(prose(warning), Tone::warning); });
           }
           return reply;
         });
@@ -139,13 +154,12 @@ void Workspace::compile(const QString& decision) {
     return [=, this] {
       document_.results = now.document.results;
       if (document_.model_hash != import->model->hash) {
-        const QStringList stale = to_texts(now.compilation->stale_decisions);
+        const std::vector<std::string>& stale = now.compilation->stale_decisions;
         document_ = project::reconcile(*now.compilation, document_);
         unsaved_ = true;
-        tell(
-            "The model has changed since the project was saved. " +
-                (stale.isEmpty() ? "All decisions still apply." : "These decisions were dropped:\n" + stale.join('\n')),
-            Tone::warning);
+        tell("The model has changed since the project was saved. " +
+                 (stale.empty() ? "All decisions still apply." : "These decisions were dropped:\n" + lines_of(stale)),
+             Tone::warning);
       }
       adopt_compilation(now.compilation);
       notify(changed::all & ~changed::model);
@@ -167,10 +181,12 @@ void Workspace::compile(const QString& decision) {
     if (!error) return reply;
     return [this, error, worker_is_missing] {
       const bool cancelled = error->kind() == ErrorKind::cancelled;
-      obstacle_ = cancelled ? "Compiling was cancelled. Tune ▸ Compile Again starts it anew." : error->what();
+      obstacle_ = cancelled ? "Compiling was cancelled. Tune ▸ Compile Again starts it anew." : prose(error->what());
       adopt_compilation(nullptr);
       notify(changed::all & ~changed::model);
-      report_failure("compile", *error);
+      const auto& unsupported = import_->onnx.unsupported;
+      error->kind() == ErrorKind::unsupported && !unsupported.empty() ? tell(unsupported_text(unsupported), Tone::bad)
+                                                                      : report_failure("compile", *error);
       if (worker_is_missing && on_missing_worker) on_missing_worker();
     };
   });
@@ -209,14 +225,18 @@ void Workspace::adopt_results(project::Results results) {
   notify_soon(changed::results | changed::document);
 }
 
+void Workspace::keep(project::Verification verification, const std::string& fingerprint) {
+  verification.fingerprint = fingerprint;
+  document_.results.verification = std::move(verification);
+  unsaved_ = true;
+  notify(changed::checks | changed::document);
+}
+
 project::TuneOptions Workspace::streaming(const std::vector<KernelId>& kernels, const Jobs::Job& job) {
   return {.kernels = kernels, .listener = [this, job](const project::TuneEvent& event) {
             job.send([this, event] {
               adopt_results(event.results);
               ++device_activity_.candidates;
-              if (!device_activity_.tuning || event.trial.outcome != project::Outcome::measured) return;
-              const auto best = project::choice_of(*compilation_, document_, event.kernel).time;
-              if (best) tuning_points_.push_back({event.seconds, event.kernel, best->median});
             });
           }};
 }
@@ -256,8 +276,6 @@ void Workspace::measure_change(const QString& decision, const project::Compilati
 }
 
 void Workspace::tune(const std::vector<KernelId>& kernels) {
-  tuning_points_.clear();
-  verification_.reset();
   accuracy_.reset();
   const auto work = [=, this, budget = budget_seconds](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     project::TuneOptions options = streaming(kernels, job);
@@ -273,7 +291,7 @@ void Workspace::tune(const std::vector<KernelId>& kernels) {
         text += " Against their untuned schedules, the kernels are " + ratio_text(*totals.us, *totals.untuned_us) + '.';
       }
       tell(text, Tone::good);
-      if (!tuning.faults.empty()) tell(to_texts(tuning.faults).join('\n'), Tone::bad);
+      if (!tuning.faults.empty()) tell(lines_of(tuning.faults), Tone::bad);
       if (!tuning.cancelled && kernels.empty() && totals.us) record_run();
     };
   };
@@ -293,7 +311,7 @@ void Workspace::measure_candidate(KernelId kernel, const project::Schedule& sche
         const QString outcome = trial.outcome == project::Outcome::measured
                                     ? time_text(trial.time.median)
                                     : to_text(std::string(name_of(trial.outcome)));
-        tell(QString("%1: %2. %3").arg(to_text(to_string(schedule)), outcome, to_text(trial.reason)).trimmed(),
+        tell(QString("%1: %2. %3").arg(to_text(to_string(schedule)), outcome, prose(trial.reason)).trimmed(),
              trial.reason.empty() ? Tone::normal : Tone::warning);
       }
     };
@@ -319,7 +337,7 @@ void Workspace::record_run() {
     project::TuneOptions own = streaming({}, job);
     own.chosen_only = true;
     now.document.results = project::tune(*now.session, *now.compilation, now.document, own, job.progress).results;
-    now.document.results.runs.push_back(project::bench(*now.session, *now.compilation, now.document, job.progress));
+    now.add_run(job.progress);
     return [this, results = now.document.results] {
       adopt_results(results);
       const project::Run& run = results.runs.back();
@@ -335,7 +353,7 @@ void Workspace::measure_onnx_runtime() {
   const auto work = [this, run](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     const project::Baseline baseline = project::measure_onnx_runtime(*now.session, *now.compilation, job.progress);
     auto& runs = now.document.results.runs;
-    if (run == runs.size()) runs.push_back(project::bench(*now.session, *now.compilation, now.document, job.progress));
+    if (run == runs.size()) now.add_run(job.progress);
     std::erase_if(runs[run].baselines, [&](const project::Baseline& other) { return other.name == baseline.name; });
     runs[run].baselines.push_back(baseline);
     return [this, results = now.document.results] { adopt_results(results); };
@@ -356,7 +374,7 @@ void Workspace::use_data(const std::string& path) {
     project::ImportPtr import = old;
     if (!path.empty()) {
       data = std::make_shared<const project::Data>(project::read_data(*old->model, path));
-      fitted.shapes.clear();
+      release_shapes(*old, fitted);
       std::erase_if(fitted.dimensions, [](const auto& entry) { return entry.second.min == entry.second.max; });
       import = project::import_model(old->model, fitted, data->inputs);
       for (const auto& dimension : import->onnx.dimensions) fitted.dimensions[dimension.name] = dimension.extent;
@@ -364,9 +382,9 @@ void Workspace::use_data(const std::string& path) {
     return [=, this] {
       data_ = data;
       data_path_ = path;
-      verification_.reset();
+      document_.results.verification.reset();
       accuracy_.reset();
-      if (data && !data->notes.empty()) tell(to_texts(data->notes).join('\n'), Tone::warning);
+      if (data && !data->notes.empty()) tell(lines_of(data->notes), Tone::warning);
       if (dimensions_text(*import) != dimensions_text(*old)) {
         edit("Take the shapes of " + to_text(file_name(path)), {fitted, document_.decisions, import});
       }
@@ -378,9 +396,9 @@ void Workspace::use_data(const std::string& path) {
 
 void Workspace::verify() {
   start_on_device("Verifying", "verify", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-    return [this, result = project::verify(*now.session, *now.compilation, now.document, now.data(), 0, job.progress)] {
-      verification_ = result;
-      notify(changed::checks);
+    return [this, fingerprint = now.fingerprint(),
+            result = project::verify(*now.session, *now.compilation, now.document, now.data(), 0, job.progress)] {
+      keep(result, fingerprint);
       if (result.passed()) return tell("The model is right. " + verdict_text(result), Tone::good);
       tell(verdict_text(result) + " The Accuracy panel finds the first kernel that diverges.", Tone::bad);
     };
@@ -400,13 +418,13 @@ void Workspace::trace_accuracy() {
 void Workspace::export_library(const std::string& folder, const std::string& name) {
   start_on_device("Exporting", "export", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     const project::ExportOptions options{folder, name, now.data()};
-    return [this, done = project::export_library(*now.session, *now.compilation, now.document, options, job.progress)] {
+    return [this, fingerprint = now.fingerprint(),
+            done = project::export_library(*now.session, *now.compilation, now.document, options, job.progress)] {
       const QString text =
           QString("Exported lib%1.so and its files (%2) to %3. ")
               .arg(to_text(done.name), bytes_text(static_cast<double>(done.bytes)), to_text(done.folder));
       if (!done.check) return tell(text + "It was not run: " + to_text(done.note), Tone::warning);
-      verification_ = done.check;
-      notify(changed::checks);
+      keep(*done.check, fingerprint);
       tell(text + "It was loaded and run. " + verdict_text(*done.check), done.check->passed() ? Tone::good : Tone::bad);
     };
   });

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <utility>
 
-#include "graph/builder.h"
+#include "graph/quantiser.h"
 #include "ir/print.h"
 #include "ir/shape.h"
 #include "project/parts.h"
@@ -75,9 +76,83 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
   return {std::move(graph), std::move(partition)};
 }
 
+/// What the compilation's own kernels store in `tensors`.
+std::vector<graph::Array> probe(Session& session, const Compilation& compilation, const Document& document,
+                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
+                                const Progress& progress) {
+  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
+  worker::Worker& runner = session.parts().runner_for(compilation.target, progress);
+  const auto [graph, partition] = with_probes(compilation, tensors);
+  worker::Model model(build_plan(compilation, document, graph, partition));
+  const std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
+  return {outputs.end() - std::ssize(tensors), outputs.end()};
+}
+
+std::vector<graph::TensorId> quantised_tensors(const graph::Graph& graph) {
+  std::vector<graph::TensorId> tensors;
+  for (const graph::Operator& op : graph.operators) {
+    if (graph::is_quantiser(graph, op)) tensors.push_back(op.output);
+  }
+  return tensors;
+}
+
+/// Makes the quantisers of `reference` break their ties as their namesakes in `values` did.
+/// Each gains an output, which counts the elements that this changes.
+void follow_ties(graph::Graph& reference, const Tensors& values, double limit) {
+  graph::Builder builder(reference);
+  // Of equal quantisers of one tensor, the passes keep only the first.
+  std::unordered_map<graph::TensorId, const graph::Array*> by_input;
+  for (graph::Operator& op : std::exchange(reference.operators, {})) {
+    const graph::Array* other = nullptr;
+    if (graph::is_quantiser(reference, op)) {
+      const auto namesake = values.find(reference[op.output].name);
+      if (namesake != values.end()) by_input[op.inputs[0]] = &namesake->second;
+      other = by_input[op.inputs[0]];
+    }
+    if (other != nullptr && other->type() == reference[op.output].type) {
+      const graph::TensorId changed = graph::append_following(builder, std::move(op), *other, limit);
+      builder.output(reference[changed].name, changed);
+    } else {
+      reference.operators.push_back(std::move(op));
+    }
+  }
+}
+
+struct Expectation {
+  std::vector<graph::Array> outputs;
+  std::string source;  ///< As `Verification::reference`.
+};
+
+/// Runs `reference`, the compilation's import with some outputs, with the ties of the compilation's own kernels.
+Expectation expect(Session& session, const Compilation& compilation, const Document& document, Import reference,
+                   const Tensors& inputs, double limit, const Progress& progress) {
+  const size_t count = reference.onnx.graph.outputs.size();
+  const std::vector<graph::TensorId> quantised = quantised_tensors(compilation.graph);
+  int64_t elements = 0;
+  if (!quantised.empty()) {
+    const std::vector<graph::Array> arrays = probe(session, compilation, document, inputs, quantised, progress);
+    Tensors values;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      values[compilation.graph[quantised[i]].name] = arrays[i];
+      elements += arrays[i].size();
+    }
+    follow_ties(reference.onnx.graph, values, limit);
+  }
+  Expectation result{run_reference(session, std::make_shared<const Import>(std::move(reference)), inputs, progress),
+                     "the unoptimised graph on the CPU"};
+  int64_t changed = 0;
+  for (size_t i = count; i < result.outputs.size(); ++i) changed += result.outputs[i].at(0).integer;
+  result.outputs.resize(count);
+  if (changed > 0) {
+    result.source +=
+        fmt::format(", with ties rounded as the kernels did in {} of {} quantised values", changed, elements);
+  }
+  return result;
+}
+
 /// The imported graph, with `tensors` of the optimised one as its outputs. Most have a namesake there. One that a pass
 /// made, such as a merged product, is computed by its own definition from those that have, at full width.
-ImportPtr reference_for(const Compilation& compilation, const std::vector<graph::TensorId>& tensors) {
+Import reference_for(const Compilation& compilation, const std::vector<graph::TensorId>& tensors) {
   const graph::Graph& optimised = compilation.graph;
   Import reference = *compilation.import;
   graph::Graph& graph = reference.onnx.graph;
@@ -107,7 +182,7 @@ ImportPtr reference_for(const Compilation& compilation, const std::vector<graph:
   }
   graph.outputs.clear();
   for (const graph::TensorId tensor : tensors) graph.outputs.push_back({optimised[tensor].name, twins.at(tensor)});
-  return std::make_shared<const Import>(std::move(reference));
+  return reference;
 }
 
 void assess(TensorAccuracy& accuracy, const graph::Array& actual, const graph::Array& expected) {
@@ -137,20 +212,26 @@ std::vector<graph::Array> run_reference(Session& session, const ImportPtr& impor
   return run(session, *compile(import, plain, cpu, progress, Effort::reference), plain, inputs, progress);
 }
 
-Verification check_outputs(Session& session, const Compilation& compilation, const Data& data,
+Verification check_outputs(Session& session, const Compilation& compilation, const Document& document, const Data& data,
                            const std::vector<graph::Array>& outputs, double tolerance, const Progress& progress) {
   const bool given = !data.expected.empty();
   if (given && data.expected.size() != outputs.size()) {
     fail(ErrorKind::invalid, "the model has {} outputs, and the data has values for {}", outputs.size(),
          data.expected.size());
   }
-  const std::vector<graph::Array> expected =
-      given ? data.expected : run_reference(session, compilation.import, data.inputs, progress);
-  Verification verification{given ? "the expected outputs" : "the unoptimised graph on the CPU"};
   const double limit = tolerance > 0 ? tolerance : default_tolerance(compilation);
+  const Expectation expected =
+      given ? Expectation{data.expected, "the expected outputs"}
+            : expect(session, compilation, document, *compilation.import, data.inputs, limit, progress);
+  const bool has_own_ties = given && !quantised_tensors(compilation.graph).empty();
+  Verification verification{expected.source};
   for (size_t i = 0; i < outputs.size(); ++i) {
-    verification.outputs.push_back(
-        compare(compilation.graph.outputs[i].name, outputs[i], expected[i], limit, tolerance == 0));
+    OutputError& output = verification.outputs.emplace_back(
+        compare(compilation.graph.outputs[i].name, outputs[i], expected.outputs[i], limit, tolerance == 0));
+    if (has_own_ties && !output.passed && std::isfinite(output.error)) {
+      output.note += output.note.empty() ? "" : "; ";
+      output.note += "the model quantises, so ties may have fallen otherwise: check it without expected outputs";
+    }
   }
   return verification;
 }
@@ -158,7 +239,7 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
 Verification verify(Session& session, const Compilation& compilation, const Document& document, const Data& data,
                     double tolerance, const Progress& progress) {
   const std::vector<graph::Array> outputs = run(session, compilation, document, data.inputs, progress);
-  return check_outputs(session, compilation, data, outputs, tolerance, progress);
+  return check_outputs(session, compilation, document, data, outputs, tolerance, progress);
 }
 
 AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, const Document& document,
@@ -172,18 +253,14 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
     }
   }
 
-  const std::vector<graph::Array> inputs = ordered_inputs(compilation.graph, data.inputs);
-  worker::Worker& runner = session.parts().runner_for(compilation.target, progress);
-  const auto [graph, partition] = with_probes(compilation, stored);
-  worker::Model model(build_plan(compilation, document, graph, partition));
-  const std::vector<graph::Array> outputs = runner.run(model, inputs, progress);
-  const std::vector<graph::Array> expected =
-      run_reference(session, reference_for(compilation, stored), data.inputs, progress);
+  const std::vector<graph::Array> actual = probe(session, compilation, document, data.inputs, stored, progress);
+  const Expectation expected =
+      expect(session, compilation, document, reference_for(compilation, stored), data.inputs, trace.limit, progress);
 
   progress.report("Comparing tensors");
   parallel_for(std::ssize(stored), [&](int64_t i) {
     progress.checkpoint();
-    assess(trace.tensors[i], outputs[compilation.graph.outputs.size() + i], expected[i]);
+    assess(trace.tensors[i], actual[i], expected.outputs[i]);
   });
   const auto first = std::ranges::find_if(trace.tensors, [&](const TensorAccuracy& tensor) {
     return tensor.overflows > 0 || !(tensor.error <= trace.limit);

@@ -52,6 +52,14 @@ schedule::Candidate require_candidate(const Compilation& compilation, const Kern
   return candidate_of(kernel, schedule);
 }
 
+// A project keeps its times from one version of Weft to the next, so all texts of Weft's own count as one.
+std::string edition_of(const Compilation& compilation, const std::string& schedule) {
+  const script::Template* used = compilation.registry.find(schedule);
+  if (used == nullptr) return "";
+  const script::Template* own = script::Registry::built_in().find(schedule);
+  return own != nullptr && own->hash == used->hash ? "built-in" : fmt::format("{:016x}", used->hash);
+}
+
 const KernelResults& results_of(const Compilation& compilation, const Results& results, const Kernel& kernel) {
   static const KernelResults nothing;
   const auto found = results.kernels.find(kernel.key);

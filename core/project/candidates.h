@@ -17,6 +17,9 @@ std::string obstacle_to(const Compilation& compilation, const Kernel& kernel, co
 /// `candidate_of`, or else an `invalid` error with the obstacle.
 schedule::Candidate require_candidate(const Compilation& compilation, const Kernel& kernel, const Schedule& schedule);
 
+/// What stands for a schedule's text in `KernelResults::templates`; empty if it is no template of the compilation's.
+std::string edition_of(const Compilation& compilation, const std::string& schedule);
+
 /// What was measured for the kernel on the compilation's target; else nothing.
 const KernelResults& results_of(const Compilation& compilation, const Results& results, const Kernel& kernel);
 

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 
+#include "fusion/form.h"
 #include "graph/evaluate.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "onnx/formula.h"
+#include "script/copy.h"
 #include "support/error.h"
+#include "support/file.h"
 #include "worker/worker.h"
 
 namespace weft::project {
@@ -137,6 +140,25 @@ std::string problem_text(const schedule::Workload& workload) {
   return text;
 }
 
+/// Whether the kernel takes the sample.
+bool instantiates(const script::Template& kernel, const Sample& sample) {
+  const auto anchor = std::ranges::find(sample.graph.operators, sample.anchor, &graph::Operator::output);
+  const auto form = fusion::form_of(sample.graph, *anchor);
+  if (!form) return false;
+  const script::Problem problem =
+      fusion::problem_of(sample.graph, *form, kernel.gpu ? typical_gpu("sm_90") : host_cpu());
+  const std::vector<script::Point> points = script::enumerate(kernel, problem);
+  const auto live = std::ranges::find(points, "", &script::Point::rejection);
+  if (live == points.end()) return false;
+  try {
+    script::instantiate(kernel, problem, live->choices);
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    return false;
+  }
+}
+
 class KernelChecker {
  public:
   KernelChecker(const script::Registry& registry, const script::Template& kernel, worker::Worker& worker,
@@ -238,13 +260,37 @@ PluginCheck check_plugin(const Environment& environment, const std::string& path
   worker::Worker simulator({environment.worker, environment.cache, "sim"});
   worker::Worker processor({environment.worker, environment.cache, "cpu"});
   for (const script::Template& kernel : registry.templates()) {
-    if (std::ranges::count(files, kernel.file) == 0) continue;
+    const std::vector<std::string> used = script::files_of(kernel);
+    if (std::ranges::find_first_of(used, files) == used.end()) continue;
     check.kernels.push_back(KernelChecker(registry, kernel, kernel.gpu ? simulator : processor, progress)
                                 .run(samples_for(kernel.form, registry), most_candidates));
   }
   if (check.operators.empty() && check.kernels.empty())
     fail(ErrorKind::invalid, "{} has no operator and no kernel", path);
   return check;
+}
+
+void proofread(const script::Registry& registry, const std::string& file) {
+  for (const script::Formula& formula : registry.formulas()) {
+    if (formula.file == file) samples_for(formula.name, registry);
+  }
+  for (const script::Template& kernel : registry.templates()) {
+    if (kernel.file != file) continue;
+    for (const Sample& sample : samples_for(kernel.form, registry)) {
+      if (instantiates(kernel, sample)) break;
+    }
+  }
+}
+
+std::string plugin_path(const Settings& settings, const std::string& file) {
+  std::vector<std::string> places = {user_plugin_folder()};
+  places.insert(places.end(), settings.plugins.begin(), settings.plugins.end());
+  std::string path;
+  for (const std::string& place : places) {
+    const std::string candidate = join_path(is_folder(place) ? place : parent_path(place), file);
+    if (exists(candidate)) path = candidate;
+  }
+  return path;
 }
 
 }  // namespace weft::project

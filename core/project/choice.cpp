@@ -9,6 +9,7 @@
 #include "project/report.h"
 #include "schedule/lower.h"
 #include "support/error.h"
+#include "support/hash.h"
 
 namespace weft::project {
 namespace {
@@ -96,6 +97,22 @@ Totals totals_of(const Compilation& compilation, const Document& document) {
     add(totals.untuned_us, choice.untuned_time);
   }
   return totals;
+}
+
+std::string fingerprint(const Compilation& compilation, const Document& document) {
+  Hasher hasher;
+  hasher.add(compilation.import->model->hash).add(device_label(compilation.target));
+  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
+    const Schedule schedule = choice_of(compilation, document, id).schedule;
+    hasher.add(compilation.kernels[id].key).add(to_string(schedule)).add(edition_of(compilation, schedule.name));
+  }
+  for (const KernelId id : compilation.kernel_of) hasher.add(id);
+  return hasher.digest().substr(0, 16);
+}
+
+std::optional<Verification> verification_of(const Compilation& compilation, const Document& document) {
+  const std::optional<Verification>& kept = document.results.verification;
+  return kept && kept->fingerprint == fingerprint(compilation, document) ? kept : std::nullopt;
 }
 
 CandidateView view_candidate(const Compilation& compilation, KernelId id, const Schedule& schedule) {

@@ -33,6 +33,11 @@ struct Totals {
 };
 Totals totals_of(const Compilation& compilation, const Document& document);
 
+/// Stands for the program that the model becomes: its weights, the device, and each kernel with its chosen schedule.
+std::string fingerprint(const Compilation& compilation, const Document& document);
+/// The document's verification, if it is of that program.
+std::optional<Verification> verification_of(const Compilation& compilation, const Document& document);
+
 struct CandidateView {
   std::string script_file;  ///< Empty for the rule-based kernel, as `script` is.
   std::string script;

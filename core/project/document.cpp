@@ -3,6 +3,7 @@
 #include "project/document.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -93,6 +94,7 @@ template <class Archive>
 void fields(Archive& archive, KernelResults& results) {
   archive("device", results.device);
   archive("baselines", results.baselines);
+  archive("templates", results.templates);
   archive("trials", results.trials);
 }
 
@@ -114,6 +116,45 @@ void fields(Archive& archive, Run& run) {
   archive("memory_bytes", run.memory_bytes);
   archive("baselines", run.baselines);
   archive("kernels", run.kernels);
+  archive("fingerprint", run.fingerprint);
+}
+
+template <class Archive>
+void fields(Archive& archive, TuningPoint& point) {
+  archive("seconds", point.seconds);
+  archive("kernel", point.kernel);
+  archive("us", point.us);
+}
+
+template <class Archive>
+void fields(Archive& archive, TuningCurve& curve) {
+  archive("device", curve.device);
+  archive("seconds", curve.seconds);
+  archive("points", curve.points);
+}
+
+/// A number that may be infinite or NaN, for which JSON has only strings.
+struct Unbounded {
+  double& value;
+};
+
+template <class Archive>
+void fields(Archive& archive, OutputError& output) {
+  Unbounded error{output.error};
+  Unbounded largest{output.largest};
+  archive("name", output.name);
+  archive("error", error);
+  archive("largest", largest);
+  archive("limit", output.limit);
+  archive("passed", output.passed);
+  archive("note", output.note);
+}
+
+template <class Archive>
+void fields(Archive& archive, Verification& verification) {
+  archive("reference", verification.reference);
+  archive("fingerprint", verification.fingerprint);
+  archive("outputs", verification.outputs);
 }
 
 template <class Archive>
@@ -127,6 +168,8 @@ void fields(Archive& archive, Document& document) {
   archive("ceilings", document.results.ceilings);
   archive("measurements", document.results.kernels);
   archive("runs", document.results.runs);
+  archive("tuning", document.results.curve);
+  archive("verification", document.results.verification);
 }
 
 template <class T>
@@ -157,6 +200,9 @@ class Writer {
   static Json write(const onnx::Extent& extent) { return to_string(extent); }
   static Json write(passes::Precision precision) { return name_of(precision); }
   static Json write(Outcome outcome) { return name_of(outcome); }
+  static Json write(Unbounded number) {
+    return std::isfinite(number.value) ? Json(number.value) : Json(std::isnan(number.value) ? "nan" : "inf");
+  }
   static Json write(const std::shared_ptr<const KernelResults>& results) { return write(*results); }
 
   template <class T>
@@ -219,6 +265,10 @@ class Reader {
     extent = parse_extent(json.is_number_integer() ? json.dump() : text(json));
   }
   static void read(const Json& json, passes::Precision& precision) { precision = parse_precision(text(json)); }
+  static void read(const Json& json, Unbounded& number) {
+    expect(json, json.is_number() || json == "inf" || json == "nan", "a number");
+    number.value = json.is_number() ? json.get<double>() : json == "inf" ? HUGE_VAL : std::nan("");
+  }
   static void read(const Json& json, Outcome& outcome) {
     for (const Outcome known :
          {Outcome::untried, Outcome::measured, Outcome::checked, Outcome::rejected, Outcome::failed}) {

@@ -61,23 +61,6 @@ Data random_data(const Import& import);
 std::vector<graph::Array> run(Session& session, const Compilation& compilation, const Document& document,
                               const Tensors& inputs, const Progress& progress = {});
 
-struct OutputError {
-  std::string name;
-  double error = 0;    ///< ‖actual − expected‖ / ‖expected‖.
-  double largest = 0;  ///< The largest difference of one element.
-  double limit = 0;    ///< Of `error`.
-  bool passed = false;
-  std::string note;  ///< Why it failed, if the numbers do not say.
-};
-
-struct Verification {
-  std::string reference;  ///< What it was compared with, as a phrase.
-  std::vector<OutputError> outputs;
-
-  bool passed() const;
-  double error() const;  ///< The largest of the outputs'.
-};
-
 /// Compares with `data.expected`, else with the unoptimised graph in rule-based CPU kernels.
 /// A `tolerance` of 0 takes the precision's own.
 Verification verify(Session& session, const Compilation& compilation, const Document& document, const Data& data,

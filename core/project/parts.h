@@ -58,7 +58,7 @@ std::vector<graph::Array> run_reference(Session& session, const ImportPtr& impor
                                         const Progress& progress);
 
 /// Compares outputs with `data.expected`, else with the reference's.
-Verification check_outputs(Session& session, const Compilation& compilation, const Data& data,
+Verification check_outputs(Session& session, const Compilation& compilation, const Document& document, const Data& data,
                            const std::vector<graph::Array>& outputs, double tolerance, const Progress& progress);
 
 }  // namespace weft::project

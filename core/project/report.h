@@ -52,7 +52,6 @@ std::string to_csv(const Table& table);
 /// What a report shows beyond the compilation and the document.
 struct ReportExtras {
   std::string graph_svg;
-  std::optional<Verification> verification;
   std::optional<AccuracyTrace> accuracy;
 };
 

@@ -66,6 +66,8 @@ struct KernelResults {
   std::string device;         ///< Its label.
   std::vector<Trial> trials;  ///< In the order that they were tried.
   std::vector<Baseline> baselines;
+  /// For each template of the trials, what its text was: "built-in", or the hash of a plugin's.
+  std::map<std::string, std::string> templates;
 };
 
 /// What a device was measured to reach: the two lines of a roofline.
@@ -94,7 +96,39 @@ struct Run {
   int64_t memory_bytes = 0;         ///< Weights and arena.
   std::vector<KernelTime> kernels;  ///< One for each group.
   std::vector<Baseline> baselines;  ///< Of the whole model.
+  std::string fingerprint;          ///< Of the program that was timed; may be empty.
   bool operator==(const Run&) const = default;
+};
+
+struct OutputError {
+  std::string name;
+  double error = 0;    ///< ‖actual − expected‖ / ‖expected‖.
+  double largest = 0;  ///< The largest difference of one element.
+  double limit = 0;    ///< Of `error`.
+  bool passed = false;
+  std::string note;  ///< Why it failed, if the numbers do not say.
+};
+
+struct Verification {
+  std::string reference;  ///< What it was compared with, as a phrase.
+  std::vector<OutputError> outputs;
+  std::string fingerprint;  ///< Of the program that was verified, once a document keeps it.
+
+  bool passed() const;
+  double error() const;  ///< The largest of the outputs'.
+};
+
+/// A kernel's best time, at a moment of a search when that changed.
+struct TuningPoint {
+  double seconds = 0;
+  std::string kernel;  ///< Its key.
+  double us = 0;
+};
+
+struct TuningCurve {
+  std::string device;  ///< Its label.
+  double seconds = 0;  ///< When the last candidate was measured.
+  std::vector<TuningPoint> points;
 };
 
 /// Copies are cheap.
@@ -105,6 +139,8 @@ struct Results {
   std::map<std::string, std::shared_ptr<const KernelResults>> kernels;  ///< By `Kernel::key`.
   std::map<std::string, Schedule> chosen;  ///< By `Kernel::key`. With it, a project exports the same kernels anywhere.
   std::vector<Run> runs;
+  TuningCurve curve;                         ///< Of the latest search.
+  std::optional<Verification> verification;  ///< The latest.
 };
 
 /// Kernels of two runs that cover the same nodes of the model. Either side may be empty.

@@ -8,6 +8,7 @@
 #include "project/parts.h"
 #include "project/points.h"
 #include "support/file.h"
+#include "support/hash.h"
 
 namespace weft::project {
 namespace {
@@ -44,7 +45,11 @@ plan::Build build_all_points(Session& session, const Compilation& compilation, c
 }
 
 exporting::Manifest manifest_of(const Compilation& compilation, const Export& result) {
-  exporting::Manifest manifest{.model_hash = compilation.import->model->hash, .reference = result.note};
+  const Model& model = *compilation.import->model;
+  exporting::Manifest manifest{.model_hash = model.hash, .reference = result.note};
+  Hasher data;
+  for (const std::string& file : model.onnx.data_files) data.add(map_file(file).bytes());
+  if (!model.onnx.data_files.empty()) manifest.data_hash = data.digest();
   manifest.options = {{"precision", std::string(name_of(compilation.precision))},
                       {"architecture", compilation.target.architecture}};
   for (const onnx::BoundDimension& dimension : compilation.import->onnx.dimensions) {
@@ -135,7 +140,7 @@ Export export_library(Session& session, const Compilation& compilation, const Do
   const worker::LibraryRun trial =
       compiler.run_library(build, result.name, library, package.weights_path(), inputs, progress);
   if (trial.absence.empty()) {
-    result.check = check_outputs(session, compilation, data, trial.outputs, options.tolerance, progress);
+    result.check = check_outputs(session, compilation, document, data, trial.outputs, options.tolerance, progress);
     require_passed(*result.check);
   } else {
     result.note = "not run: " + trial.absence;

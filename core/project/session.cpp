@@ -43,6 +43,24 @@ worker::Device known_device(const Session::Parts& parts, const Target& target) {
   return {.target = target};
 }
 
+/// Drops what was measured with another text of a template than the compilation's.
+void forget_edited(Results& results, const Compilation& compilation, const Kernel& kernel) {
+  const KernelResults& known = results_of(compilation, results, kernel);
+  std::set<std::string> edited;
+  for (const auto& [name, edition] : known.templates) {
+    const std::string present = edition_of(compilation, name);
+    if (!present.empty() && present != edition) edited.insert(name);
+  }
+  if (edited.empty()) return;
+  KernelResults kept = known;
+  std::erase_if(kept.trials, [&](const Trial& trial) { return edited.contains(trial.schedule.name); });
+  std::erase_if(kept.templates, [&](const auto& entry) { return edited.contains(entry.first); });
+  if (edited.contains(kernel.candidates.front().schedule)) {
+    std::erase_if(kept.baselines, [](const Baseline& own) { return own.name == "untuned" || own.name == "unfused"; });
+  }
+  results.kernels[kernel.key] = std::make_shared<const KernelResults>(std::move(kept));
+}
+
 }  // namespace
 
 worker::Worker& Session::Parts::worker(const std::string& target, int threads, const Progress& progress) {
@@ -125,6 +143,7 @@ Results Session::recall(const Compilation& compilation, const Document& document
   for (const Kernel& kernel : compilation.kernels) {
     const std::vector<tuner::Record> records =
         parts_->database().records(kernel.workload.key, device, compilation.registry);
+    forget_edited(results, compilation, kernel);
     add_trials(results, compilation, kernel, trials_of(records));
     const auto locked = results.chosen.find(kernel.key);
     if (locked != results.chosen.end()) {

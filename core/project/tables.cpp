@@ -251,7 +251,7 @@ Table comparison_table(const Run& before, const Run& after) {
 std::vector<Table> report_tables(const Compilation& compilation, const Document& document, const ReportExtras& extras) {
   std::vector<Table> tables = {kernel_table(compilation, document)};
   if (document.results.ceilings) tables.push_back(baseline_table(compilation, document));
-  if (extras.verification) tables.push_back(verification_table(*extras.verification));
+  if (const auto checked = verification_of(compilation, document)) tables.push_back(verification_table(*checked));
   if (extras.accuracy) tables.push_back(accuracy_table(compilation, *extras.accuracy));
   const std::vector<Run>& runs = document.results.runs;
   if (!runs.empty()) {

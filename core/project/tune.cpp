@@ -1,6 +1,7 @@
 // Tuning, and what it adds to a document's results.
 
 #include <algorithm>
+#include <utility>
 
 #include "project/candidates.h"
 #include "project/parts.h"
@@ -61,6 +62,8 @@ void add_trials(Results& results, const Compilation& compilation, const Kernel& 
   for (const Trial& trial : trials) {
     const auto earlier = std::ranges::find(updated.trials, trial.schedule, &Trial::schedule);
     (earlier == updated.trials.end() ? updated.trials.emplace_back() : *earlier) = trial;
+    const std::string edition = edition_of(compilation, trial.schedule.name);
+    if (!edition.empty()) updated.templates[trial.schedule.name] = edition;
   }
   results.kernels[kernel.key] = std::make_shared<const KernelResults>(std::move(updated));
   if (compilation.target.backend == Backend::cuda) results.device = compilation.target;
@@ -91,9 +94,18 @@ Tuning tune_point(Session& session, const Compilation& compilation, const Docume
   }
 
   Tuning tuning{document.results};
+  TuningCurve curve{device_label(compilation.target)};
+  std::vector<double> best(tasks.size());
   const auto listener = [&](const tuner::Event& event) {
-    if (!options.listener) return;
     const Kernel& kernel = compilation.kernels[event.task];
+    if (tasks[event.task].requested.empty() && event.best > 0) {
+      curve.seconds = event.seconds;
+      if (std::exchange(best[event.task], event.best) != event.best) {
+        curve.points.push_back({event.seconds, kernel.key, event.best});
+      }
+      tuning.results.curve = curve;
+    }
+    if (!options.listener) return;
     const Trial trial = trial_of(event.record);
     add_trials(tuning.results, compilation, kernel, {trial});
     if (tasks[event.task].requested.empty() && event.record.timed() &&
@@ -132,13 +144,15 @@ Tuning tune(Session& session, const Compilation& compilation, const Document& do
   share.budget_seconds /= static_cast<double>(points.size() + 1);
   Tuning tuning = tune_point(session, compilation, document, share, progress);
 
-  share.listener = nullptr;  // Its events are about the kernels of `compilation`.
+  // The events and the curve are about the kernels of `compilation`.
+  share.listener = nullptr;
   for (const CompilationPtr& point : points) {
     if (tuning.cancelled) break;
     Document tuned = document;
     tuned.results = tuning.results;
     const Tuning more = tune_point(session, *point, tuned, share, progress);
     tuning.results = more.results;
+    tuning.results.curve = tuned.results.curve;
     tuning.candidates += more.candidates;
     tuning.seconds += more.seconds;
     tuning.cancelled = more.cancelled;

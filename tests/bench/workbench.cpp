@@ -32,6 +32,8 @@ struct Options {
   std::map<std::string, std::string> dimensions;
   QSize size;
   project::Environment environment;
+  bool all_looks = false;
+  bool trace = false;
 };
 
 void open(Driver& driver, const std::string& source, const Options& options) {
@@ -71,9 +73,29 @@ void photograph(Driver& driver, const std::string& folder) {
   select_costliest(driver);
   for (const QString& panel : panels) {
     if (panel == "Tuning" || panel == "Baselines") driver.show_tab("Views", panel == "Tuning" ? "Model" : "Kernels");
+    if (panel == "Runs") driver.show_tab("Lists", "Passes");
     driver.settle();
     show_panel(driver, panel);
     driver.screenshot(join_path(folder, panel.toLower().toStdString() + ".png"));
+  }
+}
+
+void photograph(Driver& driver, const Options& options) {
+  if (!options.all_looks) return photograph(driver, options.folder);
+  for (const QSize size : {QSize(1366, 768), QSize(1920, 1080)}) {
+    for (const bool dark : {false, true}) {
+      use_theme(dark);
+      driver.window().resize(size);
+      QTest::qWait(200);
+      driver.run("Reset Layout");
+      for (const auto& [tabs, tab] : {std::pair("Lists", "Nodes"), {"Details", "Kernels"}, {"Views", "Optimised"}}) {
+        driver.show_tab(tabs, tab);
+      }
+      driver.workspace().select({});
+      driver.settle();
+      QTest::keyClick(&driver.graph(), Qt::Key_Home);
+      photograph(driver, join_path(options.folder, fmt::format("{}-{}", size.width(), dark ? "dark" : "light")));
+    }
   }
 }
 
@@ -87,15 +109,16 @@ void tune(const std::string& source, const Options& options) {
   for (const char* command : {"Measure Baselines", "Save Project", "Verify", "Trace Accuracy"}) driver.run(command);
   driver.save_as("Save Report as HTML", stem + ".html");
   fmt::print("{}\n", driver.text("Summary"));
-  photograph(driver, options.folder);
+  photograph(driver, options);
   driver.require_no_failure();
 }
 
 void look(const std::string& source, const Options& options) {
   Driver driver(options.environment, options.size);
   open(driver, source, options);
+  if (options.trace) driver.run("Trace Accuracy");
   fmt::print("{}\n", driver.text("Summary"));
-  photograph(driver, options.folder);
+  photograph(driver, options);
 }
 
 double peak_megabytes() {
@@ -228,12 +251,16 @@ int run(const QStringList& arguments) {
                      {"dim", "The size of an open dimension.", "name=size"},
                      {"size", "Of the window.", "size", "1920x1080"},
                      {"cache", "The tuning cache.", "folder"},
-                     {"dark", "Use the dark theme."}});
+                     {"dark", "Use the dark theme."},
+                     {"all", "Take the screenshots in both themes, at 1366x768 and 1920x1080."},
+                     {"trace", "Trace accuracy before looking."}});
   parser.process(arguments);
   const QString size = parser.value("size");
   Options options{canonical_path(parser.value("o").toStdString()), parser.value("target"), parser.value("precision"),
                   parser.value("budget")};
   options.size = {size.section('x', 0, 0).toInt(), size.section('x', 1).toInt()};
+  options.all_looks = parser.isSet("all");
+  options.trace = parser.isSet("trace");
   options.environment.cache = parser.value("cache").toStdString();
   for (const QString& entry : parser.values("dim")) {
     options.dimensions[entry.section('=', 0, -2).toStdString()] = entry.section('=', -1).toStdString();

@@ -56,6 +56,47 @@ TEST_F(Plugins, KernelsCompeteAndGetTheirNeighboursFusedIn) {
   }
 }
 
+TEST_F(Plugins, EditingOneInvalidatesExactlyTheResultsThatDependOnIt) {
+  const auto kernel = [](const std::string& name) {
+    return "kernel " + name + R"((x: in T[R, C], y: out f32[R, C]) for softmax on cpu {
+      launch grid(R)
+      var total = 0.0
+      for c in range(C) { total += exp(x[block.x, c] - shift) }
+      for c in range(C) { y[block.x, c] = exp(x[block.x, c] - shift) / total }
+    })";
+  };
+  write_file(folder / "mine/shift.weft", "let shift = 1.0");
+  write_file(folder / "mine/first.weft", "import \"shift.weft\"\n" + kernel("first"));
+  write_file(folder / "mine/second.weft", "let shift = 1.0\n" + kernel("second"));
+  const Command model = {
+      example("softmax_warp.onnx"), "--plugin", "mine", "--dim", "batch=3", "--target", "cpu", "--cache", "cache"};
+  const auto command = [&](const std::string& verb, Command words) {
+    words.insert(words.begin(), model.begin(), model.end());
+    words.insert(words.begin(), verb);
+    return json(words);
+  };
+  const std::string name = command("explain", {})["groups"][0]["name"];
+  const std::string built_in =
+      json({"explain", model[0], "--dim", "batch=3", "--target", "cpu", "--kernel", name})["schedule"];
+  ASSERT_TRUE(built_in.starts_with("softmax_cached"));
+  // How many of the three had to be measured, each of which is recalled if it can be.
+  const auto measured = [&] {
+    std::vector<int> counts;
+    for (const std::string& schedule : {built_in, std::string("first"), std::string("second")}) {
+      counts.push_back(command("tune", {"--kernel", name, "--schedule", schedule})["candidates"]);
+    }
+    return counts;
+  };
+  EXPECT_EQ(measured(), (std::vector{1, 1, 1}));
+  EXPECT_EQ(measured(), (std::vector{0, 0, 0}));
+  write_file(folder / "mine/second.weft", "let shift = 2.0\n" + kernel("second"));
+  EXPECT_EQ(measured(), (std::vector{0, 0, 1}));
+  write_file(folder / "mine/shift.weft", "let shift = 2.0");
+  EXPECT_EQ(measured(), (std::vector{0, 1, 0}));
+  write_file(folder / "mine/shift.weft", "let shift = 1.0");
+  EXPECT_EQ(measured(), (std::vector{0, 0, 0}));
+}
+
 TEST_F(Plugins, TheExamplesPassTheirCheck) {
   const nlohmann::json result = json({"check", example(""), "--candidates", "2"});
   EXPECT_EQ(result["operators"].size(), 2);

@@ -7,7 +7,6 @@
 #include <future>
 
 #include "format.h"
-#include "widgets/code_view.h"
 #include "workbench/fixture.h"
 #include "worker/sshd.h"
 
@@ -34,6 +33,9 @@ TEST_F(Workbench, AnUnsupportedNodeIsMarkedAndThePartBeforeItCompiles) {
   open_perceptron({.activation = "Frobnicate"});
   EXPECT_TRUE(mentions(user->text("Summary"), "1 unsupported"));
   EXPECT_TRUE(mentions(user->text("Inspector"), "Frobnicate"));
+  EXPECT_TRUE(mentions(user->text("Notice"), "“activation”"));
+  EXPECT_FALSE(mentions(user->text("Notice"), "--cut"));
+  EXPECT_FALSE(mentions(user->text("Notice") + user->text("Inspector"), "`"));
   EXPECT_FALSE(user->is_enabled("Tune"));
   const auto& boxes = user->graph().scene()->boxes;
   ASSERT_EQ(boxes.size(), 7U);
@@ -41,25 +43,31 @@ TEST_F(Workbench, AnUnsupportedNodeIsMarkedAndThePartBeforeItCompiles) {
   user->click_link("Compile the part before");
   user->settle();
   EXPECT_TRUE(mentions(user->text("Summary"), "1 kernel"));
+
+  user->run("Model View");
+  QStringList details;
+  for (const Box& box : user->graph().scene()->boxes) details << box.title + ": " + box.detail;
+  EXPECT_TRUE(details.contains("The model ends here: f32[1, 48]"));
+  EXPECT_EQ(details.filter("cut off"), (QStringList{"Frobnicate: cut off", "Identity: cut off", "MatMul: cut off"}));
 }
 
-TEST_F(Workbench, AnUnsupportedOperatorIsWrittenCheckedAndTunedInTheEditor) {
-  open_perceptron({.activation = "Frobnicate"});
-  user->click_link("Write this operator");
-  const QString skeleton = to_text(user->text("Script"));
-  EXPECT_TRUE(mentions(user->text("Script"), "operator Frobnicate(x0: in T[N0, N1], y0: out T[N0, N1])"));
-  auto& editor = user->find<CodeView>("Script");
-  editor.setText(QString(skeleton).replace("= x0[i0, i1]", "= = x0[i0, i1]"));
-  user->wait_until(
-      "the mistake", [&] { return mentions(user->text("Script verdict"), "frobnicate.weft:4:16: "); }, 20);
-  EXPECT_TRUE(mentions(editor.annotation(3).toStdString(), "^ "));
-
-  editor.setText(QString(skeleton).replace("= x0[i0, i1]", "= max(x0[i0, i1], 0.0) * 2.0"));
-  user->answer_with_file(folder / "frobnicate.weft");
-  user->press("Check and Tune");
+TEST_F(Workbench, AsksForTheShapesAndValuesThatAModelLeavesOpen) {
+  write_open_reshape(model);
+  user->open(model);
+  EXPECT_FALSE(mentions(user->text("Notice") + user->text("Inspector"), "--"));
+  user->answer([&] {
+    user->type("x", "2x6");
+    user->press("Apply");
+  });
+  user->click_link("Give its shape");
   user->settle();
-  EXPECT_TRUE(mentions(user->text("Script verdict"), "Tuning finished"));
-  EXPECT_TRUE(mentions(user->text("Summary"), "2 kernels from 5 nodes"));
+  EXPECT_FALSE(mentions(user->text("Notice") + user->text("Inspector"), "--"));
+  write_file(folder / "sizes.pb", list_file({4, 3}));
+  user->answer_with_file(folder / "sizes.pb");
+  user->click_link("Choose its values");
+  user->settle();
+  EXPECT_TRUE(mentions(user->text("Inspector"), "f32[4, 3]"));
+  EXPECT_TRUE(user->is_enabled("Tune"));
 }
 
 class Tuning : public Workbench {
@@ -69,7 +77,7 @@ class Tuning : public Workbench {
     user->press("convnet");
     user->settle();
     user->trigger("Tune");
-    user->wait_until("a candidate", [&] { return !user->workspace().tuning_points().empty(); });
+    user->wait_until("a candidate", [&] { return !user->workspace().document().results.curve.points.empty(); });
   }
 };
 
@@ -88,7 +96,7 @@ TEST_F(Tuning, OpeningAnotherModelDropsTheOldJobsResults) {
   user->run("Verify");
   EXPECT_TRUE(mentions(user->text("Summary"), "2 kernels from 5 nodes"));
   EXPECT_TRUE(user->workspace().document().results.kernels.empty());
-  EXPECT_TRUE(user->workspace().tuning_points().empty());
+  EXPECT_TRUE(user->workspace().document().results.curve.points.empty());
   user->require_no_failure();
 }
 
@@ -143,6 +151,42 @@ TEST_F(Workbench, AProjectOpensWithItsTimingsAfterItsModelHasMoved) {
   user->run("Open");
   EXPECT_EQ(user->text("Summary"), summary);
   EXPECT_TRUE(user->window().isWindowModified());
+}
+
+TEST_F(Workbench, AProjectKeepsItsCurveAndItsVerificationForAsLongAsTheyHold) {
+  restart(folder / "cache");
+  open_perceptron();
+  user->run("Tune Selected Kernel");
+  const Plot curve = user->find<Chart>("Tuning curve").plot();
+  ASSERT_EQ(curve.series.size(), 2U);
+  user->run("Verify");
+  const std::string summary = user->text("Summary");
+  EXPECT_TRUE(mentions(summary, "✓"));
+  user->save_as("Save Project", project_file);
+
+  restart(folder / "empty cache");
+  user->open(project_file);
+  EXPECT_EQ(user->text("Summary"), summary);
+  user->show_tab("Details", "Tuning");
+  EXPECT_EQ(user->find<Chart>("Tuning curve").plot().title, curve.title);
+  EXPECT_EQ(user->find<Chart>("Tuning curve").plot().series.at(1).points.size(), curve.series[1].points.size());
+  user->set_shapes({{"batch", "4"}});
+  EXPECT_TRUE(mentions(user->text("Summary"), "not verified"));
+  user->run("Undo");
+  EXPECT_EQ(user->text("Summary"), summary);
+}
+
+TEST_F(Workbench, AProjectKeepsAVerificationThatOverflowed) {
+  open_perceptron({.gain = 1e5});
+  choose("Precision", "fp16");
+  user->run("Verify");
+  const std::string summary = user->text("Summary");
+  ASSERT_FALSE(std::isfinite(user->workspace().verification().value().error()));
+  user->save_as("Save Project", project_file);
+  restart();
+  user->open(project_file);
+  EXPECT_EQ(user->text("Summary"), summary);
+  EXPECT_TRUE(mentions(summary, "✗"));
 }
 
 TEST_F(Workbench, AChangedModelKeepsTheDecisionsThatApplyAndListsTheOthers) {

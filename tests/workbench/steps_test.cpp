@@ -5,6 +5,7 @@
 #include <QClipboard>
 #include <QDropEvent>
 #include <QMimeData>
+#include <QTreeWidget>
 #include <QXmlStreamReader>
 
 #include "format.h"
@@ -112,6 +113,18 @@ TEST_F(Workbench, SearchesByNameTypeAndShapeAndOpensTheScopesAroundAHit) {
   EXPECT_EQ(shows("Softmax"), 6);
 }
 
+TEST_F(Workbench, TheOutlineKeepsConstantsInOneRow) {
+  write_scaled(model);
+  user->open(model);
+  const auto& outline = user->find<QTreeWidget>("Outline");
+  ASSERT_EQ(outline.topLevelItemCount(), 2);
+  EXPECT_EQ(outline.topLevelItem(0)->text(1), "Mul");
+  EXPECT_EQ(outline.topLevelItem(1)->text(0), "constants");
+  user->workspace().select(Subject::node(1));
+  EXPECT_EQ(outline.currentItem()->text(1), "Neg");
+  EXPECT_EQ(outline.currentItem()->parent(), outline.topLevelItem(1));
+}
+
 TEST_F(Workbench, GivesTheReasonForAnEdgeAndTimesASplit) {
   open_perceptron();
   const project::CompilationPtr compilation = user->workspace().compilation();
@@ -192,8 +205,8 @@ TEST_F(Workbench, PausesResumesAndCancelsTuningAndKeepsWhatItFound) {
   user->trigger("Pause");
   EXPECT_TRUE(mentions(user->text("Activity"), "Paused"));
   user->trigger("Pause");
-  const size_t measured = user->workspace().tuning_points().size();
-  user->wait_until("more candidates", [&] { return user->workspace().tuning_points().size() > measured; });
+  const int64_t measured = user->workspace().activity().candidates;
+  user->wait_until("more candidates", [&] { return user->workspace().activity().candidates > measured; });
   user->run("Cancel");
   EXPECT_TRUE(mentions(user->text("Notice"), "Tuning stopped"));
   EXPECT_FALSE(user->workspace().document().results.kernels.empty());

@@ -54,7 +54,8 @@ struct Item {
   QStringList scope;  ///< Outermost first.
   Subject subject;
   Family family = Family::elementwise;
-  int group = -1;  ///< The one whose colour and time it shows.
+  int group = -1;       ///< The one whose colour and time it shows.
+  bool absent = false;  ///< It lies beyond a cut.
   std::vector<Chip> chips;
   std::vector<Link> chip_links;
 

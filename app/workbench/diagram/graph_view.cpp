@@ -4,6 +4,7 @@
 #include <QMouseEvent>
 #include <QPainter>
 #include <QToolTip>
+#include <numeric>
 
 #include "format.h"
 
@@ -11,7 +12,8 @@ namespace weft::workbench {
 namespace {
 
 constexpr double largest_scale = 3;
-constexpr double smallest_readable_scale = 0.7;
+constexpr double smallest_readable_scale = 0.8;
+constexpr double block_height = 480;  // A view should have room for a whole residual block.
 constexpr double minimap_width = 72;
 constexpr double margin = 8;
 
@@ -92,7 +94,8 @@ void GraphView::adopt(std::shared_ptr<const Scene> scene) {
   if (before && (corner_.y() > 0 || !toggled_.isEmpty())) {
     keep_place(*before);
   } else {
-    if (!before) scale_ = std::clamp((width() - minimap_width) / scene_->size.width(), smallest_readable_scale, 1.0);
+    const double fitting = std::min((width() - minimap_width) / scene_->size.width(), height() / block_height);
+    if (!before) scale_ = std::clamp(fitting, smallest_readable_scale, 1.0);
     const double middle = scene_->boxes.empty() ? 0 : scene_->boxes.front().rect.center().x();
     const bool fits = scene_->size.width() * scale_ < width() - minimap_width;
     move_to({(fits ? scene_->size.width() / 2 : middle) - (width() - minimap_width) / scale_ / 2, 0});
@@ -153,10 +156,16 @@ void GraphView::reveal_selection() {
   }
   if (places.empty()) return;
   const bool readable = scale_ >= smallest_readable_scale / 2;
-  const auto shows = [&](const QRectF& place) { return visible_area().contains(place); };
-  if (readable && std::any_of(places.begin(), places.end(), shows)) return;
   if (!readable) scale_ = 1;
-  const QPointF target(places.front().center().x(), std::min(places.front().center().y(), places.front().top() + 60));
+  // All of it if that fits, and else its beginning.
+  const QRectF area = visible_area().adjusted(0, 0, -(minimap_width + margin) / scale_, 0);
+  const QRectF whole = std::accumulate(places.begin(), places.end(), QRectF(), std::bit_or());
+  const bool fits = whole.width() < area.width() && whole.height() < area.height();
+  const auto shows = [&](const QRectF& place) { return area.contains(place); };
+  if (readable && (fits ? shows(whole) : std::any_of(places.begin(), places.end(), shows))) return;
+  const QRectF& first = places.front();
+  const QPointF target =
+      fits ? whole.center() : QPointF(first.center().x(), std::min(first.center().y(), first.top() + 60));
   move_to(target - QPointF(width() - minimap_width, height()) / scale_ / 2);
 }
 

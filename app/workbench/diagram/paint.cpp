@@ -70,6 +70,7 @@ void ScenePainter::add_up() {
     if (block.item >= 0) {
       const Item& item = nesting.diagram.items[block.item];
       total.selected = shading_.selected.contains(item.subject);
+      total.present = item.computes() && !item.absent;
       total.flagged = item.family == Family::unsupported;
       if (item.group >= 0 && item.group < std::ssize(shading_.groups)) {
         // A kernel's time cannot be shared out among its nodes.
@@ -79,7 +80,7 @@ void ScenePainter::add_up() {
     }
     Total& parent = totals_[block.parent];
     parent = {parent.microseconds + total.microseconds, parent.selected || total.selected,
-              parent.flagged || total.flagged};
+              parent.flagged || total.flagged, parent.present || total.present};
   }
 }
 
@@ -87,9 +88,13 @@ bool ScenePainter::is_selected(const Box& box) const {
   return box.chip >= 0 ? shading_.selected.contains(scene_->subject(box)) : !box.open && totals_[box.block].selected;
 }
 
+bool ScenePainter::is_absent(const Box& box) const {
+  return scene_->nesting->blocks[box.block].size > 0 && !totals_[box.block].present;
+}
+
 QColor ScenePainter::colour_of(const Box& box) const {
   const Item* item = scene_->item(box);
-  if (!item || !item->computes()) return colours_.edge;
+  if (!item || !totals_[box.block].present) return colours_.edge;
   if (shading_.colouring == Colouring::by_operator || item->family == Family::unsupported) {
     return family_colour(box.chip < 0 ? item->family : item->chips[box.chip].family, colours_);
   }
@@ -173,6 +178,7 @@ void ScenePainter::paint_box(QPainter& painter, const Box& box, double scale) co
   const QColor colour = colour_of(box);
   const double radius = item && !item->computes() ? box.rect.height() / 2 : 6;
   QPen pen(colours_.tint(colour, 0.8), 1);
+  if (is_absent(box)) pen.setStyle(Qt::DotLine);
   if (totals_[box.block].flagged) pen = QPen(colours_.bad, 2, Qt::DashLine);
   if (is_selected(box)) {
     const double margin = std::max(4.0, 2 / scale);
@@ -186,7 +192,7 @@ void ScenePainter::paint_box(QPainter& painter, const Box& box, double scale) co
     }
   }
   double strength = item && item->form != Item::Form::hull ? 0.2 : 0.11;
-  if (item && !item->computes()) strength = 0;
+  if (!totals_[box.block].present) strength = 0;
   if (scale < scale_for_details || shading_.colouring == Colouring::by_time) strength *= 1.8;
   draw_frame(painter, box.rect, radius, colours_.tint(colour, strength), pen);
   if (scale >= scale_for_details) {
@@ -202,7 +208,7 @@ void ScenePainter::paint_text(QPainter& painter, const Box& box) const {
   const QRectF upper = inside.adjusted(0, 3, 0, -inside.height() / 2 + 1);
   const QRectF lower = inside.adjusted(0, inside.height() / 2, 0, -4);
   const auto title = [&](const QRectF& rect, Qt::Alignment alignment) {
-    draw_text(painter, rect, alignment, box.title, lettering_.title, colours_.text);
+    draw_text(painter, rect, alignment, box.title, lettering_.title, is_absent(box) ? colours_.muted : colours_.text);
   };
   const auto detail = [&](const QRectF& rect, Qt::Alignment alignment) {
     draw_text(painter, rect, alignment, box.detail, lettering_.small, colours_.muted);

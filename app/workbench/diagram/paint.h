@@ -47,10 +47,12 @@ class ScenePainter {
     double microseconds = 0;
     bool selected = false;
     bool flagged = false;
+    bool present = false;
   };
 
   void add_up();
   void paint_all(QPaintDevice& device, double scale) const;
+  bool is_absent(const Box& box) const;
   QColor colour_of(const Box& box) const;
   void paint_scope(QPainter& painter, const Box& box, double scale) const;
   void paint_box(QPainter& painter, const Box& box, double scale) const;

@@ -85,11 +85,18 @@ std::vector<Family> node_families(const project::Import& import) {
   return families;
 }
 
-bool is_folded(const project::Import& import, const onnx::Node& node) {
-  return node.type == "Constant" || std::all_of(node.outputs.begin(), node.outputs.end(), [&](const std::string& name) {
-           const auto found = import.onnx.tensors.find(name);
-           return found != import.onnx.tensors.end() && (found->second.constant || found->second.from_shapes);
-         });
+/// For each node, whether a model that ends at these tensors goes without it.
+std::vector<bool> cut_off(const onnx::Body& body, const std::vector<std::string>& cut) {
+  std::vector<bool> result(body.nodes.size());
+  std::set<std::string> needed(cut.begin(), cut.end());
+  for (size_t id = body.nodes.size(); !cut.empty() && id-- > 0;) {
+    const onnx::Node& node = body.nodes[id];
+    result[id] = std::none_of(node.outputs.begin(), node.outputs.end(), [&](auto& n) { return needed.contains(n); });
+    if (result[id]) continue;
+    needed.insert(node.inputs.begin(), node.inputs.end());
+    needed.insert(node.captures.begin(), node.captures.end());
+  }
+  return result;
 }
 
 QStringList scope_of(const project::Compilation& compilation, const graph::Operator& op) {
@@ -182,10 +189,13 @@ Family family_of(const graph::Operator& op) {
   return op.injective() ? Family::movement : Family::reduction;
 }
 
-Diagram model_diagram(const project::Import& import, const project::Compilation* compilation) {
+Diagram model_diagram(const project::Import& import, const project::Compilation* compilation,
+                      const std::vector<std::string>& cut) {
   const onnx::Body& body = import.model->onnx.graph;
   const std::vector<Family> families = node_families(import);
+  const std::vector<bool> absent = cut_off(body, cut);
   Builder builder("node");
+  for (const std::string& tensor : cut) builder.set_stroke(tensor, Stroke::decided);
   for (const onnx::Declaration& input : body.inputs) {
     builder.add_terminal(input.name, input.name, type_text(import, input.name), true);
   }
@@ -197,12 +207,23 @@ Diagram model_diagram(const project::Import& import, const project::Compilation*
               .subject = Subject::node(id),
               .family = families[id],
               .group = compilation ? group_of(*compilation, Subject::node(id)) : -1};
-    const auto output = node.outputs.empty() ? import.onnx.tensors.end() : import.onnx.tensors.find(node.outputs[0]);
-    if (output != import.onnx.tensors.end()) item.detail = shape_text(output->second.shape);
+    const auto first = node.outputs.empty() ? import.onnx.tensors.end() : import.onnx.tensors.find(node.outputs[0]);
+    if (first != import.onnx.tensors.end()) item.detail = shape_text(first->second.shape);
     if (item.family == Family::unsupported) item.detail = "unsupported";
+    if (absent[id]) item.detail = "cut off";
+    item.absent = absent[id];
     std::vector<std::string> reads = node.inputs;
     reads.insert(reads.end(), node.captures.begin(), node.captures.end());
     builder.add(std::move(item), reads, node.outputs);
+    for (const std::string& output : node.outputs) {
+      if (std::count(cut.begin(), cut.end(), output) == 0) continue;
+      builder.add({.form = Item::Form::terminal,
+                   .title = "The model ends here",
+                   .detail = type_text(import, output),
+                   .scope = to_texts(node.scope),
+                   .subject = Subject::tensor(output)},
+                  {output}, {});
+    }
   }
   for (const onnx::Declaration& output : body.outputs) {
     builder.add_terminal(output.name, output.name, type_text(import, output.name), false);

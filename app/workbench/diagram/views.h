@@ -8,7 +8,8 @@
 namespace weft::workbench {
 
 /// As imported. Weights and arithmetic on shapes are left to the nodes that read them. `compilation` may be null.
-Diagram model_diagram(const project::Import& import, const project::Compilation* compilation);
+Diagram model_diagram(const project::Import& import, const project::Compilation* compilation,
+                      const std::vector<std::string>& cut);
 /// After the passes: a hull of operators for each fusion group.
 Diagram optimised_diagram(const project::Compilation& compilation, const project::Decisions& decisions);
 /// A box for each launch.

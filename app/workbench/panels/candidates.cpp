@@ -98,7 +98,7 @@ class CandidatesPanel : public Panel {
     table_->show_rows(shown);
     chart_->show_plot(plot());
     const Outcome outcome = shown.current < 0 ? Outcome::untried : trials_[shown.current].outcome;
-    reason_->setText(shown.current < 0 ? "" : to_text(trials_[shown.current].reason));
+    reason_->setText(shown.current < 0 ? "" : prose(trials_[shown.current].reason));
     reason_->setVisible(!reason_->text().isEmpty());
     pin_->setText(is_pinned() ? "Unpin" : "Pin");
     pin_->setEnabled(is_pinned() || (outcome != Outcome::rejected && outcome != Outcome::failed));
@@ -143,7 +143,7 @@ class CandidatesPanel : public Panel {
                                      time.high > time.low ? (time.high - time.low) / time.median : project::Cell()};
       for (const std::string& name : parameters_) row.push_back(cell_of(parameter_of(trial, name)));
       if (gpu) row.insert(row.end(), {known(trial.registers), known(trial.shared_bytes), known(trial.occupancy)});
-      row.emplace_back(trial.reason);
+      row.emplace_back(prose(trial.reason).toStdString());
       rows.table.rows.push_back(std::move(row));
       if (trial.outcome == Outcome::rejected) rows.tones[id] = Tone::muted;
       if (trial.outcome == Outcome::failed) rows.tones[id] = Tone::bad;
@@ -204,27 +204,33 @@ class TuningPanel : public Panel {
   /// Until its first candidate comes, a kernel counts with its untuned time, so that the sum is always over the same
   /// kernels.
   Plot model_curve() const {
-    const std::vector<TuningPoint>& points = workspace_.tuning_points();
-    const auto launches = [&](project::KernelId id) {
-      return static_cast<double>(compilation().kernels[id].groups.size());
+    const project::TuningCurve& search = document().results.curve;
+    std::map<std::string, project::KernelId> ids;
+    for (project::KernelId id = 0; id < std::ssize(compilation().kernels); ++id)
+      ids[compilation().kernels[id].key] = id;
+    std::vector<project::TuningPoint> points = search.points;
+    std::erase_if(points, [&](const project::TuningPoint& point) { return !ids.contains(point.kernel); });
+    if (search.device != project::device_label(compilation().target)) points.clear();
+    const auto launches = [&](const std::string& key) {
+      return static_cast<double>(compilation().kernels[ids[key]].groups.size());
     };
-    std::map<project::KernelId, double> best;
+    std::map<std::string, double> best;
     double total = 0;
-    for (const TuningPoint& point : points) {
-      const auto& untuned = workspace_.choices()[point.kernel].untuned_time;
-      const auto [entry, is_new] = best.try_emplace(point.kernel, untuned ? untuned->median : point.microseconds);
+    for (const project::TuningPoint& point : points) {
+      const auto& untuned = workspace_.choices()[ids[point.kernel]].untuned_time;
+      const auto [entry, is_new] = best.try_emplace(point.kernel, untuned ? untuned->median : point.us);
       if (is_new) total += entry->second * launches(point.kernel);
     }
     Series untuned{"untuned", Form::line, theme().edge};
     Series curve{"best so far", Form::steps, theme().hue(0)};
     if (!points.empty()) {
-      untuned.points = {{0, total}, {points.back().seconds, total}};
+      untuned.points = {{0, total}, {search.seconds, total}};
       curve.points = {{0, total}};
-    }
-    for (const TuningPoint& point : points) {
-      const double gain = std::exchange(best[point.kernel], point.microseconds) - point.microseconds;
-      total -= gain * launches(point.kernel);
-      if (gain != 0 || &point == &points.back()) curve.points.push_back({point.seconds, total});
+      for (const project::TuningPoint& point : points) {
+        total -= (std::exchange(best[point.kernel], point.us) - point.us) * launches(point.kernel);
+        curve.points.push_back({point.seconds, total});
+      }
+      curve.points.push_back({search.seconds, total});
     }
     return {points.empty() ? ""
                            : QString("%1 of %2, all launches: %3")
@@ -233,7 +239,7 @@ class TuningPanel : public Panel {
             {"Tuning time (s)", false, false, true},
             {"Time", true, false, true},
             {untuned, curve},
-            "While Weft tunes, the model's time falls here."};
+            how_to_measure("Press Tune, and the model's time falls here as faster schedules are found.")};
   }
 
   Plot kernel_curve() const {

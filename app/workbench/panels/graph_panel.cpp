@@ -85,7 +85,7 @@ GraphPanel::GraphPanel(Workspace& workspace)
   view_->on_menu = [this](const Subject& subject, QPoint position) { show_menu(subject, position); };
   view_->tooltip = [this](const Subject& subject) { return summary_of(workspace_, subject); };
   view_->on_failure = [this](const Error& error) {
-    workspace_.tell(QString("Cannot draw the graph: ") + error.what(), Tone::bad);
+    workspace_.tell("Cannot draw the graph: " + prose(error.what()), Tone::bad);
   };
   QWidget* content = headed(make_controls(), view_);
   content->layout()->addWidget(legend_ = new Legend);
@@ -155,8 +155,8 @@ void GraphPanel::refresh(unsigned parts) {
 
 void GraphPanel::show_diagram() {
   view_->show_diagram([view = tabs_->currentIndex(), import = workspace_.import(), compiled = workspace_.compilation(),
-                       decisions = document().decisions] {
-    if (view == model) return model_diagram(*import, compiled.get());
+                       decisions = document().decisions, cut = document().settings.cut] {
+    if (view == model) return model_diagram(*import, compiled.get(), cut);
     return view == optimised ? optimised_diagram(*compiled, decisions) : kernel_diagram(*compiled, decisions);
   });
 }

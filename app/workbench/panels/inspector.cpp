@@ -1,10 +1,14 @@
 #include "panels/inspector.h"
 
+#include <QApplication>
+
 #include "format.h"
 #include "ir/print.h"
 #include "links.h"
 #include "panels/panel.h"
 #include "support/file.h"
+#include "widgets/parts.h"
+#include "window/dialogs.h"
 #include "window/script_editor.h"
 
 namespace weft::workbench {
@@ -30,6 +34,33 @@ Offer end_model_at(Workspace& workspace, const QString& text, const std::vector<
             workspace.change_settings(
                 tensors.empty() ? "Use the whole model" : "End the model at " + to_texts(tensors).join(", "), settings);
           }};
+}
+
+void choose_values(Workspace& workspace, const std::string& input) {
+  const std::string path =
+      ask_file_to_open(QApplication::activeWindow(), "Values of " + to_text(input), "Tensors (*.npy *.pb)");
+  if (path.empty()) return;
+  project::Settings settings = workspace.document().settings;
+  settings.bindings[input] = path;
+  workspace.change_settings("Fix the values of " + to_text(input), settings);
+}
+
+/// The window's way to do what the reason advises with an option of `weft`; else, to write the operator.
+std::vector<Offer> remedies(Workspace& workspace, const onnx::Unsupported& entry) {
+  for (const onnx::Declaration& input : workspace.import()->model->onnx.graph.inputs) {
+    const std::string& name = input.name;
+    if (entry.reason.find('`' + name + '`') == std::string::npos) continue;
+    if (entry.reason.find("--bind") != std::string::npos) {
+      return {{"Choose its values…", [&workspace, name] { choose_values(workspace, name); }}};
+    }
+    if (entry.reason.find("--shapes") != std::string::npos) {
+      return {
+          {"Give its shape…", [&workspace, name] { edit_input_shape(QApplication::activeWindow(), workspace, name); }}};
+    }
+  }
+  if (entry.node < 0) return {};
+  return {{"Write this operator",
+           [&workspace, node = entry.node] { edit_script(workspace, operator_skeleton(*workspace.import(), node)); }}};
 }
 
 std::vector<Offer> fusion_offers(Workspace& workspace, const std::string& tensor, const QString& where) {
@@ -110,7 +141,7 @@ class Description {
           "Kernels",
           QString("%1, of which %2 differ").arg(compilation_->kernel_of.size()).arg(compilation_->kernels.size()));
       page_.fact("Target", to_text(compilation_->target.name));
-      page_.fact("Cannot run here", to_text(workspace_.device_obstacle()), Tone::warning);
+      page_.fact("Cannot run here", prose(workspace_.device_obstacle()), Tone::warning);
     }
     list("Inputs", onnx.graph.inputs, [&](const onnx::Declaration& input) { link_tensor(input.name); });
     list("Outputs", onnx.graph.outputs, [&](const onnx::Declaration& output) { link_tensor(output.name); });
@@ -128,8 +159,8 @@ class Description {
     if (unsupported.empty() && !workspace_.obstacle().isEmpty()) page_.paragraph(workspace_.obstacle(), Tone::bad);
     list("Unsupported", unsupported, [&](const onnx::Unsupported& entry) {
       if (entry.node >= 0) link_node(entry.node);
-      page_.paragraph(to_text(entry.reason), Tone::bad);
-      if (entry.node >= 0) page_.buttons(offers_for(workspace_, Subject::node(entry.node)));
+      page_.paragraph(prose(entry.reason), Tone::bad);
+      page_.buttons(remedies(workspace_, entry));
     });
     if (unsupported.empty() || import_.onnx.suggested_cut.empty()) return;
     page_.buttons({end_model_at(workspace_, "Compile the part before", import_.onnx.suggested_cut)});
@@ -146,7 +177,7 @@ class Description {
     for (const project::Kernel& kernel : compilation_->kernels) {
       if (made.pins.contains(kernel.key)) link(to_text(kernel.name), Subject::group(kernel.groups.front()), "pinned");
     }
-    for (const std::string& sentence : compilation_->stale_decisions) page_.paragraph(to_text(sentence), Tone::warning);
+    for (const std::string& sentence : compilation_->stale_decisions) page_.paragraph(prose(sentence), Tone::warning);
   }
 
   void fate(graph::NodeId id) {
@@ -164,7 +195,7 @@ class Description {
     const onnx::Node& node = nodes(import_)[id];
     page_.title(to_text(onnx::qualified_type(node)), to_text(node.name));
     for (const onnx::Unsupported& entry : import_.onnx.unsupported) {
-      if (entry.node == id) page_.paragraph(to_text(entry.reason), Tone::bad);
+      if (entry.node == id) page_.paragraph(prose(entry.reason), Tone::bad);
     }
     page_.fact("Scope", to_texts(node.scope).join(" / "));
     for (const onnx::Attribute& attribute : node.attributes)
@@ -321,10 +352,7 @@ class InspectorPanel : public Panel {
 std::vector<Offer> offers_for(Workspace& workspace, const Subject& subject) {
   if (subject.kind == Kind::node) {
     for (const onnx::Unsupported& entry : workspace.import()->onnx.unsupported) {
-      if (entry.node != subject.index) continue;
-      return {{"Write this operator", [&workspace, node = entry.node] {
-                 edit_script(workspace, operator_skeleton(*workspace.import(), node));
-               }}};
+      if (entry.node == subject.index) return remedies(workspace, entry);
     }
     std::vector<std::string> outputs = nodes(*workspace.import())[subject.index].outputs;
     std::erase_if(outputs, [&](const std::string& name) { return !workspace.import()->onnx.tensors.contains(name); });
@@ -359,7 +387,7 @@ QString summary_of(const Workspace& workspace, const Subject& subject) {
   if (!compilation) return to_text(subject.name);
   if (subject.kind == Kind::tensor) {
     const fusion::Boundary* boundary = boundary_at(*compilation, find_tensor(*compilation, subject.name));
-    return to_text(boundary ? boundary->reason : subject.name);
+    return boundary ? prose(boundary->reason) : to_text(subject.name);
   }
   if (subject.kind == Kind::op)
     return type_text(compilation->graph[compilation->graph.operators[subject.index].output]);

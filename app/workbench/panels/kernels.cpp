@@ -138,7 +138,7 @@ class BaselinesPanel : public Panel {
       sentences << (baseline.us ? QString("Whole model: %1, against %2 in %3. Weft is %4. %5")
                                       .arg(time_text(run->median_us), time_text(*baseline.us), to_text(baseline.name),
                                            ratio_text(run->median_us, *baseline.us), to_text(baseline.note))
-                                : to_text(baseline.note));
+                                : prose(baseline.note));
     }
     whole_model_->setText(sentences.join(' '));
     whole_model_->set_tone(tone);

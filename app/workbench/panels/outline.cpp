@@ -2,7 +2,9 @@
 
 #include <QHeaderView>
 #include <QLineEdit>
+#include <QPainter>
 #include <QScopedValueRollback>
+#include <QStyledItemDelegate>
 #include <QTreeWidget>
 
 #include "format.h"
@@ -14,6 +16,7 @@ namespace weft::workbench {
 namespace {
 
 constexpr int most_results = 300;
+constexpr int quiet_role = Qt::UserRole + 1;
 
 /// A row that selects a subject, and whose children are made when it is first opened.
 struct Row : QTreeWidgetItem {
@@ -21,10 +24,6 @@ struct Row : QTreeWidgetItem {
     setText(0, name.simplified());
     setText(1, note);
     setToolTip(0, tooltip_text(tooltip));
-  }
-
-  QVariant data(int column, int role) const override {
-    return column == 1 && role == Qt::ForegroundRole ? theme().muted : QTreeWidgetItem::data(column, role);
   }
 
   void defer(std::function<QList<QTreeWidgetItem*>()> make) {
@@ -40,6 +39,28 @@ struct Row : QTreeWidgetItem {
   std::function<QList<QTreeWidgetItem*>()> make_children;
 };
 
+/// The name comes first. The note stands at the right where there is room for all of it, unless the name says it.
+class RowDelegate : public QStyledItemDelegate {
+ public:
+  using QStyledItemDelegate::QStyledItemDelegate;
+
+  void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
+    QStyleOptionViewItem styled = option;
+    if (index.data(quiet_role).toBool()) styled.palette.setColor(QPalette::Text, theme().muted);
+    QStyledItemDelegate::paint(painter, styled, index);
+    const QString name = index.data().toString();
+    const QString note = index.siblingAtColumn(1).data().toString();
+    const bool said = !index.model()->hasChildren(index) && name.contains(note);
+    if (said || option.fontMetrics.horizontalAdvance(name + note) + 18 > option.rect.width()) return;
+    painter->setPen(theme().muted);
+    painter->drawText(option.rect.adjusted(0, 0, -5, 0), Qt::AlignRight | Qt::AlignVCenter, note);
+  }
+
+  QSize sizeHint(const QStyleOptionViewItem& option, const QModelIndex& index) const override {
+    return QStyledItemDelegate::sizeHint(option, index) + QSize(0, 3);
+  }
+};
+
 class TreePanel : public Panel {
  protected:
   TreePanel(Workspace& workspace, const QString& name) : Panel(workspace, changed::selection) {
@@ -51,9 +72,10 @@ class TreePanel : public Panel {
     tree_->setIndentation(12);
     tree_->setTextElideMode(Qt::ElideMiddle);
     tree_->setFrameShape(QFrame::NoFrame);
-    tree_->header()->setStretchLastSection(false);
+    tree_->hideColumn(1);
+    tree_->setItemDelegate(new RowDelegate(tree_));
+    tree_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     tree_->header()->setSectionResizeMode(0, QHeaderView::Stretch);
-    tree_->header()->resizeSection(1, 76);
     connect(tree_, &QTreeWidget::itemExpanded, this, [](QTreeWidgetItem* item) { static_cast<Row*>(item)->fill(); });
     connect(tree_, &QTreeWidget::itemSelectionChanged, this, [this] {
       if (updating_ || tree_->selectedItems().isEmpty()) return;
@@ -70,7 +92,7 @@ class TreePanel : public Panel {
 
   Row* node_row(int id, const QString& name) const {
     const onnx::Node& node = nodes(*workspace_.import())[id];
-    return new Row(name, to_text(node.type), Subject::node(id), to_text(node.name));
+    return new Row(name, to_text(node.type), Subject::node(id), to_text(node.type + ": " + node.name));
   }
 
   QTreeWidget* tree_ = new QTreeWidget;
@@ -116,39 +138,54 @@ class OutlinePanel : public TreePanel {
   /// A scope that holds most of the model tells nothing until it is open.
   static void expand_large(QTreeWidgetItem& parent, int64_t size) {
     for (int i = 0; i < parent.childCount(); ++i) {
-      if (parent.child(i)->text(1).toInt() <= size) continue;
+      if (parent.child(i)->data(0, quiet_role).toBool() || parent.child(i)->text(1).toInt() <= size) continue;
       parent.child(i)->setExpanded(true);
       expand_large(*parent.child(i), size);
     }
   }
 
-  /// The scopes at this depth, then the nodes that lie in none.
+  /// The scopes at this depth and the nodes that lie in none, in the model's order; then one row for what is folded.
   QList<QTreeWidgetItem*> level(const std::vector<int>& ids, size_t depth) const {
     const auto& all = nodes(*workspace_.import());
-    std::vector<std::string> order;
+    const auto computes = [&](int id) { return !is_folded(*workspace_.import(), all[id]); };
     std::map<std::string, std::vector<int>> scopes;
-    QList<QTreeWidgetItem*> loose;
+    std::map<std::string, int> sizes;
     for (int id : ids) {
-      if (all[id].scope.size() <= depth) {
-        loose << node_row(id, to_text(all[id].name).section('/', -1));
-        continue;
-      }
-      std::vector<int>& members = scopes[all[id].scope[depth]];
-      if (members.empty()) order.push_back(all[id].scope[depth]);
-      members.push_back(id);
+      if (all[id].scope.size() <= depth) continue;
+      scopes[all[id].scope[depth]].push_back(id);
+      sizes[all[id].scope[depth]] += computes(id);
     }
     QList<QTreeWidgetItem*> rows;
-    for (const std::string& name : order) {
-      if (scopes[name].size() == 1) {
-        rows << node_row(scopes[name].front(), to_text(name));
-        continue;
+    std::vector<int> folded;
+    for (int id : ids) {
+      const std::string* scope = all[id].scope.size() > depth ? &all[id].scope[depth] : nullptr;
+      if (scope && sizes[*scope] > 1) {
+        auto members = computes(id) ? scopes.extract(*scope) : decltype(scopes)::node_type();
+        if (!members) continue;
+        auto* row = new Row(to_text(*scope), QString::number(members.mapped().size()), {}, to_text(*scope));
+        row->setData(0, Qt::UserRole, to_text(*scope));
+        row->defer([this, inner = std::move(members.mapped()), depth] { return level(inner, depth + 1); });
+        rows << row;
+      } else if (computes(id)) {
+        rows << node_row(id, scope ? to_text(*scope) : to_text(all[id].name).section('/', -1));
+      } else {
+        folded.push_back(id);
       }
-      auto* row = new Row(to_text(name), QString::number(scopes[name].size()), {}, to_text(name));
-      row->setData(0, Qt::UserRole, to_text(name));
-      row->defer([this, members = std::move(scopes[name]), depth] { return level(members, depth + 1); });
-      rows << row;
     }
-    return rows + loose;
+    if (!folded.empty()) rows << folded_row(folded);
+    return rows;
+  }
+
+  Row* folded_row(const std::vector<int>& ids) const {
+    auto* row = new Row("constants", QString::number(ids.size()), {},
+                        "Constants and arithmetic on shapes, which the graph leaves to the nodes that read them");
+    row->setData(0, quiet_role, true);
+    row->defer([this, ids] {
+      QList<QTreeWidgetItem*> rows;
+      for (int id : ids) rows << node_row(id, to_text(nodes(*workspace_.import())[id].name).section('/', -1));
+      return rows;
+    });
+    return row;
   }
 
   QList<QTreeWidgetItem*> matches(const QStringList& words) {
@@ -165,9 +202,14 @@ class OutlinePanel : public TreePanel {
     };
     QList<QTreeWidgetItem*> rows;
     int64_t count = 0;
-    for (int id = 0; id < std::ssize(haystacks_); ++id) {
-      if (fits(haystacks_[id]) && ++count <= most_results) rows << node_row(id, to_text(nodes(import)[id].name));
-    }
+    const auto add_nodes = [&](bool folded) {
+      for (int id = 0; id < std::ssize(haystacks_); ++id) {
+        const onnx::Node& node = nodes(import)[id];
+        if (!fits(haystacks_[id]) || is_folded(import, node) != folded) continue;
+        if (++count <= most_results) rows << node_row(id, to_text(node.name));
+      }
+    };
+    add_nodes(false);
     for (size_t id = 0; workspace_.compilation() && id < compilation().kernels.size(); ++id) {
       const project::Kernel& found = compilation().kernels[id];
       const QString text = to_text(found.name + ' ' + project::problem_text(found));
@@ -175,6 +217,7 @@ class OutlinePanel : public TreePanel {
         rows << new Row(to_text(found.name), "kernel", Subject::group(found.groups.front()), text);
       }
     }
+    add_nodes(true);
     if (count == 0 || count > most_results) {
       rows << new Row(count == 0 ? "Nothing matches" : QString("and %1 more").arg(count - most_results), "", {}, "");
       rows.back()->setDisabled(true);
@@ -186,11 +229,12 @@ class OutlinePanel : public TreePanel {
     const QScopedValueRollback updating(updating_, true);
     tree_->clearSelection();
     const std::set<Subject> subjects = counterparts(workspace_.compilation().get(), workspace_.selection());
-    const auto node = subjects.lower_bound(Subject::node(0));
-    if (node == subjects.end() || node->kind != Subject::Kind::node ||
-        workspace_.selection().kind == Subject::Kind::pass) {
-      return;
-    }
+    const project::Import& import = *workspace_.import();
+    const auto node = std::find_if(subjects.begin(), subjects.end(), [&](const Subject& subject) {
+      if (subject.kind != Subject::Kind::node) return false;
+      return subject == workspace_.selection() || !is_folded(import, nodes(import)[subject.index]);
+    });
+    if (node == subjects.end() || workspace_.selection().kind == Subject::Kind::pass) return;
     const auto child = [](QTreeWidgetItem* parent, const auto& wanted) -> Row* {
       for (int i = 0; parent && i < parent->childCount(); ++i) {
         if (auto* row = static_cast<Row*>(parent->child(i)); wanted(*row)) return row;
@@ -203,6 +247,11 @@ class OutlinePanel : public TreePanel {
       if (!row) break;
       row->fill();
       parent = row;
+    }
+    Row* constants = child(parent, [](const Row& other) { return other.data(0, quiet_role).toBool(); });
+    if (constants && is_folded(import, nodes(import)[node->index])) {
+      constants->fill();
+      parent = constants;
     }
     if (Row* row = child(parent, [&](const Row& other) { return other.subject == *node; })) tree_->setCurrentItem(row);
   }
@@ -241,7 +290,7 @@ class PassesPanel : public TreePanel {
     for (const graph::Change& change : compilation().graph.history) {
       if (change.pass != pass || change.nodes.empty()) continue;
       rows << node_row(change.nodes.front(), to_text(nodes(*workspace_.import())[change.nodes.front()].name));
-      rows.back()->setToolTip(0, tooltip_text(to_text(change.description)));
+      rows.back()->setToolTip(0, tooltip_text(prose(change.description)));
     }
     return rows;
   }

@@ -33,7 +33,7 @@ void Panel::enable_when_measurable(QWidget* widget) {
 
 QString Panel::how_to_measure(const QString& advice) const {
   const std::string& obstacle = workspace_.device_obstacle();
-  return obstacle.empty() ? advice : "Not measured: " + to_text(obstacle);
+  return obstacle.empty() ? advice : "Not measured: " + prose(obstacle);
 }
 
 bool Panel::event(QEvent* event) {

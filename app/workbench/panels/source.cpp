@@ -1,11 +1,11 @@
 // The panels that look inside the selected candidate: its code, and its task mappings.
 
-#include <QFileInfo>
-#include <QRegularExpression>
-
 #include "format.h"
 #include "panels/panel.h"
+#include "project/check.h"
 #include "project/output_tile.h"
+#include "script/copy.h"
+#include "support/file.h"
 #include "widgets/code_view.h"
 #include "widgets/mapping_view.h"
 #include "widgets/parts.h"
@@ -21,21 +21,22 @@ class CandidatePanel : public Panel {
   explicit CandidatePanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {}
 
   virtual void show_view() = 0;
-  /// What was asked for, which the workspace may have left behind by the time that it comes.
-  const project::Compilation& source() const { return *std::get<project::CompilationPtr>(requested_); }
+  /// Of what shows, which the workspace may have left behind.
+  const project::Compilation& source() const { return *std::get<project::CompilationPtr>(shown_); }
+  const std::string& template_name() const { return std::get<project::Schedule>(shown_).name; }
 
   /// Of the candidate that `title_` names. Empty if there is none, and `problem_` says why.
   project::CandidateView view_;
   QString title_;
   QString problem_;
-  std::tuple<project::CompilationPtr, project::KernelId, project::Schedule> requested_;
 
  private:
   void refresh(unsigned) override {
     const auto wanted = std::tuple(workspace_.compilation(), workspace_.kernel(), workspace_.candidate());
     if (std::exchange(requested_, wanted) == wanted) return;
-    const auto finish = [this, title = to_text(kernel().name + ": " + to_string(workspace_.candidate()))](
+    const auto finish = [this, wanted, title = to_text(kernel().name + ": " + to_string(workspace_.candidate()))](
                             const project::CandidateView& view, const QString& problem) {
+      shown_ = wanted;
       view_ = view;
       title_ = title;
       problem_ = problem;
@@ -49,34 +50,18 @@ class CandidatePanel : public Panel {
             view.mappings.insert(view.mappings.begin(), *tile);
           return [finish, view] { finish(view, {}); };
         },
-        [finish](const Error& error) { finish({}, QString("This candidate has no code: ") + error.what()); });
+        [finish](const Error& error) { finish({}, "This candidate has no code: " + prose(error.what())); });
   }
 
+  std::tuple<project::CompilationPtr, project::KernelId, project::Schedule> requested_, shown_;
   Jobs jobs_;
 };
-
-/// A file of Weft Script, then all that it imports.
-QStringList with_imports(const script::Registry& registry, const std::string& file) {
-  static const QRegularExpression import_line(R"re(^import\s+"([^"]+)")re", QRegularExpression::MultilineOption);
-  QStringList files;
-  if (!file.empty()) files << to_text(file);
-  for (qsizetype next = 0; next < files.size(); ++next) {
-    for (const auto& match : import_line.globalMatch(to_text(registry.source(files[next].toStdString())))) {
-      if (!files.contains(match.captured(1))) files << match.captured(1);
-    }
-  }
-  return files;
-}
 
 class SourcePanel : public CandidatePanel {
  public:
   explicit SourcePanel(Workspace& workspace) : CandidatePanel(workspace) {
     form_ = make_choice("Form of the code", {}, [this](int) { show_code(); });
-    copy_ = make_button(
-        "Edit a Copy…", "Start a plugin from this file. Under the same name, it replaces the built-in one", [this] {
-          edit_script(workspace_,
-                      {QFileInfo(files_[form_->currentIndex() - first_script]).completeBaseName(), code_->text()});
-        });
+    copy_ = make_button("", "", [this] { workspace_.attempt("open the script", [this] { edit(); }); });
     copy_->hide();
     set_content(headed(control_row({form_, description_, copy_}), code_));
   }
@@ -85,14 +70,15 @@ class SourcePanel : public CandidatePanel {
   static constexpr int first_script = 2;
 
   void show_view() override {
-    files_ = with_imports(source().registry, view_.script_file);
+    const script::Template* shown = source().registry.find(template_name());
+    files_ = shown && problem_.isEmpty() ? script::files_of(*shown) : std::vector<std::string>();
     QStringList forms{"Generated source", "IR"};
-    for (const QString& file : files_) forms << "Weft Script: " + file;
+    for (const std::string& file : files_) forms << "Weft Script: " + to_text(file);
     const int same = static_cast<int>(forms.indexOf(form_->currentText()));
     set_options(*form_, forms,
-                same >= 0                                                    ? same
-                : form_->currentIndex() >= first_script && !files_.isEmpty() ? first_script
-                                                                             : 0);
+                same >= 0                                                  ? same
+                : form_->currentIndex() >= first_script && !files_.empty() ? first_script
+                                                                           : 0);
     description_->setText(view_.launch.empty() ? title_ : title_ + " · " + to_text(view_.launch));
     show_code();
   }
@@ -103,8 +89,21 @@ class SourcePanel : public CandidatePanel {
     if (!problem_.isEmpty()) return code_->show_code("# " + problem_.simplified(), CodeView::Language::script);
     if (form == 0) return show_from(view_.source, CodeView::Language::cpp, "extern \"C\"");
     if (form == 1) return show_from(view_.ir, CodeView::Language::script, "kernel ");
-    show_from(source().registry.source(files_[form - first_script].toStdString()), CodeView::Language::script,
-              "kernel " + std::get<project::Schedule>(requested_).name + '(');
+    const bool built_in = project::plugin_path(document().settings, file()).empty();
+    copy_->setText(built_in ? "Edit a Copy…" : "Edit…");
+    copy_->setToolTip(built_in ? "Start a plugin from this file. Its kernel competes with this one"
+                               : "Edit this plugin");
+    show_from(source().registry.source(file()), CodeView::Language::script, "kernel " + template_name() + '(');
+  }
+
+  const std::string& file() const { return files_.at(form_->currentIndex() - first_script); }
+
+  void edit() {
+    const std::string path = project::plugin_path(document().settings, file());
+    if (!path.empty()) return edit_script(workspace_, {to_text(file_stem(path)), to_text(read_file(path)), path});
+    const script::Registry& registry = source().registry;
+    const script::Copy copy = script::copy_of(registry, *registry.find(template_name()), file());
+    edit_script(workspace_, {to_text(copy.kernel), to_text(copy.source)});
   }
 
   /// Scrolls past the helpers, to where the kernel begins.
@@ -115,7 +114,7 @@ class SourcePanel : public CandidatePanel {
       code_->show_line(static_cast<int>(std::count(code.data(), &code[position], '\n')) + 1);
   }
 
-  QStringList files_;
+  std::vector<std::string> files_;
   QComboBox* form_;
   QPushButton* copy_;
   ElidedLabel* description_ = new ElidedLabel;

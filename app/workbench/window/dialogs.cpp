@@ -13,6 +13,7 @@
 
 #include "export/package.h"
 #include "format.h"
+#include "links.h"
 #include "support/file.h"
 #include "widgets/parts.h"
 
@@ -27,7 +28,7 @@ class Form : public QDialog {
     auto* layout = new QVBoxLayout(this);
     layout->setSizeConstraint(QLayout::SetFixedSize);
     layout->setSpacing(10);
-    layout->addWidget(prose(explanation));
+    layout->addWidget(paragraph(explanation));
     layout->addLayout(fields_);
     layout->addWidget(problem_);
     layout->addWidget(buttons);
@@ -56,7 +57,7 @@ class Form : public QDialog {
     connect(buttons, &QDialogButtonBox::accepted, this, [&] {
       const auto error = error_of(apply);
       if (!error) return accept();
-      problem_->setText(error->what());
+      problem_->setText(prose(error->what()));
       problem_->show();
     });
     exec();
@@ -65,7 +66,7 @@ class Form : public QDialog {
   QDialogButtonBox* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
 
  private:
-  static QLabel* prose(const QString& text) {
+  static QLabel* paragraph(const QString& text) {
     auto* label = new QLabel(text);
     label->setTextFormat(Qt::PlainText);
     label->setWordWrap(true);
@@ -74,7 +75,7 @@ class Form : public QDialog {
   }
 
   QFormLayout* fields_ = new QFormLayout;
-  QLabel* problem_ = prose("");
+  QLabel* problem_ = paragraph("");
 };
 
 std::string text_of(const QLineEdit* line) { return line->text().trimmed().toStdString(); }
@@ -113,11 +114,21 @@ void edit_shapes(QWidget* parent, Workspace& workspace) {
   }
   form.run("Apply", [&] {
     project::Settings settings = workspace.document().settings;
-    settings.shapes.clear();
+    release_shapes(*workspace.import(), settings);
     for (size_t i = 0; i < fields.size(); ++i) {
       settings.dimensions[dimensions[i].name] = project::parse_extent(text_of(fields[i]));
     }
     workspace.change_settings("Change the shapes", settings);
+  });
+}
+
+void edit_input_shape(QWidget* parent, Workspace& workspace, const std::string& input) {
+  Form form(parent, "Shape", "The model does not say what shape this input has. Give its sizes, as in 1x3x224x224.");
+  QLineEdit* field = form.field(to_text(input), {});
+  form.run("Apply", [&] {
+    project::Settings settings = workspace.document().settings;
+    settings.shapes[input] = project::parse_shapes("shape:" + text_of(field)).begin()->second;
+    workspace.change_settings("Give " + to_text(input) + " a shape", settings);
   });
 }
 

@@ -4,8 +4,10 @@
 
 namespace weft::workbench {
 
-/// The sizes of the inputs' open dimensions, and the CPU's threads.
+/// The sizes of the inputs' open dimensions.
 void edit_shapes(QWidget* parent, Workspace& workspace);
+/// For an input whose shape the model does not declare.
+void edit_input_shape(QWidget* parent, Workspace& workspace, const std::string& input);
 /// Where the worker runs, and which cache and Python to use. They are the user's, and are never saved in a project.
 void edit_environment(QWidget* parent, Workspace& workspace);
 project::Environment stored_environment();

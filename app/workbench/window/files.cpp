@@ -90,7 +90,7 @@ void MainWindow::save_report() {
   write(workspace_, ask_file_to_save(this, "Save Report", suggested_name(), {"HTML (*.html)"}), [this] {
     if (!workspace_.compilation()) fail(ErrorKind::failed, "the model is not compiled");
     return project::html_report(*workspace_.compilation(), workspace_.document(),
-                                {graph_->view().picture().svg(), workspace_.verification(), workspace_.accuracy()});
+                                {graph_->view().picture().svg(), workspace_.accuracy()});
   });
 }
 

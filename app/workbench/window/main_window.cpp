@@ -84,6 +84,7 @@ void MainWindow::add_docks() {
     return result;
   };
   auto* lists = new QTabWidget;
+  lists->setObjectName("Lists");
   lists->setDocumentMode(true);
   lists->setTabPosition(QTabWidget::South);
   lists->addTab(make_outline_panel(workspace_), "Nodes");

@@ -8,6 +8,7 @@
 #include "format.h"
 #include "ir/print.h"
 #include "links.h"
+#include "project/check.h"
 #include "support/file.h"
 #include "widgets/code_view.h"
 #include "widgets/parts.h"
@@ -27,6 +28,12 @@ QString attribute_list(const onnx::Node& node) {
     if (!is_identifier(to_text(attribute.name))) continue;
     if (std::holds_alternative<int64_t>(attribute.value)) attributes << to_text(attribute.name + ": index");
     if (std::holds_alternative<double>(attribute.value)) attributes << to_text(attribute.name + ": f32");
+    if (const auto* list = std::get_if<std::vector<int64_t>>(&attribute.value)) {
+      attributes << QString("%1: index[%2]").arg(to_text(attribute.name)).arg(list->size());
+    }
+    if (const auto* list = std::get_if<std::vector<double>>(&attribute.value)) {
+      attributes << QString("%1: f32[%2]").arg(to_text(attribute.name)).arg(list->size());
+    }
   }
   return attributes.isEmpty() ? "" : " with " + attributes.join(", ");
 }
@@ -36,15 +43,17 @@ class ScriptEditor : public QDialog {
   ScriptEditor(QWidget* parent, Workspace& workspace, const ScriptDraft& draft)
       : QDialog(parent), workspace_(workspace), draft_(draft), seen_(workspace.log().size()) {
     setAttribute(Qt::WA_DeleteOnClose);
-    setWindowTitle("Weft Script");
-    resize(900, 560);
+    setWindowTitle(to_text(draft.path.empty() ? file() : draft.path));
+    resize(QSize(1020, 640).boundedTo(parent->size()));
     code_->show_code(draft.text, CodeView::Language::script);
     code_->allow_editing();
     verdict_->setObjectName("Script verdict");
     QPushButton* apply = make_button("Check and Tune", "Save, check against the formula, and tune in the model (F5)",
                                      [this] { check_and_tune(); });
     apply->setShortcut(Qt::Key_F5);
-    setLayout(column({code_, control_row({verdict_, make_button("Save", "", [this] { save(); }), apply})}));
+    QPushButton* keep = make_button("Save", "", [this] { save(); });
+    keep->setShortcut(QKeySequence::Save);
+    setLayout(column({code_, control_row({verdict_, keep, apply})}));
 
     pause_.setSingleShot(true);
     pause_.setInterval(250);
@@ -71,10 +80,14 @@ class ScriptEditor : public QDialog {
   }
 
   void parse() {
-    script::Registry registry =
-        workspace_.compilation() ? workspace_.compilation()->registry : script::Registry::built_in();
-    const auto error = error_of([&] { registry.add(file(), code_->text().toStdString()); });
-    show_message(error ? Message{error->what(), Tone::bad, true} : Message{"The script parses.", Tone::muted, true});
+    const auto work = [this, file = file(), text = code_->text().toStdString(),
+                       compilation = workspace_.compilation()](const Jobs::Job&) -> Jobs::Reply {
+      script::Registry registry = compilation ? compilation->registry : script::Registry::built_in();
+      registry.add(file, text);
+      project::proofread(registry, file);
+      return [this] { show_message({"No mistake so far. F5 checks its results, and tunes it.", Tone::muted, true}); };
+    };
+    jobs_.start(work, [this](const Error& error) { show_message({prose(error.what()), Tone::bad, true}); });
   }
 
   /// A mistake in this file reads "FILE:LINE:COLUMN: CAUSE", wherever in a message it stands.
@@ -98,6 +111,7 @@ class ScriptEditor : public QDialog {
 
   void check_and_tune() {
     pause_.stop();
+    jobs_.abandon();
     if (!save() || !workspace_.import()) return;
     show_message({"Checking…", Tone::muted, true});
     workspace_.try_plugin(draft_.path);
@@ -109,6 +123,7 @@ class ScriptEditor : public QDialog {
   CodeView* code_ = new CodeView("Script");
   ElidedLabel* verdict_ = new ElidedLabel;
   QTimer pause_;
+  Jobs jobs_;
 };
 
 }  // namespace

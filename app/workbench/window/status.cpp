@@ -42,7 +42,7 @@ QStringList figures(const Workspace& workspace) {
   if (!workspace.compilation()) return {figure("", model)};
   QStringList result{time_figure(workspace),
                      figure("", count_text(std::ssize(workspace.compilation()->kernel_of), "kernel"), "from " + model)};
-  if (const auto& check = workspace.verification()) {
+  if (const auto check = workspace.verification()) {
     result << figure("Error", error_text(check->error()) + (check->passed() ? " ✓" : " ✗"), {},
                      check->passed() ? Tone::good : Tone::bad);
   } else {

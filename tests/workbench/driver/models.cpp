@@ -77,6 +77,26 @@ void write_fork(const std::string& path) {
                         output("y", 64) + output("z", 16));
 }
 
+void write_scaled(const std::string& path) {
+  write_model(path, node("/scale/Abs", "Abs", {"w"}, "size") + node("/scale/Neg", "Neg", {"size"}, "factor") +
+                        node("/scale/Mul", "Mul", {"x", "factor"}, "y") + weight("w", {8}, 1) + input("x", 8) +
+                        output("y", 8));
+}
+
+void write_open_reshape(const std::string& path) {
+  const auto declared = [](int field, const std::string& name, const std::string& type) {
+    return nested(field, nested(1, name) + nested(2, nested(1, type)));
+  };
+  write_model(path, node("reshape", "Reshape", {"x", "sizes"}, "y") + declared(11, "x", number(1, 1)) +
+                        declared(11, "sizes", number(1, 7) + nested(2, nested(1, number(1, 2)))) +
+                        declared(12, "y", number(1, 1)));
+}
+
+std::string list_file(const std::vector<int64_t>& values) {
+  return number(1, std::ssize(values)) + number(2, 7) +
+         nested(9, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(int64_t)});
+}
+
 void write_tower(const std::string& path, int blocks, bool scoped) {
   std::string graph = weight("w", {64, 64}, 0.1F) + weight("b", {64}, 1) + input("x", 64) + input("mask", 64);
   std::string trunk = "x";

@@ -19,6 +19,12 @@ struct Perceptron {
 void write_perceptron(const std::string& path, const Perceptron& model = {});
 /// x[batch, 64] → Exp → shared, which a softmax and a product both read.
 void write_fork(const std::string& path);
+/// x[batch, 8] times a weight that two nodes derive.
+void write_scaled(const std::string& path);
+/// x, whose shape is not declared, reshaped to the input `sizes`.
+void write_open_reshape(const std::string& path);
+/// The bytes of a file of one list of int64.
+std::string list_file(const std::vector<int64_t>& values);
 /// The bytes of a file of one float32 tensor, whose values are seeded.
 std::string tensor_file(const std::string& name, const std::vector<int64_t>& shape, float scale = 1);
 /// Residual blocks of ten nodes, which all read one mask; in scopes, or with flat names.
