@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "tuner/database.h"
@@ -27,11 +28,10 @@ class MainJob : public testing::Test {
     ASSERT_EQ(symlink(shared.c_str(), join_path(cache, "runtime").c_str()), 0);
   }
 
-  /// On the sample's first convolution and its pooling.
-  static Command job(Command words) {
+  Command job(Command words) const {
     words.insert(words.begin(), weft_program());
-    words.insert(words.end(), {"resources/samples/convnet.onnx", "--cut=/stem/pool/MaxPool_output_0", "--target=cpu",
-                               "--threads=1"});
+    words.insert(words.end(), source.begin(), source.end());
+    words.insert(words.end(), {"--target=cpu", "--threads=1"});
     return words;
   }
   ProcessOptions options() const { return {.environment = {"XDG_CACHE_HOME=" + folder.path()}}; }
@@ -46,6 +46,22 @@ class MainJob : public testing::Test {
     return summaries.empty() ? 0 : summaries[0].records;
   }
 
+  nlohmann::json json(Command words) const {
+    words.emplace_back("--json");
+    const ProcessResult result = run_process(job(words), {}, 0, options());
+    EXPECT_TRUE(result.status.ok()) << result.errors;
+    return nlohmann::json::parse(result.output);
+  }
+  /// Nothing is left to measure, and the tuned library agrees with the unoptimised model.
+  void expect_a_right_library() const {
+    EXPECT_EQ(json({"tune"})["candidates"], 0);
+    const nlohmann::json check = json({"export", "-o", folder / "library"})["check"];
+    EXPECT_EQ(check["passed"], true);
+    EXPECT_LT(check["error"].get<double>(), 1e-5);
+  }
+
+  /// The sample's first convolution and its pooling.
+  Command source = {"resources/samples/convnet.onnx", "--cut=/stem/pool/MaxPool_output_0"};
   TemporaryFolder folder;
   std::string cache = folder / "weft";
 };
@@ -68,12 +84,47 @@ TEST_F(MainJob, SurvivesTwentyKillsAndADamagedCache) {
   EXPECT_GE(kept, 5);
   EXPECT_FALSE(exists(join_path(cache, "results.sqlite.damaged")));
   run(job({"tune"}));
-  EXPECT_CONTAINS(run(job({"tune", "--json"})), "\"candidates\": 0");
-  run(job({"export", "-o", folder / "first"}));
+  expect_a_right_library();
 
   for (const std::string& name : list_folder(cache + "/binaries")) write_file(cache + "/binaries/" + name, "damaged");
   write_file(cache + "/results.sqlite", read_file(cache + "/results.sqlite").replace(0, 7, "damaged"));
   EXPECT_CONTAINS(run(job({"export", "-o", folder / "second"})), "results.sqlite is damaged");
+}
+
+TEST_F(MainJob, SurvivesAKilledWorker) {
+  const std::string home = folder / "worker";
+  int64_t before = 0;
+  std::jthread killer([&] {
+    eventually([&] { return (before = records()) > 0; });
+    for (const int id : processes_of(home, "weft")) kill(id, SIGKILL);
+  });
+  const ProcessResult result =
+      run_process(job({"tune", "--budget=1h", "--json", "--worker=" + marked_worker(home)}), {}, 0, options());
+  killer.join();
+  ASSERT_TRUE(result.status.ok()) << result.errors;
+  EXPECT_CONTAINS(result.errors, "lost the worker");
+  EXPECT_GT(before, 0);
+  EXPECT_GT(records(), before);
+  // A measurement that was lost would have been made, and counted, twice.
+  EXPECT_EQ(nlohmann::json::parse(result.output)["candidates"], records());
+  expect_a_right_library();
+}
+
+TEST_F(MainJob, SurvivesKernelsThatAreWrongCrashOrHang) {
+  source = {"resources/samples/transformer.onnx", "--cut=/encoder/layer.0/attention/query/MatMul_output_0",
+            "--dim=batch=1", "--dim=sequence=8", "--plugin=tests/tuner/planted.weft"};
+  const nlohmann::json tuning = json({"tune", "--budget=1h"});
+  EXPECT_EQ(tuning["candidates"], records());
+  const nlohmann::json& product = tuning["kernels"].back();
+  EXPECT_EQ(product["choice"], "tuned");
+  std::map<std::string, std::string> outcomes;
+  const nlohmann::json explained = json({"explain", "--kernel", product["name"]});
+  for (const nlohmann::json& trial : explained.at("candidates")) outcomes[trial["schedule"]] = trial["outcome"];
+  EXPECT_EQ(outcomes["planted fault=1 repeats=1"], "wrong");
+  EXPECT_EQ(outcomes["planted fault=2 repeats=1"], "crashed");
+  EXPECT_EQ(outcomes["planted fault=3 repeats=1"], "timed out");
+  EXPECT_EQ(outcomes[product["schedule"]], "measured");
+  expect_a_right_library();
 }
 
 TEST_F(MainJob, AFileThatCannotGrowGivesAMessageAndNoRecord) {
