@@ -22,6 +22,8 @@ std::vector<std::string> compiler_flags(const Target& target) {
   if (target.architecture == "avx2") flags.insert(flags.end(), {"-march=x86-64-v3", "-mtune=skylake"});
   if (target.architecture == "avx512") {
     flags.insert(flags.end(), {"-march=x86-64-v4", "-mtune=skylake-avx512", "-mprefer-vector-width=512"});
+    // GCC's loop vectoriser can turn a guarded load into a blend that reads past the buffer (its bug 110309).
+    flags.insert(flags.end(), {"-fno-tree-vectorize", "-ftree-slp-vectorize"});
   }
   return flags;
 }

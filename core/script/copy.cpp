@@ -42,7 +42,7 @@ std::string own_text(const Module& module, const std::string& kept, const std::s
     }
     if (is(i, "{")) ++depth;
     if (is(i, "}") && --depth == 0 && dropped) drop(*std::exchange(dropped, std::nullopt), end_of(i));
-    previous_end = end_of(i);
+    if (tokens[i].kind != TokenKind::end_of_statement) previous_end = end_of(i);
   }
   text += source.substr(copied);
   return text.substr(0, text.find_last_not_of('\n') + 1) + '\n';

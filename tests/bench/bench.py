@@ -126,7 +126,7 @@ class Bench:
     def __init__(self, options: argparse.Namespace, work: Path) -> None:
         self.options = options
         self.work = work
-        self.gpu = options.target != "cpu"
+        self.gpu = not options.target.startswith("cpu")
         self.precision = options.precision or ("fp16" if self.gpu else "fp32")
         self.models: Path = options.models or work / "models"
         self.cache: Path = options.cache or work / "cache"

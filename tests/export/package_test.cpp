@@ -49,7 +49,7 @@ graph::Graph embedding(bool tied) {
   const graph::TensorId ids = builder.input("ids", DType::i64, {3});
   const graph::TensorId table = builder.constant(Array::random(DType::f32, {words, 16}, 1));
   const auto row = [](const std::vector<graph::Source>& inputs, const ir::Indices& axes) {
-    return inputs[0]({ir::maximum(0, ir::minimum(inputs[1]({axes[0]}), words - 1)), axes[1]});
+    return inputs[0]({ir::maximum(0, ir::minimum(ir::cast(DType::index, inputs[1]({axes[0]})), words - 1)), axes[1]});
   };
   const graph::TensorId rows = builder.compute("gather", DType::f32, {3, 16}, {table, ids}, row);
   const graph::TensorId x = builder.matmul(rows, builder.constant(Array::random(DType::f32, {16, 16}, 2)));

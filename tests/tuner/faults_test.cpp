@@ -114,16 +114,18 @@ TEST_F(MainJob, SurvivesKernelsThatAreWrongCrashOrHang) {
   source = {"resources/samples/transformer.onnx", "--cut=/encoder/layer.0/attention/query/MatMul_output_0",
             "--dim=batch=1", "--dim=sequence=8", "--plugin=tests/tuner/planted.weft"};
   const nlohmann::json tuning = json({"tune", "--budget=1h"});
-  EXPECT_EQ(tuning["candidates"], records());
   const nlohmann::json& product = tuning["kernels"].back();
   EXPECT_EQ(product["choice"], "tuned");
-  std::map<std::string, std::string> outcomes;
+  std::map<std::string, nlohmann::json> trials;
   const nlohmann::json explained = json({"explain", "--kernel", product["name"]});
-  for (const nlohmann::json& trial : explained.at("candidates")) outcomes[trial["schedule"]] = trial["outcome"];
-  EXPECT_EQ(outcomes["planted fault=1 repeats=1"], "wrong");
-  EXPECT_EQ(outcomes["planted fault=2 repeats=1"], "crashed");
-  EXPECT_EQ(outcomes["planted fault=3 repeats=1"], "timed out");
-  EXPECT_EQ(outcomes[product["schedule"]], "measured");
+  for (const nlohmann::json& trial : explained.at("candidates")) trials[trial["schedule"]] = trial;
+  for (const auto& [fault, reason] : {std::pair{1, "wrong: "}, {2, "crashed: "}, {3, "timed out: "}}) {
+    const nlohmann::json& trial = trials[fmt::format("planted fault={} repeats=1", fault)];
+    EXPECT_EQ(trial["outcome"], "failed");
+    EXPECT_CONTAINS(trial["reason"].get<std::string>(), reason);
+  }
+  EXPECT_EQ(trials[product["schedule"]]["outcome"], "measured");
+  EXPECT_EQ(json({"tune", "--budget=1h"})["candidates"], 0) << "a faulty candidate was tried again";
   expect_a_right_library();
 }
 

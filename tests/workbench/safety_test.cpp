@@ -177,7 +177,7 @@ TEST_F(Workbench, AProjectKeepsItsCurveAndItsVerificationForAsLongAsTheyHold) {
 }
 
 TEST_F(Workbench, AProjectKeepsAVerificationThatOverflowed) {
-  open_perceptron({.gain = 1e5});
+  open_perceptron({.gain = 1e7});
   choose("Precision", "fp16");
   user->run("Verify");
   const std::string summary = user->text("Summary");
