@@ -10,6 +10,7 @@ The exit status is 1 if an error passes the limit.
 import argparse
 import contextlib
 import importlib
+import itertools
 import json
 import math
 import shutil
@@ -60,10 +61,11 @@ class Library:
 
 
 def random_points(ranges: dict[str, range], options: argparse.Namespace) -> Iterator[Point]:
-    """Each dimension at its two ends, then sizes that are uniform in their logarithm."""
+    """The ranges' corners, then sizes that are uniform in their logarithm."""
     random = np.random.default_rng(0)
-    least = {name: sizes[0] for name, sizes in ranges.items()}
-    yield from [least, *({**least, name: sizes[-1]} for name, sizes in ranges.items())]
+    for corner in itertools.product(*((sizes[0], sizes[-1]) for sizes in ranges.values())):
+        if math.prod(corner) <= options.largest:
+            yield dict(zip(ranges, corner, strict=True))
     while True:
         logarithms = {name: random.uniform(math.log(max(s.start, 1)), math.log(s.stop)) for name, s in ranges.items()}
         point = {name: max(ranges[name].start, int(math.exp(value))) for name, value in logarithms.items()}
@@ -114,7 +116,7 @@ def parse_options() -> argparse.Namespace:
     add("ranges", nargs="+", metavar="NAME=MIN..MAX")
     add("--at", action="append", default=[], help="sizes, in the ranges' order, at which to time a fixed library too")
     add("--shapes", type=int, default=50, help="how many to check")
-    add("--largest", type=float, default=math.inf, help="check no random shape whose sizes have a larger product")
+    add("--largest", type=float, default=math.inf, help="check no shape whose sizes have a larger product")
     add("--weft", type=Path, default=HERE.parent.parent / "build/bin/weft", help="the program")
     add("--target", default="cuda" if shutil.which("nvidia-smi") else "cpu", help="as weft takes it")
     add("--precision", help="by default fp16 on a GPU, and fp32 on the CPU")
