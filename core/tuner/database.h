@@ -11,7 +11,7 @@ namespace weft::tuner {
 struct Record {
   schedule::Candidate candidate;
   worker::Measurement measurement;
-  bool finalist = false;  ///< It was timed again, and longer, for being among the fastest.
+  bool finalist = false;  ///< It was timed again, and longer, for being among the fastest or the default.
 
   bool timed() const { return measurement.outcome == worker::Outcome::passed && measurement.microseconds > 0; }
 };

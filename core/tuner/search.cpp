@@ -94,11 +94,23 @@ std::optional<Candidate> Search::next_finalist() {
     return a->measurement.microseconds < b->measurement.microseconds;
   });
   leaders.resize(std::min(leaders.size(), finalists));
+  const auto claim = [&](const Record& record) {
+    return !record.finalist && pending_.insert(to_string(record.candidate)).second;
+  };
   for (const Record* leader : leaders) {
     if (leader->measurement.microseconds > finalist_factor * best_) break;
-    if (!leader->finalist && pending_.insert(to_string(leader->candidate)).second) return leader->candidate;
+    if (claim(*leader)) return leader->candidate;
   }
+  const Record* untuned = surrogate_.space().empty() ? nullptr : find(surrogate_.space().front());
+  if (untuned != nullptr && untuned->timed() && claim(*untuned)) return untuned->candidate;
   return std::nullopt;
+}
+
+const Record* Search::find(const Candidate& candidate) const {
+  const auto found = std::find_if(records_.begin(), records_.end(), [&](const Record& record) {
+    return record.candidate.schedule == candidate.schedule && record.candidate.choices == candidate.choices;
+  });
+  return found == records_.end() ? nullptr : &*found;
 }
 
 void Search::learn_from(const Record& record) {
@@ -111,13 +123,11 @@ void Search::learn_from(const Record& record) {
 
 void Search::add(Record record) {
   abandon(record.candidate);
-  const auto earlier = std::find_if(records_.begin(), records_.end(), [&](const Record& other) {
-    return other.candidate.schedule == record.candidate.schedule && other.candidate.choices == record.candidate.choices;
-  });
-  if (earlier == records_.end()) {
+  const Record* earlier = find(record.candidate);
+  if (earlier == nullptr) {
     learn_from(records_.emplace_back(std::move(record)));
   } else {
-    *earlier = std::move(record);
+    records_[earlier - records_.data()] = std::move(record);
     surrogate_.forget();
     for (const Record& each : records_) learn_from(each);
   }

@@ -16,6 +16,8 @@ class Search {
          const std::vector<schedule::Candidate>& favourites);
 
   const std::vector<Record>& records() const { return records_; }
+  /// Null if it has no record.
+  const Record* find(const schedule::Candidate& candidate) const;
   /// In microseconds; 0 while none has passed.
   double best() const { return best_; }
   /// Candidates that were given out, and have no record yet.
@@ -27,7 +29,8 @@ class Search {
 
   /// The most promising untried candidate, unless the last `patience` were fruitless.
   std::optional<schedule::Candidate> next(int64_t patience);
-  /// One of the fastest that has not been timed again. A lucky time thus never wins.
+  /// One of the fastest that has not been timed again, so that a lucky time never wins. Then the default, so that an
+  /// unlucky one does not pass for a gain.
   std::optional<schedule::Candidate> next_finalist();
 
   void add(Record record);

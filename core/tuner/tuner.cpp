@@ -52,6 +52,7 @@ class Tuning {
         progress_(progress),
         pool_(workers, progress),
         target_(pool_.device().target),
+        one_cpu_(workers.size() == 1 && !target_.is_gpu()),
         subjects_(tasks.size()) {}
 
   Result run() && {
@@ -240,6 +241,12 @@ class Tuning {
     Search& search = *subjects_[trial.task].search;
     Record record = {std::move(trial.candidate), std::move(measurement), trial.finalist};
     const Outcome outcome = record.measurement.outcome;
+    // Whatever else runs on a CPU only ever slows a kernel, so of two times from one machine the lower is the truer.
+    const Record* earlier = search.find(record.candidate);
+    if (one_cpu_ && earlier != nullptr && earlier->timed() && record.timed() &&
+        earlier->measurement.microseconds < record.measurement.microseconds) {
+      record.measurement = earlier->measurement;
+    }
     if (outcome == Outcome::rejected) record.candidate.rejection = record.measurement.reason;
     database_.store(tasks_[trial.task].workload, pool_.device(), registry_, record);
     const size_t before = search.records().size();
@@ -315,6 +322,7 @@ class Tuning {
   const Progress& progress_;
   Pool pool_;
   Target target_;
+  bool one_cpu_;
 
   Stopwatch watch_;
   Stopwatch reported_;

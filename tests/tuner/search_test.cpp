@@ -84,5 +84,15 @@ TEST(Search, ALuckyTimeDoesNotWin) {
   EXPECT_EQ(search.records().size(), 4U);
 }
 
+TEST(Search, AnUnluckyDefaultIsTimedAgain) {
+  const std::vector<Candidate> all = space();
+  Search search(all, {timed(all[0], 18), timed(all[1], 10, true), timed(all[2], 17)}, {});
+  EXPECT_EQ(to_string(search.next_finalist().value()), to_string(all[0]));
+  EXPECT_FALSE(search.next_finalist());
+  search.add(timed(all[0], 9, true));
+  EXPECT_EQ(search.best(), 9);
+  EXPECT_FALSE(search.next_finalist());
+}
+
 }  // namespace
 }  // namespace weft::tuner
