@@ -87,21 +87,26 @@ def weight_elements(model: Path) -> int:
     return sum(math.prod(tensor.dims) for tensor in graph.initializer if tensor.name in read)
 
 
-def measure_cpu_ceilings(threads: int) -> tuple[float, float]:
-    """FLOP/s of ONNX Runtime's large product, and bytes/s of reading an array that no cache holds."""
+def build_multiply_adds(folder: Path) -> Path:
+    program = folder / "multiply_adds"
+    call(["cc", HERE / "multiply_adds.c", "-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-o", program])
+    return program
 
-    def best_seconds(kind: str, *arrays: np.ndarray) -> float:
-        weights = [onnx.numpy_helper.from_array(array, "w") for array in arrays[1:]]
-        ports = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)] for name in "xy"]
-        node = onnx.helper.make_node(kind, ["x", "w"], ["y"])
-        graph = onnx.helper.make_graph([node], kind, ports[0], ports[1], weights)
-        model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)], ir_version=8)
-        return 1e-6 * min(time_peer(open_peer(model.SerializeToString(), threads), arrays[:1], 0.5))
 
-    square = np.random.default_rng(0).standard_normal((2048, 2048), dtype=np.float32)
-    tall = np.tile(square, (8, 4))
-    flops = 2 * 2048**3 / best_seconds("MatMul", square, square)
-    return flops, tall.nbytes / best_seconds("MatMul", tall[None, :, 0].copy(), tall)
+def peak_gflops(program: Path, threads: int) -> float:
+    command = ["env", f"OMP_NUM_THREADS={threads}", "OMP_PROC_BIND=true", program]
+    return max(float(call(command)) for _ in range(4))
+
+
+def measure_cpu_ceilings(threads: int, work: Path) -> tuple[float, float]:
+    """FLOP/s of a loop of multiply-adds, and bytes/s of ONNX Runtime's product with a weight that no cache holds."""
+    weight = np.tile(np.random.default_rng(0).standard_normal((2048, 2048), dtype=np.float32), (8, 4))
+    ports = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)] for name in "xy"]
+    node = onnx.helper.make_node("MatMul", ["x", "w"], ["y"])
+    graph = onnx.helper.make_graph([node], "read", ports[0], ports[1], [onnx.numpy_helper.from_array(weight, "w")])
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)], ir_version=8)
+    us = min(time_peer(open_peer(model.SerializeToString(), threads), [weight[None, :, 0].copy()], 0.5))
+    return 1e9 * peak_gflops(build_multiply_adds(work), threads), 1e6 * weight.nbytes / us
 
 
 def open_peer(model: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
@@ -191,7 +196,7 @@ class Bench:
             for peer in (w for w in stored if w["batch"] == row.batch):
                 row.peer_us, row.graph_us = peer["best_us"], peer["graph_us"]
         elif not self.gpu and not self.ceilings:
-            self.ceilings = measure_cpu_ceilings(self.options.threads)
+            self.ceilings = measure_cpu_ceilings(self.options.threads, self.work)
         for peer in json.loads(self.options.peers.read_text()) if self.options.peers else []:
             if (peer["model"], peer["batch"], peer.get("gpu")) == (row.model, row.batch, row.device):
                 row.graph_us = peer.get("graph_us")
@@ -250,7 +255,8 @@ def table_row(row: Row, gpu: bool) -> str:
 
 def print_summary(rows: list[Row], precision: str) -> None:
     print(f"\n{'; '.join(sorted({row.device for row in rows if row.device}))}, in {precision}.", end="")
-    print(" ≈ marks a sum of kernels that were timed one by one." if any(r.untuned_is_sum for r in rows) else "")
+    summed = any(row.untuned_us and row.untuned_is_sum for row in rows)
+    print(" ≈ marks a sum of kernels that were timed one by one." if summed else "")
     for label, single in (("batch 1", True), ("larger batches", False)):
         ratios = [r.peer_us / r.us for r in rows if r.passed and r.peer_us and r.us and (r.batch == 1) == single]
         if len(ratios) > 1:

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from bench import HERE, call, load_tensors, materialize
+from bench import HERE, build_multiply_adds, call, load_tensors, materialize, peak_gflops
 
 SIDE = 2048
-TURNS = 3
+TURNS = 8
 PEER_MEMORY = """
 import sys, numpy, onnxruntime
 options = onnxruntime.SessionOptions()
@@ -38,9 +38,7 @@ class Limits:
     def __init__(self, options: argparse.Namespace, work: Path) -> None:
         self.options = options
         self.work = work
-        self.loop = work / "multiply_adds"
-        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"]
-        call(["cc", HERE / "multiply_adds.c", *flags, "-o", self.loop])
+        self.loop = build_multiply_adds(work)
 
     def export(self, model: Path, data: Path, threads: int) -> Path:
         folder = self.work / f"library_{threads}"
@@ -73,7 +71,7 @@ class Limits:
             for _ in range(TURNS):
                 print(0.5, file=timer.stdin, flush=True)
                 times += map(float, timer.stdout.readline().split())
-                peaks += [float(call(["env", f"OMP_NUM_THREADS={threads}", self.loop])) for _ in range(4)]
+                peaks.append(peak_gflops(self.loop, threads))
             memory = peak_mebibytes(Path(f"/proc/{timer.pid}/status").read_text())
         return min(times), max(peaks), memory
 

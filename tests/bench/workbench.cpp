@@ -106,7 +106,11 @@ void tune(const std::string& source, const Options& options) {
   for (const char* file : {".weftproj", ".html"}) remove_path(stem + file);
   driver.run("Tune");
   driver.save_as("Save Project As", stem + ".weftproj");
-  for (const char* command : {"Measure Baselines", "Save Project", "Verify", "Trace Accuracy"}) driver.run(command);
+  for (const char* command : {"Measure Baselines", "Verify"}) {
+    driver.run(command);
+    driver.run("Save Project");
+  }
+  driver.run("Trace Accuracy");
   driver.save_as("Save Report as HTML", stem + ".html");
   fmt::print("{}\n", driver.text("Summary"));
   photograph(driver, options);
