@@ -84,8 +84,19 @@ TEST_F(Workbench, ShowsThreeViewsThatShareOneSelection) {
   user->show_tab("Views", "Kernels");
   user->settle();
   EXPECT_EQ(titles(*user->graph().scene()), (Texts{"x", "matmul_add_relu", "matmul", "y"}));
-  user->click_row("Kernels", 0);
+  user->click_row("Kernels", user->row_of("Kernels", "matmul_add_relu"));
   EXPECT_EQ(user->workspace().selection(), group_with("hidden"));
+}
+
+TEST_F(Workbench, ANarrowTableDropsTheColumnsThatTheInspectorRepeats) {
+  open_perceptron();
+  const auto& table = user->find<QTreeView>("Kernels");
+  const int schedule = table.model()->columnCount() - 1;
+  for (const int width : {1920, 800, 1920}) {
+    user->window().resize(width, 768);
+    user->wait_until("the columns", [&] { return table.isColumnHidden(schedule) == (width == 800); });
+    EXPECT_FALSE(table.isColumnHidden(0));
+  }
 }
 
 TEST_F(Workbench, SearchesByNameTypeAndShapeAndOpensTheScopesAroundAHit) {
@@ -266,7 +277,7 @@ TEST_F(Workbench, ComparesKernelsWithTheirBaselines) {
   user->show_tab("Details", "Baselines");
   user->press("Measure Selected");
   user->settle();
-  auto row = user->rows("Baselines").at(0);
+  auto row = user->rows("Baselines").at(user->row_of("Baselines", "matmul_add_relu"));
   for (const char* column : {"Weft", "untuned", "unfused", "roofline (estimate)"})
     EXPECT_TRUE(mentions(row[column], "µs"));
   const Plot& plot = user->find<Chart>("Baselines chart").plot();
@@ -295,6 +306,9 @@ TEST_F(Workbench, FindsTheFirstOverflowOnTheUsersInputsAndKeepsItInFloat32) {
   choose("Inputs", "From a folder");
   EXPECT_EQ(user->find<QPushButton>("Shapes").text().trimmed(), "batch=3");
 
+  user->run("Verify");
+  EXPECT_TRUE(mentions(user->rows("Accuracy").at(user->row_of("Accuracy", "y"))["Result"], "FAILED"));
+
   const size_t kernels = kernel_count();
   user->run("Trace Accuracy");
   EXPECT_EQ(kernel_count(), kernels);
@@ -312,9 +326,10 @@ TEST_F(Workbench, ComparesTwoRunsAndSavesFilesInWhichNamesStayText) {
   const std::string name = "=1+1<script>&\"";
   open_perceptron({.hidden = name, .name = name});
   user->run("Time the Model");
+  user->show_tab("Details", "Runs");
+  EXPECT_EQ(user->find<Chart>("Changes between runs").plot().series.at(0).points.size(), kernel_count());
   split_at("product");
   user->run("Time the Model");
-  user->show_tab("Details", "Runs");
   EXPECT_TRUE(mentions(user->text("Comparison"), "µs → "));
   auto rows = user->rows("Runs");
   EXPECT_TRUE(

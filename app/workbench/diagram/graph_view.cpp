@@ -97,8 +97,7 @@ void GraphView::adopt(std::shared_ptr<const Scene> scene) {
     const double fitting = std::min((width() - minimap_width) / scene_->size.width(), height() / block_height);
     if (!before) scale_ = std::clamp(fitting, smallest_readable_scale, 1.0);
     const double middle = scene_->boxes.empty() ? 0 : scene_->boxes.front().rect.center().x();
-    const bool fits = scene_->size.width() * scale_ < width() - minimap_width;
-    move_to({(fits ? scene_->size.width() / 2 : middle) - (width() - minimap_width) / scale_ / 2, 0});
+    move_to(without_waste({middle - (width() - minimap_width) / scale_ / 2, 0}));
   }
   toggled_.clear();
   if (revealing_) reveal_selection();
@@ -122,7 +121,8 @@ void GraphView::keep_place(const Scene& before) {
     nearest = distance;
     shift = QPointF(same->rect.center().x(), same->rect.top()) - top;
   }
-  move_to(corner_ + shift);
+  // A scope that was clicked stays under the pointer.
+  move_to(toggled_.isEmpty() ? without_waste(corner_ + shift) : corner_ + shift);
 }
 
 void GraphView::set_shading(Shading shading) {
@@ -166,7 +166,7 @@ void GraphView::reveal_selection() {
   const QRectF& first = places.front();
   const QPointF target =
       fits ? whole.center() : QPointF(first.center().x(), std::min(first.center().y(), first.top() + 60));
-  move_to(target - QPointF(width() - minimap_width, height()) / scale_ / 2);
+  move_to(without_waste(target - QPointF(width() - minimap_width, height()) / scale_ / 2));
 }
 
 void GraphView::set_all_open(bool open) {
@@ -182,6 +182,12 @@ void GraphView::toggle(const Box& scope) {
 }
 
 QRectF GraphView::visible_area() const { return {corner_, QSizeF(size()) / scale_}; }
+
+/// Moves a corner sideways, so that no side of the view is empty while the scene runs over the other.
+QPointF GraphView::without_waste(QPointF corner) const {
+  const double excess = scene_->size.width() - (width() - minimap_width - margin) / scale_;
+  return {excess < 0 ? excess / 2 : std::clamp(corner.x(), 0.0, excess), corner.y()};
+}
 
 /// Keeps the scene from being lost: its edge goes no further in than the middle of the view.
 void GraphView::move_to(QPointF corner) {

@@ -63,6 +63,7 @@ class GraphView : public QWidget {
   void keep_place(const Scene& before);
   void restyle();
   void toggle(const Box& scope);
+  QPointF without_waste(QPointF corner) const;
   void move_to(QPointF corner);
   void zoom_at(QPointF point, double scale);
   double fitting_scale() const;

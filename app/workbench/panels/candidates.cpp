@@ -23,8 +23,10 @@ std::optional<double> parameter_of(const Trial& trial, const std::string& name) 
   return std::nullopt;
 }
 
-std::vector<std::string> parameter_names(const std::vector<Trial>& trials) {
+/// Those of `first` come first.
+std::vector<std::string> parameter_names(const project::Schedule& first, const std::vector<Trial>& trials) {
   std::vector<std::string> names;
+  for (const auto& [name, value] : first.choices) names.push_back(name);
   for (const Trial& trial : trials) {
     for (const auto& [name, value] : trial.schedule.choices) {
       if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(name);
@@ -89,7 +91,7 @@ class CandidatesPanel : public Panel {
  private:
   void refresh(unsigned) override {
     trials_ = project::trials_of(compilation(), document(), workspace_.kernel());
-    parameters_ = parameter_names(trials_);
+    parameters_ = parameter_names(choice().schedule, trials_);
     const QStringList names = to_texts(parameters_);
     set_options(*against_, names,
                 names.contains(chosen_parameter_) ? static_cast<int>(names.indexOf(chosen_parameter_))
@@ -128,10 +130,13 @@ class CandidatesPanel : public Panel {
     auto& columns = rows.table.columns;
     columns = {{"Template"}, {"Status"}, {"Time", Unit::microseconds}, {"Spread", Unit::percent}};
     for (const std::string& name : parameters_) columns.push_back({name, Unit::count});
+    // Before the other templates' parameters, which most rows leave empty.
+    const ptrdiff_t resources = std::ssize(columns) - std::ssize(parameters_) + std::ssize(choice().schedule.choices);
     const bool gpu = compilation().target.is_gpu();
-    if (gpu)
-      columns.insert(columns.end(),
+    if (gpu) {
+      columns.insert(columns.begin() + resources,
                      {{"Registers", Unit::count}, {"Shared", Unit::bytes}, {"Occupancy", Unit::percent}});
+    }
     columns.push_back({"Why it was rejected"});
     const auto known = [](auto value) {
       return value > 0 ? project::Cell(static_cast<double>(value)) : project::Cell();
@@ -142,7 +147,10 @@ class CandidatesPanel : public Panel {
       std::vector<project::Cell> row{trial.schedule.name, status_of(trial), known(time.median),
                                      time.high > time.low ? (time.high - time.low) / time.median : project::Cell()};
       for (const std::string& name : parameters_) row.push_back(cell_of(parameter_of(trial, name)));
-      if (gpu) row.insert(row.end(), {known(trial.registers), known(trial.shared_bytes), known(trial.occupancy)});
+      if (gpu) {
+        row.insert(row.begin() + resources,
+                   {known(trial.registers), known(trial.shared_bytes), known(trial.occupancy)});
+      }
       row.emplace_back(prose(trial.reason).toStdString());
       rows.table.rows.push_back(std::move(row));
       if (trial.outcome == Outcome::rejected) rows.tones[id] = Tone::muted;

@@ -15,6 +15,8 @@ namespace {
 
 using Form = Series::Form;
 
+constexpr size_t most_bars = 6;
+
 class AccuracyPanel : public Panel {
  public:
   explicit AccuracyPanel(Workspace& workspace)
@@ -37,7 +39,10 @@ class AccuracyPanel : public Panel {
 
  private:
   fusion::GroupId selected_group() const { return group_of(compilation(), workspace_.selection()); }
-  void select(size_t row) { workspace_.select(Subject::group(workspace_.accuracy()->tensors[row].group)); }
+
+  void select(size_t row) {
+    if (workspace_.accuracy()) workspace_.select(Subject::group(workspace_.accuracy()->tensors.at(row).group));
+  }
 
   void choose_inputs(int option) {
     show_inputs();
@@ -80,6 +85,8 @@ class AccuracyPanel : public Panel {
     Series limit{"limit", Form::line, theme().muted, true};
     if (!trace.tensors.empty())
       limit.points = {{0, trace.limit}, {static_cast<double>(trace.tensors.size()), trace.limit}};
+    const auto verification = workspace_.verification();
+    if (!workspace_.accuracy() && verification) rows = {.table = project::verification_table(*verification)};
     table_->show_rows(std::move(rows));
     chart_->show_plot({"",
                        {"Stored tensors, in the order computed", false, false, true, true},
@@ -163,14 +170,17 @@ class RunsPanel : public Panel {
     const std::string node = selected_node();
     Rows rows{.table = project::comparison_table(before, after)};
     if (&before == &after) rows.table = without_comparison(std::move(rows.table));
-    Plot plot{
-        .title = &before == &after ? "" : "The largest changes",
-        .x = {"Change in time", true, false, true},
-        .when_empty = how_to_measure(
-            runs().empty() ? "Time the model, change something, and time it again to compare the runs kernel by kernel."
-                           : "Change something and time the model again, to compare two runs.")};
+    const bool alone = &before == &after && !runs().empty();
+    Plot plot{.title = alone ? "The longest launches. A second run is compared with this one" : "",
+              .x = {alone ? "Time" : "Change in time", true, false, true},
+              .when_empty = runs().empty()
+                                ? how_to_measure("Time the model, change something, and time it again to compare the "
+                                                 "runs kernel by kernel.")
+                                : "No kernel's time differs."};
+    if (&before != &after) plot.title = "The largest changes";
     Series faster{"", Form::bars, theme().hue(0)};
     Series slower{"", Form::bars, theme().hue(5)};
+    std::vector<Point> bars;
     nodes_.clear();
     for (int row = 0; row < std::ssize(matches); ++row) {
       const project::MatchedKernels& match = matches[row];
@@ -181,11 +191,17 @@ class RunsPanel : public Panel {
         const auto& covered = after.kernels[kernel].nodes;
         if (std::count(covered.begin(), covered.end(), node) > 0) rows.current = row;
       }
-      const double change = match.after_us - match.before_us;
-      if (row >= 6 || change == 0) continue;
-      const QString label = time_text(std::abs(change)) + (change < 0 ? " faster" : " slower");
-      (change < 0 ? faster : slower).points.push_back({.x = change, .y = 1.0 * row, .id = row, .label = label});
-      plot.y.categories << to_text(first.name);
+      const double us = match.after_us - (alone ? 0 : match.before_us);
+      if (us != 0) bars.push_back({.x = us, .tooltip = to_text(first.name), .id = row});
+    }
+    std::stable_sort(bars.begin(), bars.end(), [](auto& a, auto& b) { return std::abs(a.x) > std::abs(b.x); });
+    bars.resize(std::min(bars.size(), most_bars));
+    for (Point& bar : bars) {
+      bar.y = static_cast<double>(plot.y.categories.size());
+      bar.label = time_text(std::abs(bar.x));
+      if (!alone) bar.label += bar.x < 0 ? " faster" : " slower";
+      (alone || bar.x < 0 ? faster : slower).points.push_back(bar);
+      plot.y.categories << bar.tooltip;
     }
     plot.series = {faster, slower};
     table_->show_rows(std::move(rows));

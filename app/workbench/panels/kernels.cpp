@@ -65,7 +65,8 @@ class KernelsPanel : public Panel {
   void refresh(unsigned) override {
     table_->show_rows({.table = project::kernel_table(compilation(), document()),
                        .bar_column = "Share",
-                       .current = workspace_.kernel()});
+                       .current = workspace_.kernel(),
+                       .dispensable = {"Work", "Schedule", "Untuned"}});
     chart_->show_plot(comparison_plot(workspace_, how_to_measure("Press Tune to measure the kernels.")));
   }
 
@@ -107,6 +108,7 @@ class BaselinesPanel : public Panel {
         for (const Baseline& baseline : baselines_with_untuned(workspace_, id)) {
           if (baseline.estimate != estimates || !column_of.try_emplace(baseline.name, columns.size()).second) continue;
           columns.push_back({baseline.name + (estimates ? " (estimate)" : ""), Unit::microseconds});
+          if (estimates) rows.dispensable.push_back(columns.back().title);
           if (!estimates) columns.push_back({"÷ Weft", Unit::ratio});
         }
       }
@@ -167,12 +169,12 @@ class RooflinePanel : public Panel {
       const QString tooltip =
           QString("%1: %2, %3/s")
               .arg(to_text(kernel.name), time_text(time->median), flops_text(kernel.flops / time->median * 1e6));
-      kernels.points.push_back({kernel.flops / kernel.bytes, kernel.flops / time->median / 1e3, tooltip, id});
+      kernels.points.push_back({kernel.flops / kernel.bytes, kernel.flops / time->median / 1e6, tooltip, id});
       if (id == workspace_.kernel()) selected.points.push_back(kernels.points.back());
     }
     Plot plot{
         .x = {"Arithmetic intensity (FLOP per byte)", false, true},
-        .y = {"GFLOP/s", false, true},
+        .y = {"TFLOP/s", false, true},
         .series = {roof(kernels), kernels, selected},
         .when_empty = how_to_measure("Press Tune to place the kernels, and measure the baselines to draw the roof.")};
     if (const auto& ceilings = document().results.ceilings) {
@@ -196,7 +198,7 @@ class RooflinePanel : public Panel {
       high = std::max(high, point.x);
     }
     for (double x : {low, ridge, high})
-      line.points.push_back({x, std::min(x, ridge) * ceilings->bytes_per_second / 1e9});
+      line.points.push_back({x, std::min(x, ridge) * ceilings->bytes_per_second / 1e12});
     return line;
   }
 

@@ -33,7 +33,8 @@ void Panel::enable_when_measurable(QWidget* widget) {
 
 QString Panel::how_to_measure(const QString& advice) const {
   const std::string& obstacle = workspace_.device_obstacle();
-  return obstacle.empty() ? advice : "Not measured: " + prose(obstacle);
+  if (obstacle.empty()) return advice;
+  return "Not measured: " + prose(obstacle) + ".\nFor a server's device, choose “Another machine…” as the target.";
 }
 
 bool Panel::event(QEvent* event) {

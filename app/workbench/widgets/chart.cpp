@@ -114,6 +114,7 @@ Chart::Chart(const QString& name) : canvas_(new QCustomPlot), title_(new ElidedL
   canvas_->legend->setMargins({0, 0, 0, 2});
   canvas_->axisRect()->setMinimumMargins({8, 8, 12, 2});
 
+  connect(canvas_, &QCustomPlot::afterLayout, this, [this] { make_room_for_labels(); });
   connect(canvas_, &QCustomPlot::mouseMove, this, [this](QMouseEvent* event) {
     const Point* point = point_at(event->pos());
     canvas_->setCursor(point && point->id >= 0 && on_chosen ? Qt::PointingHandCursor : Qt::ArrowCursor);
@@ -137,18 +138,16 @@ void Chart::show_plot(Plot plot) {
 
   Span x;
   Span y;
-  bool labelled = false;
   for (const Series& series : plot_.series) {
     for (const Point& point : series.points) {
       x.include(point.x, plot_.x.logarithmic);
       y.include(point.y, plot_.y.logarithmic);
-      labelled |= !point.label.isEmpty();
     }
   }
   QFont small = font();
   small.setPointSizeF(small.pointSizeF() * 0.9);
-  scale_ = {set_up(*canvas_->xAxis, plot_.x, x, labelled ? 0.75 : 0.06, small),
-            set_up(*canvas_->yAxis, plot_.y, y, 0.08, small)};
+  scale_ = {set_up(*canvas_->xAxis, plot_.x, x, 0.06, small), set_up(*canvas_->yAxis, plot_.y, y, 0.08, small)};
+  least_end_ = canvas_->xAxis->range().upper;
   canvas_->yAxis->setRangeReversed(!plot_.y.categories.isEmpty());
   canvas_->setBackground(theme().base);
   canvas_->legend->setFont(small);
@@ -156,6 +155,23 @@ void Chart::show_plot(Plot plot) {
   for (const Series& series : plot_.series) add_series(series);
   canvas_->legend->setVisible(canvas_->legend->itemCount() > 0);
   canvas_->replot(QCustomPlot::rpQueuedReplot);
+}
+
+/// The labels' widths are in pixels, so the axis's end can be chosen only once its length is known.
+void Chart::make_room_for_labels() {
+  const QFontMetrics metrics(canvas_->legend->font());
+  const double length = canvas_->axisRect()->width();
+  const double start = canvas_->xAxis->range().lower;
+  double end = least_end_;
+  for (const Series& series : plot_.series) {
+    for (const Point& point : series.points) {
+      if (point.label.isEmpty()) continue;
+      const double share = std::max(1 - metrics.horizontalAdvance(point.label) / length, 0.2);
+      end = std::max(end, start + (std::max(point.x * scale_.x(), 0.0) - start) / share);
+    }
+  }
+  canvas_->xAxis->setRangeUpper(end);
+  canvas_->axisRect()->update(QCPLayoutElement::upPreparation);
 }
 
 void Chart::add_series(const Series& series) {

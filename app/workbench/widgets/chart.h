@@ -66,11 +66,13 @@ class Chart : public QWidget {
   QWidget* canvas() const;
 
  private:
+  void make_room_for_labels();
   void add_series(const Series& series);
   const Point* point_at(QPoint position) const;
 
   Plot plot_;
-  QPointF scale_{1, 1};  ///< From a point's values to the axes'.
+  QPointF scale_{1, 1};   ///< From a point's values to the axes'.
+  double least_end_ = 1;  ///< Of the x axis, before labels lengthen it.
   QCustomPlot* canvas_;
   QLabel* title_;
   QLabel* hint_;

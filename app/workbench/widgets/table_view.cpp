@@ -220,6 +220,12 @@ void TableView::fit_columns(bool was_reset) {
   if (text_widths_.size() > 20 * rows_measured) text_widths_.clear();
   std::vector<int> widths;
   for (size_t column = 0; column < model_->rows.table.columns.size(); ++column) widths.push_back(width_needed(column));
+  // The scroll bar always counts, or its coming and going could change the columns.
+  const int room = width() - style()->pixelMetric(QStyle::PM_ScrollBarExtent);
+  for (const std::string& title : model_->rows.dispensable) {
+    const int column = model_->column_of(title);
+    if (column >= 0 && std::accumulate(widths.begin(), widths.end(), 0) > room) widths[column] = 0;
+  }
   // Widths that the user dragged stay until the contents need others.
   if (widths == widths_ && !was_reset) return;
   widths_ = std::move(widths);
@@ -229,6 +235,11 @@ void TableView::fit_columns(bool was_reset) {
     if (widths_[column] > 0) setColumnWidth(column, widths_[column]);
   }
   header()->setStretchLastSection(true);
+}
+
+void TableView::resizeEvent(QResizeEvent* event) {
+  QTreeView::resizeEvent(event);
+  fit_columns(false);
 }
 
 void TableView::currentChanged(const QModelIndex& current, const QModelIndex& previous) {

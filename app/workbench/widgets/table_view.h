@@ -14,6 +14,8 @@ struct Rows {
   std::map<int, Tone> tones;  ///< By row.
   std::map<std::pair<int, int>, Tone> cell_tones;
   int current = -1;
+  /// Titles of columns that show elsewhere too. They give way, in this order, while the table is too wide.
+  std::vector<std::string> dispensable;
 };
 
 /// Shows any table: sorted by a click, numbers with their units, and the row order that it was given kept for callers.
@@ -34,6 +36,7 @@ class TableView : public QTreeView {
   void currentChanged(const QModelIndex& current, const QModelIndex& previous) override;
   void focusInEvent(QFocusEvent* event) override;
   void keyPressEvent(QKeyEvent* event) override;
+  void resizeEvent(QResizeEvent* event) override;
 
  private:
   class Model;

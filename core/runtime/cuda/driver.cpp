@@ -19,7 +19,11 @@ std::string explain(const Driver& api, const char* call, Result result) {
 Driver load_driver() {
   // The driver has threads of its own, so it is never unloaded.
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw Error(Status::no_driver, std::string("there is no NVIDIA driver: ") + dlerror());
+  if (library == nullptr) {
+    const std::string cause = dlerror();
+    const bool absent = cause.starts_with("libcuda.so.1: cannot open") && cause.ends_with("No such file or directory");
+    throw Error(Status::no_driver, "there is no NVIDIA driver" + (absent ? " (libcuda.so.1)" : ": " + cause));
+  }
   Driver api;
 #define WEFT_FIND(member, symbol, ...) \
   api.member.unchecked = reinterpret_cast<Result (*)(__VA_ARGS__)>(dlsym(library, #symbol));

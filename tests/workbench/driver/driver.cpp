@@ -273,6 +273,14 @@ std::vector<std::map<std::string, std::string>> Driver::rows(const QString& tabl
   return result;
 }
 
+int Driver::row_of(const QString& table, const QString& first_cell) {
+  const QAbstractItemModel& model = *find<QTreeView>(table).model();
+  for (int row = 0; row < model.rowCount(); ++row) {
+    if (model.index(row, 0).data() == first_cell) return row;
+  }
+  refuse(table + " has no row for " + first_cell);
+}
+
 void Driver::require_no_failure() {
   for (const Message& message : workspace_.log()) {
     if (message.tone == Tone::bad) refuse(message.text);

@@ -69,6 +69,8 @@ class Driver {
   std::string text(const QString& name);
   /// The cells as they show, by the column's title.
   std::vector<std::map<std::string, std::string>> rows(const QString& table);
+  /// The place of the row that begins with `first_cell`, for tables whose order follows from measured times.
+  int row_of(const QString& table, const QString& first_cell);
   /// Throws if the log holds a failure.
   void require_no_failure();
   void screenshot(const std::string& path, QWidget* part = nullptr);
