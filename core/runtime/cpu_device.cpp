@@ -23,6 +23,7 @@ class CpuSequence : public Sequence {
   CpuSequence(Device& device, ThreadPool& pool, std::span<const Call> calls) : pool_(pool), calls_(calls) {
     for (const Call& call : calls) scratch_bytes_ = std::max(scratch_bytes_, aligned_size(call.kernel->shared_bytes));
     scratch_ = device.allocate(scratch_bytes_ * pool.size());
+    device.fill(scratch_.get(), {}, scratch_bytes_ * pool.size());  // Or the first run would wait for its pages.
   }
 
   void run() override {

@@ -230,6 +230,11 @@ Context::Context(std::shared_ptr<const Model> model) : state_(std::make_unique<S
 
 Context::~Context() = default;
 
+void Context::claim_memory() {
+  State& state = *state_;
+  if (state.device.uses_host_memory()) state.device.fill(state.arena.get(), {}, state.plan.arena_bytes);
+}
+
 void Context::set_up(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   State& state = *state_;
   state.accept(inputs, outputs);

@@ -40,6 +40,9 @@ class Context {
   Context& operator=(const Context&) = delete;
   ~Context();
 
+  /// The system hands out host memory as it is first touched. This takes it now, so that no run waits for it.
+  void claim_memory();
+
   /// Runs the plan's `setup`, if it has one, and waits. Call it again when the constant inputs' values change.
   void set_up(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
 

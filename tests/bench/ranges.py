@@ -96,10 +96,12 @@ def largest_error(library: Library, samples: list[Arrays], model: Path) -> float
     return float(np.max(errors))
 
 
-def costs_of_change(library: Library, samples: list[Arrays]) -> list[float]:
-    """How much longer the first run at each shape takes than the next."""
+def costs_of_change(library: Library, samples: list[Arrays], corners: int) -> list[float]:
+    """How much longer the first run ever at each shape takes than the next, once the corners have warmed the caller."""
     placed = [library.place(inputs) for inputs in samples]
-    return [library.microseconds(inputs) - library.microseconds(inputs) for inputs in placed]
+    for inputs in placed[:corners]:
+        library.microseconds(inputs)
+    return [library.microseconds(inputs) - library.microseconds(inputs) for inputs in placed[corners:]]
 
 
 def compare_speeds(ranged: Library, fixed: Library, point: Point) -> str:
@@ -144,10 +146,10 @@ def main() -> int:
             stack.enter_context(library.torch.cuda.stream(library.torch.cuda.Stream()))
         points = random_points(ranges, options)
         samples = [random_inputs(library.model.inputs, next(points)) for _ in range(options.shapes)]
+        costs = costs_of_change(library, samples, 2 ** len(ranges))
+        print(f"A change of shape costs {statistics.median(costs):.0f} µs (median), and at most {max(costs):.0f} µs.")
         error = largest_error(library, samples, options.model)
         print(f"Largest error at {len(samples)} shapes: {error:.1e} (limit {options.limit:.0e})", flush=True)
-        costs = costs_of_change(library, samples)
-        print(f"A change of shape costs {statistics.median(costs):.0f} µs (median), and at most {max(costs):.0f} µs.")
         if options.at:
             print("\n| Shape | Ranges (µs) | Fixed (µs) | Ratio |\n|---|--:|--:|--:|")
         for text in options.at:

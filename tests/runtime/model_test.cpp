@@ -1,8 +1,10 @@
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "runtime/processor.h"
@@ -69,6 +71,21 @@ TEST(ThreadPool, WakesItsSleepingThreads) {
     pool.run(3, meet, &arrived);
     EXPECT_EQ(arrived, 7);
   }
+}
+
+TEST(Model, ClaimsItsWorkingMemoryOnlyWhenAsked) {
+  const auto resident_mebibytes = [] {
+    int64_t all = 0;
+    int64_t resident = 0;
+    std::ifstream("/proc/self/statm") >> all >> resident;
+    return resident * sysconf(_SC_PAGESIZE) >> 20;
+  };
+  Plan plan = cpu_plan();
+  plan.arena_bytes = 64 << 20;
+  Context context(load(plan));
+  const int64_t before = resident_mebibytes();
+  context.claim_memory();
+  EXPECT_GE(resident_mebibytes() - before, 56);
 }
 
 TEST(Model, IsRightAtEveryShape) {

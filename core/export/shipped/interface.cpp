@@ -19,7 +19,9 @@ struct Model {
 
 struct Context {
   explicit Context(const Model& model)
-      : inner(model.loaded), inputs(model.loaded->plan().inputs.size()), outputs(model.loaded->plan().outputs.size()) {}
+      : inner(model.loaded), inputs(model.loaded->plan().inputs.size()), outputs(model.loaded->plan().outputs.size()) {
+    inner.claim_memory();
+  }
 
   runtime::Context inner;
   std::vector<runtime::Tensor> inputs;
