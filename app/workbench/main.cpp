@@ -1,7 +1,5 @@
 #include <QApplication>
 #include <QCommandLineParser>
-#include <QDir>
-#include <QFontDatabase>
 
 #include "window/dialogs.h"
 #include "window/main_window.h"
@@ -25,17 +23,10 @@ class Application : public QApplication {
   Workspace* workspace = nullptr;
 };
 
-/// A server may have no font at all, so the relocatable archive brings some.
-void load_bundled_fonts() {
-  const QDir folder(QApplication::applicationDirPath() + "/../lib/weft/fonts");
-  for (const QString& file : folder.entryList({"*.ttf"})) QFontDatabase::addApplicationFont(folder.filePath(file));
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
   Application application(argc, argv);
-  load_bundled_fonts();
   set_up_application();
 
   QCommandLineParser parser;

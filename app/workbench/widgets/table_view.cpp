@@ -77,10 +77,12 @@ class TableView::Model : public QAbstractTableModel {
       case Qt::ToolTipRole: return std::holds_alternative<std::string>(cell) ? tooltip_text(text()) : QVariant();
       case Qt::TextAlignmentRole: return alignment(index.column());
       case Qt::ForegroundRole: {
+        Tone tone = rows.tones.contains(row) ? rows.tones.at(row) : Tone::normal;
         if (const auto own = rows.cell_tones.find({row, index.column()}); own != rows.cell_tones.end()) {
-          return theme().tone(own->second);
+          tone = own->second;
         }
-        return rows.tones.contains(row) ? theme().tone(rows.tones.at(row)) : QVariant();
+        // A good tone is of the selection's own hue, and would be faint on it.
+        return theme().tone(tone == Tone::good && row == rows.current ? Tone::normal : tone);
       }
       case bar_role: {
         const double* value = std::get_if<double>(&cell);

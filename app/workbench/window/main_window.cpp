@@ -3,8 +3,10 @@
 #include <QApplication>
 #include <QCloseEvent>
 #include <QDialog>
+#include <QDir>
 #include <QDockWidget>
 #include <QDropEvent>
+#include <QFontDatabase>
 #include <QMimeData>
 #include <QScreen>
 #include <QSettings>
@@ -33,6 +35,9 @@ QString dropped_file(const QMimeData& data) {
 }  // namespace
 
 void set_up_application() {
+  // A server may have no font at all, so the relocatable archive brings some.
+  const QDir fonts(QApplication::applicationDirPath() + "/../lib/weft/fonts");
+  for (const QString& file : fonts.entryList({"*.ttf"})) QFontDatabase::addApplicationFont(fonts.filePath(file));
   QApplication::setOrganizationName("weft");
   QApplication::setApplicationName("workbench");
   QApplication::setApplicationVersion(WEFT_VERSION);
