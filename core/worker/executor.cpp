@@ -99,18 +99,27 @@ void read_pieces(const Setup& setup, const std::vector<Piece>& pieces,
   }
 }
 
-Benchmark benchmark(runtime::Context& context) {
+/// A shared CPU's speed drifts within a second, so there the whole model and its launches are timed in turns.
+Benchmark benchmark(runtime::Context& context, Backend backend) {
   constexpr double warm_up_seconds = 0.1;
-  constexpr double seconds = 1;
-  constexpr size_t fewest_runs = 10;
-  constexpr size_t most_runs = 2000;
+  const int turns = backend == Backend::cpu ? 5 : 1;
+  const double seconds = 1.0 / turns;
+  const int fewest_runs = 10 / turns;
+  const int most_runs = 2000 / turns;
   for (const Stopwatch watch; watch.seconds() < warm_up_seconds;) context.time(1);
   std::vector<double> times;
-  for (const Stopwatch watch; times.size() < fewest_runs || (times.size() < most_runs && watch.seconds() < seconds);) {
-    times.push_back(context.time(1));
+  std::vector<std::vector<double>> launch_times;
+  for (int turn = 0; turn < turns; ++turn) {
+    int runs = 0;
+    for (const Stopwatch watch; runs < fewest_runs || (runs < most_runs && watch.seconds() < seconds); ++runs) {
+      times.push_back(context.time(1));
+    }
+    const std::vector<double> each = context.time_each(std::min(runs / 2, 30 / turns));
+    launch_times.resize(each.size());
+    for (size_t launch = 0; launch < each.size(); ++launch) launch_times[launch].push_back(each[launch]);
   }
   Benchmark result = {quantile(times, 0.5), quantile(times, 0.99), static_cast<int64_t>(times.size())};
-  result.launches = context.time_each(static_cast<int>(std::min<size_t>(times.size() / 2, 30)));
+  for (const std::vector<double>& samples : launch_times) result.launches.push_back(quantile(samples, 0.5));
   for (const runtime::Launch& launch : context.launches()) result.groups.push_back(launch.group);
   return result;
 }
@@ -319,7 +328,7 @@ Reply Executor::run(const Run& request) {
   }
   Reply reply;
   if (request.benchmark) {
-    reply.benchmark = benchmark(*model_->context);
+    reply.benchmark = benchmark(*model_->context, target_.backend);
   } else {
     outputs.fetch(reply.outputs);
   }
