@@ -99,7 +99,8 @@ void read_pieces(const Setup& setup, const std::vector<Piece>& pieces,
   }
 }
 
-/// A shared CPU's speed drifts within a second, so there the whole model and its launches are timed in turns.
+/// A shared CPU's speed drifts within a second, so there the whole model and its launches are timed in turns. A GPU
+/// takes one turn, since timing its launches builds a graph for each.
 Benchmark benchmark(runtime::Context& context, Backend backend) {
   constexpr double warm_up_seconds = 0.1;
   const int turns = backend == Backend::cpu ? 5 : 1;
