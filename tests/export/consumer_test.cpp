@@ -11,6 +11,15 @@ namespace {
 
 using namespace testing_export;
 
+/// A Python with NumPy and `module`, or "". The first in PATH may be pyenv's, without the system's packages.
+std::string python_with(const std::string& module) {
+  const std::string code = "import numpy, " + module + "; numpy.from_dlpack";
+  for (const char* python : {"python3", "/usr/bin/python3"}) {
+    if (!find_program(python).empty() && run_process({python, "-c", code}).status.ok()) return python;
+  }
+  return "";
+}
+
 class Consumer : public testing::Test {
  protected:
   static std::string source(std::string_view name) { return canonical_path(join_path("tests/export/consumer", name)); }
@@ -37,13 +46,11 @@ class Consumer : public testing::Test {
     EXPECT_EQ(result.output + result.errors, "");
   }
 
-  void run_python(const std::string& suite, std::vector<std::string> environment = {}) const {
-    if (find_program("python3").empty() ||
-        !run_process({"python3", "-c", "import numpy; numpy.from_dlpack"}).status.ok()) {
-      GTEST_SKIP() << "this needs Python with NumPy 1.23 or later";
-    }
+  void run_python(const std::string& suite, std::vector<std::string> environment = {},
+                  const std::string& python = python_with("ctypes")) const {
+    if (python.empty()) GTEST_SKIP() << "this needs Python with NumPy 1.23 or later";
     environment.push_back("PYTHONPATH=" + folder.path());
-    output_of({"python3", source("bindings.py"), suite}, {.environment = environment});
+    output_of({python, source("bindings.py"), suite}, {.environment = environment});
   }
 
   const TemporaryFolder folder;
@@ -107,16 +114,15 @@ TEST_F(Consumer, PythonRunsOnTheCpu) {
 }
 
 TEST_F(Consumer, PythonTakesPyTorchsBoolAndBfloat16) {
-  if (find_program("python3").empty() || !run_process({"python3", "-c", "import torch"}).status.ok()) {
-    GTEST_SKIP() << "PyTorch is not installed";
-  }
+  const std::string python = python_with("torch");
+  if (python.empty()) GTEST_SKIP() << "PyTorch is not installed";
   graph::Graph graph{.symbols = {ir::symbol("rows", {0, 64}, 8)}};
   graph::Builder builder(graph);
   const graph::TensorId x = builder.input("x", DType::bf16, graph.symbols);
   builder.output("doubled", builder.binary(ir::Op::add, x, x));
   builder.output("negated", builder.unary(ir::Op::logical_not, builder.input("flags", DType::boolean, graph.symbols)));
   export_to(folder.path(), "net", testing_plan::build_default(graph, host_cpu()));
-  run_python("PyTorch");
+  run_python("PyTorch", {}, python);
 }
 
 TEST_F(Consumer, PythonRunsOnTheMockDriver) {
