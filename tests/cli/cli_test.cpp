@@ -42,6 +42,16 @@ TEST_F(Weft, AnUnsupportedModelGetsStatus3AndCanBeCut) {
   EXPECT_GT(json({"explain", "odd.onnx", "--cut", report["suggested_cut"][0]})["groups"].size(), 1);
 }
 
+TEST_F(Weft, TakesRangesAsTrtexecDoes) {
+  const std::string model = sample("transformer");
+  const Json dimensions = json({"inspect", model, "--minShapes", "input_ids:1x2", "--optShapes", "input_ids:2x16",
+                                "--maxShapes", "input_ids:4x64"})["dimensions"];
+  EXPECT_EQ(dimensions, Json::parse(R"([{"name": "batch", "min": 1, "max": 4, "assumed": false},
+                                        {"name": "sequence", "min": 2, "max": 64, "assumed": false}])"));
+  EXPECT_TRUE(refuses({"inspect", model, "--minShapes", "input_ids:1x2"}, 2, "in both --minShapes and --maxShapes"));
+  EXPECT_TRUE(refuses({"inspect", model, "--minShapes", "input_ids:1", "--maxShapes", "input_ids:4x64"}, 2, "ranks"));
+}
+
 TEST_F(Weft, ExplainsAGpuCompilationWithoutAGpu) {
   const Command explain = {"explain", sample("transformer"), "--target", "cuda:sm_90", "--precision", "fp16"};
   const Json explained = json(explain);
