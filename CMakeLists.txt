@@ -6,13 +6,12 @@ option(WEFT_TESTS "Build the tests" ON)
 option(WEFT_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/Compiler.cmake)
-include(cmake/Layers.cmake)
-include(cmake/Embed.cmake)
-
 if(WEFT_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)
 endif()
+include(cmake/Layers.cmake)
+include(cmake/Embed.cmake)
 
 add_subdirectory(core)
 add_subdirectory(app/cli)

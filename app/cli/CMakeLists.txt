@@ -4,10 +4,11 @@ find_package(nlohmann_json REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(weft ${sources})
 target_link_libraries(weft PRIVATE weft_project CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_precompile_headers(weft REUSE_FROM weft_standard_headers)
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 if(NOT CMAKE_BUILD_TYPE)
   # These are mostly a header-only library, and run once.
-  set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(arguments.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 weft_tests(cli weft_project nlohmann_json::nlohmann_json)
