@@ -6,13 +6,15 @@ outputs = model.run({port.name: array for port, array in zip(model.inputs, array
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import importlib
 import os
 import sys
 import weakref
 from collections.abc import Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,6 +112,17 @@ class _DLTensor(ctypes.Structure):
     )
 
 
+class _DLVersioned(ctypes.Structure):
+    _fields_ = (
+        ("major", c_uint32),
+        ("minor", c_uint32),
+        ("manager", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", c_uint64),
+        ("tensor", _DLTensor),
+    )
+
+
 _library = ctypes.CDLL(os.path.join(os.path.dirname(os.path.abspath(__file__)), f"lib{_NAME}.so"))
 
 
@@ -124,6 +137,7 @@ _model_destroy = _function("model_destroy", None, c_void_p)
 _context_create = _function("context_create", c_int32, c_void_p, POINTER(c_void_p))
 _context_destroy = _function("context_destroy", None, c_void_p)
 _run = _function("run", c_int32, c_void_p, POINTER(_Tensor), c_size_t, POINTER(_Tensor), c_size_t, c_void_p)
+_capsule_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
@@ -187,9 +201,36 @@ def _capsule_of(value: Any, stream: int) -> Any:
     if _is_torch(value):
         # The run goes to PyTorch's own stream, so it needs no ordering; and `__dlpack__` takes only the current GPU.
         return sys.modules["torch"].utils.dlpack.to_dlpack(value.detach().resolve_neg().contiguous())
-    if _MEMORY_OF_DLPACK.get(int(value.__dlpack_device__()[0])) == _DEVICE:
-        return value.__dlpack__(stream=stream or 1)  # DLPack calls the default stream 1.
-    return value.__dlpack__()
+    on_device = _MEMORY_OF_DLPACK.get(int(value.__dlpack_device__()[0])) == _DEVICE
+    options = {"stream": stream or 1} if on_device else {}  # DLPack calls the default stream 1.
+    try:
+        # Only version 1 can say that an array is read-only, so such an array's producer refuses the older form.
+        return value.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:
+        return value.__dlpack__(**options)
+
+
+def _view_of(capsule: Any) -> _DLTensor:
+    name = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, name)
+    if name == b"dltensor":
+        return _DLTensor.from_address(address)
+    versioned = _DLVersioned.from_address(address)
+    if versioned.major != 1:
+        raise Error(f"an array comes in version {versioned.major} of DLPack, though version 1 was asked for")
+    return versioned.tensor
+
+
+def _row_major_copy(view: _DLTensor) -> Any:
+    size = view.bits // 8
+    interface = {
+        "version": 3,
+        "data": (view.data + view.byte_offset, True),
+        "typestr": f"|V{size}",
+        "shape": tuple(view.shape[: view.ndim]),
+        "strides": tuple(stride * size for stride in view.strides[: view.ndim]),
+    }
+    return np.array(SimpleNamespace(__array_interface__=interface), order="C")
 
 
 def _borrow(name: str, value: Any, stream: int, alive: list[Any]) -> _Tensor:
@@ -198,18 +239,19 @@ def _borrow(name: str, value: Any, stream: int, alive: list[Any]) -> _Tensor:
         return _borrow_numpy(name, value, alive)
     capsule = _capsule_of(value, stream)
     alive.append(capsule)
-    view = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    view = _view_of(capsule)
     memory = _MEMORY_OF_DLPACK.get(view.device_type)
     if memory is None:
         raise Error(f"{name!r} is neither in host memory nor on a CUDA device")
-    if not _is_row_major(view):
-        if memory == _DEVICE:
-            raise Error(f"{name!r} is on the device and is not contiguous")
-        return _borrow_numpy(name, np.from_dlpack(value), alive)
     number = _TYPE_OF_DLPACK.get((view.code, view.bits, view.lanes))
     if number is None:
         raise Error(f"{name!r} has a type that no model takes", _WRONG_TYPE)
-    return _Tensor((view.data or 0) + view.byte_offset, view.shape, view.ndim, number, memory)
+    if _is_row_major(view):
+        return _Tensor((view.data or 0) + view.byte_offset, view.shape, view.ndim, number, memory)
+    if memory == _DEVICE:
+        raise Error(f"{name!r} is on the device and is not contiguous")
+    alive.append(_row_major_copy(view))
+    return _Tensor(alive[-1].ctypes.data, view.shape, view.ndim, number, memory)
 
 
 def _empty(port: Port, shape: Sequence[int], like: Any) -> Any:
@@ -230,6 +272,14 @@ def _release(model: c_void_p, contexts: list[c_void_p]) -> None:
     _model_destroy(model)
 
 
+class _Owner:
+    """Frees a model and its contexts when the last `Model` that shares them, by being a copy, is gone."""
+
+    def __init__(self, model: c_void_p, contexts: list[c_void_p]) -> None:
+        # Not at exit, when a daemon thread may still be running it.
+        weakref.finalize(self, _release, model, contexts).atexit = False
+
+
 class Model:
     """The loaded model. Any number of threads may run it at once."""
 
@@ -243,9 +293,12 @@ class Model:
         self._model = c_void_p()
         _check(_model_create(options, self._model))
         self._idle: list[c_void_p] = []
-        # Not at exit, when a daemon thread may still be running it.
-        weakref.finalize(self, _release, self._model, self._idle).atexit = False
+        self._owner = _Owner(self._model, self._idle)
         self._idle.append(self._take_context())
+
+    def __deepcopy__(self, _: object) -> Model:
+        """Weights never change, so even a deep copy shares them."""
+        return copy.copy(self)
 
     def run(self, inputs: Mapping[str, Any], *, stream: int | None = None) -> list[Any]:
         """Returns the outputs, as new arrays.

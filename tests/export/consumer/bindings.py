@@ -1,9 +1,12 @@
 """Uses the NAME.py of exports on PYTHONPATH. `net` computes 3x + w for x[rows, 4], where w counts up from 0."""
 
+import copy
 import ctypes
+import gc
 import importlib
 import json
 import os
+import struct
 import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +34,7 @@ class Foreign:
         self.device = device
         self.streams: list[int | None] = []
 
-    def __dlpack__(self, stream: int | None = None, **_: Any) -> Any:
+    def __dlpack__(self, stream: int | None = None) -> Any:
         self.streams.append(stream)
         capsule = self.array.__dlpack__()
         get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
@@ -41,6 +44,27 @@ class Foreign:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device, 0
+
+
+class ReadOnly:
+    """A producer that gives only DLPack 1.0, since the older form cannot mark its array as read-only."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __dlpack__(self, max_version: tuple[int, int] | None = None) -> Any:
+        if max_version is None:
+            raise BufferError("the array is read-only")
+        self.old = self.array.__dlpack__()
+        get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(self.old, b"dltensor")
+        self.new = ctypes.create_string_buffer(struct.pack("IIPPQ", 1, 0, 0, 0, 1) + ctypes.string_at(tensor, 48))
+        self.name = b"dltensor_versioned"
+        make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+        return make(("PyCapsule_New", ctypes.pythonapi))(self.new, self.name, None)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
 
 
 class Arrays(unittest.TestCase):
@@ -60,8 +84,15 @@ class Arrays(unittest.TestCase):
             self.assertTrue(y.flags.writeable)
 
     def test_takes_dlpack(self) -> None:
-        for x in (ramp(7)[2:], ramp(4).T):
-            np.testing.assert_array_equal(net.Model().run({"x": Foreign(x)})[0], expected(x))
+        for x in (ramp(7)[2:], ramp(4).T, ramp(9)[::-2]):
+            for producer in (Foreign, ReadOnly):
+                np.testing.assert_array_equal(net.Model().run({"x": producer(x)})[0], expected(x))
+
+    def test_a_copy_outlives_its_original(self) -> None:
+        for duplicate in (copy.copy, copy.deepcopy):
+            model = duplicate(net.Model())
+            gc.collect()
+            np.testing.assert_array_equal(model.run({"x": ramp(3)})[0], expected(ramp(3)))
 
     def test_errors_have_a_status_and_a_cause(self) -> None:
         model = net.Model()
