@@ -34,6 +34,7 @@ void prepare_runtime(const Toolchain& toolchain);
 /// Loads a library into this process, and runs it once through its C interface. Throws `runtime::Error` with the
 /// library's own status and message: `no_driver` and `wrong_device` mean that this machine cannot run it.
 std::vector<graph::Array> run_library(const std::string& library_path, const std::string& name,
-                                      const std::string& weights_path, const std::vector<graph::Array>& inputs);
+                                      const std::string& weights_path, const std::vector<graph::Array>& inputs,
+                                      int gpu = 0);
 
 }  // namespace weft::exporting

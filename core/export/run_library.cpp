@@ -44,10 +44,12 @@ std::vector<weft_tensor> tensors_of(const std::vector<graph::Array>& arrays) {
 #define WEFT_FUNCTION(function) library.find<decltype(shipped::function)>(#function)
 
 std::vector<graph::Array> run_library(const std::string& library_path, const std::string& name,
-                                      const std::string& weights_path, const std::vector<graph::Array>& inputs) {
+                                      const std::string& weights_path, const std::vector<graph::Array>& inputs,
+                                      int gpu) {
   const Library library(library_path, name);
   weft_options options = WEFT_OPTIONS_INIT;
   options.weights_path = weights_path.c_str();
+  options.device = gpu;
   shipped::Model* model = nullptr;
   library.check(WEFT_FUNCTION(model_create)(&options, &model));
   const std::shared_ptr<shipped::Model> owned_model(model, WEFT_FUNCTION(model_destroy));

@@ -66,6 +66,8 @@ class Queue {
 
   /// Sends the work that follows to that stream, or to the queue's own, after all of the queue's earlier work.
   virtual void begin(std::optional<Stream> /*stream*/) {}
+  /// Whether that work is recorded into a graph of the caller's, in which case nothing may wait for it.
+  virtual bool capturing() const { return false; }
   /// Either side may be host memory.
   virtual void copy(void* to, const void* from, size_t bytes);
   virtual void end(bool /*wait*/) {}
@@ -86,6 +88,8 @@ class Device {
   /// Whether kernels can reach an address that a caller says is the device's.
   virtual bool reaches(const void* /*address*/) const { return true; }
   virtual Allocation allocate(size_t bytes);
+  /// Host memory that a queue can copy to without waiting.
+  virtual Allocation allocate_pinned(size_t bytes) { return Device::allocate(bytes); }
   /// Either side may be host memory. This and `fill` return when they are done.
   virtual void copy(void* to, const void* from, size_t bytes);
   virtual void fill(void* to, std::byte value, size_t bytes);
@@ -108,5 +112,8 @@ struct GpuProperties {
 
 /// Throws as `open_cuda` does, but makes no context.
 GpuProperties describe_gpu(int ordinal = 0);
+/// The most blocks, up to the portable 8, that can form a cluster when each takes a whole multiprocessor. A partition
+/// of a GPU may have fewer than the whole. It is 1 before sm_90.
+int largest_cluster(int ordinal = 0);
 
 }  // namespace weft::runtime

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/fixed_input.h"
+
 namespace weft::runtime {
 namespace {
 
@@ -74,9 +76,8 @@ struct Context::State {
   void bind(Bound& bound, const Shapes& at) const;
   void place(size_t number, const Tensor& tensor);
   void check_overlaps() const;
-  void check_required(size_t number);
   bool accept(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
-  void copy_in(std::optional<Stream> stream);
+  void copy_in(std::span<const Tensor> inputs, std::optional<Stream> stream, bool waits);
   Sequence& timed(int repeats);
 
   std::shared_ptr<const Model> model;
@@ -88,7 +89,7 @@ struct Context::State {
   std::vector<void*> ports;    ///< Where kernels find each: the caller's tensor, or its staging.
   std::vector<void*> given;    ///< The caller's tensors.
   std::vector<int64_t> sizes;
-  std::string seen;  ///< Room for the values of an input that must have certain ones.
+  std::map<size_t, FixedInput> fixed;  ///< By port.
   std::unique_ptr<Queue> queue;
   std::vector<Bound> variants;
   size_t current = 0;
@@ -98,13 +99,13 @@ Context::State::State(std::shared_ptr<const Model> shared)
     : model(std::move(shared)), plan(model->plan_), device(*model->device_), shapes(plan) {
   const size_t count = plan.inputs.size() + plan.outputs.size();
   std::vector<int64_t> offsets = {aligned_size(plan.arena_bytes)};
-  for (size_t i = 0; i < count; ++i) {
-    offsets.push_back(offsets.back() + aligned_size(port(i).max_bytes));
-    seen.resize(std::max(seen.size(), port(i).required.size()));
-  }
+  for (size_t i = 0; i < count; ++i) offsets.push_back(offsets.back() + aligned_size(port(i).max_bytes));
   // The spare end gives empty tensors an address too.
   arena = device.allocate(offsets.back() + buffer_alignment);
   for (size_t i = 0; i < count; ++i) staging.push_back(arena.get() + offsets[i]);
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    if (!port(i).required.empty()) fixed.try_emplace(i, port(i), device, staging[i]);
+  }
   ports = staging;
   given.resize(count);
   sizes.resize(count);
@@ -173,7 +174,8 @@ void Context::State::place(size_t number, const Tensor& tensor) {
   }
   const size_t alignment = std::max<size_t>(device.alignment(), size_of(tensor.type));
   const bool aligned = reinterpret_cast<uintptr_t>(tensor.data) % alignment == 0;
-  ports[number] = bytes > 0 && aligned && (on_device || device.uses_host_memory()) ? tensor.data : staging[number];
+  const bool in_place = bytes > 0 && aligned && (on_device || device.uses_host_memory()) && !fixed.contains(number);
+  ports[number] = in_place ? tensor.data : staging[number];
   given[number] = tensor.data;
   sizes[number] = bytes;
 }
@@ -188,17 +190,7 @@ void Context::State::check_overlaps() const {
   }
 }
 
-void Context::State::check_required(size_t number) {
-  const std::string& required = port(number).required;
-  if (required.empty()) return;
-  queue->copy(seen.data(), given[number], std::min<size_t>(required.size(), sizes[number]));
-  queue->end(true);
-  if (std::ssize(required) == sizes[number] && seen.starts_with(required)) return;
-  throw Error(Status::wrong_shape,
-              title(number) + " determines a shape, so it must hold the values that the model was compiled with");
-}
-
-/// Returns whether any tensor is in host memory.
+/// Returns whether any tensor that kernels use is in host memory.
 bool Context::State::accept(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   shapes.set_inputs(inputs);
   shapes.check_outputs(outputs);
@@ -206,17 +198,20 @@ bool Context::State::accept(std::span<const Tensor> inputs, std::span<const Tens
   for (size_t i = 0; i < ports.size(); ++i) {
     const Tensor& tensor = i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
     place(i, tensor);
-    any_on_host = any_on_host || (tensor.memory == Memory::host && sizes[i] > 0);
+    any_on_host = any_on_host || (tensor.memory == Memory::host && sizes[i] > 0 && !fixed.contains(i));
   }
   check_overlaps();
   return any_on_host;
 }
 
-void Context::State::copy_in(std::optional<Stream> stream) {
+void Context::State::copy_in(std::span<const Tensor> inputs, std::optional<Stream> stream, bool waits) {
   queue->begin(stream);
-  for (size_t i = 0; i < plan.inputs.size(); ++i) check_required(i);
+  if (waits && queue->capturing()) {
+    throw Error(Status::invalid_argument, "the stream is being captured, so the tensors must be in device memory");
+  }
+  for (auto& [i, input] : fixed) input.check(inputs[i], sizes[i], *queue, waits);
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    if (ports[i] != given[i]) queue->copy(ports[i], given[i], sizes[i]);
+    if (ports[i] != given[i] && !fixed.contains(i)) queue->copy(ports[i], given[i], sizes[i]);
   }
 }
 
@@ -238,7 +233,7 @@ void Context::claim_memory() {
 void Context::set_up(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   State& state = *state_;
   state.accept(inputs, outputs);
-  state.copy_in(std::nullopt);
+  state.copy_in(inputs, std::nullopt, true);
   const Bound setup = state.prepare(state.plan.setup.launches, state.shapes);
   setup.sequence->run();
   for (const auto& [to, from] : state.plan.setup.copies) {
@@ -250,17 +245,17 @@ void Context::set_up(std::span<const Tensor> inputs, std::span<const Tensor> out
 
 void Context::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, std::optional<Stream> stream) {
   State& state = *state_;
-  const bool any_on_host = state.accept(inputs, outputs);
+  const bool waits = state.accept(inputs, outputs) || !stream;
   state.current = state.shapes.variant();
   Bound& bound = state.variants[state.current];
   if (bound.symbols != state.shapes.symbols() || bound.ports != state.ports) state.bind(bound, state.shapes);
 
-  state.copy_in(stream);
+  state.copy_in(inputs, stream, waits);
   bound.sequence->run();
   for (size_t i = inputs.size(); i < state.ports.size(); ++i) {
     if (state.ports[i] != state.given[i]) state.queue->copy(state.given[i], state.ports[i], state.sizes[i]);
   }
-  state.queue->end(any_on_host || !stream);
+  state.queue->end(waits);
 }
 
 double Context::time(int repeats) { return state_->timed(repeats).time(repeats); }

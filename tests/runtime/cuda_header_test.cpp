@@ -52,6 +52,12 @@ TEST(CudaHeader, NumbersMatch) {
   const std::vector<std::pair<int, int>> numbers = {
       {error_out_of_memory, CUDA_ERROR_OUT_OF_MEMORY},
       {error_no_binary_for_gpu, CUDA_ERROR_NO_BINARY_FOR_GPU},
+      {error_needs_newer_driver, CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER},
+      {error_invalid_image, CUDA_ERROR_INVALID_IMAGE},
+      {error_unsupported_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION},
+      {error_invalid_source, CUDA_ERROR_INVALID_SOURCE},
+      {error_invalid_cluster_size, CUDA_ERROR_INVALID_CLUSTER_SIZE},
+      {capture_set_dependencies, CU_STREAM_SET_CAPTURE_DEPENDENCIES},
       {device_max_threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK},
       {device_multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
       {device_l2_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE},

@@ -2,7 +2,9 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
+#include "runtime/cuda/driver.h"
 #include "runtime/mock/driver.h"
 #include "runtime/sample_plan.h"
 
@@ -58,6 +60,11 @@ class Cuda : public testing::Test {
     return static_cast<ExprId>(plan.expressions.size() - 1);
   }
 
+  /// As `--bind` does.
+  void fix_input(const std::vector<float>& values) {
+    plan.inputs[0].required.assign(reinterpret_cast<const char*>(values.data()), values.size() * 4);
+  }
+
   void give_all_launches(const TensorMap& map) {
     for (Launch& launch : plan.variants[0].launches) launch.tensor_maps = {map};
   }
@@ -85,7 +92,7 @@ TEST_F(Cuda, PatchesOnlyTheNodesThatChanged) {
   run_at(*context, 8, x.get(), y.get(), Memory::device, stream(7));
   calls();
   run_at(*context, 8, x.get(), y.get(), Memory::device, stream(7));
-  EXPECT_EQ(calls(), (Lines{"graph on stream 7", "event on stream 7"}));
+  EXPECT_EQ(calls(), (Lines{"stream 7 follows event", "graph on stream 7", "event on stream 7"}));
   run_at(*context, 8, x.get(), other.get(), Memory::device, stream(7));
   EXPECT_EQ(calls("patch"), Lines{"patch 2"});
   run_at(*context, 9, x.get(), other.get(), Memory::device, stream(7));
@@ -104,7 +111,103 @@ TEST_F(Cuda, ARunOnAnotherStreamFollowsThePendingOne) {
   EXPECT_EQ(calls(), (Lines{"stream 0 follows event", "graph on stream 0", "event on stream 0", "wait for event"}));
 }
 
-TEST_F(Cuda, LaunchesKernelsIntoTheCallersCapture) {
+TEST_F(Cuda, RunsOnThePerThreadStreamFollowEachOther) {
+  load();
+  const Allocation x = on_device(ramp(8, 1));
+  const Allocation y = on_device({});
+  const Stream per_thread = stream(2);
+  std::thread([&] { run_at(*context, 8, x.get(), y.get(), Memory::device, per_thread); }).join();
+  calls();
+  run_at(*context, 8, x.get(), y.get(), Memory::device, per_thread);
+  EXPECT_EQ(calls(), (Lines{"stream 2 follows event", "graph on stream 2", "event on stream 2"}));
+}
+
+TEST_F(Cuda, BranchesStayApartInTheCallersCapture) {
+  load();
+  const Allocation x = on_device(ramp(8, 1));
+  const Allocation y = on_device({});
+  const Allocation z = on_device({});
+  mock.capturing_stream = stream(5);
+  calls();
+  run_at(*context, 8, x.get(), y.get(), Memory::device, stream(5));
+  EXPECT_EQ(calls(),
+            (Lines{"edge 0 1", "edge 0 2", "edge 1 3 programmatic", "edge 2 3 programmatic", "capture follows 3"}));
+  run_at(*context, 8, y.get(), z.get(), Memory::device, stream(5));
+  std::vector<float> host = ramp(8, 1);
+  EXPECT_EQ(refusal([&] { run_at(*context, 4, host.data(), &host[16], Memory::host, stream(5)); }),
+            "1: the stream is being captured, so the tensors must be in device memory");
+  mock_replay_capture();
+  EXPECT_EQ(read(z.get(), 8), expected_for(expected_for(ramp(8, 1))));
+}
+
+TEST_F(Cuda, AFixedInputInHostMemoryIsCheckedWithoutTheGpu) {
+  std::vector<float> x = ramp(8, 1);
+  fix_input(x);
+  load();
+  const Allocation y = on_device({});
+  const std::array shape = {int64_t{8}, columns};
+  const Tensor input{x.data(), DType::f32, shape, Memory::host};
+  const Tensor output{y.get(), DType::f32, shape, Memory::device};
+  const auto run = [&] { context->run({&input, 1}, {&output, 1}, stream(7)); };
+  calls();
+  run();
+  EXPECT_EQ(calls("wait"), Lines{});
+  EXPECT_EQ(read(y.get(), 8), expected_for(x));
+  x[31] = 0;
+  EXPECT_TRUE(refusal(run).starts_with("3: input 'x' determines a shape"));
+}
+
+TEST_F(Cuda, AFixedInputInDeviceMemoryMakesOnlyTheFirstRunWait) {
+  fix_input(ramp(8, 1));
+  load();
+  const Allocation right = on_device(ramp(8, 1));
+  const Allocation wrong = on_device(ramp(8, 2));
+  const Allocation y = on_device({});
+  const auto run = [&](const Allocation& x) {
+    return refusal([&] { run_at(*context, 8, x.get(), y.get(), Memory::device, stream(7)); });
+  };
+  mock.capturing_stream = stream(7);
+  EXPECT_EQ(run(right), "accepted");
+  mock_replay_capture();
+  EXPECT_EQ(read(y.get(), 8), expected_for(ramp(8, 1)));
+
+  EXPECT_TRUE(run(wrong).ends_with("the values that the model was compiled with"));
+  EXPECT_EQ(run(right), "accepted");
+  calls();
+  for (int round = 0; round < 100; ++round) ASSERT_EQ(run(right), "accepted");
+  EXPECT_EQ(run(wrong), "accepted");
+  EXPECT_EQ(calls("wait"), Lines{});
+  EXPECT_NE(run(right).find("an earlier run gave it others"), std::string::npos);
+  EXPECT_EQ(run(right), "accepted");
+}
+
+TEST_F(Cuda, AsksHowLargeAClusterMayBe) {
+  EXPECT_EQ(largest_cluster(), 8);
+  mock.largest_cluster = 7;
+  EXPECT_EQ(largest_cluster(), 4);
+  plan.kernels[0].cluster = 8;
+  EXPECT_EQ(refusal([&] { load(); }), "7: kernel add_rows needs clusters of 8 blocks, for which Mock GPU has no room");
+  mock.capability = 89;
+  EXPECT_EQ(largest_cluster(), 1);
+}
+
+TEST_F(Cuda, ADriverThatIsOlderThanTheKernelsIsNamed) {
+  // The runtime reads the version once, so this needs a process of its own.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto load_on_old_driver = [&] {
+    mock = {.failing = "cuModuleLoadData", .failure = cuda::error_invalid_image, .version = 12020};
+    std::fputs(refusal([&] { load(); }).c_str(), stderr);
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(load_on_old_driver(), testing::ExitedWithCode(0), "^6: the NVIDIA driver, for CUDA 12.2, is too old");
+  mock = {.failing = "cuModuleLoadData", .failure = cuda::error_invalid_image};
+  EXPECT_TRUE(refusal([&] { load(); }).starts_with("9: cuModuleLoadData failed"));
+  mock = {.failing = "cuModuleGetFunction", .failure = cuda::error_unsupported_version};
+  EXPECT_TRUE(refusal([&] { load(); }).starts_with("6: the NVIDIA driver, for CUDA 13.0, is too old"));
+}
+
+TEST_F(Cuda, WithoutGraphsKernelsAreLaunchedIntoTheCallersCapture) {
+  setenv("WEFT_CUDA_GRAPH", "0", 1);
   load();
   const Allocation x = on_device(ramp(8, 1));
   const Allocation y = on_device({});

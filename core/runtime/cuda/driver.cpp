@@ -7,6 +7,8 @@
 namespace weft::runtime::cuda {
 namespace {
 
+constexpr int newest_toolkit = 13000;  // That Weft compiles with.
+
 std::string explain(const Driver& api, const char* call, Result result) {
   const char* name = nullptr;
   const char* text = nullptr;
@@ -38,6 +40,15 @@ Driver load_driver() {
   return api;
 }
 
+[[noreturn]] void refuse_as_too_old(const char* call, Result result) {
+  const int version = driver().version_number;
+  throw Error(Status::no_driver,
+              "the NVIDIA driver, for CUDA " + std::to_string(version / 1000) + "." +
+                  std::to_string(version % 1000 / 10) +
+                  ", is too old for these kernels. Update it, or compile them with an older NVRTC (" +
+                  explain(driver(), call, result) + ")");
+}
+
 }  // namespace
 
 const Driver& driver() {
@@ -50,7 +61,16 @@ void check(const char* call, Result result) {
   Status status = Status::device_failed;
   if (result == error_out_of_memory) status = Status::out_of_memory;
   if (result == error_no_binary_for_gpu) status = Status::wrong_device;
+  if (result == error_needs_newer_driver || result == error_unsupported_version) refuse_as_too_old(call, result);
   throw Error(status, explain(driver(), call, result));
+}
+
+void check_loading(const char* call, Result result) {
+  // A driver takes a later major version's cubin for a damaged one, or for another GPU's.
+  const bool refused =
+      result == error_invalid_image || result == error_invalid_source || result == error_no_binary_for_gpu;
+  if (refused && driver().version_number < newest_toolkit) refuse_as_too_old(call, result);
+  check(call, result);
 }
 
 void refuse_old_driver(const char* call) {

@@ -15,7 +15,12 @@ using Result = int;
 using Handle = void*;  ///< A context, module, function, stream, event, graph or node.
 
 inline constexpr Result error_out_of_memory = 2;
+inline constexpr Result error_needs_newer_driver = 36;
+inline constexpr Result error_invalid_image = 200;
 inline constexpr Result error_no_binary_for_gpu = 209;
+inline constexpr Result error_unsupported_version = 222;
+inline constexpr Result error_invalid_source = 300;
+inline constexpr Result error_invalid_cluster_size = 912;
 inline constexpr int device_max_threads = 1;
 inline constexpr int device_multiprocessors = 16;
 inline constexpr int device_l2_bytes = 38;
@@ -28,6 +33,7 @@ inline constexpr int function_large_clusters = 14;
 inline constexpr int launch_cluster_dimension = 4;
 inline constexpr int launch_programmatic = 6;
 inline constexpr unsigned stream_non_blocking = 1;
+inline constexpr unsigned capture_set_dependencies = 1;
 inline constexpr unsigned event_without_timing = 2;
 inline constexpr int map_l2_promotion_128 = 2;
 inline constexpr int map_u8 = 0;
@@ -100,8 +106,11 @@ struct LaunchConfig {
   X(unload_module, cuModuleUnload, Handle)                                                                       \
   X(get_function, cuModuleGetFunction, Handle*, Handle, const char*)                                             \
   X(set_function_attribute, cuFuncSetAttribute, Handle, int, int)                                                \
+  X(count_clusters, cuOccupancyMaxActiveClusters, int*, Handle, const LaunchConfig*)                             \
   X(allocate, cuMemAlloc_v2, void**, size_t)                                                                     \
   X(free, cuMemFree_v2, void*)                                                                                   \
+  X(allocate_pinned, cuMemAllocHost_v2, void**, size_t)                                                          \
+  X(free_pinned, cuMemFreeHost, void*)                                                                           \
   X(pointer_attribute, cuPointerGetAttribute, void*, int, const void*)                                           \
   X(copy, cuMemcpyAsync, void*, const void*, size_t, Handle)                                                     \
   X(fill, cuMemsetD8Async, void*, unsigned char, size_t, Handle)                                                 \
@@ -109,6 +118,10 @@ struct LaunchConfig {
   X(destroy_stream, cuStreamDestroy_v2, Handle)                                                                  \
   X(synchronize_stream, cuStreamSynchronize, Handle)                                                             \
   X(stream_capture_status, cuStreamIsCapturing, Handle, int*)                                                    \
+  X(capture_info, cuStreamGetCaptureInfo_v3, Handle, int*, uint64_t*, Handle*, const Handle**,                   \
+    const ProgrammaticEdge**, size_t*)                                                                           \
+  X(continue_capture, cuStreamUpdateCaptureDependencies_v2, Handle, Handle*, const ProgrammaticEdge*, size_t,    \
+    unsigned)                                                                                                    \
   X(stream_wait, cuStreamWaitEvent, Handle, Handle, unsigned)                                                    \
   X(create_event, cuEventCreate, Handle*, unsigned)                                                              \
   X(destroy_event, cuEventDestroy_v2, Handle)                                                                    \
@@ -133,6 +146,8 @@ struct LaunchConfig {
 
 /// Throws `Error` unless the result is success. The message names the call.
 void check(const char* call, Result result);
+/// Likewise, for a call that loads a cubin of the GPU's own architecture.
+void check_loading(const char* call, Result result);
 [[noreturn]] void refuse_old_driver(const char* call);
 
 /// A function of the driver. Calling it throws if it fails.

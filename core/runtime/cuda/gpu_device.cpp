@@ -25,6 +25,21 @@ ContextPtr retain_context(int device) {
   return {context, [device](Handle) { driver().release_context.unchecked(device); }};
 }
 
+/// False if the driver finds no room for even one cluster of such blocks.
+bool cluster_fits(Handle function, const Kernel& kernel) {
+  const auto blocks = static_cast<unsigned>(kernel.cluster);
+  LaunchAttribute cluster = {launch_cluster_dimension, {{blocks, 1, 1}}};
+  const LaunchConfig config = {.grid = {blocks, 1, 1},
+                               .block = {static_cast<unsigned>(kernel.threads), 1, 1},
+                               .shared_bytes = static_cast<unsigned>(kernel.shared_bytes),
+                               .attributes = &cluster,
+                               .attribute_count = 1};
+  int count = 0;
+  const Result result = driver().count_clusters.unchecked(&count, function, &config);
+  if (result != error_invalid_cluster_size) check(driver().count_clusters.name, result);
+  return count > 0;
+}
+
 class GpuQueue : public Queue {
  public:
   GpuQueue(const ContextPtr& context, int capability) : policy_(launch_policy(capability)), destination_{context} {
@@ -52,10 +67,12 @@ class GpuQueue : public Queue {
     int capture = 0;
     if (stream) driver().stream_capture_status(*stream, &capture);
     destination_.capturing = capture != 0;
-    if (pending_ && !destination_.capturing && destination_.stream != pending_stream_) {
-      driver().stream_wait(destination_.stream, done_.get(), 0);
-    }
+    // Equal handles need not be one stream: `cudaStreamPerThread` is each thread's own, and a destroyed stream's handle
+    // is used again.
+    if (pending_ && !destination_.capturing) driver().stream_wait(destination_.stream, done_.get(), 0);
   }
+
+  bool capturing() const override { return destination_.capturing; }
 
   void copy(void* to, const void* from, size_t bytes) override {
     const Scope scope(destination_.context);
@@ -63,7 +80,7 @@ class GpuQueue : public Queue {
   }
 
   void end(bool wait) override {
-    if (destination_.capturing && !wait) return;
+    if (destination_.capturing) return;
     const Scope scope(destination_.context);
     if (wait) {
       driver().synchronize_stream(destination_.stream);
@@ -71,7 +88,6 @@ class GpuQueue : public Queue {
       driver().record_event(done_.get(), destination_.stream);
     }
     pending_ = !wait;
-    pending_stream_ = destination_.stream;
   }
 
  private:
@@ -80,7 +96,6 @@ class GpuQueue : public Queue {
   Owned own_stream_;
   Owned done_;  ///< Follows the last run that was not waited for, which may still be using the arena.
   bool pending_ = false;
-  Stream pending_stream_ = nullptr;
 };
 
 class GpuDevice : public Device {
@@ -114,13 +129,19 @@ class GpuDevice : public Device {
     };
     const auto loaded = std::make_shared<Loaded>(Loaded{std::string(code.image), nullptr});
     Handle handle = nullptr;
-    driver().load_module(&handle, loaded->image.c_str());
+    check_loading(driver().load_module.name, driver().load_module.unchecked(&handle, loaded->image.c_str()));
     loaded->module = own(context_, handle, driver().unload_module);
-    driver().get_function(&handle, loaded->module.get(), kernel.entry.c_str());
+    check_loading(driver().get_function.name,
+                  driver().get_function.unchecked(&handle, loaded->module.get(), kernel.entry.c_str()));
     if (kernel.shared_bytes > 0) {
       driver().set_function_attribute(handle, function_max_dynamic_shared_bytes, static_cast<int>(kernel.shared_bytes));
     }
     if (kernel.cluster > 8) driver().set_function_attribute(handle, function_large_clusters, 1);
+    if (kernel.cluster > 1 && !cluster_fits(handle, kernel)) {
+      throw Error(Status::wrong_device, "kernel " + kernel.entry + " needs clusters of " +
+                                            std::to_string(kernel.cluster) + " blocks, for which " + properties_.name +
+                                            " has no room");
+    }
     return {loaded, handle};
   }
 
@@ -144,6 +165,13 @@ class GpuDevice : public Device {
       throw Error(error.status(), error.what() + (" (" + std::to_string(bytes) + " bytes)"));
     }
     return std::static_pointer_cast<std::byte>(own(context_, memory, driver().free));
+  }
+
+  Allocation allocate_pinned(size_t bytes) override {
+    const Scope scope(context_);
+    void* memory = nullptr;
+    driver().allocate_pinned(&memory, bytes);
+    return std::static_pointer_cast<std::byte>(own(context_, memory, driver().free_pinned));
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
@@ -185,6 +213,26 @@ GpuProperties describe_gpu(int ordinal) {
           .shared_bytes = attribute(cuda::device_max_shared_bytes),
           .l2_bytes = attribute(cuda::device_l2_bytes),
           .driver_version = cuda::driver().version_number};
+}
+
+int largest_cluster(int ordinal) {
+  const GpuProperties properties = describe_gpu(ordinal);
+  if (properties.capability < 90) return 1;
+  // The driver answers only about a kernel. It compiles this empty one itself.
+  constexpr std::string_view probe =
+      ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry probe() { ret; }\n";
+  cuda::GpuDevice device(ordinal);
+  Kernel kernel = {.entry = "probe", .threads = 128, .cluster = 8, .shared_bytes = properties.shared_bytes};
+  for (; kernel.cluster > 1; kernel.cluster /= 2) {
+    try {
+      device.load(kernel, {probe});
+      break;
+    } catch (const Error& error) {
+      // A driver may be installed without its PTX compiler. Each kernel is still checked when it is loaded.
+      if (error.status() != Status::wrong_device) break;
+    }
+  }
+  return kernel.cluster;
 }
 
 std::shared_ptr<Device> open_cuda(int ordinal) { return std::make_shared<cuda::GpuDevice>(ordinal); }

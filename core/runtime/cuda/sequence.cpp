@@ -74,7 +74,7 @@ class GraphSequence : public Sequence {
     arguments_.reserve(calls.size());
     for (const Call& call : calls) arguments_.emplace_back(call);
     const Scope scope(destination.context);
-    if (!fits_graph()) return;
+    if (!fits_graph() || destination.capturing) return;
     graph_ = build_graph();
     // Otherwise the first launch does this, in a run, which may be on another stream.
     driver().upload_graph(graph_.executable.get(), destination.stream);
@@ -84,6 +84,7 @@ class GraphSequence : public Sequence {
   void run() override {
     const Scope scope(destination_.context);
     if (!fits_graph()) return launch_each();
+    if (destination_.capturing) return driver().capture_info.unchecked != nullptr ? extend_capture() : launch_each();
     if (!graph_.executable) graph_ = build_graph();
     patch_graph();
     driver().launch_graph(graph_.executable.get(), destination_.stream);
@@ -118,11 +119,10 @@ class GraphSequence : public Sequence {
   }
 
  private:
-  /// A node cannot have an empty grid, and a graph cannot be launched into a capture.
+  /// A node cannot have an empty grid.
   bool fits_graph() const {
     const auto empty = [](const Call& call) { return call.empty(); };
-    return policy_.graph && !destination_.capturing && !calls_.empty() &&
-           std::none_of(calls_.begin(), calls_.end(), empty);
+    return policy_.graph && !calls_.empty() && std::none_of(calls_.begin(), calls_.end(), empty);
   }
 
   Owned make_event() const {
@@ -142,36 +142,68 @@ class GraphSequence : public Sequence {
     return policy_.overlap == Overlap::always || (before.size() == 1 && successors[before[0]] == 1);
   }
 
-  Handle add_node(const Graph& built, size_t index, bool programmatic) {
-    std::vector<Handle> before;
-    for (const int32_t dependency : dependencies(index)) before.push_back(built.nodes[dependency]);
+  std::vector<int> count_successors() const {
+    std::vector<int> successors(calls_.size());
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      for (const int32_t dependency : dependencies(i)) ++successors[dependency];
+    }
+    return successors;
+  }
+
+  Handle add_node(Handle graph, size_t index, const std::vector<Handle>& before, bool programmatic) {
     const KernelNode parameters = arguments_[index].node();
     const size_t ordinary = programmatic ? 0 : before.size();
     Handle node = nullptr;
-    driver().add_kernel_node(&node, built.graph.get(), ordinary > 0 ? before.data() : nullptr, ordinary, &parameters);
+    driver().add_kernel_node(&node, graph, ordinary > 0 ? before.data() : nullptr, ordinary, &parameters);
     if (calls_[index].kernel->cluster > 1) {
       const AttributeValue cluster = cluster_of(calls_[index]);
       driver().set_node_attribute(node, launch_cluster_dimension, &cluster);
     }
     const ProgrammaticEdge edge;
-    for (size_t i = ordinary; i < before.size(); ++i)
-      driver().add_edges(built.graph.get(), &before[i], &node, &edge, 1);
+    for (size_t i = ordinary; i < before.size(); ++i) driver().add_edges(graph, &before[i], &node, &edge, 1);
     return node;
   }
 
-  Graph build_graph() {
-    std::vector<int> successors(calls_.size());
+  /// Returns a node for each call. Those that depend on no other call follow `earlier`.
+  std::vector<Handle> add_nodes(Handle graph, const std::vector<Handle>& earlier) {
+    const std::vector<int> successors = count_successors();
+    std::vector<Handle> nodes;
     for (size_t i = 0; i < calls_.size(); ++i) {
-      for (const int32_t dependency : dependencies(i)) ++successors[dependency];
+      std::vector<Handle> before;
+      for (const int32_t dependency : dependencies(i)) before.push_back(nodes[dependency]);
+      // The caller's work may write what a kernel takes as constant, and so must have ended.
+      const bool programmatic = !before.empty() && overlaps(i, successors);
+      for_kernel(calls_[i],
+                 [&] { nodes.push_back(add_node(graph, i, before.empty() ? earlier : before, programmatic)); });
     }
+    return nodes;
+  }
+
+  /// A graph cannot be launched into a capture, and launches in its stream would form one chain. So the nodes go
+  /// straight into the caller's graph, which drivers allow with these calls since CUDA 12.3.
+  void extend_capture() {
+    int status = 0;
+    Handle graph = nullptr;
+    const Handle* earlier = nullptr;
+    const ProgrammaticEdge* edges = nullptr;
+    size_t count = 0;
+    driver().capture_info(destination_.stream, &status, nullptr, &graph, &earlier, &edges, &count);
+    const std::vector<Handle> nodes = add_nodes(graph, {earlier, earlier + count});
+    const std::vector<int> successors = count_successors();
+    std::vector<Handle> last;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      if (successors[i] == 0) last.push_back(nodes[i]);
+    }
+    driver().continue_capture(destination_.stream, last.data(), nullptr, last.size(), capture_set_dependencies);
+  }
+
+  Graph build_graph() {
     Graph built;
     Handle handle = nullptr;
     driver().create_graph(&handle, 0);
     built.graph = own(destination_.context, handle, driver().destroy_graph);
-    for (size_t i = 0; i < calls_.size(); ++i) {
-      for_kernel(calls_[i], [&] { built.nodes.push_back(add_node(built, i, overlaps(i, successors))); });
-      built.revisions.push_back(calls_[i].revision);
-    }
+    built.nodes = add_nodes(handle, {});
+    for (const Call& call : calls_) built.revisions.push_back(call.revision);
     driver().instantiate_graph(&handle, built.graph.get(), 0);
     built.executable = own(destination_.context, handle, driver().destroy_executable);
     return built;

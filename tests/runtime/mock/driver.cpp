@@ -15,6 +15,7 @@ using std::to_string;
 
 constexpr Result invalid_value = 1;
 constexpr Result invalid_context = 201;
+constexpr Result capture_unsupported = 900;
 
 MockDriver state;
 std::map<const char*, size_t> allocations;
@@ -35,6 +36,9 @@ struct Node {
   std::vector<size_t> before;
 };
 using Graph = std::list<Node>;
+
+Graph captured;
+std::vector<Handle> captured_last;
 
 bool on_device(const void* address) {
   auto after = allocations.upper_bound(static_cast<const char*>(address));
@@ -132,11 +136,19 @@ extern "C" {
 
 MockDriver& mock_driver() { return state; }
 
+void mock_replay_capture() {
+  // Only what the stream's next work would follow is run, so that a branch that is left out gives a wrong answer.
+  std::vector<bool> done(captured.size());
+  for (Handle last : captured_last) execute(captured, static_cast<Node*>(last)->number, done);
+  captured.clear();
+  state.capturing_stream = nullptr;
+}
+
 Result cuInit(unsigned) { return 0; }
-Result cuDriverGetVersion(int* version) { return give(version, 13000); }
+Result cuDriverGetVersion(int* version) { return give(version, state.version); }
 Result cuGetErrorName(Result, const char** name) { return give<const char*>(name, "CUDA_ERROR_MOCK"); }
 Result cuGetErrorString(Result, const char** text) { return give<const char*>(text, "as the test asked"); }
-Result cuDeviceGetCount(int* count) { return give(count, 1); }
+Result cuDeviceGetCount(int* count) { return give(count, state.gpus); }
 Result cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 
 Result cuDeviceGetName(char* name, int length, int) {
@@ -150,8 +162,9 @@ Result cuDeviceGetAttribute(int* value, int attribute, int) {
   return give(value, attribute == device_max_shared_bytes ? 227 * 1024 : 132);
 }
 
-Result cuDevicePrimaryCtxRetain(Handle* context, int) {
+Result cuDevicePrimaryCtxRetain(Handle* context, int device) {
   ENTER;
+  if (device > 0) note("context of GPU " + to_string(device));
   ++state.live_objects;
   return give<Handle>(context, &state);
 }
@@ -163,6 +176,7 @@ Result cuCtxPopCurrent_v2(Handle*) { return give(&state.pushed_contexts, state.p
 Result cuModuleLoadData(Handle* module, const void* image) {
   IN_CONTEXT;
   const auto* text = static_cast<const char*>(image);
+  if (std::strncmp(text, ".version", 8) == 0) return create(module, Module{});
   return std::strncmp(text, "cubin", 5) == 0 ? create(module, Module{text[5] - '0'}) : invalid_value;
 }
 
@@ -178,6 +192,28 @@ Result cuModuleGetFunction(Handle* function, Handle module, const char*) {
 Result cuFuncSetAttribute(Handle function, int attribute, int value) {
   IN_CONTEXT;
   if (attribute == function_max_dynamic_shared_bytes) static_cast<Module*>(function)->max_shared_bytes = value;
+  return 0;
+}
+
+Result cuOccupancyMaxActiveClusters(int* count, Handle function, const LaunchConfig* config) {
+  IN_CONTEXT;
+  if (config->attribute_count != 1 || config->attributes[0].id != launch_cluster_dimension) return invalid_value;
+  if (config->shared_bytes > static_cast<Module*>(function)->max_shared_bytes) return invalid_value;
+  const unsigned blocks = config->attributes[0].value.words[0];
+  if (config->grid[0] % blocks != 0) return error_invalid_cluster_size;
+  return give(count, static_cast<int>(state.largest_cluster / blocks));
+}
+
+Result cuMemAllocHost_v2(void** memory, size_t bytes) {
+  IN_CONTEXT;
+  *memory = std::malloc(bytes);
+  ++state.live_objects;
+  return 0;
+}
+
+Result cuMemFreeHost(void* memory) {
+  std::free(memory);
+  --state.live_objects;
   return 0;
 }
 
@@ -220,11 +256,33 @@ Result cuStreamCreate(Handle* stream, unsigned) {
 Result cuStreamDestroy_v2(Handle stream) { return destroy<int>(stream); }
 Result cuStreamSynchronize(Handle stream) {
   IN_CONTEXT;
+  if (stream != nullptr && stream == state.capturing_stream) return capture_unsupported;
   return note("wait for " + stream_name(stream));
 }
 Result cuStreamIsCapturing(Handle stream, int* status) {
   return give(status, stream != nullptr && stream == state.capturing_stream ? 1 : 0);
 }
+
+Result cuStreamGetCaptureInfo_v3(Handle stream, int* status, uint64_t*, Handle* graph, const Handle** last,
+                                 const ProgrammaticEdge**, size_t* count) {
+  IN_CONTEXT;
+  if (stream != state.capturing_stream) return give(status, 0);
+  if (captured.empty()) captured_last = {&captured.emplace_back()};
+  *graph = &captured;
+  *last = captured_last.data();
+  *count = captured_last.size();
+  return give(status, 1);
+}
+
+Result cuStreamUpdateCaptureDependencies_v2(Handle stream, Handle* last, const ProgrammaticEdge*, size_t count,
+                                            unsigned flags) {
+  IN_CONTEXT;
+  if (stream != state.capturing_stream || flags != capture_set_dependencies) return invalid_value;
+  captured_last.assign(last, last + count);
+  for (Handle node : captured_last) note("capture follows " + to_string(static_cast<Node*>(node)->number));
+  return 0;
+}
+
 Result cuStreamWaitEvent(Handle stream, Handle, unsigned) {
   IN_CONTEXT;
   return note(stream_name(stream) + " follows event");

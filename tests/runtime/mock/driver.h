@@ -11,9 +11,14 @@ struct MockDriver {
   std::string failing;           ///< A function that returns `failure`.
   int failure = 1;
   int capability = 90;
+  int version = 13000;  ///< The runtime asks once.
+  int gpus = 1;
+  unsigned largest_cluster = 8;
   int live_objects = 0;  ///< Retained contexts, allocations, modules, streams, events and graphs.
   int pushed_contexts = 0;
-  void* capturing_stream = nullptr;
+  void* capturing_stream = nullptr;  ///< Its graph begins with one node of the caller's.
 };
 
 extern "C" MockDriver& mock_driver();
+/// Ends the capture, and runs its graph once.
+extern "C" void mock_replay_capture();
