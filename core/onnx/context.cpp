@@ -210,9 +210,16 @@ TensorId Context::literal(DType type, const ir::Shape& shape, const std::vector<
   });
 }
 
-TensorId Context::stored(const StoredTensor& tensor) {
-  if (!tensor.values) fail(ErrorKind::unsupported, "Weft has no type {}", element_type_text(tensor.element_type));
-  return constant(*tensor.values);
+Value Context::stored(const StoredTensor& tensor) {
+  if (tensor.values) return constant(*tensor.values);
+  if (!tensor.codes) fail(ErrorKind::unsupported, "Weft has no type {}", element_type_text(tensor.element_type));
+  const NarrowType& type = *find_narrow_type(tensor.element_type);
+  const ir::Shape shape = ir::make_shape(tensor.shape);
+  const auto element = [&](const std::vector<graph::Source>& in, const ir::Indices& at) {
+    const auto byte = [&](const Expr& position) { return in[0]({position}); };
+    return decode(type, packed_code(byte, in[0].shape[0], ir::flatten(at, shape), type.bits));
+  };
+  return {compute("unpack", type.carrier, shape, {constant(*tensor.codes)}, element), &type};
 }
 
 }  // namespace weft::onnx

@@ -4,6 +4,7 @@
 #include "onnx/import.h"
 #include "onnx/known_values.h"
 #include "onnx/limits.h"
+#include "onnx/narrow_types.h"
 #include "onnx/structure.h"
 #include "support/error.h"
 
@@ -37,11 +38,13 @@ struct Value {
   Value() = default;
   Value(TensorId id) : kind(Kind::tensor), tensor(id) {}
   Value(const Operand& operand) : Value(operand.id) {}
+  Value(TensorId id, const NarrowType* type) : kind(Kind::tensor), tensor(id), narrow(type) {}
   explicit Value(Kind special, std::vector<TensorId> members = {}) : kind(special), items(std::move(members)) {}
 
   Kind kind = Kind::absent;
   TensorId tensor = -1;
-  std::vector<TensorId> items;  ///< Of a sequence.
+  std::vector<TensorId> items;         ///< Of a sequence.
+  const NarrowType* narrow = nullptr;  ///< The type in the model, of which the tensor's is the carrier.
 };
 using Values = std::vector<Value>;
 
@@ -140,7 +143,9 @@ class Context : public graph::Builder {
 
   /// A tensor of a fixed shape from its elements, which may use symbols.
   TensorId literal(DType type, const ir::Shape& shape, const std::vector<ir::Expr>& elements);
-  TensorId stored(const StoredTensor& tensor);
+  Value stored(const StoredTensor& tensor);
+  /// An output of a type that Weft lacks. It is refused only where it is read.
+  Value foreign(size_t output, std::string type);
   /// Lowers a subgraph of this node.
   Values run(const Body& body, const Values& arguments);
   /// Lowers this node, with its attributes, as an operator of another type with other inputs.
@@ -171,7 +176,7 @@ class Context : public graph::Builder {
   const script::Registry* plugins_;
   Call* call_ = nullptr;
   int64_t unrolled_nodes_ = 0;
-  std::unordered_map<std::string, std::string> foreign_initializers_;  ///< The name of each one's type.
+  std::unordered_map<std::string, std::string> foreign_values_;  ///< The name of each one's type.
 };
 
 }  // namespace weft::onnx

@@ -6,6 +6,7 @@
 #include "onnx/context.h"
 #include "onnx/input_shapes.h"
 #include "onnx/limits.h"
+#include "onnx/refusals.h"
 
 namespace weft::onnx {
 namespace {
@@ -26,7 +27,10 @@ class Importer {
   Imported run(InputShapes bound) && {
     find_needed();
     define_inputs(std::move(bound));
+    // An initializer of an input that is given is only its default.
+    const auto inputs = scope_.values;
     context_.define_initializers(model_.graph, scope_);
+    for (const auto& [name, value] : inputs) scope_.values[name] = value;
     const bool known_opset = check_opset();
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
       if (!needed_[id] || (known_opset && try_to_lower(id))) continue;
@@ -58,8 +62,9 @@ class Importer {
 
   void define_inputs(InputShapes bound) {
     result_.dimensions = std::move(bound.dimensions);
+    inputs_ = std::move(bound.inputs);
     for (size_t i = 0; i < bound.shapes.size(); ++i) {
-      const Declaration& input = model_.graph.inputs[i];
+      const Declaration& input = inputs_[i];
       const std::optional<ir::Shape>& shape = bound.shapes[i];
       Value& value = scope_.values[input.name] = Value(Value::Kind::unknown);
       if (input.type_text.empty()) fail(ErrorKind::invalid, "the input `{}` has no type", input.name);
@@ -107,7 +112,8 @@ class Importer {
 
   void suggest(const std::string& name) {
     const Value& value = scope_.find(name);
-    const bool computed = value.kind == Value::Kind::tensor && value.tensor >= std::ssize(result_.graph.inputs) &&
+    const bool computed = value.kind == Value::Kind::tensor && value.narrow == nullptr &&
+                          value.tensor >= std::ssize(result_.graph.inputs) &&
                           context_.known().dependence(value.tensor) == Dependence::data;
     if (computed && suggested_.insert(name).second) result_.suggested_cut.push_back(name);
   }
@@ -121,7 +127,10 @@ class Importer {
     for (const std::string& name : outputs_) {
       if (!scope_.values.contains(name)) fail(ErrorKind::invalid, "the model has no tensor `{}`", name);
       const Value& value = scope_.find(name);
-      if (value.kind == Value::Kind::tensor) {
+      if (value.narrow != nullptr) {
+        refuse(-1, fmt::format("the output `{}` is {}, which Weft has only inside a model", name,
+                               element_type_text(value.narrow->number)));
+      } else if (value.kind == Value::Kind::tensor) {
         context_.output(name, value.tensor);
       } else if (value.kind != Value::Kind::unknown) {
         refuse(-1, fmt::format("the output `{}` is not a tensor of a type that Weft has", name));
@@ -190,6 +199,7 @@ class Importer {
   const ImportOptions& options_;
   Imported result_;
   Context context_;
+  std::vector<Declaration> inputs_;
   Scope scope_;
   std::vector<std::string> outputs_;
   std::unordered_set<std::string_view> read_;  ///< The names that the outputs depend on.
@@ -209,10 +219,13 @@ std::optional<Imported> import_if_valid(const Model& model, const ImportOptions&
 }  // namespace
 
 Imported import_model(const Model& model, const ImportOptions& options) {
-  const InputShapes usual = bind_input_shapes(model.graph.inputs, options);
+  const InputShapes usual = bind_input_shapes(model.graph, options);
   try {
     return Importer(model, options).run(usual);
   } catch (const Error& error) {
+    if (error.kind() == ErrorKind::invalid && !usual.disagreement.empty()) {
+      fail(ErrorKind::invalid, "{} ({})", error.what(), usual.disagreement);
+    }
     std::string assumed;
     for (const BoundDimension& dimension : usual.dimensions) {
       if (dimension.assumed) assumed += fmt::format(" --dim {}={}", dimension.name, dimension.extent.min);
@@ -220,7 +233,7 @@ Imported import_model(const Model& model, const ImportOptions& options) {
     if (error.kind() != ErrorKind::invalid || assumed.empty()) throw;
     // A sound model should not look broken only because a size was guessed.
     for (const int64_t guess : {512, 32}) {
-      if (auto imported = import_if_valid(model, options, bind_input_shapes(model.graph.inputs, options, guess))) {
+      if (auto imported = import_if_valid(model, options, bind_input_shapes(model.graph, options, guess))) {
         return std::move(*imported);
       }
     }
@@ -231,7 +244,7 @@ Imported import_model(const Model& model, const ImportOptions& options) {
 void require_supported(const Imported& imported) {
   if (imported.unsupported.empty()) return;
   std::string text = "the model needs what Weft does not support:";
-  for (const Unsupported& item : imported.unsupported) text += "\n  " + item.reason;
+  for (const std::string& line : reasons_by_cause(imported.unsupported)) text += "\n  " + line;
   std::string cut;
   for (const std::string& name : imported.suggested_cut) cut += (cut.empty() ? "" : ",") + name;
   if (!cut.empty()) text += "\nTo compile it up to there, add --cut " + cut;

@@ -22,10 +22,11 @@ struct Extent {
 };
 
 struct ImportOptions {
-  std::map<std::string, Extent> dimensions;           ///< By `Dimension::name`.
+  std::map<std::string, Extent> dimensions;           ///< By `Dimension::name`, or as `INPUT[AXIS]`.
   std::map<std::string, std::vector<Extent>> shapes;  ///< By input name.
   /// Data by input name. It gives an input's shape where nothing above does. Its values are used only where a shape
-  /// depends on them; such an input stays in the graph, with the values in `Port::required`.
+  /// depends on them; such an input stays in the graph, with the values in `Port::required`. One of
+  /// `Body::optional_inputs` that is named here or in `shapes` becomes an input, after those that the model needs.
   std::map<std::string, graph::Array> data;
   std::vector<std::string> cut;  ///< If any, these tensors are the outputs, and only what they need is imported.
   const script::Registry* plugins = nullptr;  ///< Its formulas come before the model's functions and Weft's operators.
@@ -65,7 +66,7 @@ struct Imported {
 /// listed in the result.
 Imported import_model(const Model& model, const ImportOptions& options = {});
 
-/// Throws `ErrorKind::unsupported`, with the whole list and the suggested cut, unless the list is empty.
+/// Throws `ErrorKind::unsupported`, with a line for each cause and the suggested cut, unless the list is empty.
 void require_supported(const Imported& imported);
 
 }  // namespace weft::onnx

@@ -44,13 +44,14 @@ class Binder {
       : inputs_(std::move(inputs)), guess_(guess) {
     for (const auto& [name, shape] : options.shapes) give_rank(find(name), shape.size());
     for (const auto& [name, values] : options.data) give_rank(find(name), values.shape().size());
+    for (Declaration& input : inputs_) set_apart(input, options.dimensions);
     for (const auto& [name, extent] : options.dimensions) bind_by_name(name, extent);
     for (const auto& [name, shape] : options.shapes) bind_shape(find(name), shape, false);
     for (const auto& [name, values] : options.data) bind_shape(find(name), shape_of(values), true);
   }
 
   InputShapes finish() const {
-    InputShapes result;
+    InputShapes result{.inputs = inputs_, .disagreement = disagreement_};
     for (const Declaration& input : inputs_) {
       std::optional<ir::Shape>& shape = result.shapes.emplace_back();
       if (!input.shape) continue;
@@ -64,9 +65,13 @@ class Binder {
   }
 
  private:
+  enum class Origin : uint8_t { name, shape, data };
+
   struct Binding {
     Extent extent;
     std::string source;
+    Origin origin = Origin::name;
+    std::optional<int64_t> size_in_data;
   };
 
   Declaration& find(const std::string& name) {
@@ -81,7 +86,15 @@ class Binder {
   static void give_rank(Declaration& input, size_t rank) {
     if (input.shape) return;
     std::vector<Dimension>& shape = input.shape.emplace();
-    for (size_t i = 0; i < rank; ++i) shape.push_back({std::nullopt, fmt::format("{}[{}]", input.name, i)});
+    for (size_t i = 0; i < rank; ++i) shape.push_back({std::nullopt, own_name(input, i)});
+  }
+
+  static std::string own_name(const Declaration& input, size_t axis) { return fmt::format("{}[{}]", input.name, axis); }
+
+  static void set_apart(Declaration& input, const std::map<std::string, Extent>& dimensions) {
+    for (size_t i = 0; input.shape && i < input.shape->size(); ++i) {
+      if (dimensions.contains(own_name(input, i))) (*input.shape)[i].name = own_name(input, i);
+    }
   }
 
   void bind_by_name(const std::string& name, const Extent& extent) {
@@ -97,7 +110,7 @@ class Binder {
     bound_[name] = {extent, "its option"};
   }
 
-  void bind_shape(const Declaration& input, const std::vector<Extent>& given, bool is_data) {
+  void bind_shape(Declaration& input, const std::vector<Extent>& given, bool is_data) {
     const auto refuse = [&](const std::string& detail) {
       fail(ErrorKind::invalid, "the input `{}` must be {}{}, and is given the shape {}", input.name, to_string(input),
            detail, text_of(given));
@@ -110,11 +123,21 @@ class Binder {
         if (given[i].min != *size || given[i].max != *size) refuse("");
         continue;
       }
-      const Binding& known = bound_.try_emplace(name, Binding{given[i], "`" + input.name + "`"}).first->second;
+      const Binding fresh{given[i], "`" + input.name + "`", is_data ? Origin::data : Origin::shape};
+      Binding& known = bound_.try_emplace(name, fresh).first->second;
       const bool inside = given[i].min >= known.extent.min && given[i].max <= known.extent.max;
-      if (is_data ? !inside : given[i].min != known.extent.min || given[i].max != known.extent.max) {
+      const bool fits = is_data ? inside : given[i].min == known.extent.min && given[i].max == known.extent.max;
+      if (!fits && known.origin != fresh.origin) {
         refuse(fmt::format(" with {} = {} from {}", name, text_of(known.extent), known.source));
       }
+      if (is_data && !known.size_in_data) known.size_in_data = given[i].min;
+      if (fits && (!is_data || known.size_in_data == given[i].min)) continue;
+      disagreement_ =
+          fmt::format("{} is given the shape {}, though {} = {} elsewhere", fresh.source, text_of(given), name,
+                      is_data ? std::to_string(known.size_in_data.value_or(0)) : text_of(known.extent));
+      Binding own = fits ? known : fresh;
+      own.size_in_data.reset();
+      bound_[input.shape.value()[i].name = own_name(input, i)] = own;
     }
   }
 
@@ -137,18 +160,22 @@ class Binder {
   std::vector<Declaration> inputs_;
   std::optional<int64_t> guess_;
   std::map<std::string, Binding> bound_;
+  std::string disagreement_;
 };
 
 }  // namespace
 
-InputShapes bind_input_shapes(const std::vector<Declaration>& inputs, const ImportOptions& options,
-                              std::optional<int64_t> guess) {
+InputShapes bind_input_shapes(const Body& graph, const ImportOptions& options, std::optional<int64_t> guess) {
+  std::vector<Declaration> inputs = graph.inputs;
+  for (const Declaration& input : graph.optional_inputs) {
+    if (options.data.contains(input.name) || options.shapes.contains(input.name)) inputs.push_back(input);
+  }
   for (const Declaration& input : inputs) {
     if (input.shape && input.shape->size() > max_rank) {
       fail(ErrorKind::unsupported, "the input `{}` has more than {} dimensions", input.name, max_rank);
     }
   }
-  return Binder(inputs, options, guess).finish();
+  return Binder(std::move(inputs), options, guess).finish();
 }
 
 }  // namespace weft::onnx

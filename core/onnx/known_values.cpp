@@ -21,8 +21,9 @@ using ir::Op;
 constexpr double max_work = 1e8;
 /// The largest expression that an element may grow to.
 constexpr uint32_t max_expression = 2000;
-/// No extent is this large, so `index` arithmetic below it cannot overflow.
-constexpr int64_t extent_limit = int64_t{1} << 31;
+/// `index` arithmetic never wraps, so it takes only factors below the first, and terms and results below the second.
+constexpr int64_t factor_limit = int64_t{1} << 31;
+constexpr int64_t term_limit = int64_t{1} << 60;
 
 bool has_symbol(const Expr& expr) {
   return ir::any_of(expr, [](const Expr& node) {
@@ -85,19 +86,30 @@ Expr lift(const Expr& node) {
   if (node->op == Op::cast && is_float(node->args[0]->type))
     return ir::cast(node->type, as_extent(node).value_or(node));
   std::vector<Expr> args;
+  bool in_reach = true;
   for (const Expr& arg : node->args) {
     const auto extent = arg->type == DType::boolean ? std::optional(arg) : as_extent(arg);
     if (!extent) return node;
     const int64_t value = extent->as_integer().value_or(0);
-    if (node->op == Op::min && value > extent_limit) return arg == node->args[0] ? node->args[1] : node->args[0];
-    if (value > extent_limit || value < -extent_limit) return node;
+    const int64_t limit = node->op == Op::add || node->op == Op::sub ? term_limit : factor_limit;
+    in_reach = in_reach && value <= limit && value >= -limit;
     args.push_back(*extent);
   }
+  // Files write "to the end" as a minimum with the largest integer.
+  for (size_t i = 0; i < 2 && node->op == Op::min && !in_reach; ++i) {
+    if (args[i]->bounds.max <= args[1 - i]->bounds.min) return node->args[i];
+  }
+  if (!in_reach) return node;
   if (args.empty() || node->op == Op::operand || node->op == Op::reduce || node->op == Op::bitcast) return node;
   if (node->op == Op::cast) return ir::cast(node->type, ir::cast(DType::index, args[0]));
   if (node->op == Op::div) return ir::cast(node->type, divide_towards_zero(args[0], args[1]));
   if (node->op == Op::rem) return ir::cast(node->type, args[0] - divide_towards_zero(args[0], args[1]) * args[1]);
-  return ir::cast(node->type, ir::with_args(node, std::move(args)));
+  // A shift depends on the width of its type.
+  if (node->op == Op::shift_left || node->op == Op::shift_right) return node;
+  const Expr result = ir::with_args(node, std::move(args));
+  const bool grows = node->op == Op::add || node->op == Op::sub || node->op == Op::mul;
+  if (grows && (result->bounds.min < -term_limit || result->bounds.max > term_limit)) return node;
+  return ir::cast(node->type, result);
 }
 
 /// Writes out the short reductions, such as the product of a shape.
@@ -116,6 +128,26 @@ Expr unroll(const Expr& body) {
   });
 }
 
+[[noreturn]] void ask_for(const std::set<std::string>& inputs) {
+  std::string names;
+  std::string options;
+  for (const std::string& name : inputs) {
+    names += fmt::format("{}`{}`", names.empty() ? "" : ", ", name);
+    options += fmt::format(" --bind {}=FILE", name);
+  }
+  fail(ErrorKind::unsupported, "a shape depends on the values of the input{} {}: give them with{}",
+       inputs.size() > 1 ? "s" : "", names, options);
+}
+
+/// `value` as a cast to an integer type of 32 bits or more leaves it, if `index` holds that.
+std::optional<Expr> wrapped(const Expr& value, DType type) {
+  const int64_t least = is_unsigned(type) ? 0 : INT32_MIN;
+  constexpr int64_t span = int64_t{1} << 32;
+  if (type == DType::i64 || ir::provably(value >= least && value < least + span)) return value;
+  if (type == DType::u64) return ir::provably(value >= 0) ? std::optional(value) : std::nullopt;
+  return (value - least) % span + least;
+}
+
 }  // namespace
 
 std::optional<Expr> as_extent(const Expr& value) {
@@ -124,7 +156,7 @@ std::optional<Expr> as_extent(const Expr& value) {
   if (const auto number = value.as_integer()) return Expr(*number);
   if (value->op != Op::cast || size_of(value->type) < 4) return std::nullopt;
   const Expr& source = value->args[0];
-  if (source->type == DType::index) return source;
+  if (source->type == DType::index) return wrapped(source, value->type);
   const auto ratio = is_float(source->type) ? as_ratio(source) : std::nullopt;
   return ratio ? std::optional(divide_towards_zero(ratio->numerator, ratio->denominator)) : std::nullopt;
 }
@@ -161,8 +193,8 @@ void KnownValues::bind(TensorId input) {
   if (short_length(tensor.shape).value_or(max_list_length) > max_bound_elements) return;
   const auto found = data_.find(port.name);
   if (found == data_.end()) {
-    fail(ErrorKind::unsupported, "a shape depends on the values of the input `{}`: give them with --bind {}=FILE",
-         port.name, port.name);
+    facts_[input].lacking = {port.name};
+    return;
   }
   graph::Array values(tensor.type, found->second.shape());
   for (int64_t i = 0; i < values.size(); ++i) {
@@ -199,6 +231,14 @@ void KnownValues::derive(const graph::Operator& op) {
   if (!extents || static_cast<double>(ir::value_of(ir::element_count(output.shape))) + flops(graph_, op) > max_work) {
     return;
   }
+  const auto hopeless = [&](TensorId input) {
+    return !facts_[input].recipe && !facts_[input].elements && facts_[input].lacking.empty();
+  };
+  if (std::ranges::none_of(op.inputs, hopeless)) {
+    for (const TensorId input : op.inputs) {
+      facts_[op.output].lacking.insert(facts_[input].lacking.begin(), facts_[input].lacking.end());
+    }
+  }
   std::vector<graph::ConstantPtr> inputs;
   for (const TensorId input : op.inputs) inputs.push_back(facts_[input].recipe);
   if (std::ranges::count(inputs, nullptr) == 0 && !has_symbol(op.body)) {
@@ -218,6 +258,7 @@ void KnownValues::derive(const graph::Operator& op) {
     elements.push_back(ir::simplify(value));
   }
   facts_[op.output].elements = std::move(elements);
+  facts_[op.output].lacking.clear();
 }
 
 std::optional<Expr> KnownValues::element(TensorId tensor, const ir::Indices& indices) {
@@ -241,6 +282,7 @@ std::optional<std::vector<Expr>> KnownValues::elements(TensorId tensor) {
   catch_up();
   examine(tensor);
   Fact& fact = facts_[tensor];
+  if (!fact.lacking.empty()) ask_for(fact.lacking);
   if (!fact.recipe) return fact.elements;
   if (fact.recipe->body.defined()) fact.recipe = graph::make_constant(materialize(*fact.recipe));
   std::vector<Expr> values;

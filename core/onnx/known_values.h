@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "graph/graph.h"
 
@@ -19,7 +20,7 @@ class KnownValues {
   /// Says that a constant was read from a shape.
   void mark_as_shape(graph::TensorId tensor);
   /// The elements of a short tensor as expressions of symbols, if they can be found. Inputs that they depend on are
-  /// bound to their data; if there is none, this throws `ErrorKind::unsupported`.
+  /// bound to their data. If data is all that is lacking, this throws `ErrorKind::unsupported` and asks for it.
   std::optional<std::vector<ir::Expr>> elements(graph::TensorId tensor);
 
  private:
@@ -29,6 +30,7 @@ class KnownValues {
     bool examined = false;
     graph::ConstantPtr recipe;                      ///< If no symbol takes part.
     std::optional<std::vector<ir::Expr>> elements;  ///< If one does.
+    std::set<std::string> lacking;                  ///< The inputs whose data would give its values, if any would.
   };
 
   void catch_up();

@@ -8,7 +8,7 @@
 namespace weft::onnx {
 
 inline constexpr int64_t oldest_opset = 7;
-inline constexpr int64_t newest_opset = 27;
+inline constexpr int64_t newest_opset = 29;
 inline constexpr size_t max_rank = 32;
 /// Of subgraphs in subgraphs, and of calls in functions.
 inline constexpr int max_nesting = 64;

@@ -44,6 +44,8 @@ std::string_view mismatch(char letter, DType type) {
   }
 }
 
+bool takes_narrow_types(char letter) { return std::tolower(letter) == 't' || std::tolower(letter) == 'q'; }
+
 void check_inputs(const Context& context, std::string_view signature) {
   std::string letters(signature);
   const bool repeats = letters.ends_with('+');
@@ -59,6 +61,10 @@ void check_inputs(const Context& context, std::string_view signature) {
     if (letter == 'v') continue;
     const DType type = context.operand(i).type;
     const std::string& name = context.node().inputs[i];
+    if (const NarrowType* narrow = context.inputs()[i].narrow; narrow != nullptr && !takes_narrow_types(letter)) {
+      fail(ErrorKind::unsupported, "`{}` is {}, which it takes only after a Cast or a DequantizeLinear", name,
+           element_type_text(narrow->number));
+    }
     const std::string_view wanted = mismatch(letter, type);
     Context::check(wanted.empty(), "`{}` is {}, and must hold {}", name, name_of(type), wanted);
     if (std::isupper(letter) == 0) continue;
@@ -82,9 +88,15 @@ const Value& Scope::find(std::string_view name) const {
 void Context::define_initializers(const Body& body, Scope& scope) {
   for (const StoredTensor& tensor : body.initializers) {
     set_origin({}, scope.prefix + tensor.name);
-    if (!tensor.values) foreign_initializers_[tensor.name] = element_type_text(tensor.element_type);
-    scope.values[tensor.name] = tensor.values ? Value(stored(tensor)) : Value();
+    const bool known = tensor.values || tensor.codes;
+    if (!known) foreign_values_[tensor.name] = element_type_text(tensor.element_type);
+    scope.values[tensor.name] = known ? stored(tensor) : Value();
   }
+}
+
+Value Context::foreign(size_t output, std::string type) {
+  if (wants(output)) foreign_values_[node().outputs[output]] = std::move(type);
+  return {};
 }
 
 std::vector<std::string> Context::missing_operators(const Node& node) const {
@@ -125,9 +137,8 @@ void Context::lower(const Node& node, graph::NodeId origin, Scope& scope) {
   try {
     name_after_node();
     for (const std::string& name : node.inputs) {
-      const auto foreign = foreign_initializers_.find(name);
-      if (call.inputs.emplace_back(scope.find(name)).kind == Value::Kind::absent &&
-          foreign != foreign_initializers_.end()) {
+      const auto foreign = foreign_values_.find(name);
+      if (call.inputs.emplace_back(scope.find(name)).kind == Value::Kind::absent && foreign != foreign_values_.end()) {
         fail(ErrorKind::unsupported, "`{}` is {}, a type that Weft lacks", name, foreign->second);
       }
     }
@@ -185,6 +196,9 @@ Values Context::dispatch() {
   if (lowering == nullptr) fail(ErrorKind::unsupported, "Weft has no such operator");
   check_inputs(*this, lowering->inputs);
   Values results = lowering->lower(*this);
+  if (has(0) && std::tolower(lowering->inputs[0]) == 't') {
+    for (Value& result : results) result.narrow = inputs()[0].narrow;
+  }
   if (!call_->unread.empty()) {
     fail(ErrorKind::unsupported, "Weft does not know its attribute `{}`", call_->unread.begin()->first);
   }

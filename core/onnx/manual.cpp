@@ -33,7 +33,10 @@ data, are refused. `--cut TENSOR,...` compiles a model up to such a node, and th
 An input whose values determine a shape (axes, sizes, scales, pads, k) is fixed at compile time: from the data by
 `weft run` and `weft verify`, and by `--bind NAME=FILE` elsewhere. Each run then checks it.
 
-A dimension that the file leaves unnamed is called `INPUT[AXIS]`. One that no option binds is taken as 1 for a batch,
+An input that has an initializer is a weight, unless data or `--shapes` names it: then it is an input like any other.
+
+Any open dimension can be called `INPUT[AXIS]`, which sets it apart from others of its name. That also happens when the
+data or `--shapes` gives them different sizes. One that no option binds is taken as 1 for a batch,
 224 for an image's side, and otherwise 128; if the model does not take those, 512 and 32 are tried. Only a dimension
 fixed at 1 broadcasts: one that has a range must equal the other operand's, and each run checks that.
 

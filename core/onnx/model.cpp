@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "onnx/limits.h"
 #include "onnx/structure.h"
@@ -70,7 +71,7 @@ void read_tensor_type(Message message, Declaration& declaration) {
       declaration.type = dtype_of(element_type);
       declaration.type_text = element_type == 0 ? "" : element_type_text(element_type);
     } else if (message.tag_and_type() == bytes_field(2)) {
-      std::vector<Dimension>& shape = declaration.shape.emplace();
+      std::vector<Dimension>& shape = declaration.shape ? *declaration.shape : declaration.shape.emplace();
       for (Message list = message.get_message(); list.next(1, protozero::pbf_wire_type::length_delimited);) {
         shape.push_back(read_dimension(list.get_message()));
       }
@@ -139,23 +140,21 @@ class ModelReader {
 
   Model read() {
     Model model;
-    bool has_graph = false;
+    std::vector<Message> graph;
     std::string version;
     for (Message message = tensors_.root(); message.next();) {
       switch (message.tag_and_type()) {
         case varint_field(1): model.ir_version = message.get_int64(); break;
         case bytes_field(2): model.producer = message.get_string(); break;
         case bytes_field(3): version = message.get_string(); break;
-        case bytes_field(7):
-          model.graph = read_body(message.get_message(), 0);
-          has_graph = true;
-          break;
+        case bytes_field(7): graph.push_back(message.get_message()); break;
         case bytes_field(8): read_opset(message.get_message(), model.opsets); break;
         case bytes_field(25): model.functions.push_back(read_function(message.get_message())); break;
         default: message.skip();
       }
     }
-    if (!has_graph) fail(ErrorKind::invalid, "it holds no graph, so it is truncated or not an ONNX model");
+    if (graph.empty()) fail(ErrorKind::invalid, "it holds no graph, so it is truncated or not an ONNX model");
+    model.graph = read_body(graph, 0);
     if (model.opsets.empty() && model.ir_version >= 3)
       fail(ErrorKind::invalid, "it names no opset: it may be truncated");
     if (!version.empty()) model.producer += " " + version;
@@ -168,6 +167,7 @@ class ModelReader {
     Attribute attribute;
     Attribute::Value& value = attribute.value;
     int type = 0;
+    std::vector<Message> graph;
     while (message.next()) {
       switch (message.tag_and_type()) {
         case bytes_field(1): attribute.name = message.get_string(); break;
@@ -175,12 +175,7 @@ class ModelReader {
         case varint_field(3): value = message.get_int64(); break;
         case bytes_field(4): value = message.get_string(); break;
         case bytes_field(5): value = tensors_.read(message.get_message()); break;
-        case bytes_field(6): {
-          Body body = read_body(message.get_message(), depth + 1);
-          for (std::string& name : sort_nodes(body)) captures.push_back(std::move(name));
-          value = std::make_shared<const Body>(std::move(body));
-          break;
-        }
+        case bytes_field(6): graph.push_back(message.get_message()); break;
         case float_field(7): list_in<double>(value).push_back(message.get_float()); break;
         case bytes_field(7):
           for (const float real : message.get_packed_float()) list_in<double>(value).push_back(real);
@@ -194,6 +189,11 @@ class ModelReader {
         default: message.skip();
       }
     }
+    if (!graph.empty()) {
+      Body body = read_body(graph, depth + 1);
+      for (std::string& name : sort_nodes(body)) captures.push_back(std::move(name));
+      value = std::make_shared<const Body>(std::move(body));
+    }
     if (value.index() == 0) value = empty_value(type);
     return attribute;
   }
@@ -204,7 +204,7 @@ class ModelReader {
     for (; message.next(field); ++count) message.skip();
     nodes_ += count;
     if (nodes_ > max_nodes) fail(ErrorKind::unsupported, "it has more than {} nodes", max_nodes);
-    body.nodes.reserve(count);
+    if (body.nodes.empty()) body.nodes.reserve(count);
   }
 
   Node read_node(Message message, size_t position, int depth) {
@@ -234,9 +234,7 @@ class ModelReader {
     return node;
   }
 
-  Body read_body(Message message, int depth) {
-    if (depth > max_nesting) fail(ErrorKind::unsupported, "its subgraphs nest more than {} deep", max_nesting);
-    Body body;
+  void read_part(Message message, int depth, Body& body) {
     reserve_nodes(message, 1, body);
     while (message.next()) {
       switch (message.tag_and_type()) {
@@ -248,9 +246,18 @@ class ModelReader {
         default: message.skip();
       }
     }
+  }
+
+  /// Protobuf merges a message that is written more than once.
+  Body read_body(const std::vector<Message>& parts, int depth) {
+    if (depth > max_nesting) fail(ErrorKind::unsupported, "its subgraphs nest more than {} deep", max_nesting);
+    Body body;
+    for (const Message& part : parts) read_part(part, depth, body);
     std::unordered_set<std::string_view> stored;
     for (const StoredTensor& initializer : body.initializers) stored.insert(initializer.name);
-    std::erase_if(body.inputs, [&](const Declaration& input) { return stored.contains(input.name); });
+    for (Declaration& input : std::exchange(body.inputs, {})) {
+      (stored.contains(input.name) ? body.optional_inputs : body.inputs).push_back(std::move(input));
+    }
     return body;
   }
 

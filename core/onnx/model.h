@@ -15,6 +15,7 @@ struct StoredTensor {
   int element_type = 0;  ///< ONNX's number for it.
   std::vector<int64_t> shape;
   std::optional<graph::Array> values;  ///< Mapped where the file allows; absent for a type that Weft lacks.
+  std::optional<graph::Array> codes;   ///< Instead, of a `NarrowType`: a row of bytes, filled from their lowest bits.
 };
 
 struct Dimension {
@@ -55,8 +56,10 @@ struct Node {
 /// The main graph, a subgraph, or a function's nodes.
 struct Body {
   std::vector<Node> nodes;  ///< Producers first.
-  /// Those of the main graph leave out the inputs that have an initializer.
+  /// Less those that have an initializer.
   std::vector<Declaration> inputs;
+  /// The inputs that have an initializer. It is their value unless the import is given another.
+  std::vector<Declaration> optional_inputs;
   std::vector<Declaration> outputs;
   std::vector<StoredTensor> initializers;
 };

@@ -12,7 +12,8 @@ struct Value;
 /// How one type of node becomes operators of the graph.
 struct Lowering {
   std::string_view type;  ///< With its domain.
-  /// A letter for each input: `t` any tensor, `n` numbers, `f` floats, `i` integers, `b` booleans, `v` any value.
+  /// A letter for each input: `t` any tensor, `n` numbers, `f` floats, `i` integers, `b` booleans, `v` any value,
+  /// `q` any tensor whose `NarrowType` the lowering sees to. Results of a first `t` keep its narrow type.
   /// Inputs with capitals share one type. Those after `|` are optional, and `+` repeats the last.
   std::string_view inputs;
   std::vector<Value> (*lower)(Context& context) = nullptr;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <filesystem>
 
 #include "onnx/limits.h"
+#include "onnx/narrow_types.h"
 #include "support/error.h"
 
 namespace weft::onnx {
@@ -12,7 +14,7 @@ namespace {
 
 using graph::Array;
 
-constexpr std::array<std::string_view, 27> element_type_names = {"undefined",
+constexpr std::array<std::string_view, 29> element_type_names = {"undefined",
                                                                  "f32",
                                                                  "u8",
                                                                  "i8",
@@ -38,7 +40,9 @@ constexpr std::array<std::string_view, 27> element_type_names = {"undefined",
                                                                  "float4e2m1",
                                                                  "float8e8m0",
                                                                  "uint2",
-                                                                 "int2"};
+                                                                 "int2",
+                                                                 "float6e2m3",
+                                                                 "float6e3m2"};
 
 /// The fields of a `TensorProto`.
 struct TensorFields {
@@ -95,14 +99,25 @@ void check_length(const StoredTensor& tensor, size_t found, int64_t needed) {
 }
 
 /// The values of a tensor that uses the typed fields, where every narrow type is widened to an integer.
-Array typed_values(TensorFields& fields, DType type, int64_t size) {
+Array typed_values(TensorFields& fields, DType type, const std::vector<int64_t>& shape, int64_t size) {
   std::string& bytes = fields.single_reals;
   for (const protozero::data_view run : fields.packed_reals) bytes.append(run.data(), run.size());
-  for (const int64_t value : fields.integers) bytes.append(reinterpret_cast<const char*>(&value), size_of(type));
+  for (int64_t value : fields.integers) {
+    if (type == DType::boolean) value = value != 0 ? 1 : 0;
+    bytes.append(reinterpret_cast<const char*>(&value), size_of(type));
+  }
   check_length(fields.tensor, bytes.size(), size);
-  Array values(type, fields.tensor.shape);
+  Array values(type, shape);
   std::memcpy(values.mutable_bytes().data(), bytes.data(), bytes.size());
   return values;
+}
+
+/// In the typed field, codes that do not divide a byte have an integer each.
+std::vector<int64_t> packed_bytes(const std::vector<int64_t>& codes, size_t bits) {
+  std::vector<int64_t> bytes((codes.size() * bits + 7) / 8);
+  for (size_t bit = 0; bit < codes.size() * bits; ++bit)
+    bytes[bit / 8] |= (codes[bit / bits] >> (bit % bits) & 1) << (bit % 8);
+  return bytes;
 }
 
 int64_t number_in(const std::map<std::string, std::string>& place, const std::string& key, int64_t otherwise) {
@@ -171,16 +186,23 @@ StoredTensor TensorReader::read(Message message) {
   TensorFields fields = read_fields(message);
   StoredTensor& tensor = fields.tensor;
   if (tensor.element_type == 0) fail(ErrorKind::invalid, "the tensor `{}` has no type", tensor.name);
-  const auto type = dtype_of(tensor.element_type);
+  const NarrowType* narrow = find_narrow_type(tensor.element_type);
+  const auto type = narrow != nullptr ? DType::u8 : dtype_of(tensor.element_type);
   if (!type) return tensor;
-  const int64_t size = checked_size(tensor.name, *type, tensor.shape);
+  int64_t size = checked_size(tensor.name, *type, tensor.shape);
+  if (narrow != nullptr) {
+    size = (size * narrow->bits + 7) / 8;
+    if (8 % narrow->bits != 0) fields.integers = packed_bytes(fields.integers, narrow->bits);
+  }
+  const std::vector<int64_t> shape = narrow != nullptr ? std::vector{size} : tensor.shape;
+  std::optional<Array>& values = narrow != nullptr ? tensor.codes : tensor.values;
   if (fields.external) {
-    tensor.values = Array(*type, tensor.shape, external_bytes(tensor.name, size, fields.place));
+    values = Array(*type, shape, external_bytes(tensor.name, size, fields.place));
   } else if (fields.raw && !fields.raw->empty()) {
     check_length(tensor, fields.raw->size(), size);
-    tensor.values = Array(*type, tensor.shape, {file_.data, reinterpret_cast<const std::byte*>(fields.raw->data())});
+    values = Array(*type, shape, {file_.data, reinterpret_cast<const std::byte*>(fields.raw->data())});
   } else {
-    tensor.values = typed_values(fields, *type, size);
+    values = typed_values(fields, *type, shape, size);
   }
   return tensor;
 }
@@ -199,6 +221,7 @@ StoredTensor TensorReader::read_sparse(Message message) {
     }
   }
   tensor.shape = shape;
+  tensor.codes.reset();
   if (!tensor.values) return tensor;
   const Array given = *tensor.values;
   checked_size(tensor.name, given.type(), shape);
@@ -206,7 +229,7 @@ StoredTensor TensorReader::read_sparse(Message message) {
   const auto broken = [&] { fail(ErrorKind::invalid, "the sparse tensor `{}` has wrong indices", tensor.name); };
   if (indices.shape.size() != 2) shape = {dense.size()};
   const Array places = indices.values.value_or(Array(DType::i64, {0}));
-  if (places.type() != DType::i64 || places.size() != given.size() * std::ssize(shape)) broken();
+  if (!is_integer(places.type()) || places.size() != given.size() * std::ssize(shape)) broken();
   for (int64_t i = 0, next = 0; i < given.size(); ++i) {
     int64_t position = 0;
     for (const int64_t extent : shape) {
@@ -227,7 +250,8 @@ std::vector<std::string> TensorReader::data_files() const {
 }
 
 std::string TensorReader::locate(const std::string& name, const std::string& location) const {
-  const bool climbs = location.starts_with('/') || ("/" + location + "/").find("/../") != std::string::npos;
+  const bool climbs = location.starts_with('/') ||
+                      (std::filesystem::path(location).lexically_normal().string() + "/").starts_with("../");
   for (const std::string& folder : folders_) {
     std::string path = join_path(folder, location);
     if (climbs || !exists(path)) continue;

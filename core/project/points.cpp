@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/print.h"
+#include "ir/rewrite.h"
 #include "project/candidates.h"
 #include "project/choice.h"
 #include "schedule/lower.h"
@@ -156,7 +157,14 @@ std::vector<CompilationPtr> other_points(const Compilation& first, const Documen
 
   Tensors bound;
   for (const graph::Port& port : imported.graph.inputs) {
-    if (port.required) bound[port.name] = graph::materialize(*port.required);
+    const graph::Tensor& tensor = imported.graph[port.tensor];
+    const auto& optional = first.import->model->onnx.graph.optional_inputs;
+    if (port.required) {
+      bound[port.name] = graph::materialize(*port.required);
+    } else if (std::ranges::count(optional, port.name, &onnx::Declaration::name) > 0) {
+      // Only its being named keeps it an input.
+      bound[port.name] = graph::Array(tensor.type, ir::values_of(tensor.shape));
+    }
   }
   std::vector<CompilationPtr> compilations;
   for (size_t i = 1; i < points.size(); ++i) {

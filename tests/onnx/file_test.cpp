@@ -74,9 +74,17 @@ TEST(ModelFile, ReadsTypedAndSparseWeightsAndUnsortedNodes) {
   EXPECT_EQ(values_of(run(late, {x})[0]), (Reals{1, -20}));
 
   const std::string values = field(8, "gain") + field(1, 1) + field(2, 1) + field(9, two_floats().substr(4));
-  const std::string sparse =
-      field(15, field(1, values) + field(2, field(1, 1) + field(2, 7) + field(7, 1)) + field(3, 2));
-  EXPECT_EQ(values_of(run(scaling().append(sparse).model(), {x})[0]), (Reals{0, 30}));
+  // Indices of int64, int32, int16 and int8.
+  for (const std::string& index : {field(2, 7) + field(7, 1), field(2, 6) + field(5, 1), field(2, 5) + field(5, 1),
+                                   field(2, 3) + field(9, "\1")}) {
+    const std::string sparse = field(15, field(1, values) + field(2, field(1, 1) + index) + field(3, 2));
+    EXPECT_EQ(values_of(run(scaling().append(sparse).model(), {x})[0]), (Reals{0, 30}));
+  }
+}
+
+TEST(ModelFile, MergesAGraphThatIsWrittenInParts) {
+  const std::string bytes = scaling().model() + field(7, gain(field(9, two_floats())));
+  EXPECT_EQ(values_of(run(bytes, {floats({2}, {1, 10})})[0]), (Reals{2, 30}));
 }
 
 TEST(ModelFile, FollowsTheLinksOfADownloadCache) {
@@ -96,9 +104,12 @@ TEST(ModelFile, ReadsWeightsOnlyFromItsOwnFolder) {
   write_file(root / "outside.bin", "." + two_floats());
   write_file(root / "model/short.bin", two_floats());
   ASSERT_EQ(symlink("../outside.bin", (root / "model/link.bin").c_str()), 0);
-  for (const std::string& location : {"../outside.bin"s, root / "outside.bin", "link.bin"s}) {
+  for (const std::string& location : {"../outside.bin"s, "sub/../../outside.bin"s, root / "outside.bin", "link.bin"s}) {
     expect_broken(external(location), {location, "outside the model's folder"}, root / "model");
   }
+  write_file(root / "model/sub/w.bin", "." + two_floats());
+  EXPECT_EQ(values_of(run(parse_model(external("sub/../sub/w.bin"), root / "model"), {floats({2}, {1, 10})})[0]),
+            (Reals{2, 30}));
   expect_broken(external("gone.bin"), {"gone.bin", "missing"}, root / "model");
   expect_broken(external("short.bin"), {"short.bin", "truncated"}, root / "model");
 }

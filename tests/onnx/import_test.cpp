@@ -6,6 +6,7 @@
 
 #include "graph/evaluate.h"
 #include "ir/print.h"
+#include "onnx/refusals.h"
 #include "onnx/registry.h"
 #include "onnx/writer.h"
 #include "support/file.h"
@@ -90,7 +91,8 @@ TEST(Import, AWrongOptionIsNamedWithWhatWasExpected) {
   expect_refusal(range_of("m", 1, 1), {"`m`", "it has n"});
   expect_refusal({.shapes = {{"c", {}}}}, {"`c`", "a, b"});
   expect_refusal({.data = {{"a", Array(DType::f32, {2, 4})}}}, {"`a`", "f32[n, 3]", "[2, 4]"});
-  expect_refusal({.data = {{"a", Array(DType::f32, {2, 3})}, {"b", Array(DType::f32, {5})}}}, {"`b`", "n = 2", "[5]"});
+  expect_refusal({.dimensions = {{"n", Extent::fixed(2)}}, .data = {{"b", Array(DType::f32, {5})}}},
+                 {"`b`", "n = 2", "[5]"});
   expect_refusal({.cut = {"nowhere"}}, {"nowhere"});
 }
 
@@ -125,6 +127,96 @@ TEST(Import, ListsAllThatIsMissingAndSuggestsACutThatWorks) {
   expect_error(ErrorKind::unsupported, {"`found` (NonZero)", "com.example.Wobble", "`novel`", "--cut scores"},
                [&] { require_supported(imported); });
   EXPECT_EQ(values_of(run(model, {floats({2}, {-1, 2})}, {.cut = imported.suggested_cut})[0]), (Reals{0, 2}));
+}
+
+TEST(Import, OneNameMayStandForDimensionsThatDiffer) {
+  const Model model = parse_model(GraphWriter().input("x", {"n", "n"}).node("y = Transpose(x)").output("y").model());
+  const Array x = floats({1, 2}, {3, 4});
+  EXPECT_EQ(run(model, {x})[0].shape(), (Integers{2, 1}));
+  EXPECT_EQ(run(model, {x}, range_of("n", 1, 4))[0].shape(), (Integers{2, 1}));
+  const auto shape_with = [&](const ImportOptions& options) {
+    return ir::to_string(import_model(model, options).tensors.at("y").shape);
+  };
+  EXPECT_EQ(shape_with({.shapes = {{"x", {Extent::fixed(5), {1, 9}}}}}), "[x[1], 5]");
+  EXPECT_EQ(shape_with({.dimensions = {{"n", Extent::fixed(5)}, {"x[1]", Extent::fixed(7)}}}), "[7, 5]");
+
+  const std::string sum = GraphWriter().input("a", {"n"}).input("b", {"n"}).node("y = Add(a, b)").output("y").model();
+  expect_error(ErrorKind::invalid, {"`b`", "n = 2", "[5]"}, [&] {
+    run(sum, {Array(DType::f32, {2}), Array(DType::f32, {5})});
+  });
+}
+
+TEST(Import, AnInitializerIsOnlyTheDefaultOfItsInput) {
+  const Model model = parse_model(GraphWriter()
+                                      .input("b", {"2"})
+                                      .input("x", {"2"})
+                                      .weight("b", floats({2}, {1, 2}))
+                                      .node("y = Sub(x, b)")
+                                      .output("y")
+                                      .model());
+  const Array x = floats({2}, {10, 10});
+  const Array b = floats({2}, {3, 5});
+  EXPECT_EQ(values_of(run(model, {x})[0]), (Reals{9, 8}));
+  for (const ImportOptions& options :
+       {ImportOptions{.data = {{"b", b}}}, ImportOptions{.shapes = {{"b", {Extent::fixed(2)}}}}}) {
+    EXPECT_EQ(values_of(graph::evaluate(import_model(model, options).graph, {x, b})[0]), (Reals{7, 5}));
+  }
+}
+
+TEST(Import, ArithmeticOnExtentsWrapsAsItsTypeDoes) {
+  const auto hashed = [](DType type, const std::string& last) {
+    const std::string bytes = GraphWriter()
+                                  .input("x", {"n"})
+                                  .weight("k", Array::of(type, {}, {1103515245}))
+                                  .weight("m", Array::of(type, {}, {1000}))
+                                  .node("shape = Shape(x)")
+                                  .node("n = Cast(shape)", attribute("to", type == DType::i32 ? 6 : 7))
+                                  .node("once = Mul(n, k)")
+                                  .node("twice = Mul(once, k)")
+                                  .node("thrice = Mul(twice, k)")
+                                  .node("y = " + last)
+                                  .output("y")
+                                  .model();
+    return run(bytes, {Array(DType::f32, {7})}, range_of("n", 1, 20))[0].at(0).integer;
+  };
+  const auto once = static_cast<int32_t>(7 * 1103515245LL);
+  EXPECT_EQ(hashed(DType::i32, "Div(once, m)"), once / 1000);
+  EXPECT_EQ(hashed(DType::i32, "Mod(once, m)"), once % 1000 + 1000);
+  EXPECT_EQ(hashed(DType::i32, "Less(once, m)"), 1);
+  EXPECT_EQ(hashed(DType::i32, "Max(twice, twice)"), static_cast<int32_t>(once * 1103515245LL));
+  EXPECT_EQ(hashed(DType::i64, "Div(thrice, m)"),
+            static_cast<int64_t>(7ULL * 1103515245 * 1103515245 * 1103515245) / 1000);
+}
+
+TEST(Import, AsksForValuesOnlyIfTheyWouldGiveTheShape) {
+  const auto refusal = [](const std::string& length) {
+    const Model model = parse_model(GraphWriter()
+                                        .input("durations", {length}, DType::i64)
+                                        .input("speed", {"1"}, DType::i64)
+                                        .node("total = ReduceSum(durations)")
+                                        .node("frames = Div(total, speed)")
+                                        .node("y = ConstantOfShape(frames)")
+                                        .output("y")
+                                        .model());
+    const Imported imported = import_model(model);
+    return imported.unsupported.empty() ? "" : imported.unsupported[0].reason;
+  };
+  EXPECT_TRUE(refusal("4").ends_with("--bind durations=FILE --bind speed=FILE")) << refusal("4");
+  EXPECT_EQ(refusal("500").find("--bind"), std::string::npos);
+}
+
+TEST(Import, GivesEachCauseOfRefusalOnce) {
+  GraphWriter writer = GraphWriter().input("x", {"2"});
+  for (const std::string name : {"a", "b", "c", "d", "e"}) {
+    writer.node(name + " = com.example.Wobble(x)").output(name);
+    writer.node(name + "2 = Abs(x)", attribute(name < "c" ? "novel" : "other", 1)).output(name + "2");
+  }
+  const Imported imported = import_model(parse_model(writer.model()));
+  EXPECT_EQ(reasons_by_cause(imported.unsupported),
+            (std::vector<std::string>{
+                "node `a` (com.example.Wobble): Weft has no such operator (and likewise `b`, `c` and 2 more)",
+                "node `a2` (Abs): Weft does not know its attribute `novel` (and likewise `b2`)",
+                "node `c2` (Abs): Weft does not know its attribute `other` (and likewise `d2`, `e2`)"}));
 }
 
 TEST(Import, TakesAChainOfAHundredThousandNodes) {

@@ -205,6 +205,18 @@ TEST(Operators, ARecurrentLayerStopsAtEachSequencesLength) {
   expect_near(result_of("y = RNN(a, b, c, , d)", inputs, attributes), {21, 1, 2, 0});
 }
 
+TEST(Operators, AnEmptySequenceEndsInZerosAndNotInItsInitialState) {
+  const Array ones = floats({1, 4, 1}, Reals(4, 1));
+  const Array halves = floats({1, 2, 1}, {0.5, 0.5});
+  std::vector<Array> inputs = {floats({2, 2, 1}, Reals(4, 1)), ones, ones, Array::of(DType::i32, {2}, {0, 2}), halves};
+  const auto state = [&](const std::string& node) { return values_of(result_of(node, inputs)); };
+  EXPECT_EQ(state("all, y = LSTM(a, b, c, , d, e, e)")[0], 0);
+  EXPECT_NEAR(state("all, y = LSTM(a, b, c, , d, e, e)")[1], 0.7920, 1e-4);
+  EXPECT_EQ(state("all, last, y = LSTM(a, b, c, , d, e, e)")[0], 0);
+  inputs[0] = Array(DType::f32, {0, 2, 1});
+  EXPECT_EQ(state("all, y = LSTM(a, b, c, , , e, e)"), (Reals{0, 0}));
+}
+
 TEST(Operators, ContributedAttentionMasksKeysAndLooksOnlyBack) {
   const Array zeros(DType::f32, {1, 3, 1});
   const std::vector<Array> inputs = {zeros, zeros, floats({1, 3, 1}, {2, 4, 9}),

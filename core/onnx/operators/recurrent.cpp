@@ -188,6 +188,11 @@ class Layer {
         state[i] = unrolling.advance(step, state[i], within_length(position, next[i], state[i]));
       }
     }
+    // As in ONNX Runtime, an empty sequence ends in zeros and not in its initial state.
+    for (size_t i = 0; i < state.size(); ++i) {
+      if (c_.has(5 + i))
+        state[i] = unrolling.advance(0, filled(c_, x_.type, c_[state[i]].shape, 0), within_length(0, state[i], zero));
+    }
     state.insert(state.begin(), unrolling.collect(outputs, 0, backwards));
     return state;
   }
@@ -212,14 +217,21 @@ Values linear_attention(Context& c) {
   const std::string rule = c.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const Operand query = c.operand(0, 3, 3);
   const DType type = arithmetic_type(query.type);
-  const int64_t heads = c.integer("kv_num_heads");
+  const int64_t key_heads = c.integer("kv_num_heads");
+  const int64_t value_heads = c.integer("v_num_heads", 0);
+  const int64_t heads = value_heads != 0 ? value_heads : key_heads;
   const auto in_heads = [&](size_t input, int64_t count) {
     const Operand x = c.operand(input, 3, 3);
     c.require_shape(x, with(query.shape, 2, x.shape[2]));
     return c.describe(split_heads(c, c.cast(x, type), count));
   };
-  const Operand q = in_heads(0, c.integer("q_num_heads"));
-  const Operand k = in_heads(1, heads);
+  const auto for_each_value = [&](const Operand& x) {
+    if (value_heads == 0) return x;
+    const TensorId repeated = c.broadcast(unsqueeze(c, x, 2), inserted(x.shape, 2, heads / x.shape[1]));
+    return c.describe(c.reshape(repeated, with(x.shape, 1, heads)));
+  };
+  const Operand q = for_each_value(in_heads(0, c.integer("q_num_heads")));
+  const Operand k = for_each_value(in_heads(1, key_heads));
   const Operand v = in_heads(2, heads);
   const TensorId decay = rule.starts_with("gated") ? c.unary(Op::exp, in_heads(4, heads)) : -1;
   const TensorId rate =
@@ -230,6 +242,7 @@ Values linear_attention(Context& c) {
 
   const Unrolling unrolling(c, q.shape[2], nodes_in_a_step);
   std::vector<TensorId> outputs;
+  std::vector<TensorId> states;
   for (int64_t step = 0; step < unrolling.steps(); ++step) {
     const auto now = [&](TensorId x, size_t new_axis) { return unsqueeze(c, unrolling.read(x, 2, step), new_axis); };
     TensorId next = decay < 0 ? state : c.binary(Op::mul, state, now(decay, 3));
@@ -241,10 +254,12 @@ Values linear_attention(Context& c) {
     next = c.binary(Op::add, next, c.binary(Op::mul, value, now(k, 3)));
     const TensorId queries = c.reshape(unrolling.read(q, 2, step), {q.shape[0], heads, q.shape[1] / heads, q.shape[3]});
     outputs.push_back(merge_axes(c, c.matmul(queries, next), 1, 4));
-    state = unrolling.advance(step, state, next);
+    state = states.emplace_back(unrolling.advance(step, state, next));
   }
   const TensorId output = scaled_for_attention(c, unrolling.collect(outputs, 1), q.shape[3]);
-  return {c.cast(output, query.type), c.cast(state, c.has(3) ? c.operand(3).type : query.type)};
+  const DType state_type = c.has(3) ? c.operand(3).type : query.type;
+  return {c.cast(output, query.type), c.cast(state, state_type),
+          c.wants(2) ? Value(c.cast(unrolling.collect(states, 1), state_type)) : Value()};
 }
 
 Values causal_convolution(Context& c) {
@@ -253,12 +268,15 @@ Values causal_convolution(Context& c) {
   const auto channels = x.shape[1].as_integer();
   if (channels.value_or(0) == 0) fail(ErrorKind::unsupported, "the number of its channels must be fixed");
   c.require(weight.shape[2] > 0, "its window is empty");
-  const Shape state_shape = with(x.shape, 2, weight.shape[2] - 1);
+  const int64_t dilation = c.integer("dilation", 1);
+  Context::check(dilation > 0 && dilation < (1 << 24), "its dilation is {}", dilation);
+  const Shape state_shape = with(x.shape, 2, (weight.shape[2] - 1) * dilation);
   const TensorId past = c.has(3) ? c.operand(3).id : filled(c, x.type, state_shape, 0);
   c.require_shape(past, state_shape);
   const TensorId whole = c.concat({past, x}, 2);
   const TensorId row = unsqueeze(c, whole, 2);
-  const TensorId filtered = c.convolution(row, unsqueeze(c, weight, 2), {{1, 1}, {1, 1}, {0, 0}, {0, 0}, *channels});
+  const TensorId filtered =
+      c.convolution(row, unsqueeze(c, weight, 2), {{1, 1}, {1, dilation}, {0, 0}, {0, 0}, *channels});
   TensorId result = add_channel_bias(c, pick(c, filtered, 2, 0), 2);
   if (c.choice("activation", {"none", "silu", "swish"}) != "none")
     result = activate(c, *find_activation("Swish"), result, {1});

@@ -45,8 +45,8 @@ Values constant(Context& c) {
 
 Values constant_of_shape(Context& c) {
   const auto* value = c.attribute<StoredTensor>("value");
-  const TensorId element = value != nullptr ? as_scalar(c, c.stored(*value)) : scalar(c, DType::f32, 0);
-  return {c.broadcast(element, checked_extents(c, c.operand(0)))};
+  const Value element = value != nullptr ? c.stored(*value) : scalar(c, DType::f32, 0);
+  return {Value(c.broadcast(as_scalar(c, element.tensor), checked_extents(c, c.operand(0))), element.narrow)};
 }
 
 TensorId shape_literal(Context& c, const Shape& shape, const Shape& extents) {
@@ -335,14 +335,14 @@ Family shape_operators() {
               {"ConstantOfShape", "i", constant_of_shape},
               {"DepthToSpace", "t", depth_to_space},
               {"Expand", "ti", expand},
-              {"EyeLike", "t", eye_like},
+              {"EyeLike", "q", eye_like},
               {"Flatten", "t", flatten},
               {"Identity", "v", identity},
               {"Pad", "T|iTi", pad_operator},
               {"Range", "NNN", range},
               {"Reshape", "ti", reshape},
-              {"Shape", "t", shape_of},
-              {"Size", "t", size},
+              {"Shape", "q", shape_of},
+              {"Size", "q", size},
               {"Slice", "t|iiii", slice, "The axes and steps must not depend on a dimension that has a range."},
               {"SpaceToDepth", "t", space_to_depth},
               {"Split", "t|i", split_operator},
