@@ -26,7 +26,7 @@ int64_t parse_quantity(const std::string& text, const std::map<std::string_view,
   return std::llround(value * unit->second);
 }
 
-std::string size_text(int64_t bytes) { return project::format_value(static_cast<double>(bytes), project::Unit::bytes); }
+std::string size_text(int64_t bytes) { return format_value(static_cast<double>(bytes), Unit::bytes); }
 
 std::string date_text(int64_t seconds) {
   const std::time_t time = seconds;
@@ -36,8 +36,7 @@ std::string date_text(int64_t seconds) {
 }
 
 void list(const std::string& folder, tuner::Database& database) {
-  using project::Unit;
-  project::Table table{
+  report::Table table{
       .title = "Tuning results",
       .columns = {{"Device"}, {"Toolchain"}, {"Kernels", Unit::count}, {"Candidates", Unit::count}, {"Newest"}}};
   for (const tuner::Database::Summary& summary : database.summaries()) {

@@ -1,4 +1,4 @@
-#include "project/check.h"
+#include "measure/check.h"
 
 #include "commands.h"
 #include "console.h"

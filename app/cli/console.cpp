@@ -81,25 +81,27 @@ void print_line(std::string_view text) {
   write(stdout, escape(text, true) + "\n");
 }
 
-void print_table(const project::Table& table) {
+void print_table(const report::Table& table) {
   std::vector<std::string> lines(table.rows.size() + 1);
   std::vector<size_t> shown;
   for (size_t column = 0; column < table.columns.size(); ++column) {
-    const auto filled = [&](const auto& row) { return !format_cell(row[column], table.columns[column].unit).empty(); };
+    const auto filled = [&](const auto& row) {
+      return !report::format_cell(row[column], table.columns[column].unit).empty();
+    };
     if (std::ranges::any_of(table.rows, filled)) shown.push_back(column);
   }
   for (const size_t column : shown) {
-    const project::Unit unit = table.columns[column].unit;
+    const Unit unit = table.columns[column].unit;
     std::vector<std::string> cells = {table.columns[column].title};
-    for (const std::vector<project::Cell>& row : table.rows) {
-      const std::string text = escape(format_cell(row[column], unit), false);
+    for (const std::vector<report::Cell>& row : table.rows) {
+      const std::string text = escape(report::format_cell(row[column], unit), false);
       // The first column is what users copy into other commands, and the last pushes nothing aside.
       cells.push_back(column == shown.front() || column == shown.back() ? text : elide(text, widest_inner_column));
     }
     const size_t width = width_of(std::ranges::max(cells, {}, width_of));
     for (size_t row = 0; row < cells.size(); ++row) {
       const std::string padding(width - width_of(cells[row]), ' ');
-      lines[row] += "  " + (unit == project::Unit::text ? cells[row] + padding : padding + cells[row]);
+      lines[row] += "  " + (unit == Unit::text ? cells[row] + padding : padding + cells[row]);
     }
   }
   print_line(table.title);

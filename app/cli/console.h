@@ -1,6 +1,6 @@
 #pragma once
 
-#include "project/report.h"
+#include "report/report.h"
 
 // Results go to standard output; notes and progress go to standard error. Control characters in any text are shown
 // as escapes, so that a name in a model cannot command the terminal.
@@ -9,7 +9,7 @@ namespace weft::cli {
 
 void print_line(std::string_view text = "");
 /// As aligned columns, without those that are empty.
-void print_table(const project::Table& table);
+void print_table(const report::Table& table);
 /// "weft: KIND: TEXT".
 void print_message(std::string_view kind, std::string_view text);
 

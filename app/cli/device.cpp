@@ -6,19 +6,19 @@
 #include "commands.h"
 #include "console.h"
 #include "support/process.h"
-#include "worker/worker.h"
+#include "tuner/client/worker.h"
 
 namespace weft::cli {
 namespace {
 
-worker::Device reach(const worker::Options& options, bool may_install, const Progress& progress) {
-  worker::Worker worker(options);
-  worker::Device device;
+protocol::Device reach(const client::Options& options, bool may_install, const Progress& progress) {
+  client::Worker worker(options);
+  protocol::Device device;
   try {
     device = worker.device(progress);
-  } catch (const worker::NotInstalled&) {
+  } catch (const protocol::NotInstalled&) {
     if (!may_install) throw;
-    worker::install(options, progress);
+    client::install(options, progress);
     device = worker.device(progress);
   }
   clear_progress();
@@ -38,7 +38,7 @@ bool user_agrees(const std::string& question) {
 
 int device(const Arguments& arguments, const Progress& progress) {
   for (const std::string& command : arguments.workers.empty() ? std::vector<std::string>(1) : arguments.workers) {
-    const worker::Device found = reach({command, arguments.cache, arguments.target}, arguments.install, progress);
+    const protocol::Device found = reach({command, arguments.cache, arguments.target}, arguments.install, progress);
     const Target& target = found.target;
     print_line(fmt::format("{}: {} ({}, {})", found.host, target.name, target.architecture,
                            counted(target.processors, target.is_gpu() ? "multiprocessor" : "thread")));
@@ -52,7 +52,7 @@ int device(const Arguments& arguments, const Progress& progress) {
 int offer_to_install(const Arguments& arguments, const Progress& progress, const std::function<int()>& command) {
   try {
     return command();
-  } catch (const worker::NotInstalled& error) {
+  } catch (const protocol::NotInstalled& error) {
     if (!user_agrees(fmt::format("{}. Copy this one into its ~/.cache/weft?", error.what()))) {
       Command advice = {"weft", "device", "--install"};
       for (const std::string& worker : arguments.workers) advice.insert(advice.end(), {"--worker", worker});

@@ -17,8 +17,6 @@ namespace weft::cli {
 namespace {
 
 using project::Compilation;
-using project::format_value;
-using project::Unit;
 
 std::string time_text(double us) { return format_value(us, Unit::microseconds); }
 
@@ -45,7 +43,7 @@ std::string output_extension(const Arguments& arguments) {
 }
 
 void print_trace(const Compilation& compilation, const project::AccuracyTrace& trace) {
-  print_table(accuracy_table(compilation, trace));
+  print_table(report::accuracy_table(compilation, trace));
   if (trace.first_divergence) {
     const project::TensorAccuracy& first = trace.tensors[*trace.first_divergence];
     const std::string& kernel = compilation.kernels[compilation.kernel_of[first.group]].name;
@@ -62,9 +60,9 @@ void print_tuning(Job& job, const project::Tuning& tuning) {
   const Compilation& compilation = job.compilation();
   const std::vector<project::KernelId> kernels = job.named_kernels();
   if (kernels.size() == 1) {
-    print_table(sorted_by(candidate_table(compilation, job.document, kernels[0]), "Time"));
+    print_table(report::sorted_by(report::candidate_table(compilation, job.document, kernels[0]), "Time"));
   } else {
-    print_table(kernel_table(compilation, job.document));
+    print_table(report::kernel_table(compilation, job.document));
   }
   print_line(fmt::format("\n{}.\n{} {} in {}.", headline(compilation), tuning.cancelled ? "Stopped after" : "Tried",
                          counted(tuning.candidates, "new candidate"), duration_text(tuning.seconds)));
@@ -84,7 +82,7 @@ int run(Job& job) {
   const std::vector<graph::Array> outputs = project::run(job.session, compilation, job.document, inputs, job.progress);
 
   const std::string extension = output_extension(arguments);
-  project::Table table{.title = "Outputs", .columns = {{"Name"}, {"Type"}, {"File"}}};
+  report::Table table{.title = "Outputs", .columns = {{"Name"}, {"Type"}, {"File"}}};
   std::vector<std::string> files;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = compilation.graph.outputs[i].name;
@@ -110,13 +108,13 @@ int verify(Job& job) {
       project::verify(job.session, compilation, job.document, data, arguments.tolerance, job.progress);
   std::optional<project::AccuracyTrace> trace;
   if (arguments.trace)
-    trace = trace_accuracy(job.session, compilation, job.document, data, arguments.tolerance, job.progress);
+    trace = project::trace_accuracy(job.session, compilation, job.document, data, arguments.tolerance, job.progress);
 
   if (arguments.json) {
     print_line(verify_json(compilation, verification, trace));
   } else {
     if (trace) print_trace(compilation, *trace);
-    print_table(verification_table(verification));
+    print_table(report::verification_table(verification));
     print_line(fmt::format("\n{} on {} ({}).{}", verification.passed() ? "Passed" : "FAILED",
                            project::device_label(compilation.target), describe(compilation),
                            verification.passed() || trace ? "" : " --trace finds the first kernel that diverges."));
@@ -153,8 +151,8 @@ int bench(Job& job) {
   project::Run run = project::bench(job.session, compilation, document, job.progress);
   if (!arguments.label.empty()) run.label = arguments.label;
   if (arguments.baselines) {
-    run.baselines.push_back(measure_onnx_runtime(job.session, compilation, job.progress));
-    document.results = measure_baselines(job.session, compilation, document, {}, job.progress);
+    run.baselines.push_back(project::measure_onnx_runtime(job.session, compilation, job.progress));
+    document.results = project::measure_baselines(job.session, compilation, document, {}, job.progress);
   }
   document.results.runs.push_back(run);
 
@@ -162,12 +160,12 @@ int bench(Job& job) {
     print_line(bench_json(compilation, document, run));
     return status_done;
   }
-  print_table(run_summary_table(run));
+  print_table(report::run_summary_table(run));
   if (arguments.baselines) {
     print_line();
-    print_table(baseline_table(compilation, document));
+    print_table(report::baseline_table(compilation, document));
     print_line();
-    print_table(run_baseline_table(run));
+    print_table(report::run_baseline_table(run));
   }
   print_line(fmt::format("\n{}.\nLatency {} (p99 {}), in {} of memory.", headline(compilation),
                          time_text(run.median_us), time_text(run.p99_us),
@@ -185,7 +183,7 @@ int export_library(Job& job) {
     print_line(export_json(result));
     return status_done;
   }
-  project::Table table{.title = "Exported to " + result.folder, .columns = {{"File"}, {"Size", Unit::bytes}}};
+  report::Table table{.title = "Exported to " + result.folder, .columns = {{"File"}, {"Size", Unit::bytes}}};
   for (const std::string& file : result.files) {
     table.rows.push_back({file, static_cast<double>(file_status(join_path(result.folder, file)).size)});
   }

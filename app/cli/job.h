@@ -1,7 +1,7 @@
 #pragma once
 
 #include "arguments.h"
-#include "project/operations.h"
+#include "project/project.h"
 
 namespace weft::cli {
 

@@ -45,7 +45,7 @@ Json trial_json(const project::Trial& trial) {
 }
 
 Json kernel_summary(const Compilation& compilation, const Document& document, KernelId id) {
-  const project::Kernel& kernel = compilation.kernels[id];
+  const project::ModelKernel& kernel = compilation.kernels[id];
   const project::Choice choice = choice_of(compilation, document, id);
   return {{"name", kernel.name},
           {"key", kernel.key},
@@ -185,7 +185,7 @@ std::string bench_json(const Compilation& compilation, const Document& document,
   for (size_t group = 0; group < run.kernels.size(); ++group) {
     const project::KernelTime& time = run.kernels[group];
     const KernelId id = compilation.kernel_of[group];
-    const project::Kernel& kernel = compilation.kernels[id];
+    const project::ModelKernel& kernel = compilation.kernels[id];
     kernels.push_back({{"name", time.name},
                        {"us", time.us},
                        {"problem", problem_text(kernel)},
@@ -242,7 +242,7 @@ std::string compare_json(const project::Run& before, const project::Run& after) 
   };
   return text({{"before", run_json(before)},
                {"after", run_json(after)},
-               {"kernels", array_of(compare_runs(before, after), match_json)}});
+               {"kernels", array_of(project::compare_runs(before, after), match_json)}});
 }
 
 }  // namespace weft::cli

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "project/check.h"
-#include "project/operations.h"
-#include "project/summary.h"
+#include "compiler/summary.h"
+#include "measure/check.h"
+#include "project/project.h"
 
 // What each command prints under `--json`. docs/command-line.md lists the fields.
 

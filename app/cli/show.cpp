@@ -13,8 +13,6 @@ namespace weft::cli {
 namespace {
 
 using project::Compilation;
-using project::format_value;
-using project::Unit;
 
 std::string joined(const std::vector<std::string>& words) {
   std::string text;
@@ -24,7 +22,7 @@ std::string joined(const std::vector<std::string>& words) {
 
 void print_ports(const std::string& title, const std::vector<project::PortSummary>& ports) {
   if (ports.empty()) return;
-  project::Table table{.title = title, .columns = {{"Name"}, {"Type"}}};
+  report::Table table{.title = title, .columns = {{"Name"}, {"Type"}}};
   for (const project::PortSummary& port : ports) table.rows.push_back({port.name, type_text(port)});
   print_line();
   print_table(table);
@@ -50,7 +48,7 @@ void print_model(const project::Import& import) {
   print_ports("Inputs", summary.inputs);
   print_ports("Outputs", summary.outputs);
 
-  project::Table operators{.title = "Operators", .columns = {{"Type"}, {"Nodes", Unit::count}}};
+  report::Table operators{.title = "Operators", .columns = {{"Type"}, {"Nodes", Unit::count}}};
   for (const auto& [type, count] : summary.operators) operators.rows.push_back({type, static_cast<double>(count)});
   std::ranges::stable_sort(operators.rows, std::greater(), [](const auto& row) { return std::get<double>(row[1]); });
   print_line();
@@ -65,7 +63,7 @@ void print_groups(const Compilation& compilation) {
   }
   print_line("Groups, in the order that they run");
   for (fusion::GroupId group = 0; group < std::ssize(compilation.kernel_of); ++group) {
-    const project::Kernel& kernel = compilation.kernels[compilation.kernel_of[group]];
+    const project::ModelKernel& kernel = compilation.kernels[compilation.kernel_of[group]];
     print_line(fmt::format("{:4}  {}  {}", group, kernel.name, problem_text(kernel)));
     const std::vector<std::string> nodes = node_names(compilation, group);
     if (!nodes.empty()) print_line("        from " + joined(nodes));
@@ -84,7 +82,7 @@ void explain_kernel(Job& job, project::KernelId kernel) {
                                                                 : project::parse_schedule(arguments.schedule);
   const project::CandidateView view = view_candidate(compilation, kernel, schedule);
   if (!arguments.binary.empty()) {
-    write_file(arguments.binary, compile_candidate(job.session, compilation, kernel, schedule, job.progress));
+    write_file(arguments.binary, project::compile_candidate(job.session, compilation, kernel, schedule, job.progress));
   }
   if (arguments.json) {
     print_line(kernel_json(compilation, job.document, kernel, schedule));
@@ -98,7 +96,7 @@ void explain_kernel(Job& job, project::KernelId kernel) {
                            problem_text(compilation.kernels[kernel]), to_string(schedule), view.launch));
     if (!arguments.binary.empty()) return;
     print_line();
-    print_table(sorted_by(candidate_table(compilation, job.document, kernel), "Time"));
+    print_table(report::sorted_by(report::candidate_table(compilation, job.document, kernel), "Time"));
   }
 }
 
@@ -147,7 +145,7 @@ int explain(Job& job) {
   } else {
     print_groups(compilation);
     print_line();
-    print_table(kernel_table(compilation, job.document));
+    print_table(report::kernel_table(compilation, job.document));
     print_line("\n" + headline(compilation) + (totals_of(compilation, job.document).us ? "." : "; not measured."));
   }
   return status_done;
@@ -158,10 +156,10 @@ int report(Job& job) {
   const std::string& output = job.arguments.output;
   std::vector<std::string> files;
   if (output.ends_with(".html")) {
-    write_file(files.emplace_back(output), html_report(compilation, job.document));
+    write_file(files.emplace_back(output), report::html_report(compilation, job.document));
   } else {
-    for (const project::Table& table : report_tables(compilation, job.document)) {
-      write_file(files.emplace_back(join_path(output, table.name + ".csv")), to_csv(table));
+    for (const report::Table& table : report::report_tables(compilation, job.document)) {
+      write_file(files.emplace_back(join_path(output, table.name + ".csv")), report::to_csv(table));
     }
   }
   print_line(job.arguments.json ? files_json(files) : "Wrote " + joined(files));
@@ -179,7 +177,7 @@ int compare(const Arguments& arguments) {
     print_line(compare_json(before, after));
     return status_done;
   }
-  print_table(comparison_table(before, after));
+  print_table(report::comparison_table(before, after));
   print_line();
   for (const project::Run* run : {&before, &after}) {
     print_line(fmt::format("{}: {} in {} on {} ({})", run->label, format_value(run->median_us, Unit::microseconds),
@@ -193,7 +191,7 @@ int sample(const Arguments& arguments) {
     print_line(project::sample_path(arguments.name));
     return status_done;
   }
-  project::Table table{.title = "Samples", .columns = {{"Name"}, {"Model"}}};
+  report::Table table{.title = "Samples", .columns = {{"Name"}, {"Model"}}};
   for (const project::Sample& sample : project::samples()) table.rows.push_back({sample.name, sample.description});
   print_table(table);
   return status_done;

@@ -4,7 +4,7 @@
 #include <QRegularExpression>
 #include <cmath>
 
-#include "project/report.h"
+#include "report/report.h"
 
 namespace weft::workbench {
 
@@ -22,18 +22,18 @@ QString prose(const std::string& text) {
   return to_text(text).remove(advice).replace(" --dim ", " ").replace(name, "“\\1”");
 }
 
-QString time_text(double microseconds) { return to_text(format_value(microseconds, project::Unit::microseconds)); }
+QString time_text(double microseconds) { return to_text(format_value(microseconds, Unit::microseconds)); }
 
 QString duration_text(double seconds) {
   const int64_t whole = std::llround(seconds);
   return whole < 100 ? QString("%1 s").arg(whole) : QString("%1 min %2 s").arg(whole / 60).arg(whole % 60);
 }
 
-QString bytes_text(double bytes) { return to_text(format_value(bytes, project::Unit::bytes)); }
+QString bytes_text(double bytes) { return to_text(format_value(bytes, Unit::bytes)); }
 
-QString flops_text(double flops) { return to_text(format_value(flops, project::Unit::flops)); }
+QString flops_text(double flops) { return to_text(format_value(flops, Unit::flops)); }
 
-QString error_text(double error) { return to_text(format_value(error, project::Unit::error)); }
+QString error_text(double error) { return to_text(format_value(error, Unit::error)); }
 
 QString count_text(int64_t count, const QString& unit) {
   return QLocale(QLocale::English).toString(qlonglong{count}) + ' ' + unit + (count == 1 ? "" : "s");

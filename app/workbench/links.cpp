@@ -67,7 +67,7 @@ fusion::GroupId group_of(const project::Compilation& compilation, const Subject&
 }
 
 project::KernelId largest_kernel(const project::Compilation& compilation) {
-  const auto work = [](const project::Kernel& kernel) {
+  const auto work = [](const project::ModelKernel& kernel) {
     return kernel.flops * static_cast<double>(kernel.groups.size());
   };
   const auto& kernels = compilation.kernels;

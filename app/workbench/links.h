@@ -3,7 +3,7 @@
 #include <QString>
 #include <set>
 
-#include "project/compilation.h"
+#include "project/project.h"
 #include "subject.h"
 
 // How one subject leads to another: what lets one selection show in every panel.

@@ -234,7 +234,7 @@ void Workspace::keep_in_float32(fusion::GroupId group, bool keep) {
 }
 
 void Workspace::pin(project::KernelId id, const std::optional<project::Schedule>& schedule) {
-  const project::Kernel& kernel = compilation_->kernels[id];
+  const project::ModelKernel& kernel = compilation_->kernels[id];
   decide((schedule ? "Pin a schedule for " : "Unpin ") + to_text(kernel.name), [&](project::Decisions& decisions) {
     decisions.pins.erase(kernel.key);
     if (schedule) decisions.pins[kernel.key] = {kernel.name, *schedule};

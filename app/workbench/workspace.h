@@ -5,7 +5,7 @@
 #include <QUndoStack>
 
 #include "jobs.h"
-#include "project/operations.h"
+#include "project/project.h"
 #include "subject.h"
 #include "theme.h"
 

@@ -2,9 +2,9 @@
 
 #include "format.h"
 #include "links.h"
-#include "project/check.h"
+#include "measure/check.h"
 #include "support/file.h"
-#include "worker/worker.h"
+#include "tuner/client/worker.h"
 #include "workspace.h"
 
 namespace weft::workbench {
@@ -15,10 +15,10 @@ using project::KernelId;
 /// The kernels that `compilation` launches more often than `other` does, with how many times more.
 std::map<KernelId, int64_t> surplus(const project::Compilation& compilation, const project::Compilation& other) {
   std::map<std::string, int64_t> launches;
-  for (const project::Kernel& kernel : other.kernels) launches[kernel.key] = std::ssize(kernel.groups);
+  for (const project::ModelKernel& kernel : other.kernels) launches[kernel.key] = std::ssize(kernel.groups);
   std::map<KernelId, int64_t> result;
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
-    const project::Kernel& kernel = compilation.kernels[id];
+    const project::ModelKernel& kernel = compilation.kernels[id];
     if (const int64_t more = std::ssize(kernel.groups) - launches[kernel.key]; more > 0) result[id] = more;
   }
   return result;
@@ -83,7 +83,7 @@ std::vector<KernelId> kernels_using(const project::Compilation& compilation, con
   for (const project::KernelCheck& kernel : plugin.kernels) names.insert(kernel.kernel);
   std::vector<KernelId> result;
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
-    const project::Kernel& kernel = compilation.kernels[id];
+    const project::ModelKernel& kernel = compilation.kernels[id];
     bool uses = false;
     for (const schedule::Candidate& candidate : kernel.candidates) uses |= names.contains(candidate.schedule);
     for (graph::NodeId node : project::nodes_of(compilation, kernel.groups.front())) {
@@ -127,7 +127,7 @@ void Workspace::set_environment(const project::Environment& environment) {
 void Workspace::install_worker() {
   start_on_device("Copying Weft to the host", "copy Weft to the host",
                   [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-                    worker::install({.command = now.session->environment().worker}, job.progress);
+                    client::install({.command = now.session->environment().worker}, job.progress);
                     return [this] {
                       tell("Weft is now on the host.", Tone::good);
                       session_ = std::make_shared<project::Session>(environment());
@@ -173,7 +173,7 @@ void Workspace::compile(const QString& decision) {
     const auto error = error_of([&] {
       try {
         reply = work(now, job);
-      } catch (const worker::NotInstalled&) {
+      } catch (const protocol::NotInstalled&) {
         worker_is_missing = true;
         throw;
       }
@@ -303,7 +303,8 @@ void Workspace::tune(const std::vector<KernelId>& kernels) {
 void Workspace::measure_candidate(KernelId kernel, const project::Schedule& schedule) {
   start_on_device("Measuring", "measure", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     return [=, this,
-            results = project::measure(*now.session, *now.compilation, now.document, kernel, schedule, job.progress)] {
+            results = project::measure_schedule(*now.session, *now.compilation, now.document, kernel, schedule,
+                                                job.progress)] {
       adopt_results(results);
       if (kernel == kernel_) select_candidate(schedule);
       for (const project::Trial& trial : project::trials_of(*compilation_, document_, kernel)) {

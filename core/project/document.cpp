@@ -7,6 +7,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "project/project.h"
 #include "support/error.h"
 #include "support/file.h"
 
@@ -404,6 +405,15 @@ void save_document(const Document& document, const std::string& path) {
   file.write(to_text(document, parent_path(path)));
   file.synchronize();
   file.commit();
+}
+
+Document reconcile(const Compilation& compilation, Document document) {
+  // While the model is the same, a decision that is stale under these settings may still serve others.
+  if (document.model_hash != compilation.import->model->hash) remove_stale(compilation, document.decisions);
+  document.model = compilation.import->model->path;
+  document.model_hash = compilation.import->model->hash;
+  if (document.settings.target.empty()) document.settings.target = compilation.target.is_gpu() ? "cuda" : "cpu";
+  return document;
 }
 
 }  // namespace weft::project

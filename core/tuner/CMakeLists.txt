@@ -1,3 +1,3 @@
 find_package(SQLite3 REQUIRED)
-weft_layer(tuner USES worker LIBRARIES SQLite::SQLite3)
-weft_test_uses(tuner passes)
+weft_layer(tuner USES compiler worker LIBRARIES SQLite::SQLite3)
+weft_test_uses(tuner project)

@@ -80,8 +80,8 @@ Row to_row(const Entry& entry) {
     return std::isfinite(value) ? value + 0.0 : 0.0;
   };  // SQLite keeps no NaN, nor -0.
   const schedule::Candidate& candidate = entry.record.candidate;
-  const worker::Measurement& result = entry.record.measurement;
-  const worker::Resources& uses = result.resources;
+  const protocol::Measurement& result = entry.record.measurement;
+  const protocol::Resources& uses = result.resources;
   Row row = {entry.workload,       entry.device,
              entry.toolchain,      candidate.schedule,
              entry.template_hash,  to_text(candidate.choices),
@@ -104,16 +104,17 @@ std::optional<Entry> to_entry(Row row) {
     const auto text = [&](size_t column) { return std::get<std::string>(row[column]); };
     const auto real = [&](size_t column) { return std::get<double>(row[column]); };
     const auto integer = [&](size_t column) { return std::get<int64_t>(row[column]); };
-    if (integer(7) < 0 || integer(7) > static_cast<int64_t>(worker::Outcome::out_of_memory)) return std::nullopt;
+    if (integer(7) < 0 || integer(7) > static_cast<int64_t>(protocol::Outcome::out_of_memory)) return std::nullopt;
     Record record = {{text(3), to_choices(text(5)), "", real(6)},
-                     {static_cast<worker::Outcome>(integer(7)),
+                     {static_cast<protocol::Outcome>(integer(7)),
                       text(8),
                       real(9),
                       real(10),
                       real(11),
                       {integer(12), integer(13), integer(14), integer(15), real(16)}},
                      integer(17) != 0};
-    if (record.measurement.outcome == worker::Outcome::rejected) record.candidate.rejection = record.measurement.reason;
+    if (record.measurement.outcome == protocol::Outcome::rejected)
+      record.candidate.rejection = record.measurement.reason;
     return Entry{text(0), text(1), text(2), text(4), std::move(record), integer(18)};
   } catch (const std::bad_variant_access&) {
     return std::nullopt;
@@ -267,7 +268,7 @@ Database::~Database() = default;
 
 const std::string& Database::path() const { return state_->path; }
 
-std::vector<Record> Database::records(const std::string& workload_key, const worker::Device& device,
+std::vector<Record> Database::records(const std::string& workload_key, const protocol::Device& device,
                                       const script::Registry& registry) {
   std::vector<Entry> entries = state_->entries_of(workload_key);
   const std::string name = device_name(device.target);
@@ -283,7 +284,7 @@ std::vector<Record> Database::records(const std::string& workload_key, const wor
   return found;
 }
 
-schedule::Candidate Database::best(const schedule::Workload& workload, const worker::Device& device,
+schedule::Candidate Database::best(const schedule::Workload& workload, const protocol::Device& device,
                                    const script::Registry& registry) {
   const std::vector<Record> tried = records(workload.key, device, registry);
   if (const Record* winner = fastest(tried)) return winner->candidate;
@@ -311,8 +312,8 @@ std::vector<schedule::Candidate> Database::former_winners(const std::string& wor
   return winners;
 }
 
-void Database::store(const schedule::Workload& workload, const worker::Device& device, const script::Registry& registry,
-                     const Record& record) {
+void Database::store(const schedule::Workload& workload, const protocol::Device& device,
+                     const script::Registry& registry, const Record& record) {
   const Entry entry = {workload.key,     device_name(device.target),
                        device.toolchain, template_hash(registry, record.candidate.schedule),
                        record,           std::time(nullptr)};

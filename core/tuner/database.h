@@ -2,18 +2,18 @@
 
 #include <optional>
 
+#include "protocol/results.h"
 #include "schedule/candidate.h"
-#include "worker/results.h"
 
 namespace weft::tuner {
 
 /// A candidate that was tried.
 struct Record {
   schedule::Candidate candidate;
-  worker::Measurement measurement;
+  protocol::Measurement measurement;
   bool finalist = false;  ///< It was timed again, and longer, for being among the fastest or the default.
 
-  bool timed() const { return measurement.outcome == worker::Outcome::passed && measurement.microseconds > 0; }
+  bool timed() const { return measurement.outcome == protocol::Outcome::passed && measurement.microseconds > 0; }
 };
 
 /// The fastest that passed, or null.
@@ -32,15 +32,15 @@ class Database {
 
   /// What was tried on such a device with today's templates, oldest first. A device without a `toolchain`, as when no
   /// worker runs, stands for the one that measured this workload last.
-  std::vector<Record> records(const std::string& workload_key, const worker::Device& device,
+  std::vector<Record> records(const std::string& workload_key, const protocol::Device& device,
                               const script::Registry& registry);
   /// The fastest of those, else the untuned default; the rule-based kernel if all that were tried have failed.
-  schedule::Candidate best(const schedule::Workload& workload, const worker::Device& device,
+  schedule::Candidate best(const schedule::Workload& workload, const protocol::Device& device,
                            const script::Registry& registry);
   /// The winners under other versions of the templates, other toolchains and other devices, newest first.
   std::vector<schedule::Candidate> former_winners(const std::string& workload_key);
 
-  void store(const schedule::Workload& workload, const worker::Device& device, const script::Registry& registry,
+  void store(const schedule::Workload& workload, const protocol::Device& device, const script::Registry& registry,
              const Record& record);
 
   /// The results of one device and toolchain.

@@ -7,15 +7,15 @@
 namespace weft::tuner {
 namespace {
 
-using worker::Reply;
-using worker::Status;
+using protocol::Reply;
+using protocol::Status;
 
 /// With a pause that doubles up to 15 s, a worker has about two minutes to return.
 constexpr int64_t most_losses = 14;
 
 double pause_after(int64_t losses) { return std::min(0.1 * std::exp2(losses - 1), 15.0); }
 
-std::string summary_of(const worker::Device& device) {
+std::string summary_of(const protocol::Device& device) {
   if (!device.absence.empty()) return fmt::format("no usable device ({})", device.absence);
   return fmt::format("{} ({}, {} processors; {})", device.target.name, device.target.architecture,
                      device.target.processors, device.toolchain);
@@ -23,7 +23,7 @@ std::string summary_of(const worker::Device& device) {
 
 }  // namespace
 
-Pool::Pool(const std::vector<worker::Worker*>& workers, const Progress& progress) {
+Pool::Pool(const std::vector<client::Worker*>& workers, const Progress& progress) {
   ensure(!workers.empty(), "tuning needs a worker");
   device_ = workers[0]->device(progress);
   if (device_.target.backend == Backend::sim)
@@ -32,7 +32,7 @@ Pool::Pool(const std::vector<worker::Worker*>& workers, const Progress& progress
     fail(ErrorKind::failed, "cannot measure {} kernels on {}: {}", device_.target.architecture, workers[0]->name(),
          device_.absence);
   }
-  for (worker::Worker* worker : workers) members_.push_back({.worker = worker});
+  for (client::Worker* worker : workers) members_.push_back({.worker = worker});
   members_[0].state = State::up;
   members_[0].compilers = device_.compilers;
   for (size_t member = 1; member < members_.size(); ++member) join(member);
@@ -43,7 +43,7 @@ Pool::~Pool() {
   joins_.cancel();
 }
 
-void Pool::submit(size_t member, std::optional<uint64_t> ticket, worker::Job job) {
+void Pool::submit(size_t member, std::optional<uint64_t> ticket, protocol::Job job) {
   const auto deliver = [mailbox = mailbox_, member, life = members_[member].life, ticket](Reply reply) {
     const std::lock_guard lock(mailbox->mutex);
     mailbox->letters.push_back({member, life, ticket, std::move(reply)});
@@ -52,7 +52,7 @@ void Pool::submit(size_t member, std::optional<uint64_t> ticket, worker::Job job
   try {
     members_[member].worker->submit(std::move(job), deliver, ticket ? jobs_ : joins_);
   } catch (const Error& error) {
-    deliver(worker::failure(Status::lost, error.what()));
+    deliver(protocol::failure(Status::lost, error.what()));
   }
 }
 
@@ -112,7 +112,7 @@ int64_t Pool::room() const {
   return count;
 }
 
-bool Pool::send(uint64_t ticket, worker::Job job, bool on_one_device) {
+bool Pool::send(uint64_t ticket, protocol::Job job, bool on_one_device) {
   const auto load = [&](const Member& member) {
     if (member.state != State::up) return HUGE_VAL;
     return on_one_device ? 0 : static_cast<double>(member.jobs_out + 1) / static_cast<double>(member.compilers);

@@ -4,8 +4,8 @@
 #include <deque>
 #include <mutex>
 
-#include "worker/jobs.h"
-#include "worker/worker.h"
+#include "protocol/jobs.h"
+#include "tuner/client/worker.h"
 
 namespace weft::tuner {
 
@@ -14,12 +14,12 @@ namespace weft::tuner {
 class Pool {
  public:
   /// Waits for the first worker, whose device is the pool's. The others join as they answer.
-  Pool(const std::vector<worker::Worker*>& workers, const Progress& progress);
+  Pool(const std::vector<client::Worker*>& workers, const Progress& progress);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();
 
-  const worker::Device& device() const { return device_; }
+  const protocol::Device& device() const { return device_; }
   int64_t jobs_out() const;
   /// How many more jobs would keep the workers busy. On the CPU there is no room until all are back, since preparing
   /// the next would disturb their timing.
@@ -27,13 +27,13 @@ class Pool {
 
   /// Sends a job to the least busy worker, or, if its time must compare exactly with others', always to the same one.
   /// False if no worker is up.
-  bool send(uint64_t ticket, worker::Job job, bool on_one_device);
+  bool send(uint64_t ticket, protocol::Job job, bool on_one_device);
   /// Stops the jobs that are out.
   void recall();
 
   struct Answer {
     uint64_t ticket = 0;
-    std::optional<worker::Reply> reply;  ///< None if the job was recalled, or its worker lost.
+    std::optional<protocol::Reply> reply;  ///< None if the job was recalled, or its worker lost.
   };
   /// What has come back, after waiting a moment if nothing has. Throws when no worker is left, and none returns.
   std::vector<Answer> collect();
@@ -46,7 +46,7 @@ class Pool {
   enum class State : uint8_t { joining, up, lost, left_out };
 
   struct Member {
-    worker::Worker* worker = nullptr;
+    client::Worker* worker = nullptr;
     State state = State::joining;
     int64_t compilers = 0;  ///< 0 until it has first answered.
     int64_t jobs_out = 0;
@@ -60,7 +60,7 @@ class Pool {
     size_t member = 0;
     int64_t life = 0;
     std::optional<uint64_t> ticket;  ///< None for the answer to `join`.
-    worker::Reply reply;
+    protocol::Reply reply;
   };
 
   /// Callbacks share this, so it may outlive the pool.
@@ -70,13 +70,13 @@ class Pool {
     std::deque<Letter> letters;
   };
 
-  void submit(size_t member, std::optional<uint64_t> ticket, worker::Job job);
+  void submit(size_t member, std::optional<uint64_t> ticket, protocol::Job job);
   void join(size_t member);
-  void admit(Member& member, const worker::Reply& reply);
+  void admit(Member& member, const protocol::Reply& reply);
   void lose(Member& member, const std::string& cause);
   void revive();
 
-  worker::Device device_;
+  protocol::Device device_;
   std::vector<Member> members_;
   std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
   Progress jobs_;

@@ -19,7 +19,7 @@ std::vector<Candidate> live_ones(std::vector<Candidate> space) {
   return space;
 }
 
-bool was_run(const Record& record) { return record.measurement.outcome != worker::Outcome::rejected; }
+bool was_run(const Record& record) { return record.measurement.outcome != protocol::Outcome::rejected; }
 
 }  // namespace
 

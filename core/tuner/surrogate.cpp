@@ -62,11 +62,11 @@ double Surrogate::predict(size_t candidate, double optimism) const {
   return std::exp(belief.mean - optimism * std::sqrt(std::max(belief.variance, 0.0)));
 }
 
-void Surrogate::observe(size_t candidate, const worker::Measurement& measurement) {
+void Surrogate::observe(size_t candidate, const protocol::Measurement& measurement) {
   const Belief seen = beliefs_[candidate];
-  const bool timed = measurement.outcome == worker::Outcome::passed && measurement.microseconds > 0;
+  const bool timed = measurement.outcome == protocol::Outcome::passed && measurement.microseconds > 0;
   if (timed) best_ = std::min(best_.value_or(HUGE_VAL), std::log(measurement.microseconds));
-  if (measurement.outcome == worker::Outcome::rejected || !best_ || seen.factors.size() >= most_observations) return;
+  if (measurement.outcome == protocol::Outcome::rejected || !best_ || seen.factors.size() >= most_observations) return;
   const double ceiling = std::max(*best_ + worst_logarithm, seen.mean);
   const double value =
       timed ? std::min(std::log(measurement.microseconds), seen.factors.empty() ? HUGE_VAL : ceiling) : ceiling;

@@ -15,7 +15,7 @@ class Surrogate {
   /// Microseconds for that candidate of the space, less so many deviations of what is still unknown about it.
   double predict(size_t candidate, double optimism = 0) const;
 
-  void observe(size_t candidate, const worker::Measurement& measurement);
+  void observe(size_t candidate, const protocol::Measurement& measurement);
   void forget();
 
  private:

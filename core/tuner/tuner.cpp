@@ -7,16 +7,16 @@
 #include <utility>
 
 #include "support/parallel.h"
+#include "tuner/client/trial.h"
 #include "tuner/pool.h"
 #include "tuner/search.h"
 #include "worker/store.h"
-#include "worker/trial.h"
 
 namespace weft::tuner {
 namespace {
 
+using protocol::Outcome;
 using schedule::Candidate;
-using worker::Outcome;
 
 constexpr double search_share = 0.9;     // Of a budget. The rest is for the finalists.
 constexpr double hopeless_factor = 1.5;  // A candidate this much slower than the best gets one sample.
@@ -27,7 +27,7 @@ struct Subject {
   std::deque<Candidate> requested;
   double rough_time = 0;
   plan::Chain chain;
-  std::optional<worker::Problem> problem;  ///< Made when it is first needed, which with a full cache is never.
+  std::optional<protocol::Problem> problem;  ///< Made when it is first needed, which with a full cache is never.
   std::string fault;
 };
 
@@ -36,14 +36,14 @@ struct Trial {
   size_t task = 0;
   Candidate candidate;
   bool finalist = false;
-  std::optional<worker::Module> chain;
-  std::optional<worker::Measurement> refusal;  ///< In place of the chain, if it did not lower.
+  std::optional<protocol::Module> chain;
+  std::optional<protocol::Measurement> refusal;  ///< In place of the chain, if it did not lower.
   bool out = false;
 };
 
 class Tuning {
  public:
-  Tuning(const std::vector<Task>& tasks, const script::Registry& registry, const std::vector<worker::Worker*>& workers,
+  Tuning(const std::vector<Task>& tasks, const script::Registry& registry, const std::vector<client::Worker*>& workers,
          Database& database, const Options& options, const Progress& progress)
       : tasks_(tasks),
         registry_(registry),
@@ -77,8 +77,8 @@ class Tuning {
     }
     subject.search.emplace(searched ? schedule::candidates(workload, target_, registry_) : std::vector<Candidate>(),
                            std::move(known), database_.former_winners(workload.key));
-    subject.rough_time = worker::rough_time(workload, target_);
-    subject.chain = worker::chain_for(workload, target_, model_weights);
+    subject.rough_time = client::rough_time(workload, target_);
+    subject.chain = client::chain_for(workload, target_, model_weights);
   }
 
   /// False when nothing is left to do.
@@ -173,7 +173,7 @@ class Tuning {
 
   void lower(Trial& trial) const {
     try {
-      trial.chain = worker::make_chain(tasks_[trial.task].workload, trial.candidate, target_, registry_,
+      trial.chain = client::make_chain(tasks_[trial.task].workload, trial.candidate, target_, registry_,
                                        subjects_[trial.task].chain);
     } catch (const Error& error) {
       // A mistake in a script is for its author to hear of at once.
@@ -185,7 +185,7 @@ class Tuning {
 
   void pose_problem(size_t task) {
     try {
-      subjects_[task].problem = worker::make_problem(tasks_[task].workload, target_, registry_);
+      subjects_[task].problem = client::make_problem(tasks_[task].workload, target_, registry_);
     } catch (const Error& error) {
       subjects_[task].fault = error.what();
     }
@@ -216,9 +216,9 @@ class Tuning {
       } else if (trial.refusal) {
         conclude(ticket, *trial.refusal);
       } else if (trial.chain && subject.problem && !interrupted()) {
-        worker::Effort effort = trial.finalist ? worker::final_effort(target_) : worker::search_effort(target_);
+        protocol::Effort effort = trial.finalist ? client::final_effort(target_) : client::search_effort(target_);
         if (!trial.finalist) effort.hopeless = hopeless_factor * subject.search->best();
-        const worker::Measure request = {*subject.problem, *trial.chain, subject.chain.length, effort};
+        const protocol::Measure request = {*subject.problem, *trial.chain, subject.chain.length, effort};
         trial.out = pool_.send(ticket, {target_, request}, trial.finalist);
       }
     }
@@ -228,15 +228,15 @@ class Tuning {
     Trial& trial = trials_.at(answer.ticket);
     trial.out = false;
     if (!answer.reply) return;
-    if (answer.reply->status == worker::Status::bad_reference) {
+    if (answer.reply->status == protocol::Status::bad_reference) {
       subjects_[trial.task].fault = answer.reply->message;
       return;
     }
-    worker::expect_done(*answer.reply);
+    protocol::expect_done(*answer.reply);
     conclude(answer.ticket, answer.reply->measurement);
   }
 
-  void conclude(uint64_t ticket, worker::Measurement measurement) {
+  void conclude(uint64_t ticket, protocol::Measurement measurement) {
     Trial trial = std::move(trials_.extract(ticket).mapped());
     Search& search = *subjects_[trial.task].search;
     Record record = {std::move(trial.candidate), std::move(measurement), trial.finalist};
@@ -354,12 +354,12 @@ std::vector<Task> tasks_of(const graph::Graph& graph, const fusion::Partition& p
 int64_t weight_bytes(const std::vector<Task>& tasks) {
   int64_t bytes = 0;
   for (const Task& task : tasks)
-    bytes += worker::weight_bytes(task.workload) * std::max<int64_t>(1, std::ssize(task.groups));
+    bytes += client::weight_bytes(task.workload) * std::max<int64_t>(1, std::ssize(task.groups));
   return bytes;
 }
 
 Result tune(const std::vector<Task>& tasks, const script::Registry& registry,
-            const std::vector<worker::Worker*>& workers, Database& database, const Options& options,
+            const std::vector<client::Worker*>& workers, Database& database, const Options& options,
             const Progress& progress) {
   try {
     return Tuning(tasks, registry, workers, database, options, progress).run();

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "tuner/client/worker.h"
 #include "tuner/database.h"
-#include "worker/worker.h"
 
 namespace weft::tuner {
 
@@ -50,7 +50,7 @@ struct Result {
 /// Tunes on the first worker's device, with the help of those others whose devices are alike. Every record is stored
 /// as it arrives, so stopping in any way loses nothing. Cancelling returns what there is, and does not throw.
 Result tune(const std::vector<Task>& tasks, const script::Registry& registry,
-            const std::vector<worker::Worker*>& workers, Database& database, const Options& options = {},
+            const std::vector<client::Worker*>& workers, Database& database, const Options& options = {},
             const Progress& progress = {});
 
 }  // namespace weft::tuner

@@ -1,8 +1,5 @@
-weft_layer(worker USES export)
+weft_layer(worker USES protocol)
 weft_test_uses(worker passes)
-set_source_files_properties(stream.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
-# It fills and compares tensors of 100 MB between two candidates.
-set_source_files_properties(data.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 # Only the vendor baselines need the toolkit, and only its headers.
 find_path(CUDA_HEADERS cublasLt.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES include)

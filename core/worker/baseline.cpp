@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "ir/rewrite.h"
-#include "worker/data.h"
+#include "protocol/data.h"
 
 namespace weft::worker {
 namespace {

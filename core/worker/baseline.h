@@ -4,7 +4,7 @@
 
 #include "runtime/device.h"
 #include "schedule/workload.h"
-#include "worker/jobs.h"
+#include "worker/messages.h"
 
 // Vendor libraries, as baselines. They are loaded when asked for, so Weft starts without them.
 

@@ -337,8 +337,8 @@ Baseline time_cudnn(const TimeBaseline& request, runtime::Device& device, int64_
 
 #else
 
-weft::worker::Baseline weft::worker::time_cublaslt(const TimeBaseline& /*request*/, runtime::Device& /*device*/,
-                                                   int64_t /*gpu*/) {
+weft::protocol::Baseline weft::worker::time_cublaslt(const TimeBaseline& /*request*/, runtime::Device& /*device*/,
+                                                     int64_t /*gpu*/) {
   fail(ErrorKind::unsupported, "this Weft was built without the headers of cuBLASLt");
 }
 
@@ -346,8 +346,8 @@ weft::worker::Baseline weft::worker::time_cublaslt(const TimeBaseline& /*request
 
 #ifndef CUDNN_MAJOR
 
-weft::worker::Baseline weft::worker::time_cudnn(const TimeBaseline& /*request*/, runtime::Device& /*device*/,
-                                                int64_t /*gpu*/) {
+weft::protocol::Baseline weft::worker::time_cudnn(const TimeBaseline& /*request*/, runtime::Device& /*device*/,
+                                                  int64_t /*gpu*/) {
   fail(ErrorKind::unsupported, "this Weft was built without the headers of cuDNN");
 }
 

@@ -172,7 +172,7 @@ Baseline time_onednn(const TimeBaseline& request, int64_t threads) {
 
 #else
 
-weft::worker::Baseline weft::worker::time_onednn(const TimeBaseline& /*request*/, int64_t /*threads*/) {
+weft::protocol::Baseline weft::worker::time_onednn(const TimeBaseline& /*request*/, int64_t /*threads*/) {
   fail(ErrorKind::unsupported, "this Weft was built without the headers of oneDNN 2");
 }
 

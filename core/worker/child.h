@@ -1,8 +1,8 @@
 #pragma once
 
+#include "protocol/stream.h"
 #include "support/process.h"
-#include "worker/jobs.h"
-#include "worker/stream.h"
+#include "worker/messages.h"
 
 namespace weft::worker {
 

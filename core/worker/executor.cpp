@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "plan/sim_device.h"
+#include "protocol/data.h"
 #include "support/hash.h"
 #include "worker/baseline.h"
 #include "worker/child.h"
-#include "worker/data.h"
 #include "worker/store.h"
 #include "worker/timing.h"
 
@@ -81,7 +81,7 @@ void check_samples(const graph::Array& output, const Samples& samples, const Tol
   // A long sum in float32, one term after another, is further from the exact one than kernels are from each other.
   const Tolerance sampled = {2 * tolerance.error, 4 * tolerance.strays};
   const DType type = is_float(output.type()) ? output.type() : DType::f64;
-  const Comparison result =
+  const Agreement result =
       compare(graph::Array::of(type, shape, found), graph::Array::of(type, shape, samples.values), sampled);
   if (!result.mismatch.empty()) {
     throw BadReference{"the rule-based kernel disagrees with the reference evaluator at sampled positions: " +
@@ -272,7 +272,7 @@ Measurement Executor::try_candidate(const Measure& request, Fixture& fixture) {
   fixture.outputs.fetch(fixture.actual);
   double error = 0;
   for (size_t i = 0; i < fixture.actual.size(); ++i) {
-    const Comparison result = compare(fixture.actual[i], fixture.expected[i], request.problem.tolerance);
+    const Agreement result = compare(fixture.actual[i], fixture.expected[i], request.problem.tolerance);
     error = std::max(error, result.error);
     if (result.mismatch.empty()) continue;
     return {.outcome = Outcome::wrong,

@@ -4,7 +4,7 @@
 
 #include "runtime/model.h"
 #include "runtime/shared_library.h"
-#include "worker/jobs.h"
+#include "worker/messages.h"
 
 namespace weft::worker {
 

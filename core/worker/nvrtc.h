@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/jobs.h"
+#include "worker/messages.h"
 
 namespace weft::worker {
 

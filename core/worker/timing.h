@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "worker/jobs.h"
+#include "worker/messages.h"
 
 namespace weft::worker {
 

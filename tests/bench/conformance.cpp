@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "onnx/agreement.h"
-#include "project/operations.h"
+#include "project/project.h"
 #include "support/file.h"
 
 namespace weft {

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "project/compilation.h"
+#include "project/project.h"
 #include "support/error.h"
 
 namespace weft::project {
@@ -19,14 +19,14 @@ inline ModelPtr perceptron(double gain = 1) {
                        const std::string& output) {
     return onnx::Node{.name = name, .type = type, .inputs = std::move(inputs), .outputs = {output}};
   };
-  Model model{"/models/perceptron.onnx", "hash", {.ir_version = 8, .opsets = {{"", 17}}}};
+  ModelFile model{"/models/perceptron.onnx", "hash", {.ir_version = 8, .opsets = {{"", 17}}}};
   model.onnx.graph = {{node("first", "MatMul", {"x", "w1"}, "product"), node("bias", "Add", {"product", "b"}, "sum"),
                        node("relu", "Relu", {"sum"}, "hidden"), node("copy", "Identity", {"hidden"}, "same"),
                        node("second", "MatMul", {"same", "w2"}, "y")},
                       {port("x", 32)},
                       {port("y", 16)},
                       {weight("w1", {32, 48}, 0.2 * gain), weight("b", {48}, 1), weight("w2", {48, 16}, 0.2)}};
-  return std::make_shared<const Model>(std::move(model));
+  return std::make_shared<const ModelFile>(std::move(model));
 }
 
 inline CompilationPtr compile_for(const ModelPtr& model, const Document& document, const Target& target) {

@@ -19,7 +19,7 @@ class Results : public testing::Test {
  protected:
   static Record record(int64_t lanes) {
     return {{std::string(schedule::rule_based), {{"lanes", lanes}, {"shift", -1}}, "", 2.5},
-            {worker::Outcome::passed,
+            {protocol::Outcome::passed,
              "it's \"fine\"",
              100.0 + static_cast<double>(lanes),
              0.25,
@@ -33,7 +33,7 @@ class Results : public testing::Test {
 
   TemporaryFolder folder;
   std::string path = folder / "results.sqlite";
-  worker::Device device = {.target = typical_gpu("sm_90"), .toolchain = "NVRTC 13.0"};
+  protocol::Device device = {.target = typical_gpu("sm_90"), .toolchain = "NVRTC 13.0"};
   script::Registry registry;
 };
 

@@ -7,8 +7,8 @@
 namespace weft::tuner {
 namespace {
 
+using protocol::Outcome;
 using schedule::Candidate;
-using worker::Outcome;
 
 /// 320 candidates whose estimates know of the rows, and nothing of the rest.
 std::vector<Candidate> space() {

@@ -11,7 +11,7 @@ namespace weft::tuner {
 namespace {
 
 using namespace worker::test;  // NOLINT(google-build-using-namespace)
-using worker::Outcome;
+using protocol::Outcome;
 
 script::Registry planted_registry(const std::string& addition = "") {
   script::Registry registry;
@@ -31,7 +31,7 @@ class Tuner : public testing::Test {
 
   TemporaryFolder folder;
   Database database{folder.path()};
-  worker::Worker worker{{.target = "cpu", .threads = 1}};
+  client::Worker worker{{.target = "cpu", .threads = 1}};
   script::Registry registry = planted_registry();
 };
 
@@ -107,10 +107,10 @@ TEST_F(Tuner, PausesResumesAndCancelsWithoutLoss) {
 }
 
 TEST_F(Tuner, SurvivesKilledWorkersAndLeavesOutUnlikeOnes) {
-  worker::Worker first({.command = marked_worker(folder / "first"), .target = "cpu", .threads = 1});
-  worker::Worker second({.command = marked_worker(folder / "second"), .target = "cpu", .threads = 1});
-  worker::Worker unlike({.target = "cpu", .threads = 3});
-  worker::Worker absent({.command = "false"});
+  client::Worker first({.command = marked_worker(folder / "first"), .target = "cpu", .threads = 1});
+  client::Worker second({.command = marked_worker(folder / "second"), .target = "cpu", .threads = 1});
+  client::Worker unlike({.target = "cpu", .threads = 3});
+  client::Worker absent({.command = "false"});
   const std::vector<Task> tasks = tasks_for({16, 32, 32, 8});
   second.device();
   unlike.device();

@@ -6,6 +6,7 @@
 #include "passes/pipeline.h"
 #include "plan/build.h"
 #include "support/error.h"
+#include "worker/messages.h"
 
 namespace weft::worker::test {
 

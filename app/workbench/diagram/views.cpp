@@ -155,7 +155,7 @@ Diagram group_diagram(const project::Compilation& compilation, const project::De
 
   for (int id = 0; id < std::ssize(compilation.partition.groups); ++id) {
     const fusion::Group& group = compilation.partition.groups[id];
-    const project::Kernel& kernel = compilation.kernels[compilation.kernel_of[id]];
+    const project::ModelKernel& kernel = compilation.kernels[compilation.kernel_of[id]];
     const graph::Operator& anchor = graph.operators[group.anchor];
     for (graph::TensorId input : group.inputs) draw_concatenation(input);
     Item item{.form = form,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "diagram/diagram.h"
-#include "project/compilation.h"
+#include "project/project.h"
 
 // The three views of a model, as diagrams.
 

@@ -13,7 +13,6 @@ namespace {
 
 using project::Outcome;
 using project::Trial;
-using project::Unit;
 using Form = Series::Form;
 
 std::optional<double> parameter_of(const Trial& trial, const std::string& name) {
@@ -138,14 +137,12 @@ class CandidatesPanel : public Panel {
                      {{"Registers", Unit::count}, {"Shared", Unit::bytes}, {"Occupancy", Unit::percent}});
     }
     columns.push_back({"Why it was rejected"});
-    const auto known = [](auto value) {
-      return value > 0 ? project::Cell(static_cast<double>(value)) : project::Cell();
-    };
+    const auto known = [](auto value) { return value > 0 ? report::Cell(static_cast<double>(value)) : report::Cell(); };
     for (int id = 0; id < std::ssize(trials_); ++id) {
       const Trial& trial = trials_[id];
       const project::Timing& time = trial.time;
-      std::vector<project::Cell> row{trial.schedule.name, status_of(trial), known(time.median),
-                                     time.high > time.low ? (time.high - time.low) / time.median : project::Cell()};
+      std::vector<report::Cell> row{trial.schedule.name, status_of(trial), known(time.median),
+                                    time.high > time.low ? (time.high - time.low) / time.median : report::Cell()};
       for (const std::string& name : parameters_) row.push_back(cell_of(parameter_of(trial, name)));
       if (gpu) {
         row.insert(row.begin() + resources,

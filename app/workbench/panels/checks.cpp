@@ -67,7 +67,7 @@ class AccuracyPanel : public Panel {
     keep_->setEnabled(group >= 0 && can_keep_in_float32(compilation()));
     keep_->setText(group >= 0 && workspace_.is_kept_in_float32(group) ? "Release from float32" : "Keep in float32");
 
-    Rows rows{.table = project::accuracy_table(compilation(), trace)};
+    Rows rows{.table = report::accuracy_table(compilation(), trace)};
     Series within{"within the limit", Form::points, theme().hue(0)};
     Series beyond{"beyond it", Form::points, theme().hue(5)};
     Series selected{"", Form::rings, theme().text};
@@ -86,7 +86,7 @@ class AccuracyPanel : public Panel {
     if (!trace.tensors.empty())
       limit.points = {{0, trace.limit}, {static_cast<double>(trace.tensors.size()), trace.limit}};
     const auto verification = workspace_.verification();
-    if (!workspace_.accuracy() && verification) rows = {.table = project::verification_table(*verification)};
+    if (!workspace_.accuracy() && verification) rows = {.table = report::verification_table(*verification)};
     table_->show_rows(std::move(rows));
     chart_->show_plot({"",
                        {"Stored tensors, in the order computed", false, false, true, true},
@@ -117,7 +117,7 @@ class AccuracyPanel : public Panel {
 };
 
 /// For a run beside itself.
-project::Table without_comparison(project::Table table) {
+report::Table without_comparison(report::Table table) {
   const std::map<std::string, std::string> titles{
       {"Kernels after", "Kernel"}, {"After", "Time"}, {"First node", "First node"}};
   for (size_t column = table.columns.size(); column-- > 0;) {
@@ -168,7 +168,7 @@ class RunsPanel : public Panel {
     const project::Run& after = runs().empty() ? none : runs()[after_->currentIndex()];
     const std::vector<project::MatchedKernels> matches = project::compare_runs(before, after);
     const std::string node = selected_node();
-    Rows rows{.table = project::comparison_table(before, after)};
+    Rows rows{.table = report::comparison_table(before, after)};
     if (&before == &after) rows.table = without_comparison(std::move(rows.table));
     const bool alone = &before == &after && !runs().empty();
     Plot plot{.title = alone ? "The longest launches. A second run is compared with this one" : "",

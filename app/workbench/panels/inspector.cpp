@@ -134,7 +134,7 @@ class Description {
     if (onnx.opsets.contains("")) page_.fact("Opset", QString::number(onnx.opsets.at("")));
     if (compilation_) {
       double flops = 0;
-      for (const project::Kernel& kernel : compilation_->kernels)
+      for (const project::ModelKernel& kernel : compilation_->kernels)
         flops += kernel.flops * static_cast<double>(kernel.groups.size());
       page_.fact("Work", flops_text(flops));
       page_.fact(
@@ -174,7 +174,7 @@ class Description {
     for (const std::string& name : made.fuse) link(short_name(to_text(name)), Subject::tensor(name), "fused");
     for (const std::string& name : made.keep_in_float32)
       link(short_name(to_text(name)), Subject::tensor(name), "float32");
-    for (const project::Kernel& kernel : compilation_->kernels) {
+    for (const project::ModelKernel& kernel : compilation_->kernels) {
       if (made.pins.contains(kernel.key)) link(to_text(kernel.name), Subject::group(kernel.groups.front()), "pinned");
     }
     for (const std::string& sentence : compilation_->stale_decisions) page_.paragraph(prose(sentence), Tone::warning);
@@ -234,7 +234,7 @@ class Description {
 
   void group(fusion::GroupId id) {
     const fusion::Group& group = compilation_->partition.groups[id];
-    const project::Kernel& kernel = compilation_->kernels[compilation_->kernel_of[id]];
+    const project::ModelKernel& kernel = compilation_->kernels[compilation_->kernel_of[id]];
     const project::Choice& choice = workspace_.choices()[compilation_->kernel_of[id]];
     const auto launches = std::ssize(kernel.groups);
     page_.title(to_text(kernel.name), to_text(project::problem_text(kernel)) +

@@ -11,7 +11,6 @@ namespace {
 
 using project::Baseline;
 using project::KernelId;
-using project::Unit;
 using Form = Series::Form;
 
 constexpr unsigned follows = changed::results | changed::selection;
@@ -63,7 +62,7 @@ class KernelsPanel : public Panel {
 
  private:
   void refresh(unsigned) override {
-    table_->show_rows({.table = project::kernel_table(compilation(), document()),
+    table_->show_rows({.table = report::kernel_table(compilation(), document()),
                        .bar_column = "Share",
                        .current = workspace_.kernel(),
                        .dispensable = {"Work", "Schedule", "Untuned"}});
@@ -114,9 +113,9 @@ class BaselinesPanel : public Panel {
       }
     }
     for (KernelId id = 0; id < std::ssize(compilation().kernels); ++id) {
-      const project::Kernel& kernel = compilation().kernels[id];
+      const project::ModelKernel& kernel = compilation().kernels[id];
       const auto& time = workspace_.choices()[id].time;
-      std::vector<project::Cell>& row = rows.table.rows.emplace_back(1, kernel.name);
+      std::vector<report::Cell>& row = rows.table.rows.emplace_back(1, kernel.name);
       row.resize(columns.size());
       if (time) row[1] = time->median;
       for (const Baseline& baseline : baselines_with_untuned(workspace_, id)) {
@@ -163,7 +162,7 @@ class RooflinePanel : public Panel {
     Series kernels{"kernels, as measured", Form::points, theme().hue(0)};
     Series selected{"", Form::rings, theme().text};
     for (KernelId id = 0; id < std::ssize(compilation().kernels); ++id) {
-      const project::Kernel& kernel = compilation().kernels[id];
+      const project::ModelKernel& kernel = compilation().kernels[id];
       const auto& time = workspace_.choices()[id].time;
       if (!time || time->median <= 0 || kernel.flops <= 0 || kernel.bytes <= 0) continue;
       const QString tooltip =

@@ -211,7 +211,7 @@ class OutlinePanel : public TreePanel {
     };
     add_nodes(false);
     for (size_t id = 0; workspace_.compilation() && id < compilation().kernels.size(); ++id) {
-      const project::Kernel& found = compilation().kernels[id];
+      const project::ModelKernel& found = compilation().kernels[id];
       const QString text = to_text(found.name + ' ' + project::problem_text(found));
       if (fits(normal(text)) && ++count <= most_results) {
         rows << new Row(to_text(found.name), "kernel", Subject::group(found.groups.front()), text);

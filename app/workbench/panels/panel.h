@@ -23,7 +23,7 @@ class Panel : public QWidget {
   void enable_when_measurable(QWidget* widget);
 
   /// The selected one.
-  const project::Kernel& kernel() const { return compilation().kernels[workspace_.kernel()]; }
+  const project::ModelKernel& kernel() const { return compilation().kernels[workspace_.kernel()]; }
   const project::Compilation& compilation() const { return *workspace_.compilation(); }
   const project::Document& document() const { return workspace_.document(); }
   /// Tells how to get times, or why there can be none.

@@ -1,9 +1,9 @@
 // The panels that look inside the selected candidate: its code, and its task mappings.
 
+#include "compiler/output_tile.h"
 #include "format.h"
+#include "measure/check.h"
 #include "panels/panel.h"
-#include "project/check.h"
-#include "project/output_tile.h"
 #include "script/copy.h"
 #include "support/file.h"
 #include "widgets/code_view.h"
@@ -137,9 +137,7 @@ class MappingPanel : public CandidatePanel {
 
  private:
   void show_view() override {
-    Rows rows{.table = {"mappings",
-                        "Task mappings",
-                        {{"Elements"}, {"Owners", project::Unit::count}, {"Mapping"}, {"Line"}}}};
+    Rows rows{.table = {"mappings", "Task mappings", {{"Elements"}, {"Owners", Unit::count}, {"Mapping"}, {"Line"}}}};
     for (const script::MappingUse& mapping : view_.mappings) {
       QStringList extents;
       for (int64_t extent : mapping.shape) extents << QString::number(extent);

@@ -70,8 +70,8 @@ class TableView::Model : public QAbstractTableModel {
   QVariant data(const QModelIndex& index, int role) const override {
     if (!index.isValid()) return {};
     const int row = order[index.row()];
-    const project::Cell& cell = rows.table.rows[row][index.column()];
-    const auto text = [&] { return to_text(format_cell(cell, rows.table.columns[index.column()].unit)); };
+    const report::Cell& cell = rows.table.rows[row][index.column()];
+    const auto text = [&] { return to_text(report::format_cell(cell, rows.table.columns[index.column()].unit)); };
     switch (role) {
       case Qt::DisplayRole: return text().simplified();
       case Qt::ToolTipRole: return std::holds_alternative<std::string>(cell) ? tooltip_text(text()) : QVariant();
@@ -94,7 +94,7 @@ class TableView::Model : public QAbstractTableModel {
 
  private:
   QVariant alignment(int column) const {
-    const bool text = rows.table.columns[column].unit == project::Unit::text;
+    const bool text = rows.table.columns[column].unit == Unit::text;
     return static_cast<int>((text ? Qt::AlignLeft : Qt::AlignRight) | Qt::AlignVCenter);
   }
 
@@ -113,7 +113,7 @@ class TableView::Model : public QAbstractTableModel {
     }
     const int column = column_of(sort_column);
     if (column < 0) return;
-    const auto cell = [&](int row) -> const project::Cell& { return rows.table.rows[row][column]; };
+    const auto cell = [&](int row) -> const report::Cell& { return rows.table.rows[row][column]; };
     const auto end = std::stable_partition(order.begin(), order.end(), [&](int row) {
       return number(row, column) || std::holds_alternative<std::string>(cell(row));
     });
@@ -187,8 +187,8 @@ void TableView::sort_by(const std::string& column, Qt::SortOrder order) {
   show_rows(model_->rows);
 }
 
-project::Table TableView::table() const {
-  project::Table result = model_->rows.table;
+report::Table TableView::table() const {
+  report::Table result = model_->rows.table;
   for (size_t place = 0; place < result.rows.size(); ++place) {
     result.rows[place] = model_->rows.table.rows[model_->order[place]];
   }
@@ -197,7 +197,7 @@ project::Table TableView::table() const {
 
 /// 0 for a column whose cells are all empty.
 int TableView::width_needed(size_t column) {
-  const project::Table& table = model_->rows.table;
+  const report::Table& table = model_->rows.table;
   const auto width_of = [this](const std::string& text) {
     const auto [entry, is_new] = text_widths_.try_emplace(text);
     if (is_new) entry->second = fontMetrics().horizontalAdvance(to_text(text));
@@ -205,10 +205,10 @@ int TableView::width_needed(size_t column) {
   };
   int content = 0;
   for (size_t row = 0; row < std::min(table.rows.size(), rows_measured); ++row) {
-    content = std::max(content, width_of(format_cell(table.rows[row][column], table.columns[column].unit)));
+    content = std::max(content, width_of(report::format_cell(table.rows[row][column], table.columns[column].unit)));
   }
   const auto is_filled = [&](const auto& row) {
-    return row[column] != project::Cell() && row[column] != project::Cell("");
+    return row[column] != report::Cell() && row[column] != report::Cell("");
   };
   if (!table.rows.empty() && std::none_of(table.rows.begin(), table.rows.end(), is_filled)) return 0;
   // The last column takes whatever room is left.
@@ -263,6 +263,6 @@ void TableView::keyPressEvent(QKeyEvent* event) {
   QApplication::clipboard()->setText(cells.join('\t'));
 }
 
-project::Cell cell_of(const std::optional<double>& value) { return value ? project::Cell(*value) : project::Cell(); }
+report::Cell cell_of(const std::optional<double>& value) { return value ? report::Cell(*value) : report::Cell(); }
 
 }  // namespace weft::workbench

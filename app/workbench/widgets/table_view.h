@@ -2,14 +2,14 @@
 
 #include <QTreeView>
 
-#include "project/report.h"
+#include "report/report.h"
 #include "theme.h"
 
 namespace weft::workbench {
 
 /// A table, and how to show it.
 struct Rows {
-  project::Table table;
+  report::Table table;
   std::string bar_column;     ///< The title of a column that also shows its values as bars.
   std::map<int, Tone> tones;  ///< By row.
   std::map<std::pair<int, int>, Tone> cell_tones;
@@ -30,7 +30,7 @@ class TableView : public QTreeView {
   /// Until the user sorts otherwise. Empty cells always come last.
   void sort_by(const std::string& column, Qt::SortOrder order);
   /// In the order shown.
-  project::Table table() const;
+  report::Table table() const;
 
  protected:
   void currentChanged(const QModelIndex& current, const QModelIndex& previous) override;
@@ -54,6 +54,6 @@ class TableView : public QTreeView {
 };
 
 /// An empty cell for a value that is absent.
-project::Cell cell_of(const std::optional<double>& value);
+report::Cell cell_of(const std::optional<double>& value);
 
 }  // namespace weft::workbench

@@ -81,16 +81,16 @@ void MainWindow::save_table() {
   const auto* view = dynamic_cast<TableView*>(details_->currentWidget()->findChild<QTreeView*>());
   if (!view || !view->isVisible())
     return workspace_.tell("Show a panel that has a table, and then save it.", Tone::warning);
-  const project::Table table = view->table();
+  const report::Table table = view->table();
   write(workspace_, ask_file_to_save(this, "Save Table", to_text(table.name), {"CSV (*.csv)"}),
-        [&] { return project::to_csv(table); });
+        [&] { return report::to_csv(table); });
 }
 
 void MainWindow::save_report() {
   write(workspace_, ask_file_to_save(this, "Save Report", suggested_name(), {"HTML (*.html)"}), [this] {
     if (!workspace_.compilation()) fail(ErrorKind::failed, "the model is not compiled");
-    return project::html_report(*workspace_.compilation(), workspace_.document(),
-                                {graph_->view().picture().svg(), workspace_.accuracy()});
+    return report::html_report(*workspace_.compilation(), workspace_.document(),
+                               {graph_->view().picture().svg(), workspace_.accuracy()});
   });
 }
 

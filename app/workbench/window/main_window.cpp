@@ -124,7 +124,7 @@ QWidget* MainWindow::make_kernel_chooser() {
     if (!(parts & changed::compilation)) return box->setCurrentIndex(workspace_.kernel());
     QStringList names;
     for (size_t id = 0; id < workspace_.choices().size(); ++id) {
-      const project::Kernel& kernel = workspace_.compilation()->kernels[id];
+      const project::ModelKernel& kernel = workspace_.compilation()->kernels[id];
       names << to_text(kernel.name + "  " + project::problem_text(kernel));
     }
     set_options(*box, names, workspace_.kernel());

@@ -8,7 +8,7 @@
 #include "format.h"
 #include "ir/print.h"
 #include "links.h"
-#include "project/check.h"
+#include "measure/check.h"
 #include "support/file.h"
 #include "widgets/code_view.h"
 #include "widgets/parts.h"

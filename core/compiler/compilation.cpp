@@ -1,0 +1,239 @@
+#include "compiler/compilation.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "compiler/candidates.h"
+#include "compiler/points.h"
+#include "ir/print.h"
+#include "onnx/tensor_file.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "support/hash.h"
+#include "support/parallel.h"
+
+namespace weft::compiler {
+namespace {
+
+constexpr size_t key_digits = 16;
+
+script::Registry load_registry(const Settings& settings) {
+  script::Registry registry = script::Registry::built_in();
+  if (is_folder(user_plugin_folder())) registry.load(user_plugin_folder());
+  for (const std::string& path : settings.plugins) registry.load(path);
+  return registry;
+}
+
+/// Gathers identical groups into kernels, and lists each kernel's candidates.
+void find_kernels(Compilation& compilation, const Progress& progress) {
+  const std::vector<fusion::Group>& groups = compilation.partition.groups;
+  std::unordered_map<std::string, KernelId> by_key;
+  std::unordered_map<std::string, int> namesakes;
+  for (size_t group = 0; group < groups.size(); ++group) {
+    progress.checkpoint();
+    schedule::Workload workload = schedule::extract(compilation.graph, compilation.partition, groups[group]);
+    const auto [entry, is_new] = by_key.try_emplace(workload.key, static_cast<KernelId>(compilation.kernels.size()));
+    if (is_new) {
+      const std::string& name = groups[group].name;
+      const int number = ++namesakes[name];
+      ModelKernel& kernel = compilation.kernels.emplace_back();
+      kernel.name = number == 1 ? name : fmt::format("{}.{}", name, number);
+      kernel.key = Hasher().add(workload.key).add(compilation.target.architecture).digest().substr(0, key_digits);
+      kernel.workload = std::move(workload);
+    }
+    compilation.kernels[entry->second].groups.push_back(static_cast<fusion::GroupId>(group));
+    compilation.kernel_of.push_back(entry->second);
+  }
+  parallel_for(std::ssize(compilation.kernels), [&](int64_t i) {
+    progress.checkpoint();
+    ModelKernel& kernel = compilation.kernels[i];
+    kernel.candidates = schedule::candidates(kernel.workload, compilation.target, compilation.registry);
+    kernel.flops = schedule::flops(kernel.workload);
+    kernel.bytes = schedule::bytes(kernel.workload);
+  });
+}
+
+void find_fates(Compilation& compilation) {
+  graph::Graph& graph = compilation.graph;
+  for (const graph::OperatorId id : compilation.partition.in_place) {
+    const graph::Operator& op = graph.operators[id];
+    graph.history.push_back(
+        {"fusion", fmt::format("`{}` needs no kernel: its producers write into its slices.", graph[op.output].name),
+         op.origins});
+  }
+  compilation.fates.resize(compilation.import->model->onnx.graph.nodes.size());
+  for (fusion::GroupId group = 0; group < std::ssize(compilation.partition.groups); ++group) {
+    for (const graph::NodeId node : nodes_of(compilation, group)) compilation.fates[node].groups.push_back(group);
+  }
+  for (size_t change = 0; change < graph.history.size(); ++change) {
+    for (const graph::NodeId node : graph.history[change].nodes) compilation.fates[node].changes.push_back(change);
+  }
+}
+
+std::string times_text(const ir::Shape& shape) {
+  std::string text;
+  for (const ir::Expr& extent : shape) text += (text.empty() ? "" : "×") + ir::to_string(extent);
+  return text.empty() ? "scalar" : text;
+}
+
+}  // namespace
+
+std::string user_plugin_folder() {
+  const std::string data = environment_variable("XDG_DATA_HOME");
+  return join_path(data.empty() ? join_path(environment_variable("HOME"), ".local/share") : data, "weft/plugins");
+}
+
+ModelPtr open_model(const std::string& path) {
+  ModelFile model{.path = path, .onnx = onnx::open_model(path)};
+  Hasher hasher;
+  hasher.add(map_file(path).bytes());
+  for (const std::string& file : model.onnx.data_files) hasher.add(file_status(file).size);
+  model.hash = hasher.digest();
+  return std::make_shared<const ModelFile>(std::move(model));
+}
+
+ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data) {
+  const script::Registry registry = load_registry(settings);
+  onnx::ImportOptions options{.dimensions = settings.dimensions,
+                              .shapes = settings.shapes,
+                              .data = data,
+                              .cut = settings.cut,
+                              .plugins = &registry};
+  for (const auto& [input, file] : settings.bindings) options.data.try_emplace(input, onnx::read_tensor(file).values);
+  onnx::Imported imported = onnx::import_model(model->onnx, options);
+  // Only an import tells the names and the roles of the dimensions, which decide where a range is tuned.
+  bool moved = false;
+  for (const auto& [name, extent] : first_point(imported)) {
+    moved = moved || options.dimensions[name] != extent;
+    options.dimensions[name] = extent;
+  }
+  if (moved) imported = onnx::import_model(model->onnx, options);
+  return std::make_shared<const Import>(Import{std::move(model), std::move(imported)});
+}
+
+CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisions& decisions, const Target& target,
+                       const Progress& progress, Effort effort) {
+  onnx::require_supported(import->onnx);
+  Compilation compilation{.import = std::move(import),
+                          .target = target,
+                          .precision = settings.precision,
+                          .registry = load_registry(settings)};
+
+  progress.report("Optimising the graph");
+  compilation.graph = passes::run(compilation.import->onnx.graph, {.precision = compilation.precision,
+                                                                   .gpu = target.is_gpu(),
+                                                                   .optimise = effort == Effort::full,
+                                                                   .keep_in_float32 = decisions.keep_in_float32});
+  progress.checkpoint();
+  progress.report("Fusing operators");
+  if (effort == Effort::reference) compilation.registry = {};
+  compilation.partition =
+      fusion::partition(compilation.graph, target, compilation.registry,
+                        {.split = decisions.split, .fuse = decisions.fuse, .split_all = effort == Effort::reference});
+  progress.report("Listing candidates");
+  find_kernels(compilation, progress);
+  find_fates(compilation);
+  Decisions applicable = decisions;
+  compilation.stale_decisions = remove_stale(compilation, applicable);
+  return std::make_shared<const Compilation>(std::move(compilation));
+}
+
+std::vector<graph::NodeId> nodes_of(const Compilation& compilation, fusion::GroupId group) {
+  std::set<graph::NodeId> nodes;
+  for (const fusion::Member& member : compilation.partition.groups[group].members) {
+    const std::vector<graph::NodeId>& origins = compilation.graph.operators[member.op].origins;
+    nodes.insert(origins.begin(), origins.end());
+  }
+  return {nodes.begin(), nodes.end()};
+}
+
+std::vector<std::string> node_names(const Compilation& compilation, fusion::GroupId group) {
+  std::vector<std::string> names;
+  for (const graph::NodeId node : nodes_of(compilation, group)) {
+    names.push_back(compilation.import->model->onnx.graph.nodes[node].name);
+  }
+  return names;
+}
+
+std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId id) {
+  const graph::Graph& graph = compilation.graph;
+  const fusion::Group& group = compilation.partition.groups[id];
+  std::vector<graph::TensorId> tensors;
+  for (const fusion::Member& member : group.members) tensors.push_back(graph.operators[member.op].output);
+  // A product computes in the type of its operands.
+  const graph::Operator& anchor = graph.operators[group.anchor];
+  if (anchor.as<graph::Matmul>() || anchor.as<graph::Convolution>() || anchor.as<graph::Attention>()) {
+    tensors.push_back(anchor.inputs[0]);
+  }
+
+  // A cast may be one that the lower precision brought, and so go with it. What it reads stands for it.
+  const graph::Uses uses(graph);
+  std::set<std::string> names;
+  for (graph::TensorId tensor : tensors) {
+    const graph::OperatorId producer = uses.producer[tensor];
+    if (producer >= 0 && graph.operators[producer].label == "cast") tensor = graph.operators[producer].inputs[0];
+    if (!graph[tensor].constant) names.insert(graph[tensor].name);
+  }
+  return names;
+}
+
+std::string problem_text(const ModelKernel& kernel) {
+  const graph::Graph& graph = kernel.workload.graph;
+  const graph::Operator& anchor = graph.operators[kernel.workload.anchor];
+  const auto input_shape = [&](size_t number) -> const ir::Shape& { return graph[anchor.inputs[number]].shape; };
+  ir::Shape shape = graph[anchor.output].shape;
+  if (anchor.as<graph::Matmul>()) {
+    while (shape.size() > 2 && shape.front().as_integer() == 1) shape.erase(shape.begin());
+    shape.push_back(input_shape(0).back());
+  } else if (anchor.as<graph::Convolution>()) {
+    const ir::Shape& weight = input_shape(1);
+    return fmt::format("{} by {}", times_text(shape), times_text({weight.begin() + 1, weight.end()}));
+  } else if (!anchor.injective() && !anchor.inputs.empty()) {
+    shape = input_shape(0);
+  }
+  return times_text(shape);
+}
+
+std::string describe(const Compilation& compilation) {
+  std::string text(compilation.precision == passes::Precision::model ? "the model's types"
+                                                                     : name_of(compilation.precision));
+  for (const onnx::BoundDimension& dimension : compilation.import->onnx.dimensions) {
+    text += fmt::format(", {}={}", dimension.name, to_string(dimension.extent));
+  }
+  return text;
+}
+
+std::vector<std::string> remove_stale(const Compilation& compilation, Decisions& decisions) {
+  std::unordered_set<std::string_view> tensors;
+  for (const graph::Graph* graph : {&compilation.import->onnx.graph, &compilation.graph}) {
+    for (const graph::Tensor& tensor : graph->tensors) tensors.insert(tensor.name);
+  }
+  std::vector<std::string> sentences;
+  const auto sift = [&](std::set<std::string>& names, std::string_view decision) {
+    std::erase_if(names, [&](const std::string& name) {
+      if (tensors.contains(name)) return false;
+      sentences.push_back(
+          fmt::format("The decision to {} `{}` no longer applies: there is no such tensor.", decision, name));
+      return true;
+    });
+  };
+  sift(decisions.split, "split at");
+  sift(decisions.fuse, "fuse at");
+  sift(decisions.keep_in_float32, "keep float32 for");
+
+  std::erase_if(decisions.pins, [&](const auto& entry) {
+    const auto& [key, pin] = entry;
+    const auto kernel = std::ranges::find(compilation.kernels, key, &ModelKernel::key);
+    const std::string obstacle = kernel == compilation.kernels.end()
+                                     ? "no kernel does the same work at these shapes, on this target"
+                                     : obstacle_to(compilation, *kernel, pin.schedule);
+    if (obstacle.empty()) return false;
+    sentences.push_back(
+        fmt::format("The pin of {} to '{}' no longer applies: {}.", pin.kernel, to_string(pin.schedule), obstacle));
+    return true;
+  });
+  return sentences;
+}
+
+}  // namespace weft::compiler

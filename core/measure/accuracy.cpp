@@ -1,0 +1,266 @@
+// Comparing a compilation's values with the reference's: at its outputs, and after each kernel.
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <utility>
+
+#include "graph/quantiser.h"
+#include "ir/print.h"
+#include "ir/shape.h"
+#include "measure/parts.h"
+#include "support/parallel.h"
+
+namespace weft::measure {
+namespace {
+
+/// The limit of the relative error, from the narrowest type that the compilation computes in.
+double default_tolerance(const Compilation& compilation) {
+  const auto stores = [&](DType type) {
+    return std::ranges::any_of(compilation.graph.operators,
+                               [&](const graph::Operator& op) { return compilation.graph[op.output].type == type; });
+  };
+  if (stores(DType::bf16) || compilation.precision == passes::Precision::bf16) return 1e-1;
+  if (stores(DType::f16) || compilation.precision == passes::Precision::fp16) return 2e-2;
+  return compilation.precision == passes::Precision::tf32 ? 1e-2 : 1e-4;
+}
+
+std::string type_text(const graph::Array& array) {
+  return fmt::format("{}{}", name_of(array.type()), ir::to_string(ir::make_shape(array.shape())));
+}
+
+/// With `by_element`, floats also pass if each is within the tolerance of ONNX's own tests. An output near zero has no
+/// useful relative error, and published outputs are often rounded to that tolerance.
+OutputError compare(const std::string& name, const graph::Array& actual, const graph::Array& expected, double limit,
+                    bool by_element) {
+  const bool exact = !is_float(actual.type());
+  OutputError result{.name = name, .limit = exact ? 0 : limit};
+  if (actual.shape() != expected.shape() || exact == is_float(expected.type())) {
+    result.error = result.largest = INFINITY;
+    result.note = fmt::format("it is {}, and {} was expected", type_text(actual), type_text(expected));
+    return result;
+  }
+  int64_t outliers = 0;
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    const double value = actual.real_at(i);
+    const double wanted = expected.real_at(i);
+    const bool same = exact ? actual.at(i).integer == expected.at(i).integer
+                            : value == wanted || (std::isnan(value) && std::isnan(wanted));
+    if (same) continue;
+    const double difference = std::isfinite(value - wanted) ? std::abs(value - wanted) : INFINITY;
+    result.largest = std::max(result.largest, difference);
+    if (exact || std::isinf(difference) || difference > 1e-7 + 1e-3 * std::abs(wanted)) ++outliers;
+  }
+  result.error = graph::relative_error(actual, expected);
+  result.passed = exact ? outliers == 0 : result.error <= limit || (by_element && outliers == 0);
+  if (exact && outliers > 0) result.note = fmt::format("{} of {} elements differ", outliers, actual.size());
+  return result;
+}
+
+/// A graph and a partition with the same groups as the compilation's, and then one more for each of `tensors`,
+/// which copies it to a new output.
+std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compilation,
+                                                       const std::vector<graph::TensorId>& tensors) {
+  graph::Graph graph = compilation.graph;
+  fusion::Partition partition = compilation.partition;
+  graph::Builder builder(graph);
+  for (const graph::TensorId tensor : tensors) {
+    const graph::TensorId copy = builder.elementwise("probe", graph[tensor].type, {tensor},
+                                                     [](const std::vector<ir::Expr>& elements) { return elements[0]; });
+    graph.outputs.push_back({graph[copy].name, copy});
+    const auto op = static_cast<graph::OperatorId>(graph.operators.size() - 1);
+    partition.groups.push_back({"probe", {{op, fusion::Role::anchor}}, op, {tensor}, {copy}});
+    const ir::Shape& shape = graph[copy].shape;
+    partition.layouts[copy] = {copy, 0, ir::contiguous_strides(shape), ir::element_count(shape)};
+  }
+  return {std::move(graph), std::move(partition)};
+}
+
+/// What the compilation's own kernels store in `tensors`.
+std::vector<graph::Array> probe(Session& session, const Compilation& compilation, const Document& document,
+                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
+                                const Progress& progress) {
+  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
+  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
+  const auto [graph, partition] = with_probes(compilation, tensors);
+  client::RemoteBuild model(build_plan(compilation, document, graph, partition));
+  const std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
+  return {outputs.end() - std::ssize(tensors), outputs.end()};
+}
+
+std::vector<graph::TensorId> quantised_tensors(const graph::Graph& graph) {
+  std::vector<graph::TensorId> tensors;
+  for (const graph::Operator& op : graph.operators) {
+    if (graph::is_quantiser(graph, op)) tensors.push_back(op.output);
+  }
+  return tensors;
+}
+
+/// Makes the quantisers of `reference` break their ties as their namesakes in `values` did.
+/// Each gains an output, which counts the elements that this changes.
+void follow_ties(graph::Graph& reference, const Tensors& values, double limit) {
+  graph::Builder builder(reference);
+  // Of equal quantisers of one tensor, the passes keep only the first.
+  std::unordered_map<graph::TensorId, const graph::Array*> by_input;
+  for (graph::Operator& op : std::exchange(reference.operators, {})) {
+    const graph::Array* other = nullptr;
+    if (graph::is_quantiser(reference, op)) {
+      const auto namesake = values.find(reference[op.output].name);
+      if (namesake != values.end()) by_input[op.inputs[0]] = &namesake->second;
+      other = by_input[op.inputs[0]];
+    }
+    if (other != nullptr && other->type() == reference[op.output].type) {
+      const graph::TensorId changed = graph::append_following(builder, std::move(op), *other, limit);
+      builder.output(reference[changed].name, changed);
+    } else {
+      reference.operators.push_back(std::move(op));
+    }
+  }
+}
+
+struct Expectation {
+  std::vector<graph::Array> outputs;
+  std::string source;  ///< As `Verification::reference`.
+};
+
+/// Runs `reference`, the compilation's import with some outputs, with the ties of the compilation's own kernels.
+Expectation expect(Session& session, const Compilation& compilation, const Document& document, Import reference,
+                   const Tensors& inputs, double limit, const Progress& progress) {
+  const size_t count = reference.onnx.graph.outputs.size();
+  const std::vector<graph::TensorId> quantised = quantised_tensors(compilation.graph);
+  int64_t elements = 0;
+  if (!quantised.empty()) {
+    const std::vector<graph::Array> arrays = probe(session, compilation, document, inputs, quantised, progress);
+    Tensors values;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      values[compilation.graph[quantised[i]].name] = arrays[i];
+      elements += arrays[i].size();
+    }
+    follow_ties(reference.onnx.graph, values, limit);
+  }
+  Expectation result{run_reference(session, std::make_shared<const Import>(std::move(reference)), inputs, progress),
+                     "the unoptimised graph on the CPU"};
+  int64_t changed = 0;
+  for (size_t i = count; i < result.outputs.size(); ++i) changed += result.outputs[i].at(0).integer;
+  result.outputs.resize(count);
+  if (changed > 0) {
+    result.source +=
+        fmt::format(", with ties rounded as the kernels did in {} of {} quantised values", changed, elements);
+  }
+  return result;
+}
+
+/// The imported graph, with `tensors` of the optimised one as its outputs. Most have a namesake there. One that a pass
+/// made, such as a merged product, is computed by its own definition from those that have, at full width.
+Import reference_for(const Compilation& compilation, const std::vector<graph::TensorId>& tensors) {
+  const graph::Graph& optimised = compilation.graph;
+  Import reference = *compilation.import;
+  graph::Graph& graph = reference.onnx.graph;
+  std::unordered_map<std::string, graph::TensorId> namesakes;
+  for (const graph::Port& port : graph.inputs) namesakes[graph[port.tensor].name] = port.tensor;
+  for (const graph::Operator& op : graph.operators) namesakes[graph[op.output].name] = op.output;
+
+  graph::Builder builder(graph);
+  std::unordered_map<graph::TensorId, graph::TensorId> twins;
+  for (size_t i = 0; i < optimised.inputs.size(); ++i) twins[optimised.inputs[i].tensor] = graph.inputs[i].tensor;
+  for (const graph::Operator& op : optimised.operators) {
+    const graph::Tensor& result = optimised[op.output];
+    const auto namesake = namesakes.find(result.name);
+    if (namesake != namesakes.end() && graph[namesake->second].shape == result.shape) {
+      twins[op.output] = namesake->second;
+      continue;
+    }
+    std::vector<graph::TensorId> inputs;
+    for (const graph::TensorId input : op.inputs) {
+      const graph::Tensor& tensor = optimised[input];
+      const graph::TensorId twin = tensor.constant ? builder.constant(tensor.constant) : twins.at(input);
+      inputs.push_back(builder.cast(twin, arithmetic_type(tensor.type)));
+    }
+    twins[op.output] = builder.compute(op.label, arithmetic_type(result.type), result.shape, inputs,
+                                       [&](const auto& /*sources*/, const auto& /*axes*/) { return op.body; });
+    graph.operators.back().kind = op.kind;
+  }
+  graph.outputs.clear();
+  for (const graph::TensorId tensor : tensors) graph.outputs.push_back({optimised[tensor].name, twins.at(tensor)});
+  return reference;
+}
+
+void assess(TensorAccuracy& accuracy, const graph::Array& actual, const graph::Array& expected) {
+  accuracy.error = graph::relative_error(actual, expected);
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    const double value = actual.real_at(i);
+    if (std::isfinite(value)) {
+      accuracy.magnitude = std::max(accuracy.magnitude, std::abs(value));
+    } else if (std::isfinite(expected.real_at(i))) {
+      ++accuracy.overflows;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<graph::Array> run_reference(Session& session, const ImportPtr& import, const Tensors& inputs,
+                                        const Progress& progress) {
+  const Document plain{.settings = {.target = "cpu"}};
+  const Target cpu = session.target_for(plain, progress).target;
+  return run(session, *compile(import, plain, cpu, progress, compiler::Effort::reference), plain, inputs, progress);
+}
+
+Verification check_outputs(Session& session, const Compilation& compilation, const Document& document, const Data& data,
+                           const std::vector<graph::Array>& outputs, double tolerance, const Progress& progress) {
+  const bool given = !data.expected.empty();
+  if (given && data.expected.size() != outputs.size()) {
+    fail(ErrorKind::invalid, "the model has {} outputs, and the data has values for {}", outputs.size(),
+         data.expected.size());
+  }
+  const double limit = tolerance > 0 ? tolerance : default_tolerance(compilation);
+  const Expectation expected =
+      given ? Expectation{data.expected, "the expected outputs"}
+            : expect(session, compilation, document, *compilation.import, data.inputs, limit, progress);
+  const bool has_own_ties = given && !quantised_tensors(compilation.graph).empty();
+  Verification verification{expected.source};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    OutputError& output = verification.outputs.emplace_back(
+        compare(compilation.graph.outputs[i].name, outputs[i], expected.outputs[i], limit, tolerance == 0));
+    if (has_own_ties && !output.passed && std::isfinite(output.error)) {
+      output.note += output.note.empty() ? "" : "; ";
+      output.note += "the model quantises, so ties may have fallen otherwise: check it without expected outputs";
+    }
+  }
+  return verification;
+}
+
+Verification verify(Session& session, const Compilation& compilation, const Document& document, const Data& data,
+                    double tolerance, const Progress& progress) {
+  const std::vector<graph::Array> outputs = run(session, compilation, document, data.inputs, progress);
+  return check_outputs(session, compilation, document, data, outputs, tolerance, progress);
+}
+
+AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, const Document& document,
+                             const Data& data, double tolerance, const Progress& progress) {
+  AccuracyTrace trace{.limit = tolerance > 0 ? tolerance : default_tolerance(compilation)};
+  std::vector<graph::TensorId> stored;
+  for (fusion::GroupId group = 0; group < std::ssize(compilation.partition.groups); ++group) {
+    for (const graph::TensorId tensor : compilation.partition.groups[group].outputs) {
+      stored.push_back(tensor);
+      trace.tensors.push_back({group, compilation.graph[tensor].name});
+    }
+  }
+
+  const std::vector<graph::Array> actual = probe(session, compilation, document, data.inputs, stored, progress);
+  const Expectation expected =
+      expect(session, compilation, document, reference_for(compilation, stored), data.inputs, trace.limit, progress);
+
+  progress.report("Comparing tensors");
+  parallel_for(std::ssize(stored), [&](int64_t i) {
+    progress.checkpoint();
+    assess(trace.tensors[i], actual[i], expected.outputs[i]);
+  });
+  const auto first = std::ranges::find_if(trace.tensors, [&](const TensorAccuracy& tensor) {
+    return tensor.overflows > 0 || !(tensor.error <= trace.limit);
+  });
+  if (first != trace.tensors.end()) trace.first_divergence = first - trace.tensors.begin();
+  return trace;
+}
+
+}  // namespace weft::measure

@@ -1,0 +1,296 @@
+#include "measure/check.h"
+
+#include <algorithm>
+#include <array>
+
+#include "fusion/form.h"
+#include "graph/evaluate.h"
+#include "ir/print.h"
+#include "ir/rewrite.h"
+#include "onnx/formula.h"
+#include "script/copy.h"
+#include "support/error.h"
+#include "support/file.h"
+#include "tuner/client/worker.h"
+
+namespace weft::measure {
+namespace {
+
+using graph::Array;
+using graph::TensorId;
+
+constexpr double f32_tolerance = 1e-4;
+constexpr double f16_tolerance = 5e-3;
+
+/// A graph of one anchor, between a producer of each input and an epilogue.
+struct Sample {
+  graph::Graph graph;
+  fusion::Overrides overrides;
+  TensorId anchor = -1;
+  DType type = DType::f32;
+};
+
+class SampleBuilder {
+ public:
+  explicit SampleBuilder(DType type) { sample_.type = type; }
+
+  /// Sample 0 is odd in every extent. The others have aligned rows, which strided loaders need, and odd edges.
+  Sample build(const std::string& form, size_t number, const script::Registry& registry) && {
+    const auto pick = [&](std::array<int64_t, sample_count> sizes) { return sizes.at(number); };
+    TensorId result = -1;
+    if (form == "matmul") {
+      const int64_t depth = pick({21, 200, 64});
+      const TensorId a = input({pick({1, 1, 3}), pick({37, 70, 33}), depth});
+      const int64_t columns = pick({13, 136, 40});
+      result = builder_.matmul(a, number < 2 ? weight({depth, columns}) : input({3, depth, columns}));
+    } else if (form == "convolution") {
+      const int64_t channels = pick({5, 64, 24});
+      const int64_t groups = pick({1, 1, channels});
+      const int64_t stride = pick({2, 1, 1});
+      const TensorId x = input({2, channels, pick({9, 13, 9}), pick({7, 15, 7})});
+      result = builder_.convolution(x, weight({pick({7, 120, channels}), channels / groups, 3, 3}),
+                                    {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
+    } else if (form == "attention") {
+      result = attention(pick({19, 70, 33}), pick({23, 150, 33}), pick({10, 64, 40}), number != 1);
+    } else if (form == "softmax" || form == "norm") {
+      const TensorId x = input({pick({7, 37, 3}), pick({45, 264, 2056})});
+      result = form == "softmax" ? builder_.softmax(x, 1) : builder_.norm(x, {1, 1e-5, number != 1});
+    } else {
+      result = custom(*registry.find_formula(form), {pick({7, 70, 3}), pick({37, 40, 264}), pick({5, 136, 8}), 3});
+    }
+    add_epilogue(result);
+    return std::move(sample_);
+  }
+
+  static constexpr size_t sample_count = 3;
+
+ private:
+  /// Graph inputs are row-major. A tensor that a kernel wrote has whatever layout its reader wants.
+  TensorId input(const ir::Shape& shape, std::optional<DType> type = std::nullopt) {
+    const TensorId given =
+        builder_.input("input" + std::to_string(sample_.graph.inputs.size()), type.value_or(sample_.type), shape);
+    const TensorId copy =
+        builder_.elementwise("copy", builder_[given].type, {given}, [](const auto& x) { return x[0]; });
+    sample_.overrides.split.insert(builder_[copy].name);
+    return copy;
+  }
+
+  TensorId weight(const std::vector<int64_t>& shape) {
+    return builder_.constant(Array::random(sample_.type, shape, 1, 0.2));
+  }
+
+  TensorId attention(int64_t queries, int64_t keys, int64_t size, bool biased) {
+    const TensorId q = input({1, 2, queries, size});
+    const TensorId k = input({1, 1, keys, size});
+    const TensorId v = input({1, 1, keys, size});
+    const auto bias = biased ? std::optional(input({queries, keys}, DType::f32)) : std::nullopt;
+    return builder_.attention(q, k, v, bias, {0.2, biased});
+  }
+
+  TensorId custom(const script::Formula& formula, const std::vector<int64_t>& sizes) {
+    const script::Problem problem = script::sample_use(formula, sample_.type, sizes);
+    std::vector<TensorId> inputs;
+    inputs.reserve(problem.operands.size());
+    for (const script::Operand& operand : problem.operands) inputs.push_back(input(operand.shape, operand.type));
+    return onnx::build_formula(builder_, formula, inputs, problem.attributes).front();
+  }
+
+  /// It is small beside the result, so that it hides no error.
+  void add_epilogue(TensorId result) {
+    sample_.anchor = result;
+    if (is_float(builder_[result].type)) {
+      const Array offsets = Array::random(DType::f32, ir::values_of(builder_[result].shape), 2, 1e-3);
+      result = builder_.binary(ir::Op::add, result, builder_.constant(offsets));
+    }
+    builder_.output("output", result);
+  }
+
+  Sample sample_;
+  graph::Builder builder_{sample_.graph};
+};
+
+/// Those that a formula refuses are left out, unless it refuses all.
+std::vector<Sample> samples_for(const std::string& form, const script::Registry& registry) {
+  std::vector<Sample> samples;
+  std::string refusal;
+  for (const DType type : {DType::f32, DType::f16}) {
+    for (size_t number = 0; number < SampleBuilder::sample_count; ++number) {
+      try {
+        samples.push_back(SampleBuilder(type).build(form, number, registry));
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::unsupported) throw;
+        refusal = error.what();
+      }
+    }
+  }
+  if (samples.empty()) fail(ErrorKind::unsupported, "{} takes none of the sample problems: {}", form, refusal);
+  return samples;
+}
+
+bool is_anchored_at(const schedule::Workload& workload, TensorId tensor) {
+  return workload.original[workload.anchor_op().output] == tensor;
+}
+
+std::string problem_text(const schedule::Workload& workload) {
+  std::string text;
+  for (const TensorId input : workload.anchor_op().inputs) {
+    const graph::Tensor& tensor = workload.graph[input];
+    text += fmt::format("{}{}{}", text.empty() ? "" : ", ", name_of(tensor.type), ir::to_string(tensor.shape));
+  }
+  return text;
+}
+
+/// Whether the kernel takes the sample.
+bool instantiates(const script::Template& kernel, const Sample& sample) {
+  const auto anchor = std::ranges::find(sample.graph.operators, sample.anchor, &graph::Operator::output);
+  const auto form = fusion::form_of(sample.graph, *anchor);
+  if (!form) return false;
+  const script::Problem problem =
+      fusion::problem_of(sample.graph, *form, kernel.gpu ? typical_gpu("sm_90") : host_cpu());
+  const std::vector<script::Point> points = script::enumerate(kernel, problem);
+  const auto live = std::ranges::find(points, "", &script::Point::rejection);
+  if (live == points.end()) return false;
+  try {
+    script::instantiate(kernel, problem, live->choices);
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    return false;
+  }
+}
+
+class KernelChecker {
+ public:
+  KernelChecker(const script::Registry& registry, const script::Template& kernel, client::Worker& worker,
+                const Progress& progress)
+      : registry_(registry),
+        worker_(worker),
+        progress_(progress),
+        target_(worker.device(progress).target),
+        result_{kernel.name, kernel.gpu} {}
+
+  KernelCheck run(const std::vector<Sample>& samples, size_t most_candidates) && {
+    // Some kernels take only problems that fill the device, which the samples do on a small one.
+    for (const int64_t processors : {target_.processors, int64_t{2}}) {
+      target_.processors = processors;
+      for (size_t i = 0; i < samples.size() && result_.fault.empty(); ++i) check(samples[i], most_candidates);
+      if (result_.problems > 0) break;
+    }
+    if (result_.problems == 0) result_.fault = "it takes none of the sample problems: " + rejection_;
+    return std::move(result_);
+  }
+
+ private:
+  void check(const Sample& sample, size_t most_candidates) {
+    const fusion::Partition partition = fusion::partition(sample.graph, target_, registry_, sample.overrides);
+    const auto group = std::ranges::find_if(partition.groups, [&](const fusion::Group& candidate) {
+      return sample.graph.operators[candidate.anchor].output == sample.anchor;
+    });
+    ensure(group != partition.groups.end(), "the sample for {} has no anchor", result_.kernel);
+    const schedule::Workload workload = schedule::extract(sample.graph, partition, *group);
+    std::vector<schedule::Candidate> live = schedule::candidates(workload, target_, registry_);
+    std::erase_if(live, [&](const schedule::Candidate& candidate) {
+      if (candidate.schedule == result_.kernel && !candidate.rejection.empty()) rejection_ = candidate.rejection;
+      return candidate.schedule != result_.kernel || !candidate.rejection.empty();
+    });
+
+    std::vector<Array> inputs;
+    for (const graph::Port& port : sample.graph.inputs) {
+      const graph::Tensor& input = sample.graph[port.tensor];
+      inputs.push_back(Array::random(input.type, ir::values_of(input.shape), 3 + inputs.size()));
+    }
+    const Array expected = graph::evaluate(sample.graph, inputs).front();
+    const int before = result_.candidates;
+    const size_t count = std::min(live.size(), most_candidates);
+    for (size_t i = 0; i < count && result_.fault.empty(); ++i) {
+      const schedule::Candidate& candidate = live[i * live.size() / count];
+      const std::string fault = fault_of(sample, partition, candidate, inputs, expected);
+      if (!fault.empty())
+        result_.fault = fmt::format("{} on {}: {}", to_string(candidate), problem_text(workload), fault);
+    }
+    if (result_.candidates > before) ++result_.problems;
+  }
+
+  std::string fault_of(const Sample& sample, const fusion::Partition& partition, const schedule::Candidate& candidate,
+                       const std::vector<Array>& inputs, const Array& expected) {
+    progress_.report("Checking " + result_.kernel);
+    const auto choose = [&](const schedule::Workload& workload) {
+      return is_anchored_at(workload, sample.anchor) ? candidate : schedule::reference_candidate(workload, target_);
+    };
+    std::optional<client::RemoteBuild> model;
+    try {
+      model.emplace(plan::build(sample.graph, partition, target_, registry_, choose));
+      ++result_.candidates;
+      const double error = graph::relative_error(worker_.run(*model, inputs, progress_).front(), expected);
+      result_.error = std::max(result_.error, error);
+      if (error <= (sample.type == DType::f32 ? f32_tolerance : f16_tolerance)) return {};
+      return fmt::format("its result differs from the definition's, with a relative error of {:.2g}", error);
+    } catch (const Error& error) {
+      if (model && error.kind() != ErrorKind::cancelled) return error.what();
+      if (error.kind() != ErrorKind::unsupported) throw;
+      rejection_ = error.what();
+      return {};
+    }
+  }
+
+  const script::Registry& registry_;
+  client::Worker& worker_;
+  const Progress& progress_;
+  Target target_;
+  KernelCheck result_;
+  std::string rejection_;
+};
+
+}  // namespace
+
+bool PluginCheck::passed() const {
+  return std::ranges::all_of(kernels, [](const KernelCheck& kernel) { return kernel.fault.empty(); });
+}
+
+PluginCheck check_plugin(const Environment& environment, const std::string& path, int most_candidates,
+                         const Progress& progress) {
+  script::Registry registry = script::Registry::built_in();
+  const std::vector<std::string> files = registry.load(path);
+  PluginCheck check;
+  for (const script::Formula& formula : registry.formulas()) {
+    if (std::ranges::count(files, formula.file) == 0) continue;
+    samples_for(formula.name, registry);
+    check.operators.push_back(formula.name);
+  }
+  client::Worker simulator({environment.worker, environment.cache, "sim"});
+  client::Worker processor({environment.worker, environment.cache, "cpu"});
+  for (const script::Template& kernel : registry.templates()) {
+    const std::vector<std::string> used = script::files_of(kernel);
+    if (std::ranges::find_first_of(used, files) == used.end()) continue;
+    check.kernels.push_back(KernelChecker(registry, kernel, kernel.gpu ? simulator : processor, progress)
+                                .run(samples_for(kernel.form, registry), most_candidates));
+  }
+  if (check.operators.empty() && check.kernels.empty())
+    fail(ErrorKind::invalid, "{} has no operator and no kernel", path);
+  return check;
+}
+
+void proofread(const script::Registry& registry, const std::string& file) {
+  for (const script::Formula& formula : registry.formulas()) {
+    if (formula.file == file) samples_for(formula.name, registry);
+  }
+  for (const script::Template& kernel : registry.templates()) {
+    if (kernel.file != file) continue;
+    for (const Sample& sample : samples_for(kernel.form, registry)) {
+      if (instantiates(kernel, sample)) break;
+    }
+  }
+}
+
+std::string plugin_path(const Settings& settings, const std::string& file) {
+  std::vector<std::string> places = {compiler::user_plugin_folder()};
+  places.insert(places.end(), settings.plugins.begin(), settings.plugins.end());
+  std::string path;
+  for (const std::string& place : places) {
+    const std::string candidate = join_path(is_folder(place) ? place : parent_path(place), file);
+    if (exists(candidate)) path = candidate;
+  }
+  return path;
+}
+
+}  // namespace weft::measure

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "measure/measure.h"
+#include "tuner/parts.h"
+
+// What the measurements and the export share. Front ends do not use it.
+
+namespace weft::measure {
+
+/// The plan of a graph and partition that are the compilation's or extend it, with the document's choices.
+plan::Build build_plan(const Compilation& compilation, const Document& document, const graph::Graph& graph,
+                       const fusion::Partition& partition);
+
+/// The graph's inputs, in order and in its types.
+std::vector<graph::Array> ordered_inputs(const graph::Graph& graph, const Tensors& inputs);
+
+/// The outputs of the unoptimised graph, from rule-based kernels on the worker's CPU.
+std::vector<graph::Array> run_reference(Session& session, const ImportPtr& import, const Tensors& inputs,
+                                        const Progress& progress);
+
+/// Compares outputs with `data.expected`, else with the reference's.
+Verification check_outputs(Session& session, const Compilation& compilation, const Document& document, const Data& data,
+                           const std::vector<graph::Array>& outputs, double tolerance, const Progress& progress);
+
+/// The plan of the compilation itself.
+plan::Build build_model(const Compilation& compilation, const Document& document, const Progress& progress);
+
+}  // namespace weft::measure

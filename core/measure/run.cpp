@@ -1,0 +1,73 @@
+// Running and timing a whole model.
+
+#include <ctime>
+#include <unordered_map>
+
+#include "compiler/candidates.h"
+#include "measure/parts.h"
+
+namespace weft::measure {
+namespace {
+
+std::string time_of_day() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &local)};
+}
+
+}  // namespace
+
+plan::Build build_plan(const Compilation& compilation, const Document& document, const graph::Graph& graph,
+                       const fusion::Partition& partition) {
+  std::unordered_map<std::string_view, KernelId> ids;
+  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) ids[compilation.kernels[id].workload.key] = id;
+  return plan::build(
+      graph, partition, compilation.target, compilation.registry, [&](const schedule::Workload& workload) {
+        const auto id = ids.find(workload.key);
+        if (id == ids.end()) return schedule::reference_candidate(workload, compilation.target);
+        return candidate_of(compilation.kernels[id->second], choice_of(compilation, document, id->second).schedule);
+      });
+}
+
+plan::Build build_model(const Compilation& compilation, const Document& document, const Progress& progress) {
+  progress.report("Generating kernels");
+  plan::Build build = build_plan(compilation, document, compilation.graph, compilation.partition);
+  progress.checkpoint();
+  return build;
+}
+
+std::vector<graph::Array> run(Session& session, const Compilation& compilation, const Document& document,
+                              const Tensors& inputs, const Progress& progress) {
+  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
+  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
+  client::RemoteBuild model(build_model(compilation, document, progress));
+  return runner.run(model, ordered, progress);
+}
+
+Run bench(Session& session, const Compilation& compilation, const Document& document, const Progress& progress) {
+  if (compilation.target.backend == Backend::sim) fail(ErrorKind::invalid, "the simulator measures no times");
+  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
+  client::RemoteBuild model(build_model(compilation, document, progress));
+  const protocol::Benchmark times =
+      runner.benchmark(model, ordered_inputs(compilation.graph, random_data(*compilation.import).inputs), progress);
+
+  Run run{.label = time_of_day(),
+          .device = device_label(compilation.target),
+          .description = describe(compilation),
+          .median_us = times.median,
+          .p99_us = times.p99,
+          .memory_bytes = model.build.plan.weight_bytes + model.build.plan.arena_bytes};
+  for (fusion::GroupId group = 0; group < std::ssize(compilation.kernel_of); ++group) {
+    const KernelId id = compilation.kernel_of[group];
+    run.kernels.push_back({compilation.kernels[id].name, node_names(compilation, group),
+                           to_string(choice_of(compilation, document, id).schedule)});
+  }
+  for (size_t launch = 0; launch < times.launches.size(); ++launch) {
+    run.kernels.at(times.groups[launch]).us += times.launches[launch];
+  }
+  return run;
+}
+
+}  // namespace weft::measure

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "measure/measure.h"
+
+namespace weft::project {
+
+struct ExportOptions {
+  std::string folder;
+  std::string name;                   ///< Empty takes one from the model's file.
+  std::optional<measure::Data> data;  ///< To check it on; else random inputs.
+  double tolerance = 0;
+};
+
+struct Export {
+  std::string folder;
+  std::string name;
+  std::vector<std::string> files;
+  int64_t bytes = 0;
+  std::optional<measure::Verification>
+      check;  ///< Of the library itself. Absent if it could not run here, and `note` says why.
+  std::string note;
+};
+
+/// Builds the library, loads it and checks it. If any of that fails, an earlier export in the folder stays whole.
+Export export_library(measure::Session& session, const compiler::Compilation& compilation,
+                      const measure::Document& document, const ExportOptions& options, const Progress& progress = {});
+
+/// The device's machine code for a candidate: a cubin, or an object file.
+std::string compile_candidate(measure::Session& session, const compiler::Compilation& compilation,
+                              compiler::KernelId kernel, const compiler::Schedule& schedule,
+                              const Progress& progress = {});
+
+}  // namespace weft::project

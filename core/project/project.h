@@ -1,0 +1,18 @@
+#pragma once
+
+#include "compiler/candidate_view.h"
+#include "measure/measure.h"
+#include "project/document.h"
+#include "project/export.h"
+
+// The one API that the front ends call: the document, and all that can be done with it.
+
+namespace weft::project {
+
+// NOLINTBEGIN(google-build-using-namespace): a front end need not know which layer serves a call.
+using namespace compiler;
+using namespace measure;
+using namespace tuner;
+// NOLINTEND(google-build-using-namespace)
+
+}  // namespace weft::project

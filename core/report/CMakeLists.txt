@@ -1,0 +1,1 @@
+weft_layer(report USES project)

@@ -1,0 +1,268 @@
+#include "tuner/client/worker.h"
+
+#include <future>
+
+#include "runtime/weights_file.h"
+#include "support/hash.h"
+#include "tuner/client/connection.h"
+#include "tuner/client/trial.h"
+#include "worker/baseline.h"
+
+namespace weft::client {
+namespace {
+
+constexpr size_t smallest_stored_piece = size_t{16} << 10;
+constexpr size_t largest_piece = size_t{16} << 20;
+constexpr size_t batch_bytes = size_t{32} << 20;
+
+/// Cuts weights into pieces, and sends those that the worker lacks. It asks about many at once, to save round trips.
+class Uploader {
+ public:
+  Uploader(Worker& worker, int64_t total_bytes, Progress progress)
+      : worker_(worker), total_bytes_(total_bytes), progress_(std::move(progress)) {}
+
+  void add(int64_t offset, std::span<const std::byte> bytes) {
+    for (size_t begin = 0; begin < bytes.size(); begin += largest_piece) {
+      progress_.checkpoint();
+      const auto place = offset + static_cast<int64_t>(begin);
+      progress_.report("Preparing weights", static_cast<double>(place) / static_cast<double>(total_bytes_));
+      std::string part(reinterpret_cast<const char*>(bytes.data()) + begin,
+                       std::min(largest_piece, bytes.size() - begin));
+      if (part.size() < smallest_stored_piece) {
+        pieces_.push_back({.offset = place, .bytes = std::move(part)});
+        continue;
+      }
+      pieces_.push_back({.offset = place, .digest = digest(part)});
+      held_bytes_ += part.size();
+      held_.emplace(pieces_.back().digest, std::move(part));
+      if (held_bytes_ >= batch_bytes) send_held();
+    }
+  }
+
+  std::vector<Piece> finish() {
+    send_held();
+    await_stores();
+    return std::move(pieces_);
+  }
+
+ private:
+  std::future<Reply> send(Job job) {
+    const auto promise = std::make_shared<std::promise<Reply>>();
+    worker_.submit(
+        std::move(job), [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress_);
+    return promise->get_future();
+  }
+
+  void await_stores() {
+    for (std::future<Reply>& store : std::exchange(stores_, {})) expect_done(store.get());
+  }
+
+  void send_held() {
+    if (held_.empty()) return;
+    await_stores();
+    FindPieces question;
+    for (const auto& [name, bytes] : held_) question.digests.push_back(name);
+    const Reply answer = send({.request = std::move(question)}).get();
+    expect_done(answer);
+    for (const std::string& name : answer.missing)
+      stores_.push_back(send({.request = StorePiece{std::move(held_.at(name))}}));
+    held_.clear();
+    held_bytes_ = 0;
+  }
+
+  Worker& worker_;
+  int64_t total_bytes_;
+  Progress progress_;
+  std::vector<Piece> pieces_;
+  std::map<std::string, std::string> held_;
+  size_t held_bytes_ = 0;
+  std::vector<std::future<Reply>> stores_;
+};
+
+/// Cuts a weights file where its weights begin and end, so that those that a run has sent are not sent again.
+std::vector<Piece> upload_weights_file(Worker& worker, const plan::Build& build, const std::string& path,
+                                       const Progress& progress) {
+  const MappedFile file = map_file(path);
+  const auto size = static_cast<int64_t>(file.size);
+  Uploader uploader(worker, size, progress);
+  int64_t done = 0;
+  const auto cut_at = [&](int64_t place) {
+    place = std::clamp(place, done, size);
+    uploader.add(done, file.bytes().subspan(done, place - done));
+    done = place;
+  };
+  const int64_t start = weights_start(*reinterpret_cast<const runtime::WeightsHeader*>(file.data.get()));
+  for (const plan::Weight& weight : build.weights) {
+    cut_at(start + weight.offset);
+    cut_at(start + weight.offset + plan::bytes_of(*weight.constant));
+  }
+  cut_at(size);
+  return uploader.finish();
+}
+
+}  // namespace
+
+struct Worker::State {
+  void warn(std::string warning) {
+    const std::lock_guard lock(warnings_mutex);
+    warnings.push_back(std::move(warning));
+  }
+
+  Address address;
+  std::mutex warnings_mutex;
+  std::vector<std::string> warnings;
+  std::mutex mutex;
+  std::map<std::pair<std::string, int>, Device>
+      devices;  ///< That this connection has described, by target and threads.
+  std::shared_ptr<Connection> connection;
+};
+
+Worker::Worker(Options options) : options_(std::move(options)), state_(std::make_shared<State>()) {
+  state_->address = parse_address(options_.command);
+  name_ = state_->address.name;
+  if (!options_.cache.empty()) options_.cache = canonical_path(options_.cache);
+}
+
+Worker::~Worker() = default;
+
+std::unique_ptr<Worker> Worker::for_target(const std::string& target, int threads) const {
+  auto other = std::make_unique<Worker>(Options{options_.command, options_.cache, target, threads});
+  if (!state_->address.local) other->state_ = state_;
+  return other;
+}
+
+std::shared_ptr<Connection> Worker::connection(bool restart) {
+  const auto warn = [state = state_.get()](std::string warning) { state->warn(std::move(warning)); };
+  const std::lock_guard lock(state_->mutex);
+  if (!state_->connection || (restart && state_->connection->lost())) {
+    state_->devices.clear();  // A scheduler may give the next one another device.
+    state_->connection = std::make_shared<Connection>(state_->address, options_.cache, warn);
+  }
+  return state_->connection;
+}
+
+std::vector<std::string> Worker::take_warnings() {
+  const std::lock_guard lock(state_->warnings_mutex);
+  return std::exchange(state_->warnings, {});
+}
+
+void Worker::submit(Job job, std::function<void(Reply)> done, const Progress& cancellation) {
+  const std::shared_ptr<Connection> line = connection(std::holds_alternative<Describe>(job.request));
+  line->submit(std::move(job), std::move(done), cancellation);
+}
+
+Job Worker::description_job() const { return {.request = Describe{options_.target, options_.threads}}; }
+
+Reply Worker::call(const Job& job, const std::string& stage, const Progress& progress) {
+  for (bool may_retry = true;; may_retry = false) {
+    progress.checkpoint();
+    const std::shared_ptr<Connection> line = connection(true);
+    const auto promise = std::make_shared<std::promise<Reply>>();
+    std::future<Reply> future = promise->get_future();
+    line->submit(
+        job, [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress);
+    do {
+      const std::string reason = line->started() ? "" : line->waiting_reason();
+      progress.report(reason.empty() ? stage : fmt::format("Waiting for {} ({})", name_, reason));
+    } while (future.wait_for(std::chrono::milliseconds(500)) != std::future_status::ready);
+    Reply reply = future.get();
+    if (reply.status == Status::lost && line->started() && may_retry) continue;
+    if (reply.status != Status::missing_weights) expect_done(reply);
+    return reply;
+  }
+}
+
+Device Worker::device(const Progress& progress) {
+  const std::pair key(options_.target, options_.threads);
+  connection(true);
+  {
+    const std::lock_guard lock(state_->mutex);
+    if (state_->devices.contains(key)) return state_->devices[key];
+  }
+  const Reply reply = call(description_job(), "Starting the worker", progress);
+  if (!reply.message.empty()) state_->warn(reply.message);
+  const std::lock_guard lock(state_->mutex);
+  return state_->devices[key] = reply.device;
+}
+
+Target Worker::usable_target(const Progress& progress) {
+  const Device found = device(progress);
+  if (!found.absence.empty())
+    fail(ErrorKind::failed, "cannot run {} kernels on {}: {}", found.target.architecture, name_, found.absence);
+  return found.target;
+}
+
+std::vector<Resources> Worker::compile(const plan::Build& build, const Progress& progress) {
+  return call({device(progress).target, Compile{module_of(build)}}, "Compiling kernels", progress).resources;
+}
+
+std::vector<std::string> Worker::binaries(const plan::Build& build, const Progress& progress) {
+  return call({device(progress).target, Compile{module_of(build), true}}, "Compiling kernels", progress).binaries;
+}
+
+Reply Worker::call_with_weights(Job job, RemoteBuild& model, const Progress& progress) {
+  Run& run = std::get<Run>(job.request);
+  for (bool fresh = false;; model.sent = nullptr) {
+    if (!model.sent) {
+      // The worker compiles while this side computes the weights.
+      submit(
+          {job.target, Compile{run.module}}, [](const Reply&) {}, progress);
+      Uploader uploader(*this, model.build.plan.weight_bytes, progress);
+      plan::compute_weights(model.build,
+                            [&](int64_t offset, std::span<const std::byte> bytes) { uploader.add(offset, bytes); });
+      model.sent = std::make_shared<const std::vector<Piece>>(uploader.finish());
+    }
+    run.weights = *model.sent;
+    Reply reply = call(job, run.benchmark ? "Compiling and timing" : "Compiling and running", progress);
+    if (reply.status == Status::missing_weights && !std::exchange(fresh, true)) continue;
+    expect_done(reply);
+    return reply;
+  }
+}
+
+std::vector<graph::Array> Worker::run(RemoteBuild& model, const std::vector<graph::Array>& inputs,
+                                      const Progress& progress) {
+  const Run request = {.module = module_of(model.build), .inputs = inputs};
+  return call_with_weights({usable_target(progress), request}, model, progress).outputs;
+}
+
+Benchmark Worker::benchmark(RemoteBuild& model, const std::vector<graph::Array>& inputs, const Progress& progress) {
+  const Target target = usable_target(progress);
+  if (target.backend == Backend::sim) fail(ErrorKind::invalid, "the simulator reports no times");
+  const Run request = {.module = module_of(model.build), .inputs = inputs, .benchmark = true};
+  return call_with_weights({target, request}, model, progress).benchmark;
+}
+
+std::string Worker::link(const plan::Build& build, const exporting::LibrarySource& source, const Progress& progress) {
+  return call({device(progress).target, Link{module_of(build), source}}, "Compiling and linking", progress)
+      .binaries.at(0);
+}
+
+LibraryRun Worker::run_library(const plan::Build& build, const std::string& name, const std::string& library,
+                               const std::string& weights_path, const std::vector<graph::Array>& inputs,
+                               const Progress& progress) {
+  const Device found = device(progress);
+  if (!found.absence.empty()) return {.absence = found.absence};
+  RunLibrary request = {.name = name, .library = library, .inputs = inputs};
+  if (state_->address.local) request.weights_path = canonical_path(weights_path);
+  Reply reply;
+  for (int attempt = 0; attempt == 0 || (attempt == 1 && reply.status == Status::missing_weights); ++attempt) {
+    if (!state_->address.local) request.weights = upload_weights_file(*this, build, weights_path, progress);
+    reply = call({found.target, request}, "Checking the library", progress);
+  }
+  expect_done(reply);
+  return {std::move(reply.outputs), std::move(reply.absence)};
+}
+
+Baseline Worker::baseline(const schedule::Workload& workload, int64_t model_weight_bytes, const Progress& progress) {
+  const Device found = device(progress);
+  if (!found.absence.empty()) return {.absence = found.absence};
+  if (found.target.backend == Backend::sim) return {.absence = "the simulator reports no times"};
+  const std::optional<VendorProblem> problem = worker::vendor_problem(workload);
+  if (!problem) return {.absence = "only floating-point products and convolutions have a vendor baseline"};
+  const plan::Chain chain = chain_for(workload, found.target, model_weight_bytes);
+  const TimeBaseline request = {*problem, chain.length, chain.weight_copies, final_effort(found.target)};
+  return call({found.target, request}, "Timing the vendor's library", progress).baseline;
+}
+
+}  // namespace weft::client

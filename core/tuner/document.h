@@ -1,0 +1,25 @@
+#pragma once
+
+#include "tuner/results.h"
+
+namespace weft::tuner {
+
+/// A project in memory. It is a plain value that is cheap to copy, and it holds no command.
+struct Document {
+  std::string model;       ///< The path of the ONNX file.
+  std::string model_hash;  ///< `ModelFile::hash` when the decisions were made; empty in a new document.
+  Settings settings;
+  Decisions decisions;
+  Results results;
+};
+
+/// Compiles with the document's settings and decisions.
+inline CompilationPtr compile(ImportPtr import, const Document& document, const Target& target,
+                              const Progress& progress = {}, compiler::Effort effort = compiler::Effort::full) {
+  return compiler::compile(std::move(import), document.settings, document.decisions, target, progress, effort);
+}
+
+/// What was measured for the kernel on the compilation's target; else nothing.
+const KernelResults& results_of(const Compilation& compilation, const Results& results, const ModelKernel& kernel);
+
+}  // namespace weft::tuner

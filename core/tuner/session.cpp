@@ -1,0 +1,170 @@
+#include "tuner/session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/candidates.h"
+#include "tuner/parts.h"
+
+namespace weft::tuner {
+namespace {
+
+/// The GPU that stands for "cuda" where there is none, and nothing is known of one.
+constexpr std::string_view usual_architecture = "sm_90";
+
+client::Options options_for(const Environment& environment, const Target& target) {
+  client::Options options{environment.worker, environment.cache, "cpu"};
+  if (target.backend == Backend::cpu) options.threads = static_cast<int>(target.processors);
+  if (target.backend == Backend::cuda) options.target = "cuda:" + target.architecture;
+  if (target.backend == Backend::sim) options.target = "sim";
+  return options;
+}
+
+Session::Parts::Started& start(Session::Parts& parts, const client::Options& options) {
+  const auto found = std::ranges::find_if(parts.started, [&](const Session::Parts::Started& started) {
+    return started.options.target == options.target && started.options.threads == options.threads;
+  });
+  if (found != parts.started.end()) return *found;
+  auto worker = parts.started.empty() ? std::make_unique<client::Worker>(options)
+                                      : parts.started[0].worker->for_target(options.target, options.threads);
+  return parts.started.emplace_back(Session::Parts::Started{options, std::move(worker)});
+}
+
+bool serves(const protocol::Device& device, const Target& target) {
+  return device.target.backend == target.backend && device.target.architecture == target.architecture &&
+         (target.is_gpu() || device.target.processors == target.processors);
+}
+
+/// The device of a worker that has already answered for this target; else one that only the cache knows.
+protocol::Device known_device(const Session::Parts& parts, const Target& target) {
+  for (const Session::Parts::Started& started : parts.started) {
+    if (started.device && started.device->absence.empty() && serves(*started.device, target)) return *started.device;
+  }
+  return {.target = target};
+}
+
+/// Drops what was measured with another text of a template than the compilation's.
+void forget_edited(Results& results, const Compilation& compilation, const ModelKernel& kernel) {
+  const KernelResults& known = results_of(compilation, results, kernel);
+  std::set<std::string> edited;
+  for (const auto& [name, edition] : known.templates) {
+    const std::string present = edition_of(compilation, name);
+    if (!present.empty() && present != edition) edited.insert(name);
+  }
+  if (edited.empty()) return;
+  KernelResults kept = known;
+  std::erase_if(kept.trials, [&](const Trial& trial) { return edited.contains(trial.schedule.name); });
+  std::erase_if(kept.templates, [&](const auto& entry) { return edited.contains(entry.first); });
+  if (edited.contains(kernel.candidates.front().schedule)) {
+    std::erase_if(kept.baselines, [](const Baseline& own) { return own.name == "untuned" || own.name == "unfused"; });
+  }
+  results.kernels[kernel.key] = std::make_shared<const KernelResults>(std::move(kept));
+}
+
+}  // namespace
+
+client::Worker& Session::Parts::worker(const std::string& target, int threads, const Progress& progress) {
+  Started& entry = start(*this, {environment.worker, environment.cache, target, threads});
+  if (!entry.device) entry.device = entry.worker->device(progress);
+  return *entry.worker;
+}
+
+client::Worker& Session::Parts::compiler_for(const Target& target, const Progress& progress) {
+  for (const Started& entry : started) {
+    if (entry.device && serves(*entry.device, target)) return *entry.worker;
+  }
+  const client::Options options = options_for(environment, target);
+  return worker(options.target, options.threads, progress);
+}
+
+client::Worker& Session::Parts::runner_for(const Target& target, const Progress& progress) {
+  client::Worker& runner = compiler_for(target, progress);
+  const std::string absence = runner.device(progress).absence;
+  if (!absence.empty()) {
+    fail(ErrorKind::failed, "nothing can run for {} on {}: {}", target.architecture, runner.name(), absence);
+  }
+  return runner;
+}
+
+Session::Parts::Tuners Session::Parts::tuners_for(const Target& target, const Progress& progress) {
+  Tuners tuners = {.all = {&runner_for(target, progress)}};
+  for (const std::string& command : environment.helpers) {
+    client::Options options = options_for(environment, target);
+    options.command = command;
+    tuners.all.push_back(tuners.helpers.emplace_back(std::make_unique<client::Worker>(options)).get());
+  }
+  return tuners;
+}
+
+Database& Session::Parts::database() {
+  if (!opened_database) opened_database = std::make_unique<Database>(environment.cache);
+  return *opened_database;
+}
+
+Session::Session(Environment environment) : parts_(std::make_unique<Parts>(Parts{std::move(environment)})) {}
+Session::~Session() = default;
+
+const Environment& Session::environment() const { return parts_->environment; }
+
+std::vector<TargetOption> Session::targets(const Progress& progress) {
+  std::vector<TargetOption> options = {target_for({}, progress)};
+  const bool has_gpu = options[0].target.is_gpu();
+  if (has_gpu) options.push_back(target_for({.settings = {.target = "cpu"}}, progress));
+  for (const std::string architecture : {"sm_90", "sm_80"}) {
+    const Target gpu = typical_gpu(architecture);
+    if (has_gpu && gpu.capability >= options[0].target.capability) continue;
+    options.push_back({"cuda:" + architecture, gpu, has_gpu ? "" : "there is no usable GPU"});
+  }
+  options.push_back({"sim", typical_gpu(std::string(usual_architecture), Backend::sim), ""});
+  return options;
+}
+
+TargetOption Session::target_for(const Document& document, const Progress& progress) {
+  const Settings& settings = document.settings;
+  const std::optional<Target>& measured = document.results.device;
+  std::string asked = settings.target;
+  if (asked == "cuda" && !parts_->worker("", 0, progress).device(progress).target.is_gpu()) {
+    asked = "cuda:" + (measured ? measured->architecture : std::string(usual_architecture));
+  } else if (asked == "cuda") {
+    asked = "";
+  }
+  const int threads = settings.target.empty() || settings.target == "cpu" ? settings.threads : 0;
+  const protocol::Device device = parts_->worker(asked, threads, progress).device(progress);
+
+  TargetOption option{settings.target, device.target, device.absence};
+  if (option.name.empty()) option.name = device.target.is_gpu() ? "cuda" : "cpu";
+  if (!device.absence.empty() && measured && serves(device, *measured)) option.target = *measured;
+  return option;
+}
+
+Results Session::recall(const Compilation& compilation, const Document& document) {
+  Results results = document.results;
+  const protocol::Device device = known_device(*parts_, compilation.target);
+  for (const ModelKernel& kernel : compilation.kernels) {
+    const std::vector<Record> records = parts_->database().records(kernel.workload.key, device, compilation.registry);
+    forget_edited(results, compilation, kernel);
+    add_trials(results, compilation, kernel, trials_of(records));
+    const auto locked = results.chosen.find(kernel.key);
+    if (locked != results.chosen.end()) {
+      const std::string obstacle = obstacle_to(compilation, kernel, locked->second);
+      if (obstacle.empty()) continue;
+      parts_->warnings.push_back(fmt::format("{} can no longer run as '{}', which the project chose: {}", kernel.name,
+                                             to_string(locked->second), obstacle));
+      results.chosen.erase(locked);
+    }
+    choose_fastest(results, compilation, kernel, records);
+  }
+  return results;
+}
+
+std::vector<std::string> Session::take_warnings() {
+  std::vector<std::string> warnings = std::exchange(parts_->warnings, {});
+  const auto add = [&](const std::vector<std::string>& more) {
+    warnings.insert(warnings.end(), more.begin(), more.end());
+  };
+  for (const Parts::Started& started : parts_->started) add(started.worker->take_warnings());
+  if (parts_->opened_database) add(parts_->opened_database->take_warnings());
+  return warnings;
+}
+
+}  // namespace weft::tuner
