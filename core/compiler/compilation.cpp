@@ -71,12 +71,6 @@ void find_fates(Compilation& compilation) {
   }
 }
 
-std::string times_text(const ir::Shape& shape) {
-  std::string text;
-  for (const ir::Expr& extent : shape) text += (text.empty() ? "" : "×") + ir::to_string(extent);
-  return text.empty() ? "scalar" : text;
-}
-
 }  // namespace
 
 std::string user_plugin_folder() {
@@ -163,9 +157,7 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
   for (const fusion::Member& member : group.members) tensors.push_back(graph.operators[member.op].output);
   // A product computes in the type of its operands.
   const graph::Operator& anchor = graph.operators[group.anchor];
-  if (anchor.as<graph::Matmul>() || anchor.as<graph::Convolution>() || anchor.as<graph::Attention>()) {
-    tensors.push_back(anchor.inputs[0]);
-  }
+  if (anchor.traits().matmul_operands > 0) tensors.push_back(anchor.inputs[0]);
 
   // A cast may be one that the lower precision brought, and so go with it. What it reads stands for it.
   const graph::Uses uses(graph);
@@ -179,20 +171,7 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
 }
 
 std::string problem_text(const ModelKernel& kernel) {
-  const graph::Graph& graph = kernel.workload.graph;
-  const graph::Operator& anchor = graph.operators[kernel.workload.anchor];
-  const auto input_shape = [&](size_t number) -> const ir::Shape& { return graph[anchor.inputs[number]].shape; };
-  ir::Shape shape = graph[anchor.output].shape;
-  if (anchor.as<graph::Matmul>()) {
-    while (shape.size() > 2 && shape.front().as_integer() == 1) shape.erase(shape.begin());
-    shape.push_back(input_shape(0).back());
-  } else if (anchor.as<graph::Convolution>()) {
-    const ir::Shape& weight = input_shape(1);
-    return fmt::format("{} by {}", times_text(shape), times_text({weight.begin() + 1, weight.end()}));
-  } else if (!anchor.injective() && !anchor.inputs.empty()) {
-    shape = input_shape(0);
-  }
-  return times_text(shape);
+  return graph::problem_text(kernel.workload.graph, kernel.workload.anchor_op());
 }
 
 std::string describe(const Compilation& compilation) {

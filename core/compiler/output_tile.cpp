@@ -123,7 +123,7 @@ std::optional<script::MappingUse> output_tile(const Compilation& compilation, Ke
   const ModelKernel& kernel = compilation.kernels[id];
   const graph::Graph& graph = kernel.workload.graph;
   const script::Template* source = compilation.registry.find(schedule.name);
-  const auto form = fusion::form_of(graph, graph.operators[kernel.workload.anchor]);
+  const auto form = graph::form(graph, graph.operators[kernel.workload.anchor]);
   if (!source || !form) return std::nullopt;
   const StoreTracer tracer(script::instantiate(*source, fusion::problem_of(graph, *form, compilation.target),
                                                require_candidate(compilation, kernel, schedule).choices));

@@ -50,9 +50,9 @@ std::vector<graph::Array> run_library(const std::string& library_path, const std
   weft_options options = WEFT_OPTIONS_INIT;
   options.weights_path = weights_path.c_str();
   options.device = gpu;
-  shipped::Model* model = nullptr;
+  shipped::ModelHandle* model = nullptr;
   library.check(WEFT_FUNCTION(model_create)(&options, &model));
-  const std::shared_ptr<shipped::Model> owned_model(model, WEFT_FUNCTION(model_destroy));
+  const std::shared_ptr<shipped::ModelHandle> owned_model(model, WEFT_FUNCTION(model_destroy));
   shipped::Context* context = nullptr;
   library.check(WEFT_FUNCTION(context_create)(model, &context));
   const std::shared_ptr<shipped::Context> owned_context(context, WEFT_FUNCTION(context_destroy));

@@ -48,7 +48,7 @@ class Draft {
   bool is_output(graph::TensorId id) const { return uses.is_output[static_cast<size_t>(id)]; }
   /// Whether Weft, and not the caller or the model, decides where the tensor lies.
   bool is_internal(graph::TensorId id) const { return producer(id) >= 0 && !is_output(id); }
-  bool is_view(graph::TensorId id) const { return producer(id) >= 0 && op(producer(id)).as<graph::IndexMap>(); }
+  bool is_view(graph::TensorId id) const { return producer(id) >= 0 && op(producer(id)).traits().view; }
 
   /// Keeps the first reason that is binding. Returns false where the user has overruled a forcible one.
   bool store(graph::TensorId id, Reason reason);

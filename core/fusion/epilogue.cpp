@@ -58,7 +58,7 @@ class Epilogues {
       draft_.decisions(id).anchor = anchor;
       return "";
     }
-    if (map ? !map->inverse : !op.as<graph::Elementwise>()) return "it does not take each element to exactly one place";
+    if (map ? !map->inverse : !op.traits().elementwise) return "it does not take each element to exactly one place";
     if (lengths_[anchor] >= longest_epilogue)
       return fmt::format("the epilogue already has {} operators", longest_epilogue);
 
@@ -100,7 +100,7 @@ class Epilogues {
     const auto is_gated = [&](OperatorId id) {
       const std::vector<OperatorId>& readers = draft_.readers(draft_.op(id).output);
       return half_taken(draft_.graph, draft_.op(id)) && !readers.empty() &&
-             draft_.op(readers.front()).as<graph::Elementwise>();
+             draft_.op(readers.front()).traits().elementwise;
     };
     const auto place = places_.find(whole);
     return place != places_.end() && place->second == places_.at(product.output) && !draft_.tensor(whole).stored &&

@@ -14,12 +14,6 @@ using graph::Operator;
 using graph::OperatorId;
 using graph::TensorId;
 
-/// Whether dimension 1 means the same in the operator's inputs as in its output.
-bool keeps_channels(const Operator& op) {
-  const auto* map = op.as<graph::IndexMap>();
-  return map ? !map->inverse : op.injective() || op.as<graph::Reduce>();
-}
-
 /// Innermost last.
 std::vector<size_t> dimension_order(const Draft& draft, TensorId tensor) {
   std::vector<size_t> order(draft.graph[tensor].shape.size());
@@ -68,14 +62,14 @@ void choose_dimension_orders(Draft& draft) {
     if (draft.tensor(from).channels_last && rank(from) == rank(to)) draft.tensor(to).channels_last = true;
   };
   for (const Operator& op : draft.graph.operators) {
-    if (op.as<graph::Convolution>()) {
+    if (channel_order(op) == graph::ChannelOrder::last) {
       draft.tensor(op.inputs[0]).channels_last = draft.tensor(op.output).channels_last = true;
-    } else if (keeps_channels(op)) {
+    } else if (channel_order(op) == graph::ChannelOrder::kept) {
       for (const TensorId input : op.inputs) spread(input, op.output);
     }
   }
   for (OperatorId id = draft.operator_count(); id-- > 0;) {
-    if (!keeps_channels(draft.op(id))) continue;
+    if (channel_order(draft.op(id)) != graph::ChannelOrder::kept) continue;
     for (const TensorId input : draft.op(id).inputs) spread(draft.op(id).output, input);
   }
 }

@@ -39,7 +39,7 @@ class Loaders {
       : draft_(draft), target_(target), registry_(registry) {}
 
   void serve(OperatorId anchor) {
-    const auto form = form_of(draft_.graph, draft_.op(anchor));
+    const auto form = graph::form(draft_.graph, draft_.op(anchor));
     if (!form) return;
     const bool product = form->name == "matmul" || form->name == "convolution";
     for (size_t number = 0; number + 1 < form->operands.size(); ++number) {

@@ -19,7 +19,7 @@ std::string name_of(const Draft& draft, const Group& group) {
   std::vector<std::string> words;
   for (const Member& member : group.members) {
     const graph::Operator& op = draft.op(member.op);
-    if (op.as<graph::IndexMap>() || (member.role == Role::prologue && !injective)) continue;
+    if (op.traits().view || (member.role == Role::prologue && !injective)) continue;
     if (words.size() < most_words && (words.empty() || words.back() != op.label)) words.push_back(op.label);
   }
   std::string name = words.empty() ? draft.op(group.anchor).label : words[0];

@@ -50,8 +50,7 @@ void count_reads(const ir::Expr& expr, double trips, std::unordered_set<ir::Expr
 }
 
 std::vector<Reads> reads_of(const Operator& op) {
-  // These keep what they read in registers or shared memory.
-  const bool holds_inputs = op.as<graph::Norm>() || op.as<graph::Softmax>() || op.as<graph::Attention>();
+  const bool holds_inputs = op.traits().normalises;
   std::vector<Reads> reads(op.inputs.size(), holds_inputs ? Reads{1, 2} : Reads{});
   std::unordered_set<ir::Expr, ir::ExprHash> seen;
   if (!holds_inputs) count_reads(op.body, 1, seen, reads);
@@ -76,7 +75,7 @@ std::optional<Reason> reason_to_store(const Draft& draft, const Operator& op, co
     return Reason{fmt::format("{} would be nested under more than {} fused operators, which takes too long to compile.",
                               name, deepest_prologue)};
   }
-  if (op.as<graph::IndexMap>()) return std::nullopt;
+  if (op.traits().view) return std::nullopt;
   if (demand.kernels.size() > 1 && !op.inputs.empty()) {
     return Reason{fmt::format("{} is read by {} kernels, so computing it in each costs more than storing it.", name,
                               demand.kernels.size()),

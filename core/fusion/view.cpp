@@ -21,7 +21,7 @@ std::optional<ir::Affine> strided_view(const ir::Expr& offset, const ir::Shape& 
 
 std::optional<size_t> half_taken(const graph::Graph& graph, const graph::Operator& op) {
   ir::Shape shape = graph[op.output].shape;
-  if (!op.as<graph::IndexMap>() || op.body->op != ir::Op::operand || shape.empty()) return std::nullopt;
+  if (!op.traits().view || op.body->op != ir::Op::operand || shape.empty()) return std::nullopt;
   ir::Indices place = ir::axes_of(shape);
   const ir::Expr half = shape.back();
   shape.back() = half * 2;

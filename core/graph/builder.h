@@ -71,6 +71,7 @@ class Builder {
 
  private:
   std::string unique_name(const std::string& name);
+  static void check_size(const std::string& name, const ir::Shape& shape);
   TensorId add_tensor(const std::string& name, DType type, ir::Shape shape);
   TensorId add(std::string label, Kind kind, DType type, ir::Shape shape, std::vector<TensorId> inputs,
                const Definition& definition);

@@ -34,26 +34,6 @@ void verify_definition(const Graph& graph, const Operator& op) {
   }
 }
 
-double count_of(const ir::Shape& shape) {
-  double count = 1;
-  for (const int64_t extent : ir::values_of(shape)) count *= static_cast<double>(extent);
-  return count;
-}
-
-/// The steps of the costliest reduction, which runs once for each value of the variables that it uses.
-double reduction_work(const ir::Expr& body) {
-  double most = 0;
-  ir::visit(body, [&](const ir::Expr& node) {
-    if (node->op != ir::Op::reduce) return;
-    ir::Shape extents = {ir::extent_of(node->args[0])};
-    for (const ir::Expr& variable : ir::free_variables(node)) {
-      if (!ir::is_symbol(variable)) extents.push_back(ir::extent_of(variable));
-    }
-    most = std::max(most, count_of(extents));
-  });
-  return most;
-}
-
 }  // namespace
 
 Uses::Uses(const Graph& graph)
@@ -112,23 +92,6 @@ std::string to_string(const Graph& graph) {
   }
   for (const Port& port : graph.outputs) text += fmt::format("output {} = {}\n", port.name, graph[port.tensor].name);
   return text;
-}
-
-double flops(const Graph& graph, const Operator& op) {
-  if (op.as<IndexMap>() || op.as<Concat>() || op.as<Gather>()) return 0;
-  const ir::Shape& shape = graph[op.output].shape;
-  const double elements = count_of(shape);
-  if (op.as<Matmul>()) return 2 * elements * count_of({graph[op.inputs[0]].shape.back()});
-  if (op.as<Convolution>()) {
-    const ir::Shape& filter = graph[op.inputs[1]].shape;
-    return 2 * elements * count_of({filter.begin() + 1, filter.end()});
-  }
-  if (op.as<Norm>() || op.as<Softmax>()) return 5 * elements;
-  if (op.as<Attention>()) {
-    const ir::Shape& keys = graph[op.inputs[1]].shape;
-    return 2 * count_of({shape[0], shape[1], shape[2], keys[2], keys[3] + shape[3]});
-  }
-  return op.as<Reduce>() ? std::max(elements, reduction_work(op.body)) : elements;
 }
 
 }  // namespace weft::graph

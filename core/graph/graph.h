@@ -1,13 +1,21 @@
 #pragma once
 
-#include <map>
 #include <variant>
 
 #include "graph/constant.h"
+#include "graph/kinds/attention.h"
+#include "graph/kinds/concat.h"
+#include "graph/kinds/convolution.h"
+#include "graph/kinds/elementwise.h"
+#include "graph/kinds/gather.h"
+#include "graph/kinds/index_map.h"
+#include "graph/kinds/matmul.h"
+#include "graph/kinds/norm.h"
+#include "graph/kinds/reduce.h"
+#include "graph/kinds/softmax.h"
 
 namespace weft::graph {
 
-using TensorId = int32_t;    ///< Into `Graph::tensors`; stable through the passes.
 using OperatorId = int32_t;  ///< Into `Graph::operators`.
 using NodeId = int32_t;      ///< A node of the imported model.
 
@@ -18,62 +26,7 @@ struct Tensor {
   ConstantPtr constant;
 };
 
-// The kinds of operator. The first four are injective: their definitions hold no reduction.
-
-/// Reads each input at the output's own position, or broadcast to it.
-struct Elementwise {};
-
-/// Copies one element of its only input, at indices that are arithmetic on the axes.
-struct IndexMap {
-  /// Where each input element goes, over the input's axes, if each goes to exactly one place.
-  std::optional<ir::Indices> inverse;
-};
-
-struct Concat {
-  size_t axis = 0;
-};
-
-/// Any other definition without a reduction: a gather, padding, resizing, a range.
-struct Gather {};
-
-/// Any other definition with reductions: sums, pooling, scans, scatters, sorts.
-struct Reduce {
-  /// Of a custom operator that has kernels of its own: its name, and what they read as `op.NAME`. It is then an anchor
-  /// even without a reduction, and its inputs keep their order.
-  std::string form;
-  std::map<std::string, ir::Expr> attributes;
-};
-
-/// [..., M, K] by [..., K, N], with the leading dimensions broadcast.
-struct Matmul {};
-
-/// [N, C, spatial...] by [O, C / groups, filter...]. A bias is an operator of its own.
-struct Convolution {
-  std::vector<int64_t> strides;
-  std::vector<int64_t> dilations;
-  ir::Shape pads_before;
-  ir::Shape pads_after;
-  int64_t groups = 1;
-};
-
-/// (x - mean) / sqrt(variance + epsilon) over the dimensions from `axis` on. Scale and bias are operators of their own.
-struct Norm {
-  size_t axis = 0;
-  double epsilon = 0;
-  bool centred = true;  ///< False for an RMS norm, whose mean is taken as zero.
-};
-
-struct Softmax {
-  size_t axis = 0;
-};
-
-/// softmax(scale * q kᵀ + bias) v, for q [B, H, S, D], k [B, G, T, D], v [B, G, T, E] and an optional bias that
-/// broadcasts to [B, H, S, T]. Head h uses key head h / (H / G).
-struct Attention {
-  double scale = 1;
-  bool zero_masked_rows = false;  ///< A row whose softmax is NaN, as when all of it is masked, has weights of zero.
-};
-
+/// Kernels' keys hold a kind's position here, so new kinds go at the end.
 using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention>;
 
 struct Operator {
@@ -91,7 +44,8 @@ struct Operator {
   const K* as() const {
     return std::get_if<K>(&kind);
   }
-  bool injective() const { return as<Elementwise>() || as<IndexMap>() || as<Concat>() || as<Gather>(); }
+  const Traits& traits() const;
+  bool injective() const { return traits().injective; }
 };
 
 /// An input or an output, under the name that callers know.
@@ -138,7 +92,22 @@ struct Uses {
 void verify(const Graph& graph);
 /// One line for each operator.
 std::string to_string(const Graph& graph);
+
+// What an operator's kind says of it, beside its traits.
+
 /// Floating-point operations at the symbols' typical values.
 double flops(const Graph& graph, const Operator& op);
+/// Its canonical form. Nothing for an operator that only the rule-based kernel can run.
+std::optional<Form> form(const Graph& graph, const Operator& op);
+/// Of an operator that multiplies its first input by its second: how many terms each element of the result sums.
+std::optional<ir::Expr> summed_terms(const Graph& graph, const Operator& op);
+/// Of the same operators.
+std::optional<ChannelAxes> channel_axes(const Graph& graph, const Operator& op);
+/// Its size for people: "128×768×3072".
+std::string problem_text(const Graph& graph, const Operator& op);
+ChannelOrder channel_order(const Operator& op);
+bool has_free_inputs(const Operator& op);
+/// What decides its kernel, and yet is not in its definition.
+std::string key(const Operator& op);
 
 }  // namespace weft::graph

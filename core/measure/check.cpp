@@ -143,7 +143,7 @@ std::string problem_text(const schedule::Workload& workload) {
 /// Whether the kernel takes the sample.
 bool instantiates(const script::Template& kernel, const Sample& sample) {
   const auto anchor = std::ranges::find(sample.graph.operators, sample.anchor, &graph::Operator::output);
-  const auto form = fusion::form_of(sample.graph, *anchor);
+  const auto form = graph::form(sample.graph, *anchor);
   if (!form) return false;
   const script::Problem problem =
       fusion::problem_of(sample.graph, *form, kernel.gpu ? typical_gpu("sm_90") : host_cpu());

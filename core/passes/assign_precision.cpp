@@ -27,12 +27,11 @@ bool is_adjustable(DType type) { return arithmetic_type(type) == DType::f32; }
 /// How many leading inputs go to tensor cores.
 size_t product_operands(const Operator& op) {
   if (op.body->type != DType::f32) return 0;
-  if (op.as<graph::Attention>() != nullptr) return 3;
-  return op.as<graph::Matmul>() != nullptr || op.as<graph::Convolution>() != nullptr ? 2 : 0;
+  return op.traits().matmul_operands;
 }
 
 /// These can cost nothing, but only between tensors of one type.
-bool only_moves(const Operator& op) { return op.as<graph::IndexMap>() != nullptr || op.as<graph::Concat>() != nullptr; }
+bool only_moves(const Operator& op) { return op.traits().only_moves; }
 
 class Planner {
  public:

@@ -75,12 +75,9 @@ graph::ConstantPtr recipe_for(const Rewriter& graph, const Operator& op, const i
   return graph::derive_constant(graph[op.output].type, *extents, op.body, std::move(inputs));
 }
 
-std::optional<ChannelAxes> channel_axes(const Graph& graph, const Operator& op) {
-  const bool convolution = op.as<graph::Convolution>() != nullptr;
-  if (!convolution && op.as<graph::Matmul>() == nullptr) return std::nullopt;
-  const graph::Tensor& weight = graph[op.inputs[1]];
-  if (weight.constant == nullptr || !is_float(weight.type)) return std::nullopt;
-  return convolution ? ChannelAxes{1, 0} : ChannelAxes{graph[op.output].shape.size() - 1, weight.shape.size() - 1};
+std::optional<ChannelAxes> weight_channels(const Graph& graph, const Operator& op) {
+  const std::optional<ChannelAxes> axes = channel_axes(graph, op);
+  return axes && graph[op.inputs[1]].constant && is_float(graph[op.inputs[1]].type) ? axes : std::nullopt;
 }
 
 bool is_per_channel(const graph::Tensor& tensor, size_t rank, size_t axis) {

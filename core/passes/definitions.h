@@ -20,13 +20,9 @@ bool is_identity(const Rewriter& graph, const Operator& op);
 /// What `op` computes over `shape`, if that is known at compile time; else null.
 graph::ConstantPtr recipe_for(const Rewriter& graph, const Operator& op, const ir::Shape& shape);
 
-/// Where a Matmul or a Convolution has its output channels, in its result and in its weight (its second input).
-struct ChannelAxes {
-  size_t result;
-  size_t weight;
-};
+using graph::ChannelAxes;
 /// Nothing unless `op` is a product of floats with a constant weight.
-std::optional<ChannelAxes> channel_axes(const Graph& graph, const Operator& op);
+std::optional<ChannelAxes> weight_channels(const Graph& graph, const Operator& op);
 /// Whether `tensor` is a constant that broadcasts to `rank` dimensions and varies along no axis but `axis`.
 bool is_per_channel(const graph::Tensor& tensor, size_t rank, size_t axis);
 

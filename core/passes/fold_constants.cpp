@@ -36,7 +36,7 @@ void fold(Rewriter& graph, const Operator& original) {
   inline_producers(graph, op, is_view_of_constant);
   const ir::Shape part =
       elements_of(result.shape) > small_constant ? varying_part(op.body, result.shape) : result.shape;
-  const bool is_view = original.as<graph::IndexMap>() != nullptr && original.inputs == op.inputs;
+  const bool is_view = original.traits().view && original.inputs == op.inputs;
   if (part != result.shape && is_view && elements_of(graph[op.inputs[0]].shape) <= elements_of(part)) return;
   const graph::ConstantPtr values = recipe_for(graph, op, part);
   if (values == nullptr) return;

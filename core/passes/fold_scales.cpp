@@ -98,7 +98,8 @@ void fold(Rewriter& graph, const Operator& last) {
     x = earlier;
   }
   const Operator* product = graph.producer(*x);
-  const std::optional<ChannelAxes> axes = product != nullptr ? channel_axes(graph.tensors(), *product) : std::nullopt;
+  const std::optional<ChannelAxes> axes =
+      product != nullptr ? weight_channels(graph.tensors(), *product) : std::nullopt;
   const size_t rank = graph[op.output].shape.size();
   if (!axes || op.body->size > max_nodes) return;
   const auto fits = [&](TensorId id) { return id == *x || is_per_channel(graph[id], rank, axes->result); };

@@ -19,14 +19,8 @@ std::optional<ir::Expr> scalar_in(const Rewriter& graph, TensorId id) {
   return ir::constant(arithmetic_type(constant->type), values.at(0));
 }
 
-// The other kinds give each input a role, and must keep them all.
-bool has_free_form(const Operator& op) {
-  if (const auto* reduce = op.as<graph::Reduce>()) return reduce->form.empty();
-  return op.as<graph::Elementwise>() != nullptr || op.as<graph::Gather>() != nullptr;
-}
-
 void inline_into(Rewriter& graph, const Operator& original) {
-  if (!has_free_form(original)) return;
+  if (!has_free_inputs(original)) return;
   std::vector<std::optional<ir::Expr>> scalars;
   for (const TensorId input : original.inputs) scalars.push_back(scalar_in(graph, input));
   if (std::ranges::none_of(scalars, &std::optional<ir::Expr>::has_value)) return;

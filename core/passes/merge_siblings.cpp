@@ -41,13 +41,8 @@ Expr formula_at(const Operator& op, const Expr& x) {
 
 bool is_pointwise(const Graph& graph, const Operator& op) {
   const auto* convolution = op.as<graph::Convolution>();
-  const std::vector<int64_t>& weight = graph[op.inputs[1]].constant->shape;
-  if (convolution == nullptr) return weight.size() == 2;
-  const auto is_zero = [](const Expr& pad) { return pad.as_integer() == 0; };
-  const auto is_one = [](int64_t number) { return number == 1; };
-  return convolution->groups == 1 && std::all_of(weight.begin() + 2, weight.end(), is_one) &&
-         std::ranges::all_of(convolution->strides, is_one) && std::ranges::all_of(convolution->pads_before, is_zero) &&
-         std::ranges::all_of(convolution->pads_after, is_zero);
+  const ir::Shape& weight = graph[op.inputs[1]].shape;
+  return convolution != nullptr ? convolution->is_pointwise(weight) : weight.size() == 2;
 }
 
 std::optional<TensorId> bias_of(const Graph& graph, const Operator& op, const Sibling& sibling) {
@@ -63,7 +58,7 @@ std::optional<TensorId> bias_of(const Graph& graph, const Operator& op, const Si
 }
 
 std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, const Operator& op) {
-  const std::optional<ChannelAxes> axes = channel_axes(graph, op);
+  const std::optional<ChannelAxes> axes = weight_channels(graph, op);
   if (!axes || !is_pointwise(graph, op)) return std::nullopt;
   Sibling sibling{op, *axes, graph[op.inputs[1]].constant->shape[axes->weight]};
   if (sibling.channels == 0 || sibling.channels % channel_multiple != 0) return std::nullopt;
@@ -74,7 +69,7 @@ std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, c
     if (uses.is_output[id] || uses.readers[id].size() != 1) return nullptr;
     const Operator& reader = graph.operators[uses.readers[id][0]];
     const bool alike = graph[reader.output].type == graph[id].type && graph[reader.output].shape == graph[id].shape;
-    return alike && reader.as<graph::Elementwise>() != nullptr ? &reader : nullptr;
+    return alike && reader.traits().elementwise ? &reader : nullptr;
   };
   if (const Operator* reader = only_reader(); reader != nullptr && (sibling.bias = bias_of(graph, *reader, sibling))) {
     sibling.bias_origins = reader->origins;

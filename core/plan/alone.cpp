@@ -23,7 +23,7 @@ class ChainPlanner {
 
   Build plan(const Chain& chain) && {
     std::vector<std::vector<BufferId>> turns(1);
-    for (const schedule::Binding& binding : program_.bindings) turns[0].push_back(locate(binding));
+    for (const schedule::BufferSource& binding : program_.bindings) turns[0].push_back(locate(binding));
     while (std::ssize(turns) < std::min(chain.weight_copies, chain.length)) turns.push_back(copy_weights(turns[0]));
 
     append(emit(program_.setup, target_), turns[0], plan_.setup.launches);
@@ -52,7 +52,7 @@ class ChainPlanner {
     return id;
   }
 
-  BufferId locate(const schedule::Binding& binding) {
+  BufferId locate(const schedule::BufferSource& binding) {
     if (binding.weight) return assembler_.add_weight(binding.weight);
     return binding.tensor < 0 ? add_scratch(binding.buffer) : assembler_.add_buffer(ports_.at(binding.tensor));
   }

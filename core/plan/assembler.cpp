@@ -25,26 +25,26 @@ std::vector<EmittedKernel> emit(const std::vector<ir::Kernel>& kernels, const Ta
   for (const ir::Kernel& kernel : kernels) {
     codegen::Source source = source_of(kernel, target);
     const bool cuda = target.backend == Backend::cuda;
-    runtime::Kernel description{.entry = source.entry,
-                                .threads = kernel.threads,
-                                .cluster = kernel.cluster,
-                                .shared_bytes = cuda ? codegen::dynamic_shared_bytes(kernel) : kernel.shared_bytes,
-                                .waits = target.capability >= 90 && ir::calls(kernel.body, "wait_for_inputs")};
+    runtime::EntryPoint description{.entry = source.entry,
+                                    .threads = kernel.threads,
+                                    .cluster = kernel.cluster,
+                                    .shared_bytes = cuda ? codegen::dynamic_shared_bytes(kernel) : kernel.shared_bytes,
+                                    .waits = target.capability >= 90 && ir::calls(kernel.body, "wait_for_inputs")};
     emitted.push_back({kernel, std::move(description), std::move(source)});
   }
   return emitted;
 }
 
-size_t find_binding(const std::vector<schedule::Binding>& bindings, const ir::Buffer& buffer) {
+size_t find_binding(const std::vector<schedule::BufferSource>& bindings, const ir::Buffer& buffer) {
   const auto found = std::find_if(bindings.begin(), bindings.end(),
-                                  [&](const schedule::Binding& binding) { return binding.buffer == buffer; });
+                                  [&](const schedule::BufferSource& binding) { return binding.buffer == buffer; });
   ensure(found != bindings.end(), "the buffer '{}' has no binding", buffer->name);
   return found - bindings.begin();
 }
 
 ir::Expr bytes_of(const ir::Buffer& buffer) { return ir::element_count(buffer->shape) * size_of(buffer->type); }
 
-int32_t Assembler::add_kernel(const runtime::Kernel& kernel, const codegen::Source& source) {
+int32_t Assembler::add_kernel(const runtime::EntryPoint& kernel, const codegen::Source& source) {
   const auto [entry, is_new] = kernel_ids_.emplace(kernel.entry, static_cast<int32_t>(kernels_.size()));
   if (is_new) {
     kernels_.push_back(kernel);

@@ -8,14 +8,14 @@ namespace weft::plan {
 /// A lowered kernel, with the text that is compiled for it.
 struct EmittedKernel {
   ir::Kernel ir;
-  runtime::Kernel description;
+  runtime::EntryPoint description;
   codegen::Source source;
 };
 
 std::vector<EmittedKernel> emit(const std::vector<ir::Kernel>& kernels, const Target& target);
 
 /// The binding of a kernel's global, by its place among `bindings`.
-size_t find_binding(const std::vector<schedule::Binding>& bindings, const ir::Buffer& buffer);
+size_t find_binding(const std::vector<schedule::BufferSource>& bindings, const ir::Buffer& buffer);
 
 ir::Expr bytes_of(const ir::Buffer& buffer);
 
@@ -24,7 +24,7 @@ class Assembler {
  public:
   explicit Assembler(ExpressionTable table) : expressions(std::move(table)) {}
 
-  int32_t add_kernel(const runtime::Kernel& kernel, const codegen::Source& source);
+  int32_t add_kernel(const runtime::EntryPoint& kernel, const codegen::Source& source);
   runtime::BufferId add_buffer(const runtime::Buffer& buffer);
   runtime::BufferId add_weight(const graph::ConstantPtr& constant, bool looked_up = false);
   /// A launch without its group and dependencies. `buffers` follows the kernel's globals.
@@ -39,7 +39,7 @@ class Assembler {
 
  private:
   WeightTable weights_;
-  std::vector<runtime::Kernel> kernels_;
+  std::vector<runtime::EntryPoint> kernels_;
   std::vector<codegen::Source> sources_;
   std::map<std::string, int32_t> kernel_ids_;
   std::vector<runtime::Buffer> buffers_;

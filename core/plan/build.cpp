@@ -17,7 +17,7 @@ using runtime::Space;
 /// A group's program. Groups with one key share their kernels.
 struct Lowered {
   std::shared_ptr<const std::vector<EmittedKernel>> kernels;
-  std::vector<schedule::Binding> bindings;
+  std::vector<schedule::BufferSource> bindings;
 };
 
 std::vector<Lowered> lower_all(const std::vector<schedule::Workload>& workloads, const Target& target,
@@ -64,7 +64,7 @@ bool is_looked_up(const graph::Graph& graph, const graph::ConstantPtr& constant)
   bool gathered = false;
   for (const graph::Operator& op : graph.operators) {
     if (std::ranges::none_of(op.inputs, [&](TensorId input) { return graph[input].constant == constant; })) continue;
-    if (op.as<graph::Gather>() == nullptr) return false;
+    if (!op.traits().looks_up) return false;
     gathered = true;
   }
   return gathered;
@@ -162,7 +162,7 @@ class Planner {
     return homes_[root];
   }
 
-  Place locate(const schedule::Binding& binding, const schedule::Workload& workload) {
+  Place locate(const schedule::BufferSource& binding, const schedule::Workload& workload) {
     const graph::ConstantPtr& weight =
         binding.weight || binding.tensor < 0 ? binding.weight : workload.graph[binding.tensor].constant;
     if (weight) return {assembler_.add_weight(weight, is_looked_up(workload.graph, weight))};

@@ -47,7 +47,7 @@ class SimDevice : public runtime::Device {
     }
   }
 
-  runtime::Function load(const runtime::Kernel& /*kernel*/, const runtime::Code& code) override {
+  runtime::Function load(const runtime::EntryPoint& /*kernel*/, const runtime::Code& code) override {
     return std::make_shared<ir::Kernel>(ir::deserialize(code.image));
   }
 

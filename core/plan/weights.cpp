@@ -79,8 +79,9 @@ bool WeightTable::equal(const Constant& left, const Constant& right) {
          std::equal(left.inputs.begin(), left.inputs.end(), right.inputs.begin(), right.inputs.end(), same);
 }
 
-std::optional<std::vector<schedule::Binding>> transfer(std::vector<schedule::Binding> bindings,
-                                                       const schedule::Workload& from, const schedule::Workload& to) {
+std::optional<std::vector<schedule::BufferSource>> transfer(std::vector<schedule::BufferSource> bindings,
+                                                            const schedule::Workload& from,
+                                                            const schedule::Workload& to) {
   if (from.graph.tensors.size() != to.graph.tensors.size()) return std::nullopt;
   Replacements replacements;
   for (size_t i = 0; i < from.graph.tensors.size(); ++i) {
@@ -90,8 +91,8 @@ std::optional<std::vector<schedule::Binding>> transfer(std::vector<schedule::Bin
     // Where `from` uses one constant twice and `to` has two, a recipe does not say which it means.
     if (old && replacements.emplace(old.get(), replacement).first->second != replacement) return std::nullopt;
   }
-  const std::vector<schedule::Binding> originals = bindings;  // The keys of `replacements` point into these.
-  for (schedule::Binding& binding : bindings) {
+  const std::vector<schedule::BufferSource> originals = bindings;  // The keys of `replacements` point into these.
+  for (schedule::BufferSource& binding : bindings) {
     if (!binding.weight) continue;
     binding.weight = replace_inputs(binding.weight, replacements);
     if (!binding.weight) return std::nullopt;

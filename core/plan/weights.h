@@ -30,7 +30,8 @@ class WeightTable {
 
 /// The bindings of a program that was lowered for `from`, with its weights made from the constants of `to`, which has
 /// the same key. Nothing if a weight is not a recipe over the constants of `from` alone.
-std::optional<std::vector<schedule::Binding>> transfer(std::vector<schedule::Binding> bindings,
-                                                       const schedule::Workload& from, const schedule::Workload& to);
+std::optional<std::vector<schedule::BufferSource>> transfer(std::vector<schedule::BufferSource> bindings,
+                                                            const schedule::Workload& from,
+                                                            const schedule::Workload& to);
 
 }  // namespace weft::plan

@@ -100,7 +100,7 @@ class CpuDevice : public Device {
     }
   }
 
-  Function load(const Kernel& kernel, const Code& code) override {
+  Function load(const EntryPoint& kernel, const Code& code) override {
     if (code.entry == nullptr) throw Error(Status::invalid_argument, "kernel " + kernel.entry + " has no code");
     return {Function(), code.entry};
   }

@@ -6,7 +6,7 @@
 
 #include "runtime/plan.h"
 
-// What the runtime needs of a machine. Most callers want only `open_cpu` or `open_cuda`, and then model.h.
+// What the runtime needs of a machine. Most callers want only `open_cpu` or `open_cuda`, and then executable.h.
 
 namespace weft::runtime {
 
@@ -27,7 +27,7 @@ using Function = std::shared_ptr<void>;
 /// A launch with its expressions evaluated.
 struct Call {
   const Launch* launch = nullptr;
-  const Kernel* kernel = nullptr;
+  const EntryPoint* kernel = nullptr;
   void* function = nullptr;
   std::array<int64_t, 3> grid = {};
   std::vector<void*> addresses;  ///< Of the launch's buffers.
@@ -79,7 +79,7 @@ class Device {
   virtual ~Device() = default;
   /// Throws if this device cannot run the plan's kernels.
   virtual void check(const Plan& plan) const = 0;
-  virtual Function load(const Kernel& kernel, const Code& code) = 0;
+  virtual Function load(const EntryPoint& kernel, const Code& code) = 0;
   virtual std::unique_ptr<Queue> make_queue() = 0;
 
   virtual bool uses_host_memory() const { return true; }

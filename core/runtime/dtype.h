@@ -11,30 +11,53 @@ namespace weft {
 /// `index` is the type of extents and positions: a signed integer as wide as the kernel needs. No tensor holds it.
 enum class DType : uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, index };
 
-inline constexpr std::array<std::string_view, 14> dtype_names = {"bool", "i8",  "i16", "i32",  "i64", "u8",  "u16",
-                                                                 "u32",  "u64", "f16", "bf16", "f32", "f64", "index"};
+enum class Numbers : uint8_t { boolean, signed_integer, unsigned_integer, real };
 
-constexpr std::string_view name_of(DType type) { return dtype_names[static_cast<size_t>(type)]; }
+struct DTypeInfo {
+  std::string_view name;  ///< As Weft Script and messages spell it.
+  int bits = 0;           ///< That one element takes in memory.
+  Numbers numbers = Numbers::real;
+  DType arithmetic = DType::f32;  ///< The type in which its values are computed.
+};
+
+/// In the order of `DType`.
+inline constexpr auto dtypes = std::to_array<DTypeInfo>({
+    {"bool", 8, Numbers::boolean, DType::boolean},
+    {"i8", 8, Numbers::signed_integer, DType::i8},
+    {"i16", 16, Numbers::signed_integer, DType::i16},
+    {"i32", 32, Numbers::signed_integer, DType::i32},
+    {"i64", 64, Numbers::signed_integer, DType::i64},
+    {"u8", 8, Numbers::unsigned_integer, DType::u8},
+    {"u16", 16, Numbers::unsigned_integer, DType::u16},
+    {"u32", 32, Numbers::unsigned_integer, DType::u32},
+    {"u64", 64, Numbers::unsigned_integer, DType::u64},
+    {"f16", 16, Numbers::real, DType::f32},
+    {"bf16", 16, Numbers::real, DType::f32},
+    {"f32", 32, Numbers::real, DType::f32},
+    {"f64", 64, Numbers::real, DType::f64},
+    {"index", 64, Numbers::signed_integer, DType::index},
+});
+
+constexpr const DTypeInfo& info_of(DType type) { return dtypes[static_cast<size_t>(type)]; }
+constexpr std::string_view name_of(DType type) { return info_of(type).name; }
 
 constexpr std::optional<DType> parse_dtype(std::string_view name) {
-  for (size_t i = 0; i < dtype_names.size(); ++i) {
-    if (dtype_names[i] == name) return static_cast<DType>(i);
+  for (size_t i = 0; i < dtypes.size(); ++i) {
+    if (dtypes[i].name == name) return static_cast<DType>(i);
   }
   return std::nullopt;
 }
 
+constexpr int bits_of(DType type) { return info_of(type).bits; }
 /// Bytes of one element.
-constexpr int size_of(DType type) {
-  constexpr std::array<int, dtype_names.size()> sizes = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8};
-  return sizes[static_cast<size_t>(type)];
-}
+constexpr int size_of(DType type) { return bits_of(type) / 8; }
 
-constexpr bool is_float(DType type) { return type >= DType::f16 && type <= DType::f64; }
-constexpr bool is_half(DType type) { return type == DType::f16 || type == DType::bf16; }
-constexpr bool is_unsigned(DType type) { return type >= DType::u8 && type <= DType::u64; }
-constexpr bool is_integer(DType type) { return type != DType::boolean && !is_float(type); }
+constexpr bool is_float(DType type) { return info_of(type).numbers == Numbers::real; }
+constexpr bool is_half(DType type) { return is_float(type) && bits_of(type) == 16; }
+constexpr bool is_unsigned(DType type) { return info_of(type).numbers == Numbers::unsigned_integer; }
+constexpr bool is_integer(DType type) { return is_unsigned(type) || info_of(type).numbers == Numbers::signed_integer; }
 
 /// The type in which values of `type` are computed: 16-bit floats are only ever stored.
-constexpr DType arithmetic_type(DType type) { return is_half(type) ? DType::f32 : type; }
+constexpr DType arithmetic_type(DType type) { return info_of(type).arithmetic; }
 
 }  // namespace weft

@@ -23,7 +23,7 @@ FixedInput::FixedInput(const Port& port, Device& device, void* place) : port_(&p
   }
 }
 
-void FixedInput::check(const Tensor& tensor, int64_t bytes, Queue& queue, bool waits) {
+void FixedInput::check(const TensorRef& tensor, int64_t bytes, Queue& queue, bool waits) {
   const std::string& values = port_->required;
   if (bytes != std::ssize(values)) refuse();
   if (take_mismatch()) refuse("; an earlier run gave it others, and its outputs are not for those");

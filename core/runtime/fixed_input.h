@@ -15,7 +15,7 @@ class FixedInput {
   /// Throws if the tensor holds other values. A GPU's memory can be read only in stream order. So unless the run
   /// `waits` anyway, or is the first to pass device memory, the tensor is copied back without waiting, and a later call
   /// throws.
-  void check(const Tensor& tensor, int64_t bytes, Queue& queue, bool waits);
+  void check(const TensorRef& tensor, int64_t bytes, Queue& queue, bool waits);
 
  private:
   /// Whether a copy holds other values. They are then restored.

@@ -22,7 +22,7 @@ void fields(auto& each, Is<Buffer> auto& x) { each(x.space, x.base, x.offset, x.
 void fields(auto& each, Is<TensorMap> auto& x) {
   each(x.source, x.type, x.offset, x.extents, x.strides, x.box, x.swizzle, x.im2col, x.lower, x.upper, x.stride);
 }
-void fields(auto& each, Is<Kernel> auto& x) { each(x.entry, x.threads, x.cluster, x.shared_bytes, x.waits); }
+void fields(auto& each, Is<EntryPoint> auto& x) { each(x.entry, x.threads, x.cluster, x.shared_bytes, x.waits); }
 void fields(auto& each, Is<Launch> auto& x) {
   each(x.kernel, x.group, x.grid, x.buffers, x.tensor_maps, x.symbols, x.dependencies);
 }

@@ -74,7 +74,8 @@ struct TensorMap {
   std::array<int32_t, 2> stride = {1, 1};
 };
 
-struct Kernel {
+/// A compiled kernel, as far as launching it goes.
+struct EntryPoint {
   std::string entry;  ///< An identifier, unique in the plan.
   int32_t threads = 1;
   int32_t cluster = 1;
@@ -118,7 +119,7 @@ struct Plan {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Buffer> buffers;
-  std::vector<Kernel> kernels;
+  std::vector<EntryPoint> kernels;
   std::vector<Variant> variants;  ///< At least one.
   Setup setup;
   int64_t weight_bytes = 0;

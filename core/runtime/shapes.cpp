@@ -45,7 +45,7 @@ void check_count(const char* side, size_t given, size_t wanted) {
                                             ", but the call has " + to_string(given));
 }
 
-void check_type(const char* side, const Port& port, const Tensor& tensor) {
+void check_type(const char* side, const Port& port, const TensorRef& tensor) {
   if (tensor.type == port.type) return;
   throw Error(Status::wrong_type, title(side, port) + " has type " + std::string(name_of(tensor.type)) +
                                       ", but the model has " + std::string(name_of(port.type)));
@@ -98,7 +98,7 @@ void Shapes::set_symbols(std::span<const int64_t> symbols) {
   }
 }
 
-void Shapes::set_inputs(std::span<const Tensor> inputs) {
+void Shapes::set_inputs(std::span<const TensorRef> inputs) {
   check_count("input", inputs.size(), plan_->inputs.size());
   // Backwards, so that a symbol takes its first value, and a later one that differs is the mistake.
   for (size_t i = inputs.size(); i-- > 0;) {
@@ -120,7 +120,7 @@ void Shapes::set_inputs(std::span<const Tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) check_extents("input", plan_->inputs[i], inputs[i]);
 }
 
-void Shapes::check_outputs(std::span<const Tensor> outputs) const {
+void Shapes::check_outputs(std::span<const TensorRef> outputs) const {
   check_count("output", outputs.size(), plan_->outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     check_type("output", plan_->outputs[i], outputs[i]);
@@ -128,7 +128,7 @@ void Shapes::check_outputs(std::span<const Tensor> outputs) const {
   }
 }
 
-void Shapes::check_extents(const char* side, const Port& port, const Tensor& tensor) const {
+void Shapes::check_extents(const char* side, const Port& port, const TensorRef& tensor) const {
   const auto agrees = [&](ExprId wanted, int64_t given) { return values_[wanted] == given; };
   if (std::equal(port.shape.begin(), port.shape.end(), tensor.shape.begin(), tensor.shape.end(), agrees)) return;
   std::string wanted = describe(port);

@@ -7,7 +7,7 @@ namespace weft::runtime {
 enum class Memory : uint8_t { host, device };
 
 /// A caller's row-major buffer. It owns nothing.
-struct Tensor {
+struct TensorRef {
   void* data = nullptr;
   DType type = DType::f32;
   std::span<const int64_t> shape;
@@ -21,9 +21,9 @@ class Shapes {
   explicit Shapes(const Plan& plan, size_t variant = 0);
 
   /// Each of these throws, naming the input or the symbol, for what the plan does not allow.
-  void set_inputs(std::span<const Tensor> inputs);
+  void set_inputs(std::span<const TensorRef> inputs);
   void set_symbols(std::span<const int64_t> symbols);
-  void check_outputs(std::span<const Tensor> outputs) const;
+  void check_outputs(std::span<const TensorRef> outputs) const;
 
   int64_t operator[](ExprId id) const { return values_[static_cast<size_t>(id)]; }
   const std::vector<int64_t>& symbols() const { return symbols_; }
@@ -36,7 +36,7 @@ class Shapes {
 
  private:
   void evaluate();
-  void check_extents(const char* side, const Port& port, const Tensor& tensor) const;
+  void check_extents(const char* side, const Port& port, const TensorRef& tensor) const;
 
   const Plan* plan_;
   std::vector<int64_t> symbols_;

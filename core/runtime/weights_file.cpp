@@ -102,7 +102,7 @@ std::vector<LookupTable> read_tables(WeightsReader& reader, const WeightsHeader&
 
 }  // namespace
 
-void read_weights(Model& model, const std::string& path, uint64_t expected) {
+void read_weights(Executable& model, const std::string& path, uint64_t expected) {
   WeightsReader reader(path);
   const WeightsHeader header = read_header(reader, model.plan());
   // All else is copied: every run reads it whole, which is faster from huge pages than from a file's.

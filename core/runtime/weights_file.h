@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/model.h"
+#include "runtime/executable.h"
 
 // A weights file is a `WeightsHeader`, its `LookupTable`s by offset, zeros up to `weights_start`, the plan's
 // `weight_bytes`, and in eight bytes the `Checksum` of all that follows the header.
@@ -27,6 +27,6 @@ constexpr int64_t weights_start(const WeightsHeader& header) {
 
 /// Fills the model's weights from a file whose checksum must be `expected`.
 /// Throws `Status::missing_weights` or `Status::damaged_weights`, with the path and the cause.
-void read_weights(Model& model, const std::string& path, uint64_t expected);
+void read_weights(Executable& model, const std::string& path, uint64_t expected);
 
 }  // namespace weft::runtime

@@ -15,7 +15,7 @@ bool is_live(const Candidate& candidate) { return candidate.rejection.empty(); }
 /// The live ones by their cost, and then the rejected ones.
 std::vector<Candidate> template_candidates(const Workload& workload, const Target& target,
                                            const script::Registry& registry) {
-  const auto form = fusion::form_of(workload.graph, workload.anchor_op());
+  const auto form = graph::form(workload.graph, workload.anchor_op());
   if (!form) return {};
   const Fused fused(workload);
   const script::Problem problem = fusion::problem_of(workload.graph, *form, target);

@@ -65,7 +65,7 @@ void drop_unused_bindings(Program& program) {
       for (const ir::GlobalBuffer& global : kernel.globals) used.insert(global.buffer);
     }
   }
-  std::erase_if(program.bindings, [&](const Binding& binding) { return !used.contains(binding.buffer); });
+  std::erase_if(program.bindings, [&](const BufferSource& binding) { return !used.contains(binding.buffer); });
 }
 
 }  // namespace

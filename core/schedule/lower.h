@@ -5,7 +5,7 @@
 namespace weft::schedule {
 
 /// What a kernel's global buffer is. `buffer->shape[0]` is its size in elements.
-struct Binding {
+struct BufferSource {
   ir::Buffer buffer;
   graph::TensorId tensor = -1;  ///< An input or output of the workload's graph, laid out as `Workload::layouts` says.
   graph::ConstantPtr weight;    ///< Else the values, as the kernel wants them. With neither, it is scratch memory.
@@ -13,9 +13,9 @@ struct Binding {
 
 /// A candidate with its prologue and epilogue applied.
 struct Program {
-  std::vector<Binding> bindings;    ///< One for each buffer that a kernel takes.
-  std::vector<ir::Kernel> setup;    ///< Under `Weights::on_device`: run once, to pack weights into scratch memory.
-  std::vector<ir::Kernel> kernels;  ///< Lowered, in order. Most programs have one.
+  std::vector<BufferSource> bindings;  ///< One for each buffer that a kernel takes.
+  std::vector<ir::Kernel> setup;       ///< Under `Weights::on_device`: run once, to pack weights into scratch memory.
+  std::vector<ir::Kernel> kernels;     ///< Lowered, in order. Most programs have one.
   std::vector<script::MappingUse> mappings;
 };
 

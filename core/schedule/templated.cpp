@@ -196,7 +196,7 @@ std::string loader_refusal(const Workload& workload, const Fused& fused, const f
 
 FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,
                             const script::Choices& choices, const Target& target) {
-  auto form = fusion::form_of(workload.graph, workload.anchor_op());
+  auto form = graph::form(workload.graph, workload.anchor_op());
   if (!form || form->name != schedule.form || schedule.gpu != target.is_gpu()) {
     fail(ErrorKind::unsupported, "{} cannot run a {} on {}", schedule.name, workload.anchor_op().label, target.name);
   }

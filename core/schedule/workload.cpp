@@ -47,7 +47,7 @@ std::string key_of(const Workload& workload) {
         .add(op.output)
         .add(op.tf32 ? "tf32" : "");
     for (const TensorId input : op.inputs) hasher.add(input);
-    if (const auto* custom = op.as<graph::Reduce>(); custom && !custom->form.empty()) hasher.add(custom->form);
+    if (const std::string own = graph::key(op); !own.empty()) hasher.add(own);
   }
   return hasher.digest();
 }

@@ -169,7 +169,7 @@ std::unordered_map<std::string_view, Value> make_predefined() {
                                                        {"device", Record::device},
                                                        {"op", Record::op},
                                                        {"block", Record::block}};
-  for (size_t i = 0; i < dtype_names.size(); ++i) names.emplace(dtype_names[i], static_cast<DType>(i));
+  for (size_t i = 0; i < dtypes.size(); ++i) names.emplace(dtypes[i].name, static_cast<DType>(i));
   for (auto i = static_cast<int>(Op::abs); i <= static_cast<int>(Op::log1p); ++i) {
     names.emplace(name_of(static_cast<Op>(i)), static_cast<Op>(i));
   }

@@ -248,7 +248,7 @@ std::string_view broken_rule(const TensorView& view) {
 
 std::span<const Meaning> copy_meanings() { return meanings; }
 
-void check_tensor_view(const Launch& launch, const TensorView& view) {
+void check_tensor_view(const LaunchState& launch, const TensorView& view) {
   const std::string_view rule = broken_rule(view);
   if (rule.empty()) return;
   fail(ErrorKind::failed, "kernel `{}`: the tensor map over `{}` is invalid: {}", launch.kernel.name,

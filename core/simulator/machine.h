@@ -26,7 +26,7 @@ struct TensorView {
 };
 
 /// What all the clusters share.
-struct Launch {
+struct LaunchState {
   const ir::Kernel& kernel;
   Bytecode code;
   std::vector<Global> globals;
@@ -93,7 +93,7 @@ struct ClusterBarrier {
 };
 
 struct Cluster {
-  const Launch& launch;
+  const LaunchState& launch;
   std::deque<Block> blocks;
   std::vector<Warp> warps;
   ClusterBarrier barrier;
@@ -164,6 +164,6 @@ void exit_threads(const Step& step);
 bool land_tensor_copy(Cluster& cluster);
 
 /// Throws for a map that the driver would refuse.
-void check_tensor_view(const Launch& launch, const TensorView& view);
+void check_tensor_view(const LaunchState& launch, const TensorView& view);
 
 }  // namespace weft::simulator

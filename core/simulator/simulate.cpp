@@ -44,7 +44,7 @@ void check_launch(const ir::Kernel& kernel, const Grid& grid) {
 }
 
 /// The slots of all a cluster's warps, with those filled that are the same in every cluster.
-std::vector<Warp::Values> make_slots(const Launch& launch) {
+std::vector<Warp::Values> make_slots(const LaunchState& launch) {
   const Bytecode& code = launch.code;
   const int64_t warps = warps_in_block(launch.kernel);
   std::vector<Warp::Values> slots(warps * launch.kernel.cluster * code.slot_count);
@@ -59,7 +59,7 @@ std::vector<Warp::Values> make_slots(const Launch& launch) {
 
 /// The memory that one cluster after another runs in.
 struct Hardware {
-  explicit Hardware(const Launch& launch)
+  explicit Hardware(const LaunchState& launch)
       : slots(make_slots(launch)), shared(launch.kernel.cluster, SharedMemory(launch.code)) {}
 
   std::vector<Warp::Values> slots;
@@ -134,7 +134,7 @@ std::string describe_wait(const Cluster& cluster, const Warp& warp, Strand stran
        cluster.describe_site(first_site.value_or(0)), report);
 }
 
-void run_cluster(const Launch& launch, const Grid& first_block, Hardware& hardware) {
+void run_cluster(const LaunchState& launch, const Grid& first_block, Hardware& hardware) {
   Cluster cluster = {launch};
   cluster.warps.resize(static_cast<size_t>(warps_in_block(launch.kernel)) * launch.kernel.cluster);
   cluster.agent_count = first_thread + cluster.warps.size() * warp_size;
@@ -155,7 +155,7 @@ void run_cluster(const Launch& launch, const Grid& first_block, Hardware& hardwa
 }
 
 /// Each thread takes consecutive clusters, so the fault that is reported is always the grid's first.
-void run_grid(const Launch& launch, const Grid& grid) {
+void run_grid(const LaunchState& launch, const Grid& grid) {
   constexpr int64_t least_for_a_thread = 8;
   const int64_t clusters = grid[0] / launch.kernel.cluster * grid[1] * grid[2];
   const int64_t shares = std::clamp<int64_t>(clusters / least_for_a_thread, 1, available_threads());
@@ -181,7 +181,7 @@ void simulate(const ir::Kernel& kernel, const std::vector<std::span<std::byte>>&
   if (std::ranges::min(grid) < 1) return;
   check_launch(kernel, grid);
 
-  Launch launch = {kernel, compile(kernel, symbols), bind_globals(kernel, globals, values)};
+  LaunchState launch = {kernel, compile(kernel, symbols), bind_globals(kernel, globals, values)};
   for (const ir::TensorMap& map : kernel.tensor_maps) {
     check_tensor_view(launch, launch.views.emplace_back(bind_view(kernel, map, values)));
   }

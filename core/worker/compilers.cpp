@@ -130,7 +130,7 @@ Compiled Compilers::compile(const Module& module, const Target& target, const Pr
   const size_t count = module.sources.size();
   Compiled compiled = {std::vector<std::string>(count), std::vector<Resources>(count)};
   parallel_for(static_cast<int64_t>(count), [&](int64_t number) {
-    const runtime::Kernel& kernel = plan.kernels.at(number);
+    const runtime::EntryPoint& kernel = plan.kernels.at(number);
     try {
       Reply reply = compile_source(module.sources[number], target, progress);
       Resources resources = reply.resources.at(0);

@@ -53,7 +53,7 @@ class DeviceTensors {
     }
   }
 
-  std::span<const runtime::Tensor> tensors() const { return tensors_; }
+  std::span<const runtime::TensorRef> tensors() const { return tensors_; }
   size_t bytes() const { return std::accumulate(sizes_.begin(), sizes_.end(), size_t{0}); }
 
  private:
@@ -61,7 +61,7 @@ class DeviceTensors {
   std::vector<runtime::Allocation> memory_;
   std::vector<size_t> sizes_;
   std::list<std::vector<int64_t>> shapes_;
-  std::vector<runtime::Tensor> tensors_;
+  std::vector<runtime::TensorRef> tensors_;
 };
 
 struct MissingWeights {};
@@ -129,7 +129,7 @@ Benchmark benchmark(runtime::Context& context, Backend backend) {
 
 struct Executor::Loaded {
   std::optional<runtime::SharedLibrary> library;
-  std::shared_ptr<runtime::Model> model;
+  std::shared_ptr<runtime::Executable> model;
   std::optional<runtime::Context> context;
 };
 
@@ -213,11 +213,11 @@ std::unique_ptr<Executor::Loaded> Executor::load(const Module& module) const {
   }
   std::vector<runtime::Code> code;
   code.reserve(plan.kernels.size());
-  for (const runtime::Kernel& kernel : plan.kernels) {
+  for (const runtime::EntryPoint& kernel : plan.kernels) {
     code.push_back(loaded->library ? runtime::Code{.entry = loaded->library->find(kernel.entry)}
                                    : runtime::Code{.image = module.binaries.at(code.size())});
   }
-  loaded->model = std::make_shared<runtime::Model>(device_, std::move(plan), code);
+  loaded->model = std::make_shared<runtime::Executable>(device_, std::move(plan), code);
   loaded->context.emplace(loaded->model);
   return loaded;
 }

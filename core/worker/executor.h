@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "runtime/model.h"
+#include "runtime/executable.h"
 #include "runtime/shared_library.h"
 #include "worker/messages.h"
 

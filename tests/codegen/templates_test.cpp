@@ -81,7 +81,7 @@ class CpuTemplate : public testing::Test {
     std::ranges::fill(found.mutable_bytes(), std::byte{0x7B});
 
     std::map<ir::Buffer, Array> memory;
-    for (const schedule::Binding& binding : program.bindings) {
+    for (const schedule::BufferSource& binding : program.bindings) {
       if (binding.weight) {
         memory[binding.buffer] = copy_of(graph::materialize(*binding.weight));
       } else {

@@ -79,7 +79,7 @@ TEST(Export, ALookupTableIsMappedFromItsFileAndStillChecked) {
   const auto is_mapped = [&] { return read_file("/proc/self/maps").find(path) != std::string::npos; };
   {
     const std::vector<runtime::Code> never_run(build.plan.kernels.size(), {.entry = &checksum});
-    runtime::Model model(runtime::open_cpu(1), build.plan, never_run);
+    runtime::Executable model(runtime::open_cpu(1), build.plan, never_run);
     runtime::read_weights(model, path, checksum);
     EXPECT_TRUE(is_mapped());
   }

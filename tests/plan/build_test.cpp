@@ -8,7 +8,7 @@
 #include "plan/graphs.h"
 #include "plan/sim_device.h"
 #include "plan/weights.h"
-#include "runtime/model.h"
+#include "runtime/executable.h"
 #include "support/error.h"
 
 namespace weft::plan {
@@ -36,8 +36,8 @@ void reorder(runtime::Variant& variant) {
   variant.launches = std::move(reordered);
 }
 
-std::vector<runtime::Tensor> tensors_of(const std::vector<Array>& arrays) {
-  std::vector<runtime::Tensor> tensors;
+std::vector<runtime::TensorRef> tensors_of(const std::vector<Array>& arrays) {
+  std::vector<runtime::TensorRef> tensors;
   for (const Array& array : arrays)
     tensors.push_back({const_cast<std::byte*>(array.bytes().data()), array.type(), array.shape()});
   return tensors;
@@ -46,7 +46,8 @@ std::vector<runtime::Tensor> tensors_of(const std::vector<Array>& arrays) {
 std::vector<Array> run(const Build& build, const std::vector<Array>& inputs) {
   std::vector<runtime::Code> code;
   for (const codegen::Source& source : build.sources) code.push_back({source.text});
-  const auto model = std::make_shared<runtime::Model>(open_sim(), runtime::parse_plan(serialize(build.plan)), code);
+  const auto model =
+      std::make_shared<runtime::Executable>(open_sim(), runtime::parse_plan(serialize(build.plan)), code);
   compute_weights(build,
                   [&](int64_t offset, std::span<const std::byte> bytes) { model->write_weights(offset, bytes); });
   runtime::Shapes shapes(build.plan);

@@ -71,7 +71,7 @@ class Cuda : public testing::Test {
 
   MockDriver& mock = mock_driver();
   Plan plan = sample_plan("cuda", "sm_90");
-  std::shared_ptr<Model> model;
+  std::shared_ptr<Executable> model;
   std::unique_ptr<Context> context;
 };
 
@@ -146,8 +146,8 @@ TEST_F(Cuda, AFixedInputInHostMemoryIsCheckedWithoutTheGpu) {
   load();
   const Allocation y = on_device({});
   const std::array shape = {int64_t{8}, columns};
-  const Tensor input{x.data(), DType::f32, shape, Memory::host};
-  const Tensor output{y.get(), DType::f32, shape, Memory::device};
+  const TensorRef input{x.data(), DType::f32, shape, Memory::host};
+  const TensorRef output{y.get(), DType::f32, shape, Memory::device};
   const auto run = [&] { context->run({&input, 1}, {&output, 1}, stream(7)); };
   calls();
   run();

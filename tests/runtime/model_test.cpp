@@ -39,7 +39,7 @@ void add_rows(void* const* globals, const int64_t* symbols, void* shared, int64_
 
 Plan cpu_plan() { return sample_plan("cpu", processor_runs("neon") ? "neon" : "sse2"); }
 
-std::shared_ptr<Model> load(Plan plan = cpu_plan(), int threads = 3) {
+std::shared_ptr<Executable> load(Plan plan = cpu_plan(), int threads = 3) {
   return load_sample(open_cpu(threads), std::move(plan), {{.entry = reinterpret_cast<void*>(add_rows)}});
 }
 
@@ -104,7 +104,7 @@ TEST(Model, ARunAllocatesNothing) {
 }
 
 TEST(Model, ServesAContextOnEachThread) {
-  const std::shared_ptr<Model> model = load();
+  const std::shared_ptr<Executable> model = load();
   std::vector<std::jthread> threads;
   for (int thread = 0; thread < 8; ++thread) {
     threads.emplace_back([&model, thread] {
@@ -132,8 +132,8 @@ TEST(Model, RefusesBadTensorsAndRunsAfterwards) {
   std::vector<float> x = ramp(max_rows, 0);
   std::vector<float> y(x.size());
   const auto run = [&](DType type, const std::vector<int64_t>& in, const std::vector<int64_t>& out) {
-    const Tensor input{x.data(), type, in};
-    const Tensor output{y.data(), DType::f32, out};
+    const TensorRef input{x.data(), type, in};
+    const TensorRef output{y.data(), DType::f32, out};
     return refusal([&] { context.run({&input, 1}, {&output, 1}); });
   };
   EXPECT_EQ(run(DType::f16, {2, 4}, {2, 4}), "2: input 'x' has type f16, but the model has f32");

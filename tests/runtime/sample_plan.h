@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "runtime/model.h"
+#include "runtime/executable.h"
 
 namespace weft::testing_runtime {
 
@@ -49,9 +49,9 @@ inline std::vector<float> expected_for(std::vector<float> x) {
   return x;
 }
 
-inline std::shared_ptr<runtime::Model> load_sample(std::shared_ptr<runtime::Device> device, runtime::Plan plan,
-                                                   const std::vector<runtime::Code>& code) {
-  auto model = std::make_shared<runtime::Model>(std::move(device), std::move(plan), code);
+inline std::shared_ptr<runtime::Executable> load_sample(std::shared_ptr<runtime::Device> device, runtime::Plan plan,
+                                                        const std::vector<runtime::Code>& code) {
+  auto model = std::make_shared<runtime::Executable>(std::move(device), std::move(plan), code);
   const std::vector<float> weights = ramp(max_rows, 0);
   model->write_weights(0, std::as_bytes(std::span(weights)));
   return model;
@@ -60,8 +60,8 @@ inline std::shared_ptr<runtime::Model> load_sample(std::shared_ptr<runtime::Devi
 inline void run_at(runtime::Context& context, int64_t rows, void* x, void* y,
                    runtime::Memory memory = runtime::Memory::host, std::optional<runtime::Stream> stream = {}) {
   const std::array shape = {rows, columns};
-  const runtime::Tensor input{x, DType::f32, shape, memory};
-  const runtime::Tensor output{y, DType::f32, shape, memory};
+  const runtime::TensorRef input{x, DType::f32, shape, memory};
+  const runtime::TensorRef output{y, DType::f32, shape, memory};
   context.run({&input, 1}, {&output, 1}, stream);
 }
 

@@ -4,7 +4,7 @@
 
 #include "graph/evaluate.h"
 #include "plan/sim_device.h"
-#include "runtime/model.h"
+#include "runtime/executable.h"
 #include "runtime/shared_library.h"
 #include "support/error.h"
 #include "support/process.h"
@@ -58,8 +58,8 @@ std::vector<Array> inputs_of(const graph::Graph& graph, const Trial& trial) {
   return inputs;
 }
 
-std::vector<runtime::Tensor> tensors_of(const std::vector<Array>& arrays) {
-  std::vector<runtime::Tensor> tensors;
+std::vector<runtime::TensorRef> tensors_of(const std::vector<Array>& arrays) {
+  std::vector<runtime::TensorRef> tensors;
   for (const Array& array : arrays)
     tensors.push_back({const_cast<std::byte*>(array.bytes().data()), array.type(), array.shape()});
   return tensors;
@@ -107,7 +107,7 @@ std::vector<Array> run(const graph::Graph& graph, const plan::Build& build, cons
   for (const codegen::Source& source : build.sources)
     code.push_back({source.text, library ? library->find(source.entry) : nullptr});
   const auto model =
-      std::make_shared<runtime::Model>(library ? runtime::open_cpu() : plan::open_sim(), build.plan, code);
+      std::make_shared<runtime::Executable>(library ? runtime::open_cpu() : plan::open_sim(), build.plan, code);
   plan::compute_weights(build,
                         [&](int64_t offset, std::span<const std::byte> bytes) { model->write_weights(offset, bytes); });
 

@@ -184,8 +184,8 @@ Diagram group_diagram(const project::Compilation& compilation, const project::De
 }  // namespace
 
 Family family_of(const graph::Operator& op) {
-  if (op.as<graph::Matmul>() || op.as<graph::Convolution>() || op.as<graph::Attention>()) return Family::product;
-  if (op.as<graph::Elementwise>()) return Family::elementwise;
+  if (op.traits().matmul_operands > 0) return Family::product;
+  if (op.traits().elementwise) return Family::elementwise;
   return op.injective() ? Family::movement : Family::reduction;
 }
 

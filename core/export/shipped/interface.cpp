@@ -13,19 +13,19 @@
 
 namespace weft::shipped {
 
-struct Model {
-  std::shared_ptr<const runtime::Model> loaded;
+struct ModelHandle {
+  std::shared_ptr<const runtime::Executable> loaded;
 };
 
 struct Context {
-  explicit Context(const Model& model)
+  explicit Context(const ModelHandle& model)
       : inner(model.loaded), inputs(model.loaded->plan().inputs.size()), outputs(model.loaded->plan().outputs.size()) {
     inner.claim_memory();
   }
 
   runtime::Context inner;
-  std::vector<runtime::Tensor> inputs;
-  std::vector<runtime::Tensor> outputs;
+  std::vector<runtime::TensorRef> inputs;
+  std::vector<runtime::TensorRef> outputs;
   std::atomic<bool> running = false;
 };
 
@@ -132,7 +132,7 @@ std::span<const weft_port> ports(std::vector<weft_port> Description::*side) {
   return found;
 }
 
-void convert(const weft_tensor* given, size_t count, std::vector<runtime::Tensor>& tensors) {
+void convert(const weft_tensor* given, size_t count, std::vector<runtime::TensorRef>& tensors) {
   require(count == 0 || given != nullptr, "the list of tensors is null");
   tensors.resize(count);
   for (size_t i = 0; i < count; ++i) {
@@ -148,9 +148,9 @@ void convert(const weft_tensor* given, size_t count, std::vector<runtime::Tensor
   }
 }
 
-bool any_on_device(const std::vector<runtime::Tensor>& tensors) {
+bool any_on_device(const std::vector<runtime::TensorRef>& tensors) {
   return std::any_of(tensors.begin(), tensors.end(),
-                     [](const runtime::Tensor& tensor) { return tensor.memory == runtime::Memory::device; });
+                     [](const runtime::TensorRef& tensor) { return tensor.memory == runtime::Memory::device; });
 }
 
 /// A later header's options are accepted while the fields that this library does not know keep their defaults.
@@ -185,7 +185,7 @@ weft_status output_shape(const weft_tensor* inputs, size_t count, size_t index, 
     const runtime::Plan& plan = description().plan;
     require(index < plan.outputs.size(), "the model has no output of that number");
     require(shape != nullptr || plan.outputs[index].shape.empty(), "the place for the shape is null");
-    std::vector<runtime::Tensor> tensors;
+    std::vector<runtime::TensorRef> tensors;
     convert(inputs, count, tensors);
     runtime::Shapes shapes(plan);
     shapes.set_inputs(tensors);
@@ -193,7 +193,7 @@ weft_status output_shape(const weft_tensor* inputs, size_t count, size_t index, 
   });
 }
 
-weft_status model_create(const weft_options* options, Model** model) {
+weft_status model_create(const weft_options* options, ModelHandle** model) {
   return guarded([&] {
     require(model != nullptr, "the place for the model is null");
     *model = nullptr;
@@ -203,17 +203,17 @@ weft_status model_create(const weft_options* options, Model** model) {
     for (const KernelImage& kernel : std::span(image.kernels, plan.kernels.size())) {
       code.push_back({{kernel.begin, kernel.end}, reinterpret_cast<void*>(kernel.entry)});
     }
-    auto loaded = std::make_shared<runtime::Model>(
+    auto loaded = std::make_shared<runtime::Executable>(
         plan.device == "cpu" ? runtime::open_cpu(chosen.threads) : runtime::open_cuda(chosen.device), plan, code);
     runtime::read_weights(*loaded, chosen.weights_path != nullptr ? chosen.weights_path : default_weights_path(),
                           image.weights_checksum);
-    *model = new Model{std::move(loaded)};
+    *model = new ModelHandle{std::move(loaded)};
   });
 }
 
-void model_destroy(Model* model) { delete model; }
+void model_destroy(ModelHandle* model) { delete model; }
 
-weft_status context_create(const Model* model, Context** context) {
+weft_status context_create(const ModelHandle* model, Context** context) {
   return guarded([&] {
     require(context != nullptr, "the place for the context is null");
     *context = nullptr;

@@ -23,7 +23,7 @@ struct Image {
 
 extern const Image image;
 
-struct Model;
+struct ModelHandle;
 struct Context;
 
 const char* last_error();
@@ -33,9 +33,9 @@ size_t output_count();
 const weft_port* input(size_t index);
 const weft_port* output(size_t index);
 weft_status output_shape(const weft_tensor* inputs, size_t count, size_t index, int64_t* shape);
-weft_status model_create(const weft_options* options, Model** model);
-void model_destroy(Model* model);
-weft_status context_create(const Model* model, Context** context);
+weft_status model_create(const weft_options* options, ModelHandle** model);
+void model_destroy(ModelHandle* model);
+weft_status context_create(const ModelHandle* model, Context** context);
 void context_destroy(Context* context);
 weft_status run(Context* context, const weft_tensor* inputs, size_t inputs_given, const weft_tensor* outputs,
                 size_t outputs_given, void* stream);

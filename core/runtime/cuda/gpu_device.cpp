@@ -26,7 +26,7 @@ ContextPtr retain_context(int device) {
 }
 
 /// False if the driver finds no room for even one cluster of such blocks.
-bool cluster_fits(Handle function, const Kernel& kernel) {
+bool cluster_fits(Handle function, const EntryPoint& kernel) {
   const auto blocks = static_cast<unsigned>(kernel.cluster);
   LaunchAttribute cluster = {launch_cluster_dimension, {{blocks, 1, 1}}};
   const LaunchConfig config = {.grid = {blocks, 1, 1},
@@ -114,7 +114,7 @@ class GpuDevice : public Device {
     }
   }
 
-  Function load(const Kernel& kernel, const Code& code) override {
+  Function load(const EntryPoint& kernel, const Code& code) override {
     if (code.image.empty()) throw Error(Status::invalid_argument, "kernel " + kernel.entry + " has no code");
     if (kernel.shared_bytes > properties_.shared_bytes) {
       throw Error(Status::wrong_device, "kernel " + kernel.entry + " needs " + std::to_string(kernel.shared_bytes) +
@@ -222,7 +222,7 @@ int largest_cluster(int ordinal) {
   constexpr std::string_view probe =
       ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry probe() { ret; }\n";
   cuda::GpuDevice device(ordinal);
-  Kernel kernel = {.entry = "probe", .threads = 128, .cluster = 8, .shared_bytes = properties.shared_bytes};
+  EntryPoint kernel = {.entry = "probe", .threads = 128, .cluster = 8, .shared_bytes = properties.shared_bytes};
   for (; kernel.cluster > 1; kernel.cluster /= 2) {
     try {
       device.load(kernel, {probe});

@@ -65,11 +65,8 @@ void add_scales(const Graph& graph, const graph::Operator& op, Needs& needs) {
   const auto over_root = [](const ir::Expr& length) {
     return 1 / std::sqrt(std::max<int64_t>(1, ir::value_of(length)));
   };
-  if (op.as<graph::Matmul>() != nullptr) {
-    scale_sources(op.inputs[1], over_root(graph[op.inputs[0]].shape.back()));
-  } else if (op.as<graph::Convolution>() != nullptr) {
-    const ir::Shape& filter = graph[op.inputs[1]].shape;
-    scale_sources(op.inputs[1], over_root(ir::element_count({filter.begin() + 1, filter.end()})));
+  if (const auto terms = summed_terms(graph, op)) {
+    scale_sources(op.inputs[1], over_root(*terms));
   } else if (const auto* attention = op.as<graph::Attention>(); attention != nullptr && attention->scale != 0) {
     // Queries and keys may be slices of one tensor, so each takes half of the correction.
     const double scale = std::sqrt(over_root(graph[op.inputs[0]].shape.back()) / std::abs(attention->scale));
@@ -83,8 +80,7 @@ Needs find_needs(const Graph& graph) {
   for (const graph::Operator& op : graph.operators) {
     add_scales(graph, op, needs);
     // These divide by sums of their own making, and their inputs should have both signs.
-    if (op.as<graph::Norm>() != nullptr || op.as<graph::Softmax>() != nullptr || op.as<graph::Attention>() != nullptr)
-      continue;
+    if (op.traits().normalises) continue;
     ir::visit(op.body, [&](const ir::Expr& node) {
       if (const std::optional<ir::Expr> argument = sensitive_argument(node)) {
         // A sigmoid's divisor is safe whatever it reads.

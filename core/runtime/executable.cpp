@@ -1,4 +1,4 @@
-#include "runtime/model.h"
+#include "runtime/executable.h"
 
 #include <algorithm>
 
@@ -25,7 +25,7 @@ void update(Call& call, std::span<int64_t> fields, std::span<const ExprId> value
   for (size_t i = 0; i < fields.size(); ++i) update(call, fields[i], shapes[values[i]]);
 }
 
-Call unbound_call(const Launch& launch, const Kernel& kernel, void* function) {
+Call unbound_call(const Launch& launch, const EntryPoint& kernel, void* function) {
   Call call{.launch = &launch, .kernel = &kernel, .function = function};
   call.addresses.resize(launch.buffers.size());
   call.sizes.resize(launch.buffers.size());
@@ -44,7 +44,7 @@ bool overlap(const void* first, int64_t first_bytes, const void* second, int64_t
 
 }  // namespace
 
-Model::Model(std::shared_ptr<Device> device, Plan plan, std::span<const Code> code)
+Executable::Executable(std::shared_ptr<Device> device, Plan plan, std::span<const Code> code)
     : device_(std::move(device)), plan_(std::move(plan)) {
   if (code.size() != plan_.kernels.size()) throw Error(Status::invalid_argument, "the code does not match the plan");
   device_->check(plan_);
@@ -52,7 +52,7 @@ Model::Model(std::shared_ptr<Device> device, Plan plan, std::span<const Code> co
   weights_ = device_->allocate(plan_.weight_bytes);
 }
 
-void Model::write_weights(int64_t offset, std::span<const std::byte> bytes) {
+void Executable::write_weights(int64_t offset, std::span<const std::byte> bytes) {
   if (offset < 0 || offset + std::ssize(bytes) > plan_.weight_bytes) {
     throw Error(Status::invalid_argument,
                 "a weight lies outside the plan's " + std::to_string(plan_.weight_bytes) + " bytes");
@@ -60,27 +60,27 @@ void Model::write_weights(int64_t offset, std::span<const std::byte> bytes) {
   device_->copy(weights_.get() + offset, bytes.data(), bytes.size());
 }
 
-std::byte* Model::weight(int64_t offset) const {
+std::byte* Executable::weight(int64_t offset) const {
   const auto placed = placed_.find(offset);
   return placed != placed_.end() ? placed->second.get() : weights_.get() + offset;
 }
 
 /// Ports are numbered here with the inputs first, then the outputs.
 struct Context::State {
-  explicit State(std::shared_ptr<const Model> shared);
+  explicit State(std::shared_ptr<const Executable> shared);
 
   const Port& port(size_t number) const;
   std::string title(size_t number) const;
   void* address(BufferId id, const Shapes& at) const;
   Bound prepare(const std::vector<Launch>& launches, const Shapes& at);
   void bind(Bound& bound, const Shapes& at) const;
-  void place(size_t number, const Tensor& tensor);
+  void place(size_t number, const TensorRef& tensor);
   void check_overlaps() const;
-  bool accept(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
-  void copy_in(std::span<const Tensor> inputs, std::optional<Stream> stream, bool waits);
+  bool accept(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs);
+  void copy_in(std::span<const TensorRef> inputs, std::optional<Stream> stream, bool waits);
   Sequence& timed(int repeats);
 
-  std::shared_ptr<const Model> model;
+  std::shared_ptr<const Executable> model;
   const Plan& plan;
   Device& device;
   Shapes shapes;
@@ -95,7 +95,7 @@ struct Context::State {
   size_t current = 0;
 };
 
-Context::State::State(std::shared_ptr<const Model> shared)
+Context::State::State(std::shared_ptr<const Executable> shared)
     : model(std::move(shared)), plan(model->plan_), device(*model->device_), shapes(plan) {
   const size_t count = plan.inputs.size() + plan.outputs.size();
   std::vector<int64_t> offsets = {aligned_size(plan.arena_bytes)};
@@ -165,7 +165,7 @@ void Context::State::bind(Bound& bound, const Shapes& at) const {
   }
 }
 
-void Context::State::place(size_t number, const Tensor& tensor) {
+void Context::State::place(size_t number, const TensorRef& tensor) {
   const int64_t bytes = shapes.bytes(port(number));
   if (bytes > 0 && tensor.data == nullptr) throw Error(Status::invalid_argument, title(number) + " has no data");
   const bool on_device = tensor.memory == Memory::device;
@@ -191,12 +191,12 @@ void Context::State::check_overlaps() const {
 }
 
 /// Returns whether any tensor that kernels use is in host memory.
-bool Context::State::accept(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+bool Context::State::accept(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs) {
   shapes.set_inputs(inputs);
   shapes.check_outputs(outputs);
   bool any_on_host = false;
   for (size_t i = 0; i < ports.size(); ++i) {
-    const Tensor& tensor = i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
+    const TensorRef& tensor = i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
     place(i, tensor);
     any_on_host = any_on_host || (tensor.memory == Memory::host && sizes[i] > 0 && !fixed.contains(i));
   }
@@ -204,7 +204,7 @@ bool Context::State::accept(std::span<const Tensor> inputs, std::span<const Tens
   return any_on_host;
 }
 
-void Context::State::copy_in(std::span<const Tensor> inputs, std::optional<Stream> stream, bool waits) {
+void Context::State::copy_in(std::span<const TensorRef> inputs, std::optional<Stream> stream, bool waits) {
   queue->begin(stream);
   if (waits && queue->capturing()) {
     throw Error(Status::invalid_argument, "the stream is being captured, so the tensors must be in device memory");
@@ -221,7 +221,7 @@ Sequence& Context::State::timed(int repeats) {
   return *variants[current].sequence;
 }
 
-Context::Context(std::shared_ptr<const Model> model) : state_(std::make_unique<State>(std::move(model))) {}
+Context::Context(std::shared_ptr<const Executable> model) : state_(std::make_unique<State>(std::move(model))) {}
 
 Context::~Context() = default;
 
@@ -230,7 +230,7 @@ void Context::claim_memory() {
   if (state.device.uses_host_memory()) state.device.fill(state.arena.get(), {}, state.plan.arena_bytes);
 }
 
-void Context::set_up(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+void Context::set_up(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs) {
   State& state = *state_;
   state.accept(inputs, outputs);
   state.copy_in(inputs, std::nullopt, true);
@@ -243,7 +243,7 @@ void Context::set_up(std::span<const Tensor> inputs, std::span<const Tensor> out
   state.queue->end(true);
 }
 
-void Context::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, std::optional<Stream> stream) {
+void Context::run(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs, std::optional<Stream> stream) {
   State& state = *state_;
   const bool waits = state.accept(inputs, outputs) || !stream;
   state.current = state.shapes.variant();

@@ -9,10 +9,10 @@
 namespace weft::runtime {
 
 /// A plan on a device, with its kernels and its weights. Once those are written, any number of threads may share it.
-class Model {
+class Executable {
  public:
   /// `code` follows `plan.kernels`.
-  Model(std::shared_ptr<Device> device, Plan plan, std::span<const Code> code);
+  Executable(std::shared_ptr<Device> device, Plan plan, std::span<const Code> code);
 
   void write_weights(int64_t offset, std::span<const std::byte> bytes);
   /// Instead of writing the weight that starts at `offset`: has kernels read it from this memory.
@@ -35,7 +35,7 @@ class Model {
 /// The memory and the launches of one run at a time. A run allocates nothing.
 class Context {
  public:
-  explicit Context(std::shared_ptr<const Model> model);
+  explicit Context(std::shared_ptr<const Executable> model);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
@@ -44,12 +44,12 @@ class Context {
   void claim_memory();
 
   /// Runs the plan's `setup`, if it has one, and waits. Call it again when the constant inputs' values change.
-  void set_up(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  void set_up(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs);
 
   /// Tensors follow the plan's ports, and may differ on every call; `Shapes` gives the outputs' shapes. With any in
   /// host memory it returns when the outputs are written, and otherwise when the work is in the stream. Without a
   /// stream it uses its own, and waits.
-  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs, std::optional<Stream> stream = {});
+  void run(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs, std::optional<Stream> stream = {});
 
   /// Microseconds for one run, on the device's clock, as the mean of `repeats` runs back to back. It repeats the last
   /// run without its copies from and to the host, so that run's tensors must still exist.

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "graph/kinds/kind.h"
+
+namespace weft::graph {
+
+/// [..., M, K] by [..., K, N], with the leading dimensions broadcast.
+struct Matmul {
+  static constexpr Traits traits = {.matmul_operands = 2};
+  static double flops(const Graph& graph, const Operator& op);
+  static std::optional<Form> form(const Graph& graph, const Operator& op);
+  static ir::Expr summed_terms(const Graph& graph, const Operator& op);
+  static ChannelAxes channel_axes(const Graph& graph, const Operator& op);
+  static std::string problem_text(const Graph& graph, const Operator& op);
+};
+
+}  // namespace weft::graph

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "graph/kinds/kind.h"
+
+namespace weft::graph {
+
+/// (x - mean) / sqrt(variance + epsilon) over the dimensions from `axis` on. Scale and bias are operators of their own.
+struct Norm {
+  size_t axis = 0;
+  double epsilon = 0;
+  bool centred = true;  ///< False for an RMS norm, whose mean is taken as zero.
+
+  static constexpr Traits traits = {.normalises = true};
+  static double flops(const Graph& graph, const Operator& op);
+  std::optional<Form> form(const Graph& graph, const Operator& op) const;
+};
+
+}  // namespace weft::graph

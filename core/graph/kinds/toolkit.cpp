@@ -1,0 +1,75 @@
+#include "graph/kinds/toolkit.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "ir/print.h"
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+
+namespace weft::graph {
+
+using ir::Expr;
+using ir::Op;
+
+double count_of(const ir::Shape& shape) {
+  double count = 1;
+  for (const int64_t extent : ir::values_of(shape)) count *= static_cast<double>(extent);
+  return count;
+}
+
+std::string times_text(const ir::Shape& shape) {
+  std::string text;
+  for (const ir::Expr& extent : shape) text += (text.empty() ? "" : "×") + ir::to_string(extent);
+  return text.empty() ? "scalar" : text;
+}
+
+Expr reduce_over(Op combine, const Source& x, ir::Indices axes, size_t first, size_t last,
+                 const std::function<Expr(const Expr&)>& term) {
+  ir::Indices variables;
+  for (size_t i = first; i < last; ++i) axes[i] = variables.emplace_back(ir::range_variable("r", x.shape[i]));
+  return ir::reduce(combine, variables, term(x(axes)));
+}
+
+bool suits_templates(const Tensor& tensor) {
+  return arithmetic_type(tensor.type) == DType::f32 &&
+         std::all_of(tensor.shape.begin(), tensor.shape.end(), [](const ir::Expr& x) { return x->bounds.max > 0; });
+}
+
+bool suits_templates(const Graph& graph, const Operator& op) {
+  const auto suits = [&](TensorId tensor) { return suits_templates(graph[tensor]); };
+  return suits(op.output) && std::ranges::all_of(op.inputs, suits);
+}
+
+Dimensions between(size_t first, size_t end) {
+  Dimensions dimensions;
+  for (size_t i = first; i < end; ++i) dimensions.push_back(i);
+  return dimensions;
+}
+
+FormOperand regroup(const Graph& graph, TensorId tensor, const ir::Shape& whole,
+                    const std::vector<Dimensions>& groups) {
+  FormOperand operand{tensor, {}, ir::Indices(whole.size(), 0)};
+  for (const Dimensions& group : groups) {
+    ir::Shape extents;
+    for (const size_t dimension : group) extents.push_back(whole[dimension]);
+    operand.shape.push_back(ir::element_count(extents));
+    const ir::Indices indices = ir::unflatten(ir::axis(operand.shape.size() - 1, operand.shape.back()), extents);
+    for (size_t i = 0; i < group.size(); ++i) operand.place[group[i]] = indices[i];
+  }
+  operand.place = tensor < 0 ? ir::Indices{} : ir::broadcast_indices(operand.place, graph[tensor].shape);
+  return operand;
+}
+
+FormOperand regroup(const Graph& graph, TensorId tensor, const std::vector<Dimensions>& groups) {
+  return regroup(graph, tensor, graph[tensor].shape, groups);
+}
+
+std::vector<FormOperand> rows_of(const Graph& graph, const Operator& op, size_t first, size_t end) {
+  Dimensions rows = between(0, graph[op.output].shape.size());
+  std::erase_if(rows, [&](size_t dimension) { return dimension >= first && dimension < end; });
+  const std::vector<Dimensions> groups = {rows, between(first, end)};
+  return {regroup(graph, op.inputs[0], groups), regroup(graph, op.output, groups)};
+}
+
+}  // namespace weft::graph
