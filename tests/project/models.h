@@ -20,12 +20,13 @@ inline ModelPtr perceptron(double gain = 1) {
     return onnx::Node{.name = name, .type = type, .inputs = std::move(inputs), .outputs = {output}};
   };
   ModelFile model{"/models/perceptron.onnx", "hash", {.ir_version = 8, .opsets = {{"", 17}}}};
-  model.onnx.graph = {{node("first", "MatMul", {"x", "w1"}, "product"), node("bias", "Add", {"product", "b"}, "sum"),
-                       node("relu", "Relu", {"sum"}, "hidden"), node("copy", "Identity", {"hidden"}, "same"),
-                       node("second", "MatMul", {"same", "w2"}, "y")},
-                      {port("x", 32)},
-                      {port("y", 16)},
-                      {weight("w1", {32, 48}, 0.2 * gain), weight("b", {48}, 1), weight("w2", {48, 16}, 0.2)}};
+  model.onnx.graph = {
+      .nodes = {node("first", "MatMul", {"x", "w1"}, "product"), node("bias", "Add", {"product", "b"}, "sum"),
+                node("relu", "Relu", {"sum"}, "hidden"), node("copy", "Identity", {"hidden"}, "same"),
+                node("second", "MatMul", {"same", "w2"}, "y")},
+      .inputs = {port("x", 32)},
+      .outputs = {port("y", 16)},
+      .initializers = {weight("w1", {32, 48}, 0.2 * gain), weight("b", {48}, 1), weight("w2", {48, 16}, 0.2)}};
   return std::make_shared<const ModelFile>(std::move(model));
 }
 
