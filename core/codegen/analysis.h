@@ -23,6 +23,11 @@ bool is_pure(const ir::Expr& expr);
 /// Whether the element is inside the buffer, whatever conditions stand around the access.
 bool is_always_inside(const ir::Buffer& buffer, const ir::Expr& index);
 
+/// Whether it holds a caller's booleans. Any byte but 0 is true there, while C++ allows only 1.
+inline bool holds_bytes(const ir::Buffer& buffer) {
+  return buffer->type == DType::boolean && buffer->scope == ir::Scope::global;
+}
+
 /// The operands of nested `and`s.
 std::vector<ir::Expr> conjuncts(const ir::Expr& condition);
 ir::Expr conjunction(const std::vector<ir::Expr>& terms);

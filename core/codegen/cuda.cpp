@@ -44,8 +44,13 @@ class CudaVectorLoop final : public VectorLoop {
   bool as_statements(const std::string& name, const Expr& value, const Guard& guard) override {
     if (value->op == Op::load && emitter().find(value) == nullptr) {
       const std::optional<Expr> start = vector_start(value->buffer, value->args[0]);
-      if (start) copy(name, "&" + emitter().element(value->buffer, *start), value->buffer, *start);
-      return start.has_value();
+      if (!start) return false;
+      copy(name, "&" + emitter().element(value->buffer, *start), value->buffer, *start);
+      if (holds_bytes(value->buffer)) {
+        emitter().loop("each", {std::to_string(lanes())}, lanes(),
+                       [&] { emitter().line("{0}[each] = ((const u8*){0})[each] != 0;", name); });
+      }
+      return true;
     }
     if (!is_vector_operation(value)) return false;
     const std::string singles = named(value->args[0], guard);

@@ -157,6 +157,10 @@ Text Emitter::text(const Expr& expr) {
     case Op::address: return address(expr);
     case Op::load:
       ensure(expr->args.size() == 1, "kernel {} has not flattened '{}'", kernel_.name, expr->buffer->name);
+      if (holds_bytes(expr->buffer)) {
+        return {fmt::format("((const u8*){})[{}] != 0", name_of(expr->buffer), text(expr->args[0]).code),
+                Precedence::comparison};
+      }
       return {fmt::format("{}[{}]", name_of(expr->buffer), text(expr->args[0]).code)};
     case Op::variable: fail(ErrorKind::internal, "kernel {} uses '{}' outside its scope", kernel_.name, expr->name);
     case Op::operand:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/index_width.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
@@ -46,17 +47,6 @@ void list_arguments(ir::Kernel& kernel, const std::map<ir::Buffer, Flat>& flats)
   });
 }
 
-bool has_wide_constant(const ir::Block& body) {
-  bool found = false;
-  ir::visit_expressions(body, [&](const Expr& expr) {
-    found = found || ir::any_of(expr, [](const Expr& node) {
-              return node->op == Op::constant && node->type == DType::index &&
-                     node->value.integer != static_cast<int32_t>(node->value.integer);
-            });
-  });
-  return found;
-}
-
 }  // namespace
 
 Flat row_major(const ir::Buffer& buffer) {
@@ -91,7 +81,7 @@ ir::Kernel flatten(ir::Kernel kernel, std::map<ir::Buffer, Flat> globals) {
   for (ir::SharedBuffer& shared : kernel.shared) shared.buffer = buffer(shared.buffer);
   for (ir::TensorMap& map : kernel.tensor_maps) map.source = buffer(map.source);
   list_arguments(kernel, flats);
-  kernel.wide_indices = kernel.wide_indices || has_wide_constant(kernel.body);
+  kernel.wide_indices = kernel.wide_indices || ir::has_wide_extents(kernel);
   return kernel;
 }
 

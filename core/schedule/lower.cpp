@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/index_width.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "schedule/flatten.h"
@@ -41,12 +42,23 @@ graph::ConstantPtr as_constant(const script::Pack& pack, const Constants& consta
 }
 
 /// Leaves room for the positions that a tile reaches beyond a tensor's edge.
+bool is_large(const Expr& size) { return size->bounds.max > int64_t{1} << 30; }
+
+bool has_large_tensor(const Workload& workload) {
+  return std::ranges::any_of(workload.graph.tensors,
+                             [](const graph::Tensor& tensor) { return is_large(ir::element_count(tensor.shape)); });
+}
+
 bool needs_wide_indices(const Workload& workload, const std::map<ir::Buffer, Flat>& globals) {
-  const auto large = [](const Expr& size) { return size->bounds.max > int64_t{1} << 30; };
-  return std::any_of(workload.graph.tensors.begin(), workload.graph.tensors.end(),
-                     [&](const graph::Tensor& tensor) { return large(ir::element_count(tensor.shape)); }) ||
-         std::any_of(globals.begin(), globals.end(),
-                     [&](const auto& entry) { return large(entry.second.buffer->shape[0]); });
+  return has_large_tensor(workload) ||
+         std::ranges::any_of(globals, [](const auto& entry) { return is_large(entry.second.buffer->shape[0]); });
+}
+
+/// With definitions that are right at the width that the kernel's indices will have.
+Workload with_fitting_indices(Workload workload, const Target& target) {
+  if (!target.is_gpu() || has_large_tensor(workload)) return workload;
+  for (graph::Operator& op : workload.graph.operators) op.body = ir::fit_to_32_bits(op.body);
+  return workload;
 }
 
 FusedKernel fused_kernel(const Workload& workload, const Fused& fused, const Candidate& candidate, const Target& target,
@@ -70,8 +82,9 @@ void drop_unused_bindings(Program& program) {
 
 }  // namespace
 
-Program lower(const Workload& workload, const Candidate& candidate, const Target& target,
-              const script::Registry& registry, Weights weights) {
+Program lower(const Workload& given, const Candidate& candidate, const Target& target, const script::Registry& registry,
+              Weights weights) {
+  const Workload workload = with_fitting_indices(given, target);
   const Fused fused(workload);
   FusedKernel main = fused_kernel(workload, fused, candidate, target, registry);
   main.kernel.name = workload.name;

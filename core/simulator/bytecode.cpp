@@ -25,13 +25,16 @@ struct Value {
 /// Numbers values, so that each is computed once, and outside the loops that it does not depend on.
 class Compiler {
  public:
-  Compiler(const ir::Kernel& kernel, const std::vector<int64_t>& symbols) {
+  Compiler(const ir::Kernel& kernel, const std::vector<int64_t>& symbols)
+      : index_(kernel.wide_indices ? DType::i64 : DType::i32) {
     blocks_.emplace_back();
     result_.sites.emplace_back();
     result_.thread = bind(kernel.thread);
     result_.window = new_slot();
     for (size_t i = 0; i < 3; ++i) result_.block[i] = bind(kernel.block[i]);
-    for (size_t i = 0; i < symbols.size(); ++i) variables_[kernel.symbols[i]] = number(symbols[i]);
+    for (size_t i = 0; i < symbols.size(); ++i) {
+      variables_[kernel.symbols[i]] = number(ir::convert({symbols[i]}, DType::i64, index_).integer);
+    }
     for (size_t i = 0; i < kernel.globals.size(); ++i) add_array(kernel.globals[i].buffer, 0, std::ssize(arrays_));
     for (int i = 0; i < std::ssize(kernel.tensor_maps); ++i) add_array(kernel.tensor_maps[i].handle, 0, i);
     for (const auto& [buffer, offset] : kernel.shared) add_array(buffer, length_of(buffer), shared_base + offset);
@@ -49,6 +52,9 @@ class Compiler {
     ensure(buffer->shape.size() <= 1, "`{}` is not lowered to one dimension", buffer->name);
     return buffer->shape.empty() ? 1 : ir::value_of(buffer->shape[0]);
   }
+
+  /// The type that the CUDA text computes in.
+  DType held(DType type) const { return type == DType::index ? index_ : type; }
 
   int depth() const { return static_cast<int>(blocks_.size()) - 1; }
   Slot new_slot() { return result_.slot_count++; }
@@ -111,6 +117,8 @@ class Compiler {
 
   /// An instruction that depends on its operands alone.
   Value compute(Instruction instruction, Value a, Value b = {}, Value c = {}) {
+    instruction.type = held(instruction.type);
+    instruction.result_type = held(instruction.result_type);
     instruction.a = a.slot;
     instruction.b = b.slot;
     instruction.c = c.slot;
@@ -266,6 +274,7 @@ class Compiler {
 
   using Key = std::tuple<Opcode, Op, DType, DType, Slot, Slot, Slot>;
 
+  DType index_;
   Bytecode result_;
   std::vector<Code> blocks_;  ///< The code so far of each open block, outermost first.
   int32_t site_ = 0;

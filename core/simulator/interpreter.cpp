@@ -36,15 +36,17 @@ struct Operands {
 // Short cuts for the operations that kernels spend their time in. Each returns false for one that it leaves to
 // `ir::apply`.
 
-/// An index that is computed ahead of its guard may overflow, so sums and products wrap.
-bool run_on_indices(Op op, const Operands& operands) {
+/// Sums and products wrap at the width of `Integer`.
+template <class Integer>
+bool run_on_integers(Op op, const Operands& operands) {
   const auto wrapping = [&](auto function) {
-    return operands.on_integers([=](uint64_t a, uint64_t b) { return static_cast<int64_t>(function(a, b)); });
+    return operands.on_integers([=](uint64_t a, uint64_t b) { return static_cast<Integer>(function(a, b)); });
   };
   const auto dividing = [&](auto by_power_of_two) {
     return operands.on_integers([=](int64_t a, int64_t b) {
       const bool is_power_of_two = b > 0 && (b & (b - 1)) == 0;
-      return is_power_of_two ? by_power_of_two(a, b) : ir::apply(op, DType::index, {a}, {b}).integer;
+      return is_power_of_two ? by_power_of_two(a, b)
+                             : static_cast<Integer>(ir::apply(op, DType::i64, {a}, {b}).integer);
     });
   };
   switch (op) {
@@ -73,7 +75,9 @@ bool run_on_floats(Op op, const Operands& operands) {
 
 void run_binary(const Instruction& instruction, const Operands& operands) {
   const DType type = instruction.type;
-  if ((type == DType::index || instruction.op == Op::logical_and) && run_on_indices(instruction.op, operands)) return;
+  const bool narrow = type == DType::i32 || instruction.op == Op::logical_and;
+  if (narrow && run_on_integers<int32_t>(instruction.op, operands)) return;
+  if (type == DType::i64 && run_on_integers<int64_t>(instruction.op, operands)) return;
   if (type == DType::f32 && run_on_floats(instruction.op, operands)) return;
   for_lanes(operands.lanes,
             [&](int lane) { operands.to[lane] = ir::apply(instruction.op, type, operands.a[lane], operands.b[lane]); });
