@@ -5,7 +5,11 @@ foreach(layer runtime support ir target script graph onnx passes fusion schedule
 endforeach()
 
 # Tests that cross the layers, from a graph to its results.
-weft_tests(pipeline weft_passes weft_plan)
+weft_tests(pipeline weft_onnx weft_passes weft_plan)
 if(TARGET weft_pipeline_tests)
   target_sources(weft_pipeline_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/schedule/harness.cpp)
+  # For the parser of ONNX's text syntax.
+  find_package(Protobuf REQUIRED)
+  find_package(ONNX REQUIRED)
+  target_link_libraries(weft_pipeline_tests PRIVATE onnx)
 endif()

@@ -8,6 +8,7 @@
 #include "compiler/points.h"
 #include "ir/print.h"
 #include "onnx/tensor_file.h"
+#include "support/cancellation.h"
 #include "support/error.h"
 #include "support/file.h"
 #include "support/hash.h"
@@ -109,6 +110,7 @@ ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& 
 CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisions& decisions, const Target& target,
                        const Progress& progress, Effort effort) {
   onnx::require_supported(import->onnx);
+  const CancellationScope cancellation(progress);
   Compilation compilation{.import = std::move(import),
                           .target = target,
                           .precision = settings.precision,

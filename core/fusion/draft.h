@@ -6,6 +6,10 @@
 
 namespace weft::fusion {
 
+/// The most nodes that a fused kernel's index may have, written out as a tree. An operator that mentions an axis twice
+/// doubles the index that it is read at, so a chain of them would take exponential time to compile.
+inline constexpr uint32_t largest_index = 1000;
+
 /// Why a tensor goes through memory.
 struct Reason {
   std::string text;

@@ -81,6 +81,9 @@ class Epilogues {
     if (map && map->inverse) {
       const ir::Indices source = std::exchange(result, {});
       for (const ir::Expr& index : *map->inverse) result.push_back(ir::simplify(ir::at(index, source)));
+      if (std::ranges::any_of(result, [](const ir::Expr& index) { return index->size > largest_index / 4; })) {
+        return "the place of each element would take too much arithmetic";
+      }
     }
     places_[op.output] = std::move(result);
     draft_.decisions(id).anchor = anchor;

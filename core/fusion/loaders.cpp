@@ -112,7 +112,9 @@ class Loaders {
     while (draft_.is_view(chain.back().first) && !draft_.tensor(chain.back().first).stored) {
       const graph::Operator& view = draft_.op(draft_.producer(chain.back().first));
       if (view.body->op != ir::Op::operand) break;
-      chain.emplace_back(view.inputs[0], ir::at(view.body, chain.back().second)->args);
+      const ir::Expr element = ir::at(view.body, chain.back().second);
+      if (element->size > 8 * largest_index) break;
+      chain.emplace_back(view.inputs[0], element->args);
     }
     return chain;
   }

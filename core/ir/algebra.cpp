@@ -1,6 +1,7 @@
 #include "ir/algebra.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace weft::ir {
 namespace {
@@ -98,6 +99,16 @@ std::optional<Factored> factor_out(const Polynomial& value, const Polynomial& di
   return std::nullopt;
 }
 
+/// Whether a rewritten dividend needs no wider an integer than a GPU's index, or than what it replaces. Without this,
+/// each step of a chain of reshapes would multiply the coefficients of the one before.
+bool stays_small(const Polynomial& rewritten, const Polynomial& inner) {
+  constexpr int64_t most = std::numeric_limits<int32_t>::max();
+  const Interval before = inner.bounds();
+  const Interval after = rewritten.bounds();
+  return (after.min >= std::min(before.min, -most) || after.min == Interval{}.min) &&
+         (after.max <= std::max(before.max, most) || after.max == Interval{}.max);
+}
+
 Polynomial opaque(Op op, const Polynomial& dividend, const Polynomial& divisor) {
   const Expr atom = binary(op, dividend.to_expr(), divisor.to_expr());
   return atom->bounds.min == atom->bounds.max ? atom->bounds.min : Polynomial::of(atom);
@@ -190,7 +201,8 @@ Polynomial quotient(const Polynomial& dividend, const Polynomial& divisor) {
     const auto atom = Polynomial(term).as_atom();
     if (!atom || !is_digit(*atom, Op::floor_div)) continue;
     const Polynomial inner = argument(*atom, 1);
-    return whole + quotient(argument(*atom, 0) + (rest - Polynomial(term)) * inner, inner * divisor);
+    const Polynomial joined = argument(*atom, 0) + (rest - Polynomial(term)) * inner;
+    if (stays_small(joined, argument(*atom, 0))) return whole + quotient(joined, inner * divisor);
   }
   return whole + opaque(Op::floor_div, rest, divisor);
 }
@@ -206,7 +218,9 @@ Polynomial remainder(const Polynomial& dividend, const Polynomial& divisor) {
     // (x % (a * b) + y) % a = (x + y) % a
     if (term.atoms.size() != 1 || !is_digit(term.atoms[0], Op::floor_mod)) continue;
     if (split(argument(term.atoms[0], 1) * term.coefficient, divisor).rest != 0) continue;
-    return remainder(rest - Polynomial(term) + argument(term.atoms[0], 0) * term.coefficient, divisor);
+    const Polynomial inner = argument(term.atoms[0], 0);
+    const Polynomial joined = rest - Polynomial(term) + inner * term.coefficient;
+    if (stays_small(joined, inner)) return remainder(joined, divisor);
   }
   return opaque(Op::floor_mod, rest, divisor);
 }

@@ -6,6 +6,7 @@
 
 #include "ir/algebra.h"
 #include "ir/rewrite.h"
+#include "support/cancellation.h"
 
 namespace weft::ir {
 namespace {
@@ -18,7 +19,10 @@ class Simplifier {
     return done_[expr.get()] = expr->type == DType::index ? normal(expr).to_expr() : other(expr);
   }
 
-  Polynomial normal(const Expr& expr) { return recombine(sum(expr)); }
+  Polynomial normal(const Expr& expr) {
+    check_cancellation();
+    return recombine(sum(expr));
+  }
 
  private:
   Polynomial sum(const Expr& expr) {

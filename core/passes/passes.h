@@ -32,14 +32,18 @@ void reorder_group_norms(graph::Graph& graph);
 /// Finds softmax(scale * q kᵀ + bias) v, with its guard against masked rows and its repeated key heads.
 void recognise_attention(graph::Graph& graph);
 
-/// Moves the scales that follow a product, such as a batch norm's, into its constant weight.
-void fold_scales(graph::Graph& graph);
+/// Moves the scales that follow a product, such as a batch norm's, into its constant weight, unless that would
+/// then lose range or precision in 16 bits.
+void fold_scales(graph::Graph& graph, Precision precision);
 
 /// Products of one input with constant weights become one wide product and slices of it.
 void merge_siblings(graph::Graph& graph);
 
 /// Rewrites a convolution over a few channels as one over many, which tensor cores and the copy engine can take.
 void widen_convolutions(graph::Graph& graph);
+
+/// A concatenation of more parts than one kernel should take becomes a tree of smaller ones.
+void split_concatenations(graph::Graph& graph);
 
 /// Chooses the type that each tensor is stored in.
 void assign_precision(graph::Graph& graph, Precision precision, const std::set<std::string>& keep_in_float32);

@@ -10,6 +10,7 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     try {
       graph::verify(graph);
     } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled) throw;
       fail(ErrorKind::internal, "after {}: {}", after, error.what());
     }
   };
@@ -35,12 +36,13 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     apply("recognise_attention", recognise_attention);
     apply("reorder_group_norms", reorder_group_norms);
     apply("reduce_strength", reduce_strength);
-    apply("fold_scales", fold_scales);
+    apply("fold_scales", [&](graph::Graph& all) { fold_scales(all, options.precision); });
     apply("merge_siblings", merge_siblings);
     if (options.gpu) apply("widen_convolutions", widen_convolutions);
     apply("compose_index_maps", compose_index_maps);
     apply("fold_constants", fold_constants);
   }
+  apply("split_concatenations", split_concatenations);
   apply("assign_precision",
         [&](graph::Graph& all) { assign_precision(all, options.precision, options.keep_in_float32); });
   apply("separate_outputs", separate_outputs);

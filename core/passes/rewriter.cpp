@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "passes/definitions.h"
+#include "support/cancellation.h"
 #include "support/error.h"
 
 namespace weft::passes {
@@ -64,6 +65,7 @@ void Rewriter::add_uses(std::vector<TensorId> tensors, int count) {
 }
 
 void Rewriter::visit(Operator op, const Rule& rule) {
+  check_cancellation();
   std::vector<TensorId> counted = op.inputs;
   for (TensorId& input : op.inputs) input = aliases_[input];
   const bool used = uses_[op.output] > 0;

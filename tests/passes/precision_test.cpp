@@ -42,7 +42,7 @@ TEST_F(Passes, LeavesAnglesAndStatisticsWide) {
 }
 
 TEST_F(Passes, AKeptTensorIsAlsoReadInFloat32) {
-  const TensorId hidden = mul(b.unary(Op::tanh, b.matmul(input({3, 8}), weight({8, 6}))), scalar(6e4));
+  const TensorId hidden = mul(b.unary(Op::tanh, b.matmul(input({3, 8}), weight({8, 6}))), scalar(6));
   const TensorId doubled = add(hidden, hidden);
   Options options = fp16;
   options.keep_in_float32 = {before[doubled].name};

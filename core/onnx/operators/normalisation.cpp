@@ -34,11 +34,11 @@ Values batch_norm(Context& c) {
                                        [&](const Elements& in) { return in[0] / unary(Op::sqrt, in[1] + epsilon); });
   const TensorId shift = c.elementwise("shift", type, {given[1], given[2], scale},
                                        [](const Elements& in) { return in[0] - in[1] * in[2]; });
-  const auto fitted = [&](TensorId values) {
-    return c.cast(per_channel ? along_axis(c, values, x, 1) : values, x.type);
-  };
-  const TensorId stretched = c.binary(Op::mul, x, fitted(scale));
-  return {c.binary(Op::add, stretched, fitted(shift))};
+  // Under a large mean the product and the shift nearly cancel, so neither is rounded to 16 bits.
+  const auto fitted = [&](TensorId values) { return per_channel ? along_axis(c, values, x, 1) : values; };
+  const TensorId stretched =
+      c.elementwise("mul", type, {x, fitted(scale)}, [](const Elements& in) { return in[0] * in[1]; });
+  return {c.elementwise("add", x.type, {stretched, fitted(shift)}, [](const Elements& in) { return in[0] + in[1]; })};
 }
 
 /// The mean and the inverse deviation that a norm uses, for the few models that read them.

@@ -1,0 +1,160 @@
+#include "pipeline/text_model.h"
+
+#include <onnx/defs/parser.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "graph/evaluate.h"
+#include "schedule/harness.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+namespace weft::test {
+namespace {
+
+using graph::Array;
+
+double deviation_of(const TextModel& model, const std::string& name, double otherwise) {
+  const auto given = model.deviations.find(name);
+  return given == model.deviations.end() ? otherwise : given->second;
+}
+
+::onnx::TensorProto weight_for(const TextModel& model, const ::onnx::ValueInfoProto& input) {
+  ::onnx::TensorProto weight;
+  weight.set_name(input.name());
+  weight.set_data_type(input.type().tensor_type().elem_type());
+  for (const auto& dimension : input.type().tensor_type().shape().dim()) weight.add_dims(dimension.dim_value());
+  const DType type = weight.data_type() == ::onnx::TensorProto::FLOAT16 ? DType::f16 : DType::f32;
+  const Array values = model.values.contains(input.name())
+                           ? model.values.at(input.name())
+                           : Array::random(type, {weight.dims().begin(), weight.dims().end()}, hash64(input.name()),
+                                           deviation_of(model, input.name(), 0.25));
+  weight.set_raw_data(values.bytes().data(), values.bytes().size());
+  return weight;
+}
+
+schedule::Candidate untuned(const schedule::Workload& workload, const Target& target) {
+  return schedule::candidates(workload, target, script::Registry::built_in()).front();
+}
+
+}  // namespace
+
+TextModel::TextModel(std::string graph, passes::Precision precision)
+    : options{.precision = precision}, target(schedule::test::small_hopper()), text_(std::move(graph)) {}
+
+graph::Graph TextModel::imported() const {
+  ::onnx::ModelProto model;
+  const std::string text = R"(<ir_version: 8, opset_import: ["" : 17]> g )" + text_;
+  const auto status = ::onnx::OnnxParser::Parse(model, text.c_str());
+  ensure(status.IsOK(), "{}", status.ErrorMessage());
+  ::onnx::GraphProto& graph = *model.mutable_graph();
+  const auto declared = graph.input();
+  graph.clear_input();
+  for (const ::onnx::ValueInfoProto& input : declared) {
+    if (input.name().starts_with('w')) {
+      *graph.add_initializer() = weight_for(*this, input);
+    } else {
+      *graph.add_input() = input;
+    }
+  }
+  for (::onnx::ValueInfoProto& output : *graph.mutable_output()) output.clear_type();
+  onnx::Imported result = onnx::import_model(onnx::parse_model(model.SerializeAsString()), {.dimensions = ranges});
+  onnx::require_supported(result);
+  return std::move(result.graph);
+}
+
+graph::Graph TextModel::optimised() const {
+  passes::Options for_target = options;
+  for_target.gpu = target.is_gpu();
+  return passes::run(imported(), for_target);
+}
+
+DType TextModel::type_of(const std::string& tensor) const {
+  const graph::Graph graph = optimised();
+  const auto found = std::ranges::find(graph.tensors, tensor, &graph::Tensor::name);
+  ensure(found != graph.tensors.end(), "there is no tensor `{}`", tensor);
+  return found->type;
+}
+
+std::string TextModel::changes(const std::string& pass) const {
+  std::string text;
+  for (const graph::Change& change : optimised().history) {
+    if (change.pass == pass) text += (text.empty() ? "" : " ") + change.description;
+  }
+  return text;
+}
+
+fusion::Partition TextModel::partition(const graph::Graph& graph) const {
+  return fusion::partition(graph, target, script::Registry::built_in(), overrides);
+}
+
+std::string TextModel::groups() const {
+  std::string text;
+  for (const fusion::Group& group : partition(optimised()).groups) text += (text.empty() ? "" : " ") + group.name;
+  return text;
+}
+
+std::string TextModel::reason(const std::string& tensor) const {
+  const graph::Graph graph = optimised();
+  for (const fusion::Boundary& boundary : partition(graph).boundaries) {
+    if (graph[boundary.tensor].name == tensor) return boundary.reason;
+  }
+  return "";
+}
+
+std::vector<ir::Kernel> TextModel::kernels() const {
+  const graph::Graph graph = optimised();
+  const fusion::Partition parts = partition(graph);
+  std::vector<ir::Kernel> all;
+  for (const fusion::Group& group : parts.groups) {
+    const schedule::Workload workload = schedule::extract(graph, parts, group);
+    const auto program = schedule::lower(workload, untuned(workload, target), target, script::Registry::built_in());
+    all.insert(all.end(), program.kernels.begin(), program.kernels.end());
+  }
+  return all;
+}
+
+std::vector<Array> TextModel::inputs(const graph::Graph& graph) const {
+  std::vector<Array> arrays;
+  for (const graph::Port& port : graph.inputs) {
+    const graph::Tensor& input = graph[port.tensor];
+    arrays.push_back(values.contains(port.name) ? values.at(port.name)
+                                                : Array::random(input.type, ir::values_of(input.shape),
+                                                                hash64(port.name), deviation_of(*this, port.name, 1)));
+  }
+  return arrays;
+}
+
+std::vector<Array> TextModel::run() const {
+  const graph::Graph graph = optimised();
+  const plan::Build build = plan::build(graph, partition(graph), target, script::Registry::built_in(),
+                                        [&](const schedule::Workload& workload) { return untuned(workload, target); });
+  return schedule::test::run(graph, build, {.target = target, .inputs = inputs(graph)});
+}
+
+double TextModel::error() const {
+  graph::Graph reference = imported();
+  for (const graph::Operator& op : reference.operators) {
+    reference.tensors[op.output].type = arithmetic_type(reference[op.output].type);
+  }
+  const std::vector<Array> expected = graph::evaluate(reference, inputs(reference));
+  const std::vector<Array> actual = run();
+  double worst = 0;
+  for (size_t i = 0; i < actual.size(); ++i) worst = std::max(worst, graph::relative_error(actual[i], expected[i]));
+  return worst;
+}
+
+double TextModel::error_on_both() const {
+  TextModel on_cpu = *this;
+  on_cpu.target = host_cpu();
+  return std::max(error(), on_cpu.error());
+}
+
+std::string repeated(int count, const std::string& step) {
+  std::string text;
+  for (int i = 0; i < count; ++i) text += fmt::format(fmt::runtime(step), i, i + 1) + " ";
+  return text;
+}
+
+}  // namespace weft::test
