@@ -49,6 +49,7 @@ void add_common_options(CLI::App* command, Arguments& to) {
   decisions.add("--split", "TENSOR", to.split, "End a kernel at this tensor");
   decisions.add("--fuse", "TENSOR", to.fuse, "Fuse across this tensor, where that is legal");
   decisions.add("--keep-fp32", "NAME", to.keep_in_float32, "Keep a tensor or a kernel in float32");
+  decisions.add("--calibrate", "DATA", to.calibration, "Keep in float32 what leaves float16's range on these inputs");
   decisions.add("--pin", "KERNEL=SCHEDULE", to.pins, "Fix a kernel's schedule");
   decisions.add("--forget", "NAME", to.forget, "Undo a project's decisions on a tensor or a kernel");
   decisions.add("--save", "FILE.weftproj", to.save, "Save settings, decisions and measurements as a project");

@@ -30,6 +30,7 @@ struct Arguments {
   std::vector<std::string> split;
   std::vector<std::string> fuse;
   std::vector<std::string> keep_in_float32;
+  std::vector<std::string> calibration;
   std::vector<std::string> pins;
   std::vector<std::string> forget;
   std::string save;

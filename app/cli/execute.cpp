@@ -12,6 +12,7 @@
 #include "onnx/tensor_file.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/process.h"
 
 namespace weft::cli {
 namespace {
@@ -49,9 +50,12 @@ void print_trace(const Compilation& compilation, const project::AccuracyTrace& t
     const std::string& kernel = compilation.kernels[compilation.kernel_of[first.group]].name;
     print_line(fmt::format("\nThe first to {} is '{}', in {}.", first.overflows > 0 ? "overflow" : "diverge",
                            first.tensor, kernel));
-    const bool narrowed =
-        compilation.precision == passes::Precision::fp16 || compilation.precision == passes::Precision::bf16;
-    if (narrowed) print_line(fmt::format("To keep that kernel in float32, add --keep-fp32 {}", kernel));
+  }
+  if (trace.remedy) {
+    const project::Document advised{.decisions = {.keep_in_float32 = trace.remedy->tensors}};
+    print_line(fmt::format("To mend that, add {}", quote_command(project::to_arguments(advised))));
+    print_line(trace.remedy->mends_outputs ? "Weft tried it, and all outputs were then within the limit."
+                                           : "Weft tried it, and a later tensor still diverged: trace again with it.");
   }
   print_line();
 }
@@ -80,6 +84,9 @@ int run(Job& job) {
   const Compilation& compilation = job.compilation();
   const project::Tensors inputs = arguments.data.empty() ? project::Tensors() : job.data().inputs;
   const std::vector<graph::Array> outputs = project::run(job.session, compilation, job.document, inputs, job.progress);
+  if (const std::string warning = project::overflow_warning(compilation, outputs); !warning.empty()) {
+    print_message("warning", warning + "; --calibrate DATA keeps such tensors in float32");
+  }
 
   const std::string extension = output_extension(arguments);
   report::Table table{.title = "Outputs", .columns = {{"Name"}, {"Type"}, {"File"}}};

@@ -103,11 +103,12 @@ KernelId require_kernel(const Compilation& compilation, const std::string& name)
   return *id;
 }
 
-/// The tensors of all groups of the kernel with this name; else the one tensor.
+/// The tensor with this name, and the tensors of all groups of the kernel with it.
 std::set<std::string> tensors_named(const Compilation& compilation, const std::string& name) {
   const std::optional<KernelId> id = find_kernel(compilation, name);
   if (!id) return {name};
   std::set<std::string> tensors;
+  if (std::ranges::count(compilation.graph.tensors, name, &graph::Tensor::name) > 0) tensors.insert(name);
   for (const fusion::GroupId group : compilation.kernels[*id].groups) tensors.merge(tensors_of(compilation, group));
   return tensors;
 }
@@ -190,12 +191,24 @@ void Job::decide_on_kernels() {
     decisions.keep_in_float32.merge(tensors_named(*compilation_, name));
   }
   if (decisions != before) compile(compilation_->target);
+  for (const std::string& path : arguments.calibration) calibrate(path);
 
   for (const std::string& text : arguments.pins) {
     const auto [name, schedule] = split_at(text, text.find('='), "--pin KERNEL=SCHEDULE");
     decisions =
         project::pin(*compilation_, decisions, require_kernel(*compilation_, name), project::parse_schedule(schedule));
   }
+}
+
+void Job::calibrate(const std::string& path) {
+  const project::Data sample = project::read_data(*model_, path);
+  if (!project::stores_float16(*compilation_)) {
+    return print_message("note", "--calibrate has no effect, because nothing is stored in float16");
+  }
+  const auto kept = project::calibrate(session, *compilation_, document, sample.inputs, progress);
+  print_message("note", project::describe(kept));
+  for (const project::OutOfRange& each : kept) document.decisions.keep_in_float32.insert(each.tensor);
+  if (!kept.empty()) compile(compilation_->target);
 }
 
 const Compilation& Job::compilation() {

@@ -35,6 +35,7 @@ class Job {
   void compile(const Target& target);
   /// Applies the decisions that name kernels, which exist only after a first compilation.
   void decide_on_kernels();
+  void calibrate(const std::string& path);
 
   project::ModelPtr model_;
   std::optional<project::Data> data_;

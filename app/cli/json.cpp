@@ -165,6 +165,9 @@ std::string verify_json(const Compilation& compilation, const project::Verificat
             {"overflows", tensor.overflows}};
   });
   json["first_divergence"] = trace->first_divergence ? Json(*trace->first_divergence) : Json();
+  json["remedy"] = trace->remedy
+                       ? Json{{"keep_fp32", trace->remedy->tensors}, {"mends_outputs", trace->remedy->mends_outputs}}
+                       : Json();
   return text(json);
 }
 

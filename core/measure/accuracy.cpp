@@ -76,18 +76,6 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
   return {std::move(graph), std::move(partition)};
 }
 
-/// What the compilation's own kernels store in `tensors`.
-std::vector<graph::Array> probe(Session& session, const Compilation& compilation, const Document& document,
-                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
-                                const Progress& progress) {
-  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
-  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
-  const auto [graph, partition] = with_probes(compilation, tensors);
-  client::RemoteBuild model(build_plan(compilation, document, graph, partition));
-  const std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
-  return {outputs.end() - std::ssize(tensors), outputs.end()};
-}
-
 std::vector<graph::TensorId> quantised_tensors(const graph::Graph& graph) {
   std::vector<graph::TensorId> tensors;
   for (const graph::Operator& op : graph.operators) {
@@ -156,6 +144,9 @@ Import reference_for(const Compilation& compilation, const std::vector<graph::Te
   const graph::Graph& optimised = compilation.graph;
   Import reference = *compilation.import;
   graph::Graph& graph = reference.onnx.graph;
+  for (const graph::Operator& op : graph.operators) {
+    graph.tensors[op.output].type = arithmetic_type(graph[op.output].type);
+  }
   std::unordered_map<std::string, graph::TensorId> namesakes;
   for (const graph::Port& port : graph.inputs) namesakes[graph[port.tensor].name] = port.tensor;
   for (const graph::Operator& op : graph.operators) namesakes[graph[op.output].name] = op.output;
@@ -198,6 +189,17 @@ void assess(TensorAccuracy& accuracy, const graph::Array& actual, const graph::A
 }
 
 }  // namespace
+
+std::vector<graph::Array> probe(Session& session, const Compilation& compilation, const Document& document,
+                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
+                                const Progress& progress) {
+  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
+  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
+  const auto [graph, partition] = with_probes(compilation, tensors);
+  client::RemoteBuild model(build_plan(compilation, document, graph, partition));
+  const std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
+  return {outputs.end() - std::ssize(tensors), outputs.end()};
+}
 
 std::vector<graph::Array> run_reference(Session& session, const ImportPtr& import, const Tensors& inputs,
                                         const Progress& progress) {
@@ -260,6 +262,7 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
     return tensor.overflows > 0 || !(tensor.error <= trace.limit);
   });
   if (first != trace.tensors.end()) trace.first_divergence = first - trace.tensors.begin();
+  trace.remedy = find_remedy(session, compilation, document, data.inputs, trace, expected.outputs, progress);
   return trace;
 }
 

@@ -67,10 +67,17 @@ struct TensorAccuracy {
   int64_t overflows = 0;  ///< Elements that are infinite or NaN, where the reference's are not.
 };
 
+/// Tensors to add to `Decisions::keep_in_float32`. The model was run with them, and its first divergence was gone.
+struct Remedy {
+  std::set<std::string> tensors;
+  bool mends_outputs = false;  ///< Otherwise there is another fault further on.
+};
+
 struct AccuracyTrace {
   std::vector<TensorAccuracy> tensors;  ///< In the order that they are computed.
   double limit = 0;
   std::optional<size_t> first_divergence;  ///< The first that overflows, or whose error passes the limit.
+  std::optional<Remedy> remedy;            ///< If an output is wrong, and narrow storage is the cause.
 };
 
 /// Runs the same kernels as `run`, and compares what each stores with the reference.

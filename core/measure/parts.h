@@ -22,6 +22,16 @@ std::vector<graph::Array> run_reference(Session& session, const ImportPtr& impor
 Verification check_outputs(Session& session, const Compilation& compilation, const Document& document, const Data& data,
                            const std::vector<graph::Array>& outputs, double tolerance, const Progress& progress);
 
+/// What the compilation's own kernels store in `tensors`.
+std::vector<graph::Array> probe(Session& session, const Compilation& compilation, const Document& document,
+                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
+                                const Progress& progress);
+
+/// `expected` has the reference's values for each of the trace's tensors.
+std::optional<Remedy> find_remedy(Session& session, const Compilation& compilation, const Document& document,
+                                  const Tensors& inputs, const AccuracyTrace& trace,
+                                  const std::vector<graph::Array>& expected, const Progress& progress);
+
 /// The plan of the compilation itself.
 plan::Build build_model(const Compilation& compilation, const Document& document, const Progress& progress);
 

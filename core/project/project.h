@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/candidate_view.h"
+#include "measure/calibration.h"
 #include "measure/measure.h"
 #include "project/document.h"
 #include "project/export.h"
