@@ -12,11 +12,12 @@ constexpr std::string_view introduction = R"(# ONNX models and operators
 <!-- Generated from core/onnx: WEFT_UPDATE_DOCS=1 build/tests/weft_onnx_tests --gtest_filter='Manual.*' -->
 
 Weft takes opsets {oldest} to {newest}, each operator with the meaning of the model's own opset, and {count} operators on
-every target. `weft inspect MODEL` lists all that a model lacks, with the nodes' names.
+every target. `weft inspect MODEL` lists all that a model lacks, once for each cause, with the nodes' names.
 
 | What | Taken |
 |---|---|
-| Types | bool; signed and unsigned integers of 8 to 64 bits; f16, bf16, f32, f64. Not strings, complex numbers, 8-bit floats or narrower types |
+| Types | bool; signed and unsigned integers of 8 to 64 bits; f16, bf16, f32, f64. Not strings or complex numbers |
+| Narrow types | Integers of 2 and 4 bits, and floats of 4, 6 and 8, in weights and between nodes, but not as the model's inputs or outputs. They can be cast, quantised, dequantised and rearranged |
 | Weights | Raw, typed or sparse, in the model or in files under its folder. Links are followed within that folder, or the one that the model's own link leads to, as in the Hugging Face cache |
 | Inputs and outputs | Tensors, scalars and empty ones included. Sequences and optionals only inside the model |
 | Local functions | Written out at each call |

@@ -19,9 +19,12 @@ const std::vector<Family>& families() {
       recurrent_operators(),
       quantisation_operators(),
       contributed_quantisation_operators(),
+      packing_operators(),
+      fused_operators(),
       signal_operators(),
       control_operators(),
       sequence_operators(),
+      ml_operators(),
   };
   return all;
 }

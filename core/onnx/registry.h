@@ -12,8 +12,8 @@ struct Value;
 /// How one type of node becomes operators of the graph.
 struct Lowering {
   std::string_view type;  ///< With its domain.
-  /// A letter for each input: `t` any tensor, `n` numbers, `f` floats, `i` integers, `b` booleans, `v` any value,
-  /// `q` any tensor whose `NarrowType` the lowering sees to. Results of a first `t` keep its narrow type.
+  /// A letter for each input: `a` any tensor, `n` numbers, `f` floats, `i` integers, `b` booleans, `v` any value.
+  /// Only two take a `NarrowType` as well: `t`, whose elements are moved into the results, and `q`, which is converted.
   /// Inputs with capitals share one type. Those after `|` are optional, and `+` repeats the last.
   std::string_view inputs;
   std::vector<Value> (*lower)(Context& context) = nullptr;
@@ -44,7 +44,10 @@ Family attention_operators();
 Family recurrent_operators();
 Family quantisation_operators();
 Family contributed_quantisation_operators();
+Family packing_operators();
 Family signal_operators();
+Family fused_operators();
+Family ml_operators();
 Family control_operators();
 Family sequence_operators();
 

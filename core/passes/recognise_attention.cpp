@@ -184,6 +184,9 @@ void recognise(Rewriter& graph, const Operator& op) {
   const auto fits = [](const Expr& size) { return size.as_integer().value_or(max_head_size + 1) <= max_head_size; };
   if (!match || !fits(graph[match->q].shape.back()) || !fits(result.shape.back())) return;
 
+  const Expr keys = graph[op.inputs[0]].shape.back();
+  if (keys.as_integer() == 0) return;
+
   // A single leading dimension is taken as the batch, which may be symbolic.
   const auto in_four_dimensions = [&](ir::Shape shape) {
     if (rank == 3 && shape.size() == 3) shape.insert(shape.begin() + 1, 1);
@@ -204,7 +207,12 @@ void recognise(Rewriter& graph, const Operator& op) {
   const TensorId v = operand(op.inputs[1], group);
   std::optional<TensorId> bias = bias_for(graph, match->steps);
   if (bias) bias = lift(*bias);
-  const TensorId attention = builder.reshape(builder.attention(q, k, v, bias, match->attributes), result.shape);
+  TensorId attention = builder.reshape(builder.attention(q, k, v, bias, match->attributes), result.shape);
+  // A product over no keys is zero, where the fused form divides zero by zero.
+  if (!ir::provably(keys > 0) && !ir::provably(keys >= shape[2])) {
+    attention = builder.elementwise("where", result.type, {attention},
+                                    [&](const std::vector<Expr>& in) { return ir::select(keys > 0, in[0], 0); });
+  }
   graph.replace(attention, fmt::format("`{}` is attention, spelled out, with a scale of {:.6g}{}{}.", result.name,
                                        match->attributes.scale, bias ? " and a mask" : "",
                                        group > 1 ? fmt::format("; {} heads share each key", group) : ""));

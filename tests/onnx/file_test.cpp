@@ -130,7 +130,8 @@ std::string npy(const std::string& header, const std::string& data) {
 
 TEST(TensorFile, RoundTripsEveryTypeInBothFormats) {
   const TemporaryFolder folder;
-  for (const std::string_view name : dtype_names) {
+  for (const DTypeInfo& info : dtypes) {
+    const std::string_view name = info.name;
     const DType type = parse_dtype(name).value_or(DType::index);
     if (type == DType::index) continue;
     for (const Integers& shape : {Integers{}, Integers{5}, Integers{2, 0}, Integers{2, 3}}) {

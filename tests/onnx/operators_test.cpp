@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "onnx/writer.h"
@@ -12,24 +13,6 @@ namespace weft::onnx {
 namespace {
 
 using graph::Array;
-
-/// Runs one node whose inputs are `a`, `b`, `c` and so on, and returns its output `y`.
-Array result_of(const std::string& node, const std::vector<Array>& inputs, const std::string& attributes = "",
-                int opset = 18) {
-  GraphWriter writer;
-  char name = 'a';
-  for (const Array& input : inputs) {
-    std::vector<std::string> shape;
-    for (const int64_t extent : input.shape()) shape.push_back(std::to_string(extent));
-    writer.input({name++}, shape, input.type());
-  }
-  return run(writer.node(node, attributes).output("y").model(opset), inputs)[0];
-}
-
-void expect_near(const Array& actual, const Reals& expected) {
-  ASSERT_EQ(actual.size(), expected.size());
-  for (int64_t i = 0; i < actual.size(); ++i) EXPECT_NEAR(actual.real_at(i), expected[i], 1e-5) << "at " << i;
-}
 
 Array list(const Reals& values) { return integers({std::ssize(values)}, values); }
 Array row(const Reals& values) { return floats({1, 1, std::ssize(values)}, values); }
@@ -49,6 +32,128 @@ TEST(Operators, ACastToHalfRoundsEvenIfNothingStoresIt) {
 TEST(Operators, ClipTakesEitherBoundAlone) {
   expect_near(result_of("y = Clip(a, , b)", {row({-5, 5}), floats({}, {1})}), {-5, 1});
   expect_near(result_of("y = Clip(a)", {row({-5, 5})}, attribute("min", 1.0), 10), {1, 5});
+}
+
+TEST(Operators, AnOmittedBoundOfClipIsTheLargestFiniteValue) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  constexpr double largest = std::numeric_limits<float>::max();
+  const Array x = row({infinity, -infinity});
+  EXPECT_EQ(values_of(result_of("y = Clip(a)", {x})), (Reals{largest, -largest}));
+  EXPECT_EQ(values_of(result_of("y = Clip(a, b)", {x, floats({}, {0})})), (Reals{largest, 0}));
+  EXPECT_EQ(values_of(result_of("y = Clip(a)", {x}, attribute("max", 1.0), 10)), (Reals{1, -largest}));
+}
+
+Array exactly(const Integers& shape, const Integers& values) {
+  Array array(DType::i64, shape);
+  for (int64_t i = 0; i < array.size(); ++i) array.set(i, {.integer = values[i]});
+  return array;
+}
+
+TEST(Operators, RangeIsExactOverAllOfInt64) {
+  const auto range = [](int64_t start, int64_t limit, int64_t step) {
+    const Array result =
+        result_of("y = Range(a, b, c)", {exactly({}, {start}), exactly({}, {limit}), exactly({}, {step})});
+    Integers values(result.size());
+    for (int64_t i = 0; i < result.size(); ++i) values[i] = result.at(i).integer;
+    return values;
+  };
+  constexpr int64_t now = 1'700'000'000'000'000'001;
+  EXPECT_EQ(range(now, now + 5, 2), (Integers{now, now + 2, now + 4}));
+  EXPECT_EQ(range(INT64_MIN, INT64_MAX, INT64_MAX), (Integers{INT64_MIN, -1, INT64_MAX - 1}));
+  EXPECT_EQ(range(INT64_MAX, INT64_MIN, INT64_MIN), (Integers{INT64_MAX, -1}));
+  EXPECT_EQ(range(now, 0, 1), Integers{});
+
+  const std::string bytes = GraphWriter()
+                                .input("x", {"n"})
+                                .weight("start", exactly({}, {now / 2}))
+                                .weight("one", integers({}, {1}))
+                                .node("n = Size(x)")
+                                .node("limit = Add(start, n)")
+                                .node("y = Range(start, limit, one)")
+                                .output("y")
+                                .model();
+  const Array ranged = run(bytes, {Array(DType::f32, {3})}, {.dimensions = {{"n", {1, 9}}}})[0];
+  ASSERT_EQ(ranged.size(), 3);
+  EXPECT_EQ(ranged.at(2).integer, now / 2 + 2);
+}
+
+TEST(Operators, AMeanOfIntegersIsExactWhereTheirSumOverflows) {
+  expect_near(result_of("y = ReduceMean(a)", {Array::of(DType::i32, {3}, Reals(3, 1 << 30))}), {1 << 30});
+  expect_near(result_of("y = ReduceMean(a)", {Array::of(DType::u8, {2}, {255, 254})}), {254});
+  expect_near(result_of("y = ReduceMean(a)", {list({-3, -4, 0})}), {-2});
+  EXPECT_EQ(result_of("y = ReduceMean(a)", {exactly({2}, {INT64_MAX, INT64_MAX - 2})}).at(0).integer, INT64_MAX - 1);
+}
+
+TEST(Operators, BatchNormTakesAVectorAndInTrainingUsesItsBatch) {
+  std::vector<Array> inputs = {floats({3}, {1, 3, 5}), floats({1}, {2}), floats({1}, {1}), floats({1}, {1}),
+                               floats({1}, {16})};
+  expect_near(result_of("y = BatchNormalization(a, b, c, d, e)", inputs), {1, 2, 3});
+  inputs[0] = floats({2, 1}, {0, 6});
+  const std::string training = attribute("training_mode", 1);
+  expect_near(result_of("y, mean, variance = BatchNormalization(a, b, c, d, e)", inputs, training), {-1, 3});
+  expect_near(result_of("x, y, variance = BatchNormalization(a, b, c, d, e)", inputs, training), {1.2});
+  expect_near(result_of("x, mean, y = BatchNormalization(a, b, c, d, e)", inputs, "", 9), {15.3});
+}
+
+TEST(Operators, TheMaskIndexOfAnEmbeddingCountsOnesWhateverItsType) {
+  const std::vector<Array> inputs = {Array(DType::i32, {2, 3}), Array(DType::f32, {3, 2}), floats({2}, {1, 1}),
+                                     Array::of(DType::i32, {2, 3}, {1, 0, 1, 0, 1, 2})};
+  const std::string node = "x, y = com.microsoft.EmbedLayerNormalization(a, , b, b, , c, c, d)";
+  for (const int type : {0, 1}) expect_near(result_of(node, inputs, attribute("mask_index_type", type)), {2, 1});
+}
+
+TEST(Operators, FusedNodesAddBeforeTheyActivate) {
+  const std::string clip = attribute("activation", "Clip") + attribute("activation_params", Reals{0, 6});
+  expect_near(result_of("y = com.microsoft.FusedConv(a, b, c, a)", {row({-1, 1, 2}), row({2}), floats({1}, {1})}, clip),
+              {0, 4, 6});
+  const std::string leak =
+      attribute("activation", "LeakyRelu") + attribute("activation_alpha", 0.5) + attribute("transB", 1);
+  expect_near(result_of("y = com.microsoft.FusedGemm(a, b)", {floats({1, 1}, {2}), floats({2, 1}, {-3, 3})}, leak),
+              {-3, 6});
+}
+
+TEST(Operators, TakesTheExperimentalOnesOfOldConverters) {
+  const Array x = floats({1, 2, 2, 3}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11});
+  expect_near(result_of("y = Crop(a)", {x}, attribute("border", Integers{1, 1, 0, 0}), 7), {4, 5, 10, 11});
+  expect_near(
+      result_of("y = Crop(a)", {x}, attribute("border", Integers{2, 0, 0, 0}) + attribute("scale", Integers{2, 1}), 7),
+      {2, 5, 8, 11});
+  expect_near(result_of("y = Affine(a)", {row({3})}, attribute("alpha", 2.0) + attribute("beta", 1.0), 7), {7});
+  expect_near(result_of("y = ImageScaler(a)", {floats({1, 2, 1, 1}, {2, 4})},
+                        attribute("scale", 0.5) + attribute("bias", Reals{10, 20}), 7),
+              {11, 22});
+}
+
+TEST(Operators, ACropMayReachIntoThePaddingOfTheOtherSide) {
+  expect_near(result_of("y = Pad(a, b, c)", {floats({3}, {1, 2, 3}), list({-4, 4}), floats({}, {9})}), {9, 9, 9});
+  expect_near(result_of("y = Pad(a, b, c)", {floats({3}, {1, 2, 3}), list({-1, 1}), floats({}, {9})}), {2, 3, 9});
+}
+
+TEST(Operators, TakesWhatOpsets28And29Added) {
+  const auto newest = [](const std::string& node, const std::vector<Array>& inputs,
+                         const std::string& attributes = "") { return result_of(node, inputs, attributes, 29); };
+  expect_near(newest("y = Log1p(a)", {row({1e-8})}), {1e-8}, 1e-14);
+  expect_near(newest("y = Expm1(a)", {row({1e-8})}), {1e-8}, 1e-14);
+  expect_near(newest("y = SwiGLU(a, b)", {row({4}), row({3})}, attribute("alpha", 0.0)), {6});
+  expect_near(newest("y = GeGLU(a, b)", {row({1}), row({10})}), {8.413447});
+  expect_near(newest("y = LogCumSumExp(a)", {floats({3}, {0, 0, 500})}), {0, std::log(2), 500});
+  expect_near(newest("y = HammingWindow(a)", {integers({}, {2})}), {0.08, 1});
+  expect_near(newest("y = Gemm(a, b)", {row({1, 2}), floats({2, 1}, {10, 1})}), {12});
+  expect_near(newest("y = GroupedMatMul(a, b, c)",
+                     {floats({1, 2}, {1, 2}), floats({2, 2, 1}, {1, 1, 10, 100}), integers({1, 2}, {1, 0})}),
+              {210, 3});
+  expect_near(newest("y = ScatterElements(a, b, c)", {list({1, -2, 3}), list({0, 1, 0}), list({4, 1, 5})},
+                     attribute("reduction", "mean")),
+              {3, -1, 3});
+  expect_near(newest("y = SpaceToDepth(a)", {floats({1, 2, 2, 2}, {0, 1, 2, 3, 4, 5, 6, 7})},
+                     attribute("blocksize", 2) + attribute("mode", "CRD")),
+              {0, 1, 2, 3, 4, 5, 6, 7});
+  expect_near(newest("y = MeanVarianceNormalization(a)", {row({0, 4})},
+                     attribute("axes", Integers{2}) + attribute("epsilon", 2.0)),
+              {-0.5, 0.5});
+  expect_near(newest("y, state = CausalConvWithState(a, b)", {row({1, 2, 3}), row({10, 1})}, attribute("dilation", 2)),
+              {1, 2, 13});
+  expect_near(newest("y = BitShift(a, b)", {list({-8, -8}), list({1, 99})}, attribute("direction", "RIGHT")), {-4, -1});
 }
 
 TEST(Operators, SliceClampsOpenEndsInBothDirections) {
@@ -159,36 +264,6 @@ TEST(Operators, ATransposedConvolutionWithSamePaddingSurroundsAShortWindowWithZe
               {0, 1, 10, 0, 0, 2, 20, 0});
 }
 
-TEST(Operators, WeightsOfFourBitsUnpackLowestFirstWithAScaleForEachBlock) {
-  const Array packed = Array::of(DType::u8, {1, 2, 2}, {0x98, 0xF0, 0x8A, 0x88});
-  const std::vector<Array> inputs = {floats({1, 5}, {1, 10, 100, 1000, 1}), packed, floats({2}, {1, 0.25})};
-  const std::string sizes = attribute("K", 5) + attribute("N", 1) + attribute("block_size", 4);
-  expect_near(result_of("y = com.microsoft.MatMulNBits(a, b, c)", inputs, sizes), {10 - 800 + 7000 + 0.5});
-}
-
-TEST(Operators, AQuantisedSumRoundsTiesToEvenAndSaturates) {
-  const auto bytes = [](const Reals& values) { return Array::of(DType::u8, {std::ssize(values)}, values); };
-  const std::vector<Array> inputs = {bytes({11, 13, 255, 0}), floats({}, {0.5}), Array::of(DType::u8, {}, {10}),
-                                     bytes({0, 0, 255, 0}), floats({}, {1})};
-  expect_near(result_of("y = com.microsoft.QLinearAdd(a, b, c, d, e, , e)", inputs), {0, 2, 255, 0});
-}
-
-TEST(Operators, GroupedQueriesSeeOnlyTheFilledPartOfTheirCache) {
-  const Array zero(DType::f32, {1, 1, 1});
-  const std::vector<Array> inputs = {Array(DType::f32, {1, 1, 2}),
-                                     zero,
-                                     floats({1, 1, 1}, {9}),
-                                     Array(DType::f32, {1, 1, 4, 1}),
-                                     floats({1, 1, 4, 1}, {1, 2, 50, 50}),
-                                     Array::of(DType::i32, {1}, {2}),
-                                     Array::of(DType::i32, {}, {3})};
-  const std::string node = " = com.microsoft.GroupQueryAttention(a, b, c, d, e, f, g)";
-  const std::string heads = attribute("num_heads", 2) + attribute("kv_num_heads", 1);
-  expect_near(result_of("y, keys, values" + node, inputs, heads), {4, 4});
-  expect_near(result_of("y, keys, values" + node, inputs, heads + attribute("local_window_size", 2)), {5.5, 5.5});
-  expect_near(result_of("mixed, keys, y" + node, inputs, heads), {1, 2, 9, 0});
-}
-
 TEST(Operators, EinsumTakesDiagonalsEllipsesAndThreeOperands) {
   const Array m = floats({2, 2}, {1, 2, 3, 4});
   expect_near(result_of("y = Einsum(a)", {m}, attribute("equation", "ii")), {5});
@@ -215,17 +290,6 @@ TEST(Operators, AnEmptySequenceEndsInZerosAndNotInItsInitialState) {
   EXPECT_EQ(state("all, last, y = LSTM(a, b, c, , d, e, e)")[0], 0);
   inputs[0] = Array(DType::f32, {0, 2, 1});
   EXPECT_EQ(state("all, y = LSTM(a, b, c, , , e, e)"), (Reals{0, 0}));
-}
-
-TEST(Operators, ContributedAttentionMasksKeysAndLooksOnlyBack) {
-  const Array zeros(DType::f32, {1, 3, 1});
-  const std::vector<Array> inputs = {zeros, zeros, floats({1, 3, 1}, {2, 4, 9}),
-                                     Array::of(DType::i32, {1, 3}, {1, 1, 0})};
-  const std::string node = "y = com.microsoft.MultiHeadAttention(a, b, c, , d)";
-  expect_near(result_of(node, inputs, attribute("num_heads", 1)), {3, 3, 3});
-  expect_near(result_of(node, inputs, attribute("num_heads", 1) + attribute("unidirectional", 1)), {2, 3, 3});
-  const std::vector<Array> projected = {floats({1, 2, 1}, {2, 4}), floats({1, 3}, {0, 0, 1}), floats({3}, {0, 0, 10})};
-  expect_near(result_of("y = com.microsoft.Attention(a, b, c)", projected, attribute("num_heads", 1)), {13, 13});
 }
 
 TEST(Operators, SkipNormAddsItsBiasBeforeAndItsShiftAfter) {

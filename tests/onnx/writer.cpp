@@ -29,6 +29,12 @@ std::string each_as(uint32_t number, const std::vector<std::string>& messages) {
   return fields;
 }
 
+std::string tensor_fields(const graph::Array& values) {
+  std::string tensor = field(2, element_type_of(values.type()));
+  for (const int64_t extent : values.shape()) tensor += field(1, extent);
+  return tensor + field(9, std::string(reinterpret_cast<const char*>(values.bytes().data()), values.bytes().size()));
+}
+
 }  // namespace
 
 graph::Array floats(const Integers& shape, const Reals& values) { return graph::Array::of(DType::f32, shape, values); }
@@ -71,6 +77,21 @@ std::string attribute(const std::string& name, const Integers& values) {
   return attribute_of(name, fields);
 }
 
+std::string attribute(const std::string& name, const Reals& values) {
+  const std::vector<float> narrow(values.begin(), values.end());
+  std::string message;
+  protozero::pbf_writer(message).add_packed_float(7, narrow.begin(), narrow.end());
+  return attribute_of(name, message);
+}
+
+std::string attribute(const std::string& name, const graph::Array& values) {
+  return attribute_of(name, field(5, tensor_fields(values)));
+}
+
+std::string strings_attribute(const std::string& name, const std::vector<std::string>& values) {
+  return attribute_of(name, each_as(9, values));
+}
+
 GraphWriter& GraphWriter::input(const std::string& name, const std::vector<std::string>& shape, DType type) {
   std::string dimensions;
   for (const std::string& text : shape) {
@@ -81,10 +102,7 @@ GraphWriter& GraphWriter::input(const std::string& name, const std::vector<std::
 }
 
 GraphWriter& GraphWriter::weight(const std::string& name, const graph::Array& values) {
-  std::string tensor = field(8, name) + field(2, element_type_of(values.type()));
-  for (const int64_t extent : values.shape()) tensor += field(1, extent);
-  const std::string bytes(reinterpret_cast<const char*>(values.bytes().data()), values.bytes().size());
-  return append(field(5, tensor + field(9, bytes)));
+  return append(field(5, field(8, name) + tensor_fields(values)));
 }
 
 GraphWriter& GraphWriter::list(const std::string& name, const Reals& values) {
@@ -132,6 +150,23 @@ std::vector<graph::Array> run(const Model& model, const std::vector<graph::Array
 std::vector<graph::Array> run(const std::string& bytes, const std::vector<graph::Array>& inputs,
                               ImportOptions options) {
   return run(parse_model(bytes), inputs, std::move(options));
+}
+
+graph::Array result_of(const std::string& node, const std::vector<graph::Array>& inputs, const std::string& attributes,
+                       int opset) {
+  GraphWriter writer;
+  char name = 'a';
+  for (const graph::Array& input : inputs) {
+    std::vector<std::string> shape;
+    for (const int64_t extent : input.shape()) shape.push_back(std::to_string(extent));
+    writer.input({name++}, shape, input.type());
+  }
+  return run(writer.node(node, attributes).output("y").model(opset), inputs)[0];
+}
+
+void expect_near(const graph::Array& actual, const Reals& expected, double tolerance) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (int64_t i = 0; i < actual.size(); ++i) EXPECT_NEAR(actual.real_at(i), expected[i], tolerance) << "at " << i;
 }
 
 void expect_error(ErrorKind kind, const std::vector<std::string>& words, const std::function<void()>& action) {

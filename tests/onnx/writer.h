@@ -23,6 +23,9 @@ std::string attribute(const std::string& name, int value);
 std::string attribute(const std::string& name, double value);
 std::string attribute(const std::string& name, const char* text);
 std::string attribute(const std::string& name, const Integers& values);
+std::string attribute(const std::string& name, const Reals& values);
+std::string attribute(const std::string& name, const graph::Array& values);
+std::string strings_attribute(const std::string& name, const std::vector<std::string>& values);
 
 class GraphWriter {
  public:
@@ -51,6 +54,11 @@ std::vector<graph::Array> run(const Model& model, const std::vector<graph::Array
 std::vector<graph::Array> run(const std::string& bytes, const std::vector<graph::Array>& inputs,
                               ImportOptions options = {});
 
+/// Runs one node whose inputs are `a`, `b`, `c` and so on, and returns its output `y`.
+graph::Array result_of(const std::string& node, const std::vector<graph::Array>& inputs,
+                       const std::string& attributes = "", int opset = 18);
+
+void expect_near(const graph::Array& actual, const Reals& expected, double tolerance = 1e-5);
 /// Expects an error of `kind` whose message holds each of `words`.
 void expect_error(ErrorKind kind, const std::vector<std::string>& words, const std::function<void()>& action);
 

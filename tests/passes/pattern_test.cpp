@@ -75,6 +75,17 @@ TEST_F(Patterns, FindsAttentionWhoseScoresAreFilledAndRegrouped) {
   EXPECT_EQ(find("attention").inputs.size(), 4);
 }
 
+TEST_F(Patterns, AttentionWithoutKeysGivesZeros) {
+  const auto attend = [&](const ir::Expr& keys) {
+    return b.matmul(b.softmax(b.matmul(input({2, 4, 8}), input({2, 8, keys})), 2), input({2, keys, 8}));
+  };
+  optimise({attend(0), attend(ir::symbol("keys", {0, 5}, 5))});
+  EXPECT_EQ(std::ranges::count(after.operators, "attention", &graph::Operator::label), 1);
+  for (const Array& y : graph::evaluate(after, random_inputs(after, {{"keys", 0}}))) {
+    EXPECT_EQ(graph::relative_error(y, Array(DType::f32, {2, 4, 8})), 0);
+  }
+}
+
 TEST_F(Patterns, LeavesWhatIsNotAttention) {
   const TensorId scores = b.matmul(input({4, 4}), input({4, 4}));
   const TensorId v = input({4, 4});

@@ -11,7 +11,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 Expr softplus(const Expr& x) { return ir::maximum(x, 0) + unary(Op::log1p, unary(Op::exp, -unary(Op::abs, x))); }
 
 using X = const Expr&;
-constexpr std::array<Activation, 17> activations = {{
+constexpr std::array<Activation, 18> activations = {{
     {"Relu", "relu", [](X x, X, X) { return ir::maximum(x, 0); }},
     {"Tanh", "tanh", [](X x, X, X) { return unary(Op::tanh, x); }},
     {"Sigmoid", "sigmoid", [](X x, X, X) { return sigmoid(x); }},
@@ -40,6 +40,11 @@ constexpr std::array<Activation, 17> activations = {{
      {"alpha", "beta"},
      {0.2, 0.5}},
     {"Affine", "affine", [](X x, X alpha, X beta) { return alpha * x + beta; }, {"alpha", "beta"}, {1, 0}},
+    {"ParametricSoftplus",
+     "softplus",
+     [](X x, X alpha, X beta) { return alpha * softplus(beta * x); },
+     {"alpha", "beta"},
+     {1, 1}},
     {"ScaledTanh",
      "scaled_tanh",
      [](X x, X alpha, X beta) { return alpha * unary(Op::tanh, beta * x); },
@@ -109,6 +114,26 @@ Values prelu(Context& c) {
                         [](const Elements& in) { return select(in[0] < 0, in[0] * in[1], in[0]); })};
 }
 
+Values gelu_gate(Context& c) {
+  const bool with_tanh = c.choice("approximate", {"none", "tanh"}) == "tanh";
+  return {c.binary(Op::mul, map(c, "gelu", c.operand(0), [&](X x) { return gelu(x, with_tanh); }), c.operand(1))};
+}
+
+Values swish_gate(Context& c) {
+  return {c.binary(Op::mul, activate(c, *find_activation("Swish"), c.operand(0), {c.real("alpha", 1)}), c.operand(1))};
+}
+
+Values image_scaler(Context& c) {
+  const Operand x = c.operand(0, 2, max_rank);
+  const TensorId result = scaled(c, x, c.real("scale", 1));
+  const auto* bias = c.attribute<std::vector<double>>("bias");
+  if (bias == nullptr || bias->empty()) return {result};
+  const TensorId shifts = c.constant(graph::Array::of(x.type, {std::ssize(*bias)}, *bias));
+  return {c.binary(Op::add, result, along_axis(c, shifts, x, 1))};
+}
+
+Values scale(Context& c) { return {scaled(c, c.operand(0), c.real("scale", 1))}; }
+
 Values clip(Context& c) {
   const Operand x = c.operand(0);
   std::vector<TensorId> inputs = {x};
@@ -119,10 +144,19 @@ Values clip(Context& c) {
     inputs.push_back(value != nullptr ? scalar(c, x.type, *value) : as_scalar(c, c.operand(input)));
     bounds.push_back(op);
   }
-  if (bounds.empty()) return {x};
+  // An omitted bound is the type's largest finite value, but in ONNX Runtime not for 16-bit floats. Extents are finite.
+  const bool finite = is_float(x.type) && !is_half(x.type) && c.known().dependence(x) != Dependence::shapes;
+  const double largest = x.type == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+  if (bounds.empty() && !finite) return {x};
   return {c.elementwise("clip", x.type, inputs, [&](const Elements& in) {
     Expr value = in[0];
-    for (size_t i = 0; i < bounds.size(); ++i) value = binary(bounds[i], value, in[i + 1]);
+    for (const Op op : {Op::max, Op::min}) {
+      if (const auto given = std::ranges::find(bounds, op); given != bounds.end()) {
+        value = binary(op, value, in[1 + (given - bounds.begin())]);
+      } else if (finite) {
+        value = binary(op, value, like(value, op == Op::max ? -largest : largest));
+      }
+    }
     return value;
   })};
 }
@@ -155,7 +189,8 @@ Values mod(Context& c) {
   if (!is_float(x.type)) return {c.binary(Op::floor_mod, x, c.operand(1))};
   return {c.elementwise("mod", x.type, c.operands(), [](const Elements& in) {
     const Expr rest = in[0] % in[1];
-    return select((rest < 0 && in[1] > 0) || (rest > 0 && in[1] < 0), rest + in[1], rest);
+    const Expr zero = select(in[1] < 0, like(rest, -0.0), like(rest, 0));
+    return select((rest < 0 && in[1] > 0) || (rest > 0 && in[1] < 0), rest + in[1], select(equal(rest, 0), zero, rest));
   })};
 }
 
@@ -171,6 +206,7 @@ Values nan_test(Context& c) {
 Values infinity_test(Context& c) {
   const Expr positive = ir::boolean(c.flag("detect_positive", true));
   const Expr negative = ir::boolean(c.flag("detect_negative", true));
+  Context::check(is_float(c.operand(0).type), "its input must hold floats");
   return {c.elementwise("is_inf", DType::boolean, c.operands(), [&](const Elements& in) {
     return (positive && equal(in[0], like(in[0], infinity))) || (negative && equal(in[0], like(in[0], -infinity)));
   })};
@@ -178,9 +214,28 @@ Values infinity_test(Context& c) {
 
 Values where_operator(Context& c) { return {where(c, c.operand(0), c.operand(1), c.operand(2))}; }
 
+Value narrowed(Context& c, const Operand& x, const NarrowType& type, bool saturate, Op power_rounding) {
+  return {c.elementwise("cast", type.carrier, {x},
+                        [&](const Elements& in) {
+                          if (is_float(type.carrier))
+                            return round_to_narrow_float(type, in[0], saturate, power_rounding);
+                          // As in ONNX Runtime, halves round away from zero.
+                          const Expr whole =
+                              cast(DType::i64, is_float(x.type)
+                                                   ? in[0] + select(in[0] < 0, like(in[0], -0.5), like(in[0], 0.5))
+                                                   : in[0]);
+                          return decode(type, cast(DType::i32, binary(Op::bit_and, whole, (1 << type.bits) - 1)));
+                        }),
+          &type};
+}
+
 Values cast_operator(Context& c) {
-  c.ignore({"saturate", "round_mode"});  // Only 8-bit floats have a use for these.
+  const bool saturate = c.flag("saturate", true);
+  const std::string mode = c.choice("round_mode", {"up", "down", "nearest"});
   const Operand x = c.operand(0);
+  if (const NarrowType* narrow = c.has(1) ? c.inputs()[1].narrow : find_narrow_type(c.integer("to", 0))) {
+    return {narrowed(c, x, *narrow, saturate, mode == "up" ? Op::ceil : (mode == "down" ? Op::floor : Op::round))};
+  }
   const DType type = c.has(1) ? c.operand(1).type : c.element_type("to");
   if (!is_half(type) || type == x.type) return {c.cast(x, type)};
   return {c.elementwise("cast", type, {x}, [&](const Elements& in) { return rounded_to(type, in[0]); })};
@@ -230,19 +285,22 @@ Family elementwise_operators() {
               {"Acos", "f", unary_operator<Op::acos>},
               {"Acosh", "f", unary_operator<Op::acosh>},
               {"Add", "NN", fold<Op::add>},
+              {"Affine", "f", activation},
               {"And", "bb", fold<Op::logical_and>},
               {"Asin", "f", unary_operator<Op::asin>},
               {"Asinh", "f", unary_operator<Op::asinh>},
               {"Atan", "f", unary_operator<Op::atan>},
               {"Atanh", "f", unary_operator<Op::atanh>},
-              {"BitCast", "t", bit_cast},
+              {"BitCast", "a", bit_cast},
               {"BitShift", "II", bit_shift},
               {"BitwiseAnd", "II", fold<Op::bit_and>},
               {"BitwiseNot", "i", unary_operator<Op::bit_not>},
               {"BitwiseOr", "II", fold<Op::bit_or>},
               {"BitwiseXor", "II", fold<Op::bit_xor>},
-              {"Cast", "t", cast_operator, "A float outside an integer type's range saturates, and NaN becomes 0."},
-              {"CastLike", "tt", cast_operator},
+              {"Cast", "q", cast_operator,
+               "A float outside an integer type's range saturates, and NaN becomes 0. To 4 or 2 bits it rounds and "
+               "wraps, as in ONNX Runtime."},
+              {"CastLike", "qq", cast_operator},
               {"Ceil", "f", unary_operator<Op::ceil>},
               {"Celu", "f", activation},
               {"Clip", "N|NN", clip},
@@ -251,21 +309,25 @@ Family elementwise_operators() {
               {"Div", "NN", fold<Op::div>, "An integer divided by zero gives 0."},
               {"Dropout", "f|fb", dropout, "Not in training mode."},
               {"Elu", "f", activation},
-              {"Equal", "TT", fold<Op::equal>},
+              {"Equal", "AA", fold<Op::equal>},
               {"Erf", "n", erf},
               {"Exp", "f", unary_operator<Op::exp>},
+              {"Expm1", "f", unary_operator<Op::expm1>},
               {"Floor", "f", unary_operator<Op::floor>},
+              {"GeGLU", "FF", gelu_gate},
               {"Gelu", "f", gelu_operator},
               {"Greater", "NN", reversed<Op::less>},
               {"GreaterOrEqual", "NN", reversed<Op::less_equal>},
               {"HardSigmoid", "f", activation},
               {"HardSwish", "f", activation},
-              {"IsInf", "f", infinity_test},
-              {"IsNaN", "f", nan_test},
+              {"ImageScaler", "f", image_scaler},
+              {"IsInf", "q", infinity_test},
+              {"IsNaN", "q", nan_test},
               {"LeakyRelu", "f", activation},
               {"Less", "NN", fold<Op::less>},
               {"LessOrEqual", "NN", fold<Op::less_equal>},
               {"Log", "f", unary_operator<Op::log>},
+              {"Log1p", "f", unary_operator<Op::log1p>},
               {"Max", "N+", fold<Op::max>},
               {"Mean", "F+", mean},
               {"Min", "N+", fold<Op::min>},
@@ -275,11 +337,14 @@ Family elementwise_operators() {
               {"Neg", "n", unary_operator<Op::neg>},
               {"Not", "b", unary_operator<Op::logical_not>},
               {"Or", "bb", fold<Op::logical_or>},
+              {"ParametricSoftplus", "f", activation},
               {"Pow", "nn", pow},
               {"PRelu", "NN", prelu},
               {"Reciprocal", "f", reciprocal},
               {"Relu", "n", activation},
               {"Round", "f", unary_operator<Op::round>},
+              {"Scale", "f", scale},
+              {"ScaledTanh", "f", activation},
               {"Selu", "f", activation},
               {"Shrink", "n", shrink},
               {"Sigmoid", "f", activation},
@@ -291,11 +356,12 @@ Family elementwise_operators() {
               {"Sqrt", "f", unary_operator<Op::sqrt>},
               {"Sub", "NN", fold<Op::sub>},
               {"Sum", "N+", fold<Op::add>},
+              {"SwiGLU", "FF", swish_gate},
               {"Swish", "f", activation},
               {"Tan", "f", unary_operator<Op::tan>},
               {"Tanh", "f", activation},
               {"ThresholdedRelu", "f", activation},
-              {"Where", "bTT", where_operator},
+              {"Where", "bAA", where_operator},
               {"Xor", "bb", fold<Op::not_equal>},
               {"com.microsoft.BiasGelu", "FF", gelu_operator},
               {"com.microsoft.FastGelu", "F|F", gelu_operator},

@@ -233,7 +233,7 @@ Family indexing_operators() {
               {"GatherElements", "ti", gather_elements, clamps},
               {"GatherND", "ti", gather_nd, clamps},
               {"MaxUnpool", "fi|i", max_unpool, "As ScatterND. The indices address the output's own shape."},
-              {"OneHot", "nnt", one_hot},
+              {"OneHot", "nna", one_hot},
               {"ReverseSequence", "ti", reverse_sequence},
               {"Scatter", "TiT", scatter_elements, "As ScatterND."},
               {"ScatterElements", "TiT", scatter_elements, "As ScatterND."},

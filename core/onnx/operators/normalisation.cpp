@@ -5,10 +5,6 @@ namespace {
 
 double epsilon_of(Context& c, double otherwise = 1e-5) { return c.real("epsilon", otherwise); }
 
-void refuse_training(bool training) {
-  if (training) fail(ErrorKind::unsupported, "it is in training mode: export the model for inference");
-}
-
 /// Multiplies by the input `scale` and adds the optional input `bias`, which must not change the shape.
 TensorId scale_and_shift(Context& c, TensorId x, size_t scale, std::optional<size_t> bias) {
   const Shape shape = c[x].shape;
@@ -19,9 +15,11 @@ TensorId scale_and_shift(Context& c, TensorId x, size_t scale, std::optional<siz
 }
 
 Values batch_norm(Context& c) {
-  c.ignore({"momentum"});
-  refuse_training(c.flag("training_mode") || c.wants(1));
-  const Operand x = c.operand(0, 2, max_rank);
+  const double momentum = c.real("momentum", 0.9);
+  // Before opset 14, only the outputs say so.
+  const bool training = c.flag("training_mode") || (c.opset() < 14 && c.wants(1));
+  const Operand whole = c.operand(0, 1, max_rank);
+  const Operand x = whole.rank() == 1 ? c.describe(unsqueeze(c, whole, 1)) : whole;
   const bool per_channel = c.flag("spatial", true);
   const DType type = arithmetic_type(x.type);
   const Expr epsilon = ir::real(epsilon_of(c), type);
@@ -30,15 +28,34 @@ Values batch_norm(Context& c) {
     c.require_shape(input, part(x.shape, 1, per_channel ? 2 : x.rank()));
     given.push_back(c.cast(input, type));
   }
+  const auto spread = [&](TensorId values) { return per_channel ? along_axis(c, values, x, 1) : values; };
+  if (training) {
+    std::vector<size_t> axes = per_channel ? axis_range(2, x.rank()) : std::vector<size_t>();
+    axes.insert(axes.begin(), 0);
+    const TensorId wide = c.cast(x, type);
+    const TensorId mean = c.mean(wide, axes, false);
+    const TensorId centred = c.binary(Op::sub, wide, spread(mean));
+    const TensorId variance = c.mean(c.binary(Op::mul, centred, centred), axes, false);
+    const TensorId inverse =
+        map(c, "inverse_deviation", variance, [&](const Expr& value) { return 1 / unary(Op::sqrt, value + epsilon); });
+    const TensorId stretched = c.binary(Op::mul, centred, spread(c.binary(Op::mul, inverse, given[0])));
+    const TensorId result = c.cast(c.binary(Op::add, stretched, spread(given[1])), x.type);
+    const auto running = [&](TensorId old, TensorId now) {
+      return c.cast(c.binary(Op::add, scaled(c, old, momentum), scaled(c, now, 1 - momentum)), c.operand(3).type);
+    };
+    return {c.reshape(result, whole.shape), running(given[2], mean), running(given[3], variance), c.cast(mean, x.type),
+            c.cast(inverse, x.type)};
+  }
   const TensorId scale = c.elementwise("scale", type, {given[0], given[3]},
                                        [&](const Elements& in) { return in[0] / unary(Op::sqrt, in[1] + epsilon); });
   const TensorId shift = c.elementwise("shift", type, {given[1], given[2], scale},
                                        [](const Elements& in) { return in[0] - in[1] * in[2]; });
   // Under a large mean the product and the shift nearly cancel, so neither is rounded to 16 bits.
-  const auto fitted = [&](TensorId values) { return per_channel ? along_axis(c, values, x, 1) : values; };
   const TensorId stretched =
-      c.elementwise("mul", type, {x, fitted(scale)}, [](const Elements& in) { return in[0] * in[1]; });
-  return {c.elementwise("add", x.type, {stretched, fitted(shift)}, [](const Elements& in) { return in[0] + in[1]; })};
+      c.elementwise("mul", type, {x, spread(scale)}, [](const Elements& in) { return in[0] * in[1]; });
+  const TensorId result =
+      c.elementwise("add", x.type, {stretched, spread(shift)}, [](const Elements& in) { return in[0] + in[1]; });
+  return {c.reshape(result, whole.shape)};
 }
 
 /// The mean and the inverse deviation that a norm uses, for the few models that read them.
@@ -78,7 +95,7 @@ Values skip_layer_norm(Context& c) {
 
 Values embed_layer_norm(Context& c) {
   const Operand ids = c.operand(0, 2, 2);
-  const bool counts_mask = c.integer("mask_index_type", 1) != 0 && c.has(7);
+  c.ignore({"mask_index_type"});  // As ONNX Runtime does.
   const auto embedding = [&](size_t table, const Operand& rows) { return gather(c, c.operand(table, 2, 2), rows, 0); };
   const TensorId words = embedding(2, ids);
   c.require(c.has(8) ? ir::boolean(true) : ids.shape[1] <= c.operand(3, 2, 2).shape[0],
@@ -87,8 +104,10 @@ Values embed_layer_norm(Context& c) {
   TensorId sum = c.binary(Op::add, words, positions);
   if (c.has(1)) sum = c.binary(Op::add, sum, embedding(4, c.operand(1)));
   const TensorId result = scale_and_shift(c, c.norm(sum, {2, epsilon_of(c, 1e-12)}), 5, 6);
-  const TensorId lengths = counts_mask ? c.reduce(Op::add, c.cast(c.operand(7, 2, 2), DType::i32), {1}, false)
-                                       : filled(c, DType::i32, {ids.shape[0]}, 0);
+  const TensorId mask = c.has(7) ? c.operand(7, 2, 2).id : filled(c, DType::i32, ids.shape, 0);
+  const TensorId ones =
+      c.elementwise("equal", DType::i32, {mask}, [](const Elements& in) { return ir::equal(in[0], 1); });
+  const TensorId lengths = c.reduce(Op::add, ones, {1}, false);
   return {result, lengths, sum};
 }
 
@@ -118,11 +137,15 @@ Values group_norm(Context& c) {
 
 Values mean_variance_norm(Context& c) {
   const Operand x = c.operand(0);
-  const std::vector<size_t> axes = Context::axes(c.integers("axes", {0, 2, 3}), x.rank());
-  const TensorId centred = c.binary(Op::sub, x, c.mean(x, axes, true));
+  const auto* given = c.attribute<std::vector<int64_t>>("axes");
+  std::vector<size_t> axes = Context::axes(given != nullptr ? *given : std::vector<int64_t>{0, 2, 3}, x.rank());
+  if (axes.empty()) axes = axis_range(0, x.rank());
+  const double epsilon = epsilon_of(c, 1e-9);
+  const TensorId wide = c.cast(x, arithmetic_type(x.type));
+  const TensorId centred = c.binary(Op::sub, wide, c.mean(wide, axes, true));
   const TensorId variance = c.mean(c.binary(Op::mul, centred, centred), axes, true);
   return {c.elementwise("normalise", x.type, {centred, variance},
-                        [](const Elements& in) { return in[0] / (unary(Op::sqrt, in[1]) + like(in[1], 1e-9)); })};
+                        [&](const Elements& in) { return in[0] / (unary(Op::sqrt, in[1]) + like(in[1], epsilon)); })};
 }
 
 Values lp_norm(Context& c) {
@@ -157,7 +180,7 @@ Values local_response_norm(Context& c) {
 Family normalisation_operators() {
   return {"Normalisation",
           {
-              {"BatchNormalization", "fffff", batch_norm, "Not in training mode."},
+              {"BatchNormalization", "fffff", batch_norm},
               {"GroupNormalization", "FFF", group_norm},
               {"InstanceNormalization", "FFF", instance_norm},
               {"LayerNormalization", "fF|F", layer_norm<true>},

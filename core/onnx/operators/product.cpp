@@ -15,14 +15,34 @@ TensorId transposed_if(Context& c, bool wanted, TensorId x) {
 Values matmul(Context& c) { return {product(c, c.operand(0), c.operand(1))}; }
 
 Values gemm(Context& c) {
-  const TensorId a = transposed_if(c, c.flag("transA"), c.operand(0, 2, 2));
+  const TensorId a =
+      transposed_if(c, c.flag("transA"), c.opset() < 29 ? c.operand(0, 2, 2) : c.operand(0, 1, max_rank));
   const TensorId b = transposed_if(c, c.flag("transB"), c.operand(1, 2, 2));
-  const Operand result = c.describe(scaled(c, c.matmul(a, b), c.real("alpha", 1)));
+  const Operand result = c.describe(scaled(c, product(c, c.describe(a), c.describe(b)), c.real("alpha", 1)));
   const double beta = c.real("beta", 1);
   if (!c.has(2) || beta == 0) return {result};
   const TensorId sum = c.binary(Op::add, result, scaled(c, c.operand(2), beta));
   c.require_shape(sum, result.shape);
   return {sum};
+}
+
+/// Each row times the matrices that it selects.
+Values grouped_matmul(Context& c) {
+  const Operand x = c.operand(0, 2, 2);
+  const Operand weights = c.describe(transposed_if(c, c.flag("transB"), c.operand(1, 3, 3)));
+  const Operand groups = c.operand(2, 2, 2);
+  c.require_shape(x, {groups.shape[0], weights.shape[1]});
+  const Shape shape = join(groups.shape, {weights.shape[2]});
+  c.require(weights.shape[0] > 0 || ir::equal(ir::element_count(shape), 0), "it has no groups");
+  const Expr k = ir::range_variable("k", x.shape[1]);
+  const TensorId result =
+      c.compute("grouped_matmul", x.type, shape, {x, weights, groups}, [&](const Sources& in, const Indices& at) {
+        const Expr group = clamp_index(to_index(in[2](part(at, 0, 2))), weights.shape[0]);
+        return ir::reduce(Op::add, k, in[0]({at[0], k}) * in[1]({group, k, at[2]}));
+      });
+  if (!c.has(3)) return {result};
+  c.require_shape(c.operand(3), without(weights.shape, 1));
+  return {c.binary(Op::add, result, gather(c, c.operand(3), groups, 0))};
 }
 
 Values fused_matmul(Context& c) {
@@ -213,8 +233,10 @@ Family product_operators() {
               {"Det", "f", determinant, "The size of the matrices must be fixed."},
               {"Einsum", "N+", einsum, "The operands are multiplied from left to right."},
               {"Gemm", "NN|N", gemm},
+              {"GroupedMatMul", "FFi|F", grouped_matmul, "Each row reads its matrices on its own, without a template."},
               {"MatMul", "NN", matmul},
               {"com.microsoft.FusedMatMul", "FF", fused_matmul},
+              {"com.microsoft.TransposeMatMul", "FF", fused_matmul},
           }};
 }
 

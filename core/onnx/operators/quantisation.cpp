@@ -30,34 +30,48 @@ Expr quantised(const Expr& value, const Expr& zero_point, DType type) {
   return clamp(unary(Op::round, value) + cast(value->type, zero_point), limit(Op::max), limit(Op::min));
 }
 
+Expr quantised(const Expr& value, const Expr& zero_point, const NarrowType& type, bool saturate) {
+  if (is_float(type.carrier)) return round_to_narrow_float(type, value + cast(value->type, zero_point), saturate);
+  const int least = type.carrier == DType::i8 ? -(1 << (type.bits - 1)) : 0;
+  return clamp(unary(Op::round, value) + cast(value->type, zero_point), least, least + (1 << type.bits) - 1);
+}
+
 Values quantize(Context& c) {
-  c.ignore({"saturate"});  // Integers always do.
+  const bool saturate = c.flag("saturate", true);
   const Operand x = c.operand(0);
-  const DType type = c.element_type("output_dtype", c.has(2) ? c.operand(2).type : DType::u8);
+  const int64_t named = c.integer("output_dtype", 0);
+  const NarrowType* narrow = named == 0 && c.has(2) ? c.inputs()[2].narrow : find_narrow_type(named);
+  const DType type =
+      narrow != nullptr ? narrow->carrier : c.element_type("output_dtype", c.has(2) ? c.operand(2).type : DType::u8);
   const DType precision = c.element_type("precision", is_float(c.operand(1).type) ? c.operand(1).type : DType::f32);
-  Context::check(is_integer(type) && is_float(precision), "it divides in {} to make {}", name_of(precision),
-                 name_of(type));
+  Context::check((narrow != nullptr || is_integer(type)) && is_float(precision), "it divides in {} to make {}",
+                 name_of(precision), name_of(type));
   const std::vector<TensorId> inputs = {x, linear_parameter(c, 1, x),
                                         c.has(2) ? linear_parameter(c, 2, x) : scalar(c, type, 0)};
-  return {c.elementwise("quantise", type, inputs, [&](const Elements& in) {
-    return quantised(rounded_to(precision, rounded_to(precision, in[0]) / rounded_to(precision, in[1])), in[2], type);
-  })};
+  const TensorId result = c.elementwise("quantise", type, inputs, [&](const Elements& in) {
+    const Expr value = rounded_to(precision, rounded_to(precision, in[0]) / rounded_to(precision, in[1]));
+    return narrow != nullptr ? quantised(value, in[2], *narrow, saturate) : quantised(value, in[2], type);
+  });
+  return {Value(result, narrow)};
 }
 
 TensorId dequantised(Context& c, DType type, const std::vector<TensorId>& inputs) {
   return c.elementwise("dequantise", type, inputs, [](const Elements& in) {
-    return cast(in[1]->type, cast(DType::i32, in[0]) - cast(DType::i32, in[2])) * in[1];
+    const DType exact = is_float(in[0]->type) ? in[0]->type : DType::i32;
+    return cast(in[1]->type, cast(exact, in[0]) - cast(exact, in[2])) * in[1];
   });
 }
 
 Values dequantize(Context& c) {
   const Operand x = c.operand(0);
+  Context::check(is_integer(x.type) || c.inputs()[0].narrow != nullptr, "its input is {}, and not quantised",
+                 name_of(x.type));
+  Context::check(is_float(c.operand(1).type), "its scale must hold floats");
   return {dequantised(c, c.element_type("output_dtype", c.operand(1).type),
                       {x, linear_parameter(c, 1, x), c.has(2) ? linear_parameter(c, 2, x) : scalar(c, x.type, 0)})};
 }
 
-Values dynamic_quantize(Context& c) {
-  const Operand x = c.operand(0);
+Values dynamic_quantize(Context& c, const Operand& x) {
   const std::vector<size_t> all = axis_range(0, x.rank());
   const TensorId low = c.reduce(Op::min, x, all, false);
   const TensorId scale =
@@ -73,6 +87,8 @@ Values dynamic_quantize(Context& c) {
   });
   return {result, scale, zero_point};
 }
+
+Values dynamic_quantize_operator(Context& c) { return dynamic_quantize(c, c.operand(0)); }
 
 /// An input in i32, less its optional zero point.
 Operand centred(Context& c, size_t input, size_t zero_point, int64_t axis) {
@@ -123,19 +139,24 @@ TensorId dequantise(Context& context, const Operand& x, const Operand& scale, co
                      {x, per_axis(context, scale, x, axis), per_axis(context, context.describe(shift), x, axis)});
 }
 
+TensorId through_bytes(Context& context, TensorId x) {
+  const Values parts = dynamic_quantize(context, context.describe(x));
+  return dequantise(context, context.describe(parts[0].tensor), context.describe(parts[1].tensor), parts[2], -1);
+}
+
 Family quantisation_operators() {
   constexpr std::string_view slow = "Computed in i32, which is exact and slower than floats.";
   return {"Quantisation",
           {
               {"ConvInteger", "ii|ii", integer_conv, slow},
-              {"DequantizeLinear", "If|I", dequantize},
-              {"DynamicQuantizeLinear", "f", dynamic_quantize,
+              {"DequantizeLinear", "Qq|Q", dequantize},
+              {"DynamicQuantizeLinear", "f", dynamic_quantize_operator,
                "A value at a rounding tie may fall the other way than in another runtime, and later quantised layers "
                "amplify that."},
               {"MatMulInteger", "ii|ii", integer_matmul, slow},
               {"QLinearConv", "iFiiFiFi|i", quantised_conv, slow},
               {"QLinearMatMul", "iFiiFiFi", quantised_matmul, slow},
-              {"QuantizeLinear", "nn|i", quantize},
+              {"QuantizeLinear", "nq|q", quantize},
           }};
 }
 

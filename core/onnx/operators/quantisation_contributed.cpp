@@ -22,8 +22,23 @@ TensorId quantised(Context& c, TensorId x, size_t scale, DType otherwise) {
   return c.lower_as("QuantizeLinear", {x, as_scalar(c, c.operand(scale)), as_scalar(c, zero_point)})[0].tensor;
 }
 
+TensorId standard(Context& c, const std::string& type, const Values& inputs) {
+  return c.lower_as(type, inputs)[0].tensor;
+}
+
+/// Its default axis is the last, even where its `opset` makes an axis stand for all those from there on.
+TensorId softmax(Context& c, const std::string& type, const Values& inputs) {
+  const int64_t opset = c.integer("opset", newest_opset);
+  return c.lower_as(type, inputs, c.attribute<int64_t>("axis") != nullptr ? opset : newest_opset)[0].tensor;
+}
+
+TensorId average(Context& c, const std::string& /*type*/, const Values& inputs) {
+  c.operand(0, 3, max_rank);
+  return average_pool(c, c.describe(inputs[0].tensor), true);
+}
+
 /// QLinearX is X, of `count` quantised inputs.
-template <size_t count>
+template <size_t count, TensorId (*lower)(Context&, const std::string&, const Values&) = standard>
 Values between_quantisers(Context& c) {
   const Operand first = c.operand(0);
   const bool channels_last = c.flag("channels_last") && first.rank() > 2;
@@ -31,7 +46,7 @@ Values between_quantisers(Context& c) {
   for (size_t i = 0; i < count; ++i) reals.emplace_back(real_input(c, 3 * i));
   if (channels_last) reals[0] = move_axis(c, reals[0].tensor, first.rank() - 1, 1);
   const std::string type = c.node().type.substr(std::string_view("QLinear").size());
-  TensorId result = c.lower_as(type, reals, c.integer("opset", newest_opset))[0].tensor;
+  TensorId result = lower(c, type, reals);
   if (channels_last) result = move_axis(c, result, 1, first.rank() - 1);
   return {quantised(c, result, 3 * count, first.type)};
 }
@@ -68,83 +83,13 @@ Values matmul_to_float(Context& c) {
 }
 
 Values dynamic_matmul(Context& c) {
-  const Values a = c.lower_as("DynamicQuantizeLinear", {c.operand(0)});
-  const TensorId real = dequantise(c, c.describe(a[0].tensor), c.describe(a[1].tensor), a[2], -1);
+  const TensorId real = through_bytes(c, c.operand(0));
   return {biased_product(c, real, dequantised(c, c.operand(1), 2, 3), 4)};
 }
 
 Values quantised_attention(Context& c) {
   return c.lower_as("com.microsoft.Attention", {dequantised(c, c.operand(0), 3, 6), dequantised(c, c.operand(1), 4, 7),
                                                 input(c, 2), input(c, 5), input(c, 8)});
-}
-
-/// A tensor whose last dimension is packed into bytes, lowest bits first, and has a scale for each block.
-class Blocks {
- public:
-  explicit Blocks(Context& c, int64_t usual_size)
-      : c_(c), bits_(c.integer("bits", 4)), size_(c.integer("block_size", usual_size)) {
-    if (bits_ != 2 && bits_ != 4 && bits_ != 8) fail(ErrorKind::unsupported, "Weft has no weights of {} bits", bits_);
-    Context::check(size_ >= 4 && size_ % 4 == 0 && size_ < (1 << 24), "its blocks have {} elements", size_);
-  }
-
-  Expr count_in(const Expr& length) const { return ir::ceil_div(length, size_); }
-  Expr elements_in(const Expr& bytes) const { return bytes * (8 / bits_); }
-  Expr bytes_of(const Expr& length) const { return ir::ceil_div(length, 8 / bits_); }
-  Expr padded_bytes_of(const Expr& length) const { return bytes_of(count_in(length) * size_); }
-
-  /// The first `length` elements of each row, with the input `scales` and the optional one after it.
-  TensorId expand(const Operand& bytes, const Expr& length, size_t scales) const {
-    const size_t last = bytes.rank() - 1;
-    const Shape shape = with(bytes.shape, last, length);
-    const Shape table = with(shape, last, count_in(length));
-    const DType type = c_.operand(scales).type;
-    TensorId zeros = filled(c_, DType::u8, table, 1 << (bits_ - 1));
-    if (c_.has(scales + 1)) {
-      const Operand given = c_.operand(scales + 1);
-      zeros = is_float(given.type) ? c_.reshape(given, table)
-                                   : unpacked(c_.reshape(given, with(table, last, bytes_of(table[last]))), table);
-    }
-    const std::vector<TensorId> inputs = {unpacked(bytes, shape), zeros, c_.reshape(c_.operand(scales), table)};
-    return c_.compute("dequantise", type, shape, inputs, [&](const Sources& in, const Indices& at) {
-      const Indices block = with(at, last, at[last] / size_);
-      return (cast(arithmetic_type(type), in[0](at)) - cast(arithmetic_type(type), in[1](block))) * in[2](block);
-    });
-  }
-
- private:
-  TensorId unpacked(TensorId bytes, const Shape& shape) const {
-    if (c_[bytes].type != DType::u8) fail(ErrorKind::unsupported, "Weft unpacks only u8");
-    return c_.compute("unpack", DType::u8, shape, {bytes}, [&](const Sources& in, const Indices& at) {
-      const Expr byte = in[0](with(at, at.size() - 1, at.back() / (8 / bits_)));
-      const Expr shift = cast(DType::u8, at.back() % (8 / bits_) * bits_);
-      return binary(Op::bit_and, binary(Op::shift_right, byte, shift), (1 << bits_) - 1);
-    });
-  }
-
-  Context& c_;
-  int64_t bits_;
-  int64_t size_;
-};
-
-Values matmul_in_blocks(Context& c) {
-  c.ignore({"accuracy_level"});  // The least that is allowed.
-  if (c.has(4) || c.flag("weight_prepacked")) fail(ErrorKind::unsupported, "Weft lacks its reordered weights");
-  const Blocks blocks(c, 0);
-  const Operand a = c.operand(0, 1, max_rank);
-  const int64_t depth = c.integer("K");
-  c.require_shape(a, with(a.shape, a.rank() - 1, depth));
-  const TensorId bytes = c.reshape(c.operand(1), {c.integer("N"), blocks.padded_bytes_of(a.shape.back())});
-  return {biased_product(c, a, c.transpose(blocks.expand(c.describe(bytes), depth, 2), {1, 0}), 5)};
-}
-
-Values gather_in_blocks(Context& c) {
-  const Operand bytes = c.operand(0, 1, max_rank);
-  const Blocks blocks(c, 128);
-  if (Context::axis(c.integer("quantize_axis", 1), bytes.rank()) + 1 != bytes.rank()) {
-    fail(ErrorKind::unsupported, "its blocks must run along the last axis");
-  }
-  const Operand table = c.describe(blocks.expand(bytes, blocks.elements_in(bytes.shape.back()), 2));
-  return {gather(c, table, c.operand(1), Context::axis(c.integer("gather_axis", 0), bytes.rank()))};
 }
 
 Values standard_operator(Context& c) { return c.lower_as(c.node().type, c.inputs()); }
@@ -154,25 +99,21 @@ Values standard_operator(Context& c) { return c.lower_as(c.node().type, c.inputs
 Family contributed_quantisation_operators() {
   return {"ONNX Runtime's quantisation",
           {
-              {"com.microsoft.DequantizeLinear", "If|I", standard_operator},
+              {"com.microsoft.DequantizeLinear", "Qf|Q", standard_operator},
               {"com.microsoft.DynamicQuantizeMatMul", "FiF|iF", dynamic_matmul},
-              {"com.microsoft.GatherBlockQuantized", "Iif|I", gather_in_blocks,
-               "As MatMulNBits. Only u8, with blocks along the last axis."},
               {"com.microsoft.MatMulIntegerToFloat", "iiFF|iiF", matmul_to_float},
-              {"com.microsoft.MatMulNBits", "FiF|niF", matmul_in_blocks,
-               "The weights are expanded to floats when a plan is built, and take that much memory. No `g_idx`."},
               {"com.microsoft.QAttention", "iiFFF|iiiF", quantised_attention, "As com.microsoft.Attention."},
               {"com.microsoft.QGemm", "ifiifi|ifi", quantised_gemm},
               {"com.microsoft.QLinearAdd", "If|IIfIfI", between_quantisers<2>},
-              {"com.microsoft.QLinearAveragePool", "If|IfI", between_quantisers<1>},
+              {"com.microsoft.QLinearAveragePool", "If|IfI", between_quantisers<1, average>},
               {"com.microsoft.QLinearConcat", "fin+", quantised_concat},
               {"com.microsoft.QLinearGlobalAveragePool", "IfIfI", between_quantisers<1>},
               {"com.microsoft.QLinearLeakyRelu", "If|IfI", between_quantisers<1>},
               {"com.microsoft.QLinearMul", "If|IIfIfI", between_quantisers<2>},
               {"com.microsoft.QLinearSigmoid", "If|IfI", between_quantisers<1>},
-              {"com.microsoft.QLinearSoftmax", "If|IfI", between_quantisers<1>},
+              {"com.microsoft.QLinearSoftmax", "If|IfI", between_quantisers<1, softmax>},
               {"com.microsoft.QLinearWhere", "bIfIIfIfI", quantised_where},
-              {"com.microsoft.QuantizeLinear", "ff|i", standard_operator},
+              {"com.microsoft.QuantizeLinear", "ff|q", standard_operator},
           }};
 }
 

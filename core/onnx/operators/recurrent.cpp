@@ -42,13 +42,14 @@ struct Cell {
   TensorId recurrence = -1;                ///< [hidden, gates * hidden].
   TensorId recurrence_bias = -1;           ///< [gates * hidden].
   std::optional<TensorId> peepholes = {};  ///< [3 * hidden].
+  bool quantised = false;
 
   /// `count` gates, from gate `first` on, of a tensor whose last dimension holds them all.
   TensorId gates(TensorId all, int64_t first, int64_t count = 1) const {
     return c.slice(all, c[all].shape.size() - 1, hidden * first, hidden * count);
   }
   TensorId recur(TensorId state, int64_t first, int64_t count) const {
-    const TensorId mixed = c.matmul(state, gates(recurrence, first, count));
+    const TensorId mixed = c.matmul(quantised ? through_bytes(c, state) : state, gates(recurrence, first, count));
     return add(mixed, gates(recurrence_bias, first, count));
   }
   TensorId add(TensorId left, TensorId right) const { return c.binary(Op::add, left, right); }
@@ -107,6 +108,7 @@ struct LayerKind {
   size_t states = 1;
   std::vector<std::string> activations;
   State (*step)(const Cell& cell, TensorId input, const State& state) = nullptr;
+  bool quantised = false;  ///< Its weights are integers, and what they multiply is rounded to bytes.
 };
 
 /// RNN, GRU and LSTM, which differ only in their cells.
@@ -119,12 +121,14 @@ class Layer {
         directions_(direction_ == "bidirectional" ? 2 : 1),
         batch_first_(c.flag("layout")),
         x_(c.describe(time_first(c.operand(0, 3, 3)))),
-        hidden_(c.operand(2, 3, 3).shape[2]),
+        weight_(weights(1, 8)),
+        recurrence_(weights(2, 10)),
+        hidden_(recurrence_.shape[2]),
         activations_(read_activations(c, kind_.activations, directions_)) {
     c.ignore({"hidden_size"});
     const Expr width = hidden_ * kind_.gates;
-    c.require_shape(c.operand(1), {directions_, width, x_.shape[2]});
-    c.require_shape(c.operand(2), {directions_, width, hidden_});
+    c.require_shape(weight_, {directions_, width, x_.shape[2]});
+    c.require_shape(recurrence_, {directions_, width, hidden_});
     if (c.has(4)) c.require_shape(c.operand(4), {x_.shape[1]});
     if (c.has(7)) c.require_shape(c.operand(7), {directions_, hidden_ * 3});
     bias_ = c.has(3) ? c.operand(3).id : filled(c, x_.type, {directions_, width * 2}, 0);
@@ -145,6 +149,18 @@ class Layer {
 
  private:
   TensorId time_first(TensorId x) const { return batch_first_ ? move_axis(c_, x, 1, 0) : x; }
+
+  /// As [directions, gates * hidden, features]. Quantised ones lie transposed, with a scale and a zero point.
+  Operand weights(size_t input, size_t scale) const {
+    Operand given = c_.operand(input, 3, 3);
+    if (!kind_.quantised) return given;
+    const auto for_columns = [&](size_t parameter) {
+      const Operand values = c_.operand(parameter, 1, 2);
+      return c_.describe(c_.reshape(values, {values.shape[0], 1, values.rank() == 2 ? values.shape[1] : 1}));
+    };
+    const Operand scales = for_columns(scale);
+    return c_.describe(c_.transpose(dequantise(c_, given, scales, for_columns(scale + 1), -1), {0, 2, 1}));
+  }
 
   State initial_state(size_t direction) const {
     const Shape shape = {directions_, x_.shape[1], hidden_};
@@ -170,10 +186,12 @@ class Layer {
     const auto own = [&](TensorId both) { return pick(c_, both, 0, direction); };
     const auto each = std::ssize(kind_.activations);
     const auto first = activations_.begin() + static_cast<ptrdiff_t>(direction) * each;
-    Cell cell{c_, hidden_, {first, first + each}, c_.transpose(own(c_.operand(2)), {1, 0})};
+    Cell cell{c_, hidden_, {first, first + each}, c_.transpose(own(recurrence_), {1, 0})};
+    cell.quantised = kind_.quantised;
     cell.recurrence_bias = cell.gates(own(bias_), kind_.gates, kind_.gates);
     if (c_.has(7)) cell.peepholes = own(c_.operand(7));
-    const TensorId projected = c_.matmul(x_, c_.transpose(own(c_.operand(1)), {1, 0}));
+    const TensorId projected =
+        c_.matmul(kind_.quantised ? through_bytes(c_, x_) : x_.id, c_.transpose(own(weight_), {1, 0}));
     const TensorId inputs = cell.add(projected, cell.gates(own(bias_), 0, kind_.gates));
     const TensorId zero = scalar(c_, x_.type, 0);
 
@@ -203,6 +221,8 @@ class Layer {
   size_t directions_;
   bool batch_first_;
   Operand x_;  ///< [time, batch, features].
+  Operand weight_;
+  Operand recurrence_;
   Expr hidden_;
   std::vector<Gate> activations_;
   TensorId bias_ = -1;
@@ -211,6 +231,7 @@ class Layer {
 Values rnn(Context& c) { return Layer(c, {1, 1, {"Tanh"}, rnn_step}).lower(); }
 Values gru(Context& c) { return Layer(c, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).lower(); }
 Values lstm(Context& c) { return Layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).lower(); }
+Values quantised_lstm(Context& c) { return Layer(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, true}).lower(); }
 
 Values linear_attention(Context& c) {
   c.ignore({"chunk_size"});
@@ -273,6 +294,7 @@ Values causal_convolution(Context& c) {
   const Shape state_shape = with(x.shape, 2, (weight.shape[2] - 1) * dilation);
   const TensorId past = c.has(3) ? c.operand(3).id : filled(c, x.type, state_shape, 0);
   c.require_shape(past, state_shape);
+  if (x.shape[2].as_integer() == 0) return {x, past};
   const TensorId whole = c.concat({past, x}, 2);
   const TensorId row = unsqueeze(c, whole, 2);
   const TensorId filtered =
@@ -287,14 +309,16 @@ Values causal_convolution(Context& c) {
 
 Family recurrent_operators() {
   constexpr std::string_view unrolled = "Written out, so compiling takes longer with each step.";
-  return {"Recurrent layers",
-          {
-              {"CausalConvWithState", "FF|FF", causal_convolution},
-              {"GRU", "FFF|FiF", gru, unrolled},
-              {"LinearAttention", "FFF|fff", linear_attention, unrolled},
-              {"LSTM", "FFF|FiFFF", lstm, unrolled},
-              {"RNN", "FFF|FiF", rnn, unrolled},
-          }};
+  return {
+      "Recurrent layers",
+      {
+          {"CausalConvWithState", "FF|FF", causal_convolution},
+          {"GRU", "FFF|FiF", gru, unrolled},
+          {"LinearAttention", "FFF|fff", linear_attention, unrolled},
+          {"LSTM", "FFF|FiFFF", lstm, unrolled},
+          {"RNN", "FFF|FiF", rnn, unrolled},
+          {"com.microsoft.DynamicQuantizeLSTM", "Fii|FiFFFFiFi", quantised_lstm, "As LSTM and DynamicQuantizeLinear."},
+      }};
 }
 
 }  // namespace weft::onnx

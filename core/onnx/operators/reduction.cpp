@@ -36,9 +36,27 @@ Values reduce(Context& c) {
   return {c.cast(reduction.apply(combine, c.cast(reduction.x, type == DType::boolean ? DType::u8 : type)), type)};
 }
 
+/// Rounds towards zero, and is exact even where the sum would not fit in any type.
+TensorId integer_mean(const Reduction& reduction) {
+  Context& c = reduction.c;
+  const DType type = reduction.x.type;
+  if (size_of(type) < 8) return c.cast(c.mean(c.cast(reduction.x, DType::i64), reduction.axes, reduction.keep), type);
+  Expr elements = 1;
+  for (const size_t axis : reduction.axes) elements = elements * reduction.x.shape[axis];
+  const Expr count = cast(type, elements);
+  const auto sum_of = [&](Op op) {
+    return reduction.apply(Op::add, map(c, "share", reduction.x, [&](const Expr& x) { return binary(op, x, count); }));
+  };
+  return c.elementwise("mean", type, {sum_of(Op::floor_div), sum_of(Op::floor_mod)}, [&](const Elements& in) {
+    const Expr floor = in[0] + in[1] / count;
+    return is_unsigned(type) ? floor : floor + cast(type, floor < 0 && ir::not_equal(in[1] % count, 0));
+  });
+}
+
 Values reduce_mean(Context& c) {
   const Reduction reduction(c);
-  return {reduction.axes.empty() ? reduction.x.id : c.mean(reduction.x, reduction.axes, reduction.keep)};
+  if (reduction.axes.empty()) return {reduction.x};
+  return {is_float(reduction.x.type) ? c.mean(reduction.x, reduction.axes, reduction.keep) : integer_mean(reduction)};
 }
 
 Values reduce_l1(Context& c) {
@@ -61,13 +79,15 @@ Values reduce_log_sum(Context& c) {
   return {c.cast(c.unary(Op::log, reduction.apply(Op::add, reduction.widened())), reduction.x.type)};
 }
 
+/// What to subtract before an exponential. An infinite peak would turn every term into NaN.
+Expr finite_or_zero(const Expr& peak) {
+  return select(unary(Op::abs, peak) < like(peak, std::numeric_limits<double>::infinity()), peak, 0);
+}
+
 Values reduce_log_sum_exp(Context& c) {
   const Reduction reduction(c);
   const TensorId x = reduction.widened();
-  // An infinite peak would turn every term into NaN.
-  const TensorId peak = map(c, "finite", c.reduce(Op::max, x, reduction.axes, true), [](const Expr& value) {
-    return select(unary(Op::abs, value) < like(value, std::numeric_limits<double>::infinity()), value, 0);
-  });
+  const TensorId peak = map(c, "finite", c.reduce(Op::max, x, reduction.axes, true), finite_or_zero);
   const TensorId total = reduction.apply(Op::add, c.unary(Op::exp, c.binary(Op::sub, x, peak)));
   const TensorId shift = c.reshape(peak, c[total].shape);
   return {c.cast(c.binary(Op::add, c.unary(Op::log, total), shift), reduction.x.type)};
@@ -99,26 +119,47 @@ TensorId hardmax(Context& c, const Operand& x, size_t axis) {
                    });
 }
 
+/// Reduces `extent` terms. `term` gives `nothing` beyond the ends of the axis.
+using Combination =
+    std::function<Expr(const Expr& extent, const std::function<Expr(const Expr& step, double nothing)>& term)>;
+
 /// Each round combines up to `radix` results of the one before, so a long axis costs n log n and not n².
-template <Op combine>
-Values cumulative(Context& c) {
+TensorId scan(Context& c, const Operand& x, size_t axis, bool reverse, bool exclusive, const Combination& combine) {
   constexpr int64_t radix = 256;
-  const Operand x = c.operand(0);
-  const size_t axis = Context::axis(c.integer_of(c.operand(1)), x.rank());
-  const int64_t direction = c.flag("reverse") ? 1 : -1;
-  const int64_t skipped = c.flag("exclusive") ? 1 : 0;
   const int64_t longest = std::min(x.shape[axis]->bounds.max, int64_t{1} << 48);
   TensorId result = x;
   for (int64_t stride = 1; stride == 1 || stride < longest; stride *= radix) {
     const DType type = stride * radix < longest ? arithmetic_type(x.type) : x.type;
-    const Expr step = ir::range_variable("r", ir::simplify(ir::minimum(ir::ceil_div(x.shape[axis], stride), radix)));
+    const Expr extent = ir::simplify(ir::minimum(ir::ceil_div(x.shape[axis], stride), radix));
     result = c.compute("scan", type, x.shape, {result}, [&](const Sources& in, const Indices& at) {
-      const Expr position = at[axis] + (step * stride + (stride == 1 ? skipped : 0)) * direction;
-      const Expr nothing = ir::integer(combine == Op::mul ? 1 : 0, arithmetic_type(type));
-      return ir::reduce(combine, step, padded(in[0], with(at, axis, position), nothing));
+      return combine(extent, [&](const Expr& step, double nothing) {
+        const Expr position = at[axis] + (step * stride + (stride == 1 && exclusive ? 1 : 0)) * (reverse ? 1 : -1);
+        return padded(in[0], with(at, axis, position), ir::real(nothing, arithmetic_type(type)));
+      });
     });
   }
-  return {result};
+  return result;
+}
+
+template <Op combine>
+Values cumulative(Context& c) {
+  const Operand x = c.operand(0);
+  const size_t axis = Context::axis(c.integer_of(c.operand(1)), x.rank());
+  return {scan(c, x, axis, c.flag("reverse"), c.flag("exclusive"), [](const Expr& extent, const auto& term) {
+    const Expr step = ir::range_variable("r", extent);
+    return ir::reduce(combine, step, term(step, combine == Op::mul ? 1 : 0));
+  })};
+}
+
+Values cumulative_log_sum_exp(Context& c) {
+  const Operand x = c.operand(0);
+  return {
+      scan(c, x, Context::axis(c.integer("axis", 0), x.rank()), false, false, [](const Expr& extent, const auto& term) {
+        constexpr double nothing = -std::numeric_limits<double>::infinity();
+        const Indices steps = range_variables({extent, extent});
+        const Expr peak = finite_or_zero(ir::reduce(Op::max, steps[0], term(steps[0], nothing)));
+        return unary(Op::log, ir::reduce(Op::add, steps[1], unary(Op::exp, term(steps[1], nothing) - peak))) + peak;
+      })};
 }
 
 /// An integer that sorts as the element does, with NaN above everything.
@@ -217,15 +258,16 @@ Family reduction_operators() {
               {"CumProd", "ni", cumulative<Op::mul>},
               {"CumSum", "ni", cumulative<Op::add>},
               {"Hardmax", "f", along_softmax_axis<hardmax>},
+              {"LogCumSumExp", "f", cumulative_log_sum_exp},
               {"LogSoftmax", "f", along_softmax_axis<log_softmax>},
               {"NegativeLogLikelihoodLoss", "Fi|F", likelihood_loss},
               {"ReduceL1", "n|i", reduce_l1},
               {"ReduceL2", "n|i", reduce_l2},
               {"ReduceLogSum", "n|i", reduce_log_sum},
               {"ReduceLogSumExp", "n|i", reduce_log_sum_exp},
-              {"ReduceMax", "t|i", reduce<Op::max>},
+              {"ReduceMax", "a|i", reduce<Op::max>},
               {"ReduceMean", "n|i", reduce_mean},
-              {"ReduceMin", "t|i", reduce<Op::min>},
+              {"ReduceMin", "a|i", reduce<Op::min>},
               {"ReduceProd", "n|i", reduce<Op::mul>},
               {"ReduceSum", "n|i", reduce<Op::add>},
               {"ReduceSumSquare", "n|i", reduce_sum_square},

@@ -244,11 +244,11 @@ Family resize_operators() {
   return {
       "Resizing",
       {
-          {"Resize", "t|ffi", resize_operator,
+          {"Resize", "a|ffi", resize_operator,
            "Over a dimension that has a range, a scale must be a multiple of 1/1024, and antialiasing is refused. "
            "Interpolated integers are rounded to the nearest. `tf_crop_and_resize` crops an axis of scale 1 too, as "
            "specified; ONNX Runtime does not. The region never changes the result's size, as in ONNX's reference."},
-          {"Upsample", "t|f", upsample, "As Resize."},
+          {"Upsample", "a|f", upsample, "As Resize."},
       }};
 }
 

@@ -87,12 +87,20 @@ TensorId by_sorting(Context& c, const Scatter& scatter, std::optional<Op> combin
 /// `target` gives the place that an update aims at, from `indices` and its row and number.
 TensorId scatter(Context& c, const Operand& data, TensorId indices, const Operand& updates,
                  const graph::Definition& target) {
-  const std::optional<Op> combine = ir::parse_op(c.choice("reduction", {"none", "add", "mul", "min", "max"}));
+  const std::string reduction = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
   if (ir::element_count(updates.shape).as_integer() == 0) return data;
   const DType type = data.shape[1]->bounds.max < INT32_MAX ? DType::i32 : DType::i64;
   const Operand targets = c.describe(c.compute("targets", type, part(updates.shape, 0, 2), {indices}, target));
   const bool few = updates.shape[1]->bounds.max <= most_unsorted_updates;
-  return (few ? by_search : by_sorting)(c, {data, targets, updates}, combine);
+  const auto apply = few ? by_search : by_sorting;
+  if (reduction != "mean") return apply(c, {data, targets, updates}, ir::parse_op(reduction));
+  const DType wide =
+      is_float(data.type) ? arithmetic_type(data.type) : (is_unsigned(data.type) ? DType::u64 : DType::i64);
+  const auto widened = [&](const Operand& x) { return c.describe(c.cast(x, wide)); };
+  const auto ones = [&](const Operand& x) { return c.describe(filled(c, wide, with(x.shape, 2, 1), 1)); };
+  const TensorId sums = apply(c, {widened(data), targets, widened(updates)}, Op::add);
+  const TensorId counts = apply(c, {ones(data), targets, ones(updates)}, Op::add);
+  return c.cast(c.binary(is_float(wide) ? Op::div : Op::floor_div, sums, counts), data.type);
 }
 
 /// The position that an index names, which may count from the end; -1 if that is outside the dimension.

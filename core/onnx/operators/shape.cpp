@@ -65,22 +65,52 @@ Values shape_of(Context& c) {
 
 Values size(Context& c) { return {shape_literal(c, {}, {ir::element_count(c.operand(0).shape)})}; }
 
+/// The length of a range of integers, whose span may not fit in their type.
+Expr range_length(const Expr& start, const Expr& limit, const Expr& step) {
+  const auto fixed = ir::fixed_extents({start, limit, step});
+  if (!fixed) {
+    const auto near = [](const Expr& value) {
+      return value->bounds.min > -far * 4096 && value->bounds.max < far * 4096;
+    };
+    if (!near(start) || !near(limit))
+      fail(ErrorKind::unsupported, "its ends are too far apart: fix the size of its dimensions");
+    const Expr stride = step.as_integer() ? std::clamp(*step.as_integer(), -far * 8192, far * 8192) : step;
+    return select(stride > 0, ir::ceil_div(limit - start, stride), ir::ceil_div(start - limit, -stride));
+  }
+  const bool rises = (*fixed)[2] > 0;
+  const int64_t low = (*fixed)[rises ? 0 : 1];
+  const int64_t high = (*fixed)[rises ? 1 : 0];
+  if (high <= low) return 0;
+  const auto stride = static_cast<uint64_t>((*fixed)[2]);
+  const uint64_t last = (static_cast<uint64_t>(high) - static_cast<uint64_t>(low) - 1) / (rises ? stride : -stride);
+  Context::check(last < far, "its result is too large");
+  return last + 1;
+}
+
 Values range(Context& c) {
   c.ignore({"stash_type"});  // 16-bit floats are computed in f32 anyway.
   const DType type = c.operand(0).type;
   Elements given;
   for (const TensorId input : c.operands()) {
     const TensorId value = as_scalar(c, input);
-    given.push_back(is_float(type) ? c.elements_of(value)[0] : within_reach(c.extents_of(value)[0]));
+    given.push_back(is_float(type) ? c.elements_of(value)[0] : c.extents_of(value)[0]);
   }
-  const Expr& start = given[0];
-  const Expr& step = given[2];
+  Expr start = given[0];
+  Expr step = given[2];
   Context::check(step.as_integer() != 0 && step.as_real() != 0.0, "its step is zero");
   std::optional<Expr> count;
   if (is_float(type)) {
     count = as_extent(cast(DType::i64, unary(Op::ceil, cast(DType::f64, given[1] - start) / cast(DType::f64, step))));
   } else {
-    count = select(step > 0, ir::ceil_div(given[1] - start, step), ir::ceil_div(start - given[1], -step));
+    count = range_length(start, given[1], step);
+    // `index` arithmetic, which the simplifier follows into gathers, is for positions and not for any integer.
+    const auto small = [](const Expr& value) {
+      return value->bounds.min > INT32_MIN / 2 && value->bounds.max < INT32_MAX / 2;
+    };
+    if (!std::ranges::all_of(given, small)) {
+      start = cast(type, start);
+      step = cast(type, step);
+    }
   }
   if (!count) fail(ErrorKind::unsupported, "its length is not integer arithmetic: fix the size of its dimensions");
   return {generate(c, "range", type, {ir::maximum(*count, 0)},
@@ -243,8 +273,13 @@ Expr border_index(std::string_view mode, const Expr& position, const Expr& exten
 /// Negative padding crops.
 TensorId pad(Context& c, TensorId x, Shape before, Shape after, std::string_view mode, TensorId value) {
   for (size_t i = 0; i < before.size(); ++i) {
+    const Expr extent = c[x].shape[i];
+    c.require(before[i] + extent + after[i] >= 0, "it crops more than there is");
+    // A crop may reach into the padding of the other side.
+    if (mode == "constant" && !ir::provably(ir::minimum(before[i], 0) + extent + ir::minimum(after[i], 0) >= 0))
+      continue;
     const Expr first = ir::simplify(ir::maximum(-before[i], 0));
-    const Expr count = ir::simplify(c[x].shape[i] - first - ir::maximum(-after[i], 0));
+    const Expr count = ir::simplify(extent - first - ir::maximum(-after[i], 0));
     c.require(count >= 0, "it crops more than there is");
     x = c.slice(x, i, first, count);
     before[i] = ir::simplify(ir::maximum(before[i], 0));
@@ -253,10 +288,11 @@ TensorId pad(Context& c, TensorId x, Shape before, Shape after, std::string_view
   const Shape from = c[x].shape;
   Shape shape;
   for (size_t i = 0; i < from.size(); ++i) shape.push_back(ir::simplify(before[i] + from[i] + after[i]));
-  if (shape == from) return x;
+  const auto unpadded = [&](size_t i) { return before[i].as_integer() == 0 && after[i].as_integer() == 0; };
+  if (std::ranges::all_of(axis_range(0, from.size()), unpadded)) return x;
   Indices source = ir::axes_of(shape);
   for (size_t i = 0; i < from.size(); ++i) {
-    if (shape[i] == from[i]) continue;
+    if (unpadded(i)) continue;
     source[i] = source[i] - before[i];
     if (mode == "constant") continue;
     c.require(from[i] > 0, "an empty dimension has no border to repeat");
@@ -321,7 +357,28 @@ Values space_to_depth(Context& c) {
   const Operand x = c.operand(0, 4, 4);
   const int64_t block = block_size(c);
   const TensorId blocks = c.reshape(x, {x.shape[0], x.shape[1], x.shape[2] / block, block, x.shape[3] / block, block});
-  return {merge_axes(c, c.transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4)};
+  const bool depth_first = c.choice("mode", {"DCR", "CRD"}) == "CRD";
+  const TensorId moved =
+      depth_first ? c.transpose(blocks, {0, 1, 3, 5, 2, 4}) : c.transpose(blocks, {0, 3, 5, 1, 2, 4});
+  return {merge_axes(c, moved, 1, 4)};
+}
+
+/// `border` is left, top, right and bottom. `scale`, if it is given, is the height and width of the result.
+Values crop(Context& c) {
+  const Operand x = c.operand(0, 4, 4);
+  const std::vector<int64_t> border = c.integers("border");
+  const std::vector<int64_t> sizes = c.integers("scale");
+  Context::check(border.size() == 4 && (sizes.empty() || sizes.size() == 2),
+                 "it needs four borders, and two sizes or none");
+  TensorId result = x;
+  for (size_t i = 0; i < 2; ++i) {
+    const Expr& extent = x.shape[2 + i];
+    const Expr start = within_reach(border[1 - i]);
+    const Expr count = sizes.empty() ? extent - start - within_reach(border[3 - i]) : within_reach(sizes[i]);
+    c.require(start >= 0 && count >= 0 && start + count <= extent, "it crops more than there is");
+    result = c.slice(result, 2 + i, start, count);
+  }
+  return {result};
 }
 
 }  // namespace
@@ -333,6 +390,7 @@ Family shape_operators() {
               {"Concat", "T+", concat},
               {"Constant", "", constant},
               {"ConstantOfShape", "i", constant_of_shape},
+              {"Crop", "t", crop},
               {"DepthToSpace", "t", depth_to_space},
               {"Expand", "ti", expand},
               {"EyeLike", "q", eye_like},

@@ -28,7 +28,10 @@ Values cosine_window(Context& c, std::array<double, 3> coefficients) {
 }
 
 Values hann_window(Context& c) { return cosine_window(c, {0.5, 0.5, 0}); }
-Values hamming_window(Context& c) { return cosine_window(c, {25.0 / 46, 21.0 / 46, 0}); }
+Values hamming_window(Context& c) {
+  if (c.opset() < 29) return cosine_window(c, {25.0 / 46, 21.0 / 46, 0});
+  return cosine_window(c, {c.real("alpha", 0.54), c.real("beta", 0.46), 0});
+}
 Values blackman_window(Context& c) { return cosine_window(c, {0.42, 0.5, 0.08}); }
 
 /// Transforms [..., points, 1 or 2], the last dimension holding real and imaginary parts, padded or cut to `length`.

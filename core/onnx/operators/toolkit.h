@@ -127,6 +127,8 @@ TensorId scatter_along(Context& context, const Operand& data, const Operand& ind
 TensorId scatter_tuples(Context& context, const Operand& data, const Operand& indices, TensorId updates, size_t length);
 /// The scale and the optional zero point serve the whole of `x`, or each position along `axis`, or broadcast to it.
 TensorId dequantise(Context& context, const Operand& x, const Operand& scale, const Value& zero_point, int64_t axis);
+/// `x` as DynamicQuantizeLinear leaves it, and back in f32.
+TensorId through_bytes(Context& context, TensorId x);
 /// NumPy's product, which also takes vectors.
 TensorId product(Context& context, const Operand& a, const Operand& b);
 /// Where the least or greatest element lies along `axis`, which is kept. A NaN is the extreme, as in NumPy.
@@ -134,6 +136,8 @@ TensorId find_extreme(Context& context, Op combine, const Operand& x, size_t axi
 TensorId log_softmax(Context& context, const Operand& x, size_t axis);
 /// Multiplies by the attribute `scale`, or without one by the inverse root of a head's `size`.
 TensorId scaled_for_attention(Context& context, TensorId x, const Expr& size);
+/// Averages as the node's attributes say. If padding counts, so may the cells beyond it that `ceil_mode` adds.
+TensorId average_pool(Context& context, const Operand& x, bool count_overhang);
 /// Convolves as the node's attributes say.
 TensorId convolve(Context& context, const Operand& x, const Operand& weight);
 

@@ -108,7 +108,8 @@ Values conv_transpose(Context& c) {
 
 /// A pooling node's input, window and result.
 struct Pool {
-  explicit Pool(Context& c) : x(c.operand(0, 3, max_rank)), shape(part(x.shape, 0, 2)) {
+  explicit Pool(Context& c) : Pool(c, c.operand(0, 3, max_rank)) {}
+  Pool(Context& c, Operand input) : x(std::move(input)), shape(part(x.shape, 0, 2)) {
     Context::check(!c.integers("kernel_shape").empty(), "it lacks the attribute `kernel_shape`");
     const Shape sizes = ir::make_shape(per_axis(c, "kernel_shape", x.rank() - 2, 1));
     const bool round_up = c.flag("ceil_mode");
@@ -168,22 +169,7 @@ Values max_pool(Context& c) {
           })};
 }
 
-Values average_pool(Context& c) {
-  const Pool pool(c);
-  const bool count_padding = c.flag("count_include_pad");
-  return {c.compute("average_pool", pool.x.type, pool.shape, {pool.x}, [&](const Sources& in, const Indices& at) {
-    Expr count = 1;
-    for (size_t i = 0; i < pool.window.size(); ++i) {
-      const Slide& slide = pool.window[i];
-      const Expr start = slide.position(at[i + 2], 0);
-      const Expr end = pool.x.shape[i + 2] + (count_padding ? slide.after : 0);
-      const Expr first = count_padding ? 0 : ir::maximum(ir::ceil_div(-start, slide.dilation), 0);
-      count = count * ir::simplify(ir::minimum(ir::ceil_div(end - start, slide.dilation), slide.size) - first);
-    }
-    const Expr total = ir::reduce(Op::add, pool.taps, padded(in[0], pool.source(at), 0));
-    return total / cast(total->type, ir::simplify(ir::maximum(count, 1)));
-  })};
-}
+Values average_pool_operator(Context& c) { return {average_pool(c, c.operand(0, 3, max_rank), false)}; }
 
 Expr lp_norm(const Indices& variables, const Expr& element, int64_t power) {
   Context::check(power > 0, "its power is {}", power);
@@ -276,10 +262,31 @@ TensorId convolve(Context& context, const Operand& x, const Operand& weight) {
   return slide_filter(context, x, weight, window, group_count(context, "group"));
 }
 
+TensorId average_pool(Context& context, const Operand& x, bool count_overhang) {
+  const Pool pool(context, x);
+  const bool count_padding = context.flag("count_include_pad");
+  return context.compute("average_pool", pool.x.type, pool.shape, {pool.x}, [&](const Sources& in, const Indices& at) {
+    Expr count = 1;
+    for (size_t i = 0; i < pool.window.size(); ++i) {
+      const Slide& slide = pool.window[i];
+      if (count_padding && count_overhang) {
+        count = count * slide.size;
+        continue;
+      }
+      const Expr start = slide.position(at[i + 2], 0);
+      const Expr end = pool.x.shape[i + 2] + (count_padding ? slide.after : 0);
+      const Expr first = count_padding ? 0 : ir::maximum(ir::ceil_div(-start, slide.dilation), 0);
+      count = count * ir::simplify(ir::minimum(ir::ceil_div(end - start, slide.dilation), slide.size) - first);
+    }
+    const Expr total = ir::reduce(Op::add, pool.taps, padded(in[0], pool.source(at), 0));
+    return total / cast(total->type, ir::simplify(ir::maximum(count, 1)));
+  });
+}
+
 Family window_operators() {
   return {"Convolution and pooling",
           {
-              {"AveragePool", "f", average_pool},
+              {"AveragePool", "f", average_pool_operator},
               {"Col2Im", "nii", col2im},
               {"Conv", "FF|F", conv},
               {"ConvTranspose", "FF|F", conv_transpose,
