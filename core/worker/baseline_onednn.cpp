@@ -27,14 +27,14 @@ runtime::SharedLibrary load_onednn() {
 /// One product or convolution, in the layouts that oneDNN likes best.
 class Primitive {
  public:
-  Primitive(const runtime::SharedLibrary& library, const VendorProblem& problem)
+  Primitive(const runtime::SharedLibrary& library, const VendorProblem& problem, dnnl_alg_kind_t algorithm)
       : library_(library), problem_(problem) {
     WEFT_IMPORT(library_, dnnl_engine_create).checked(&engine_, dnnl_cpu, 0);
     cleanup_.add(WEFT_IMPORT(library_, dnnl_engine_destroy), engine_);
     WEFT_IMPORT(library_, dnnl_stream_create).checked(&stream_, engine_, dnnl_stream_default_flags);
     cleanup_.add(WEFT_IMPORT(library_, dnnl_stream_destroy), stream_);
     if (problem.convolution) {
-      describe_convolution();
+      describe_convolution(algorithm);
     } else {
       describe_product();
     }
@@ -92,7 +92,7 @@ class Primitive {
     describe(&operation);
   }
 
-  void describe_convolution() {
+  void describe_convolution(dnnl_alg_kind_t algorithm) {
     if (problem_.strides.size() > 3) fail(ErrorKind::unsupported, "oneDNN convolves in at most three dimensions");
     std::vector<int64_t> filter = problem_.weight;
     if (problem_.groups > 1) {
@@ -107,9 +107,9 @@ class Primitive {
     const dnnl_memory_desc_t output = layout(problem_.output, dnnl_format_tag_any);
     dnnl_convolution_desc_t operation;
     WEFT_IMPORT(library_, dnnl_dilated_convolution_forward_desc_init)
-        .checked(&operation, dnnl_forward_inference, dnnl_convolution_direct, &input, &weight,
-                 problem_.bias ? &bias : nullptr, &output, problem_.strides.data(), gaps.data(),
-                 problem_.pads_before.data(), problem_.pads_after.data());
+        .checked(&operation, dnnl_forward_inference, algorithm, &input, &weight, problem_.bias ? &bias : nullptr,
+                 &output, problem_.strides.data(), gaps.data(), problem_.pads_before.data(),
+                 problem_.pads_after.data());
     describe(&operation);
   }
 
@@ -155,17 +155,32 @@ class Primitive {
   dnnl_primitive_t primitive_ = nullptr;
 };
 
+/// oneDNN has it for some 3×3 convolutions, on some processors.
+std::optional<Timing> time_winograd(const runtime::SharedLibrary& library, const TimeBaseline& request) {
+  if (!request.problem.convolution) return std::nullopt;
+  try {
+    return Primitive(library, request.problem, dnnl_convolution_winograd).time(request);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Baseline time_onednn(const TimeBaseline& request, int64_t threads) {
   static const runtime::SharedLibrary library = load_onednn();
   Import<void(int)>(library, "omp_set_num_threads")(static_cast<int>(threads));
   const dnnl_version_t* version = WEFT_IMPORT(library, dnnl_version)();
-  const Timing timing = Primitive(library, request.problem).time(request);
-  return {.library = fmt::format("oneDNN {}.{}.{}", version->major, version->minor, version->patch),
-          .covers = coverage(request.problem),
-          .microseconds = timing.median,
-          .spread = timing.spread};
+  // Its automatic choice goes by a rule, which passes over Winograd's algorithm at small batches.
+  const Timing direct = Primitive(library, request.problem, dnnl_convolution_direct).time(request);
+  const std::optional<Timing> winograd = time_winograd(library, request);
+  const Timing& timing = winograd && winograd->median < direct.median ? *winograd : direct;
+  return {
+      .library = fmt::format("oneDNN {}.{}.{}", version->major, version->minor, version->patch),
+      .covers = coverage(request.problem) + (winograd ? ", by the faster of the direct and Winograd algorithms" : ""),
+      .microseconds = timing.median,
+      .spread = timing.spread};
 }
 
 }  // namespace weft::worker

@@ -146,6 +146,24 @@ TEST_F(CpuWorker, TimesOneDnn) {
   EXPECT_EQ(grouped.covers, "the convolution alone") << grouped.absence;
 }
 
+TEST_F(CpuWorker, LetsOneDnnUseWinograd) {
+  if (fused.target.architecture != "avx512") GTEST_SKIP() << "oneDNN has Winograd's algorithm only for AVX-512";
+  graph::Graph model;
+  graph::Builder build(model);
+  const graph::TensorId filter = build.constant(Array::random(DType::f32, {64, 64, 3, 3}, 1));
+  build.output(
+      "y", build.convolution(build.input("x", DType::f32, {1, 64, 28, 28}), filter, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}));
+  const Fused convolution(model, fused.target);
+  const auto is_it = [&](const fusion::Group& group) {
+    return convolution.graph.operators[group.anchor].as<graph::Convolution>() != nullptr;
+  };
+  const std::vector<fusion::Group>& groups = convolution.partition.groups;
+  const Baseline timed =
+      worker->baseline(convolution.workload(std::ranges::find_if(groups, is_it) - groups.begin()), 0);
+  if (timed.absence.find("oneDNN 2") != std::string::npos) GTEST_SKIP() << timed.absence;
+  EXPECT_CONTAINS(timed.covers, "Winograd");
+}
+
 /// Each kind of anchor, with the inputs that are hard to make up: a mask, positions, a divisor.
 graph::Graph transformer_block() {
   graph::Graph model;
