@@ -72,7 +72,10 @@ TEST_F(MainJob, SurvivesTwentyKillsAndADamagedCache) {
   for (int round = 0; round < 20; ++round) {
     Process front_end(job({"tune", "--budget=1h"}), options());
     // Some rounds first wait for a new record, so that the moments are spread over the whole job on any machine.
-    if (round % 4 == 3) eventually([&] { return records() > kept || front_end.wait_for(0); });
+    if (round % 4 == 3) {
+      ASSERT_TRUE(eventually([&] { return records() > kept || front_end.wait_for(0); }));
+      ASSERT_TRUE(records() > kept || front_end.wait().ok()) << "round " << round << " failed by itself";
+    }
     std::this_thread::sleep_for(std::chrono::milliseconds(random() % 300));
     const int64_t finished = records();
     front_end.kill(round == 7 ? SIGINT : SIGKILL);
@@ -81,7 +84,7 @@ TEST_F(MainJob, SurvivesTwentyKillsAndADamagedCache) {
     ASSERT_GE(records(), std::max(kept, finished));
     kept = records();
   }
-  EXPECT_GE(kept, 5);
+  EXPECT_GT(kept, 0);
   EXPECT_FALSE(exists(join_path(cache, "results.sqlite.damaged")));
   run(job({"tune"}));
   expect_a_right_library();

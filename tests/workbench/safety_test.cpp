@@ -117,8 +117,7 @@ TEST_F(Workbench, WorkThatACrashLeftIsRecovered) {
   user->save_as("Save Project", project_file);
   user->set_shapes({{"batch", "4"}});
   const QDir drafts(QStandardPaths::writableLocation(QStandardPaths::AppDataLocation) + "/unsaved");
-  user->wait_until(
-      "a draft", [&] { return !drafts.entryList({"*.weftproj"}).isEmpty(); }, 60);
+  user->wait_until("a draft", [&] { return !drafts.entryList({"*.weftproj"}).isEmpty(); });
   EXPECT_TRUE(Recovery::drafts().empty()) << "the draft of a running window is on offer";
 
   // A crash leaves the files, and no live lock.

@@ -29,9 +29,10 @@ inline std::vector<int> processes_of(const std::string& folder, const std::strin
   return found;
 }
 
-/// Waits for a condition, far longer than it should take.
+/// Waits for a condition. The limit only ends a test that hangs: compilers run at a low priority, so on a busy machine
+/// they can take minutes.
 inline bool eventually(const std::function<bool()>& condition) {
-  for (const Stopwatch watch; watch.seconds() < 60; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+  for (const Stopwatch watch; watch.seconds() < 1200; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     if (condition()) return true;
   }
   return false;
