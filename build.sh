@@ -11,7 +11,7 @@ compiler_packages=(g++ cmake ninja-build mold libcli11-dev libdnnl-dev libfmt-de
   libxxhash-dev libzip-dev nlohmann-json3-dev)
 workbench_packages=(qt6-base-dev qt6-svg-dev qt6-qpa-plugins libqcustomplot-dev libqscintilla2-qt6-dev fonts-dejavu-core)
 test_packages=(libgtest-dev libgmock-dev libonnx-dev libonnx-testdata libprotobuf-dev python3 python3-numpy pkg-config
-  make openssh-client openssh-server)
+  python3-venv make openssh-client openssh-server)
 package_packages=(dpkg-dev file)
 lint_packages=(git ccache clang-format-14 clang-tidy-19 python3-venv)
 
@@ -107,8 +107,20 @@ run() {
   show_and_run export "$model" -o "$build/export"
 }
 
+# The tests find ONNX Runtime, and Weft finds NVRTC, through VIRTUAL_ENV. Checkouts share the environment.
+install_test_wheels() {
+  VIRTUAL_ENV=${XDG_CACHE_HOME:-$HOME/.cache}/weft-tests-$(sha256sum <"$root/tests/requirements.txt" | cut -c1-12)
+  export VIRTUAL_ENV
+  [[ ! -f $VIRTUAL_ENV/complete ]] || return 0
+  echo "Installing the packages of tests/requirements.txt in $VIRTUAL_ENV"
+  python3 -m venv "$VIRTUAL_ENV"
+  "$VIRTUAL_ENV/bin/pip" install --quiet --disable-pip-version-check --requirement "$root/tests/requirements.txt"
+  touch "$VIRTUAL_ENV/complete"
+}
+
 run_tests() {
   install_packages "${compiler_packages[@]}" "${workbench_packages[@]}" "${test_packages[@]}" "${package_packages[@]}"
+  install_test_wheels
   configure -DWEFT_WORKBENCH=ON -DWEFT_TESTS=ON
   cmake --build "$build" -j "$jobs"
   local status=0

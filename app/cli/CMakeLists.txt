@@ -20,8 +20,20 @@ foreach(tests weft_cli_tests weft_measure_tests weft_project_tests weft_report_t
 endforeach()
 
 if(WEFT_TESTS)
+  target_sources(weft_cli_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/onnx/writer.cpp)
+  add_dependencies(weft_cli_tests weft_mock_driver)
+
   add_executable(weft_conformance ${PROJECT_SOURCE_DIR}/tests/bench/conformance.cpp)
   target_include_directories(weft_conformance PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(weft_conformance PRIVATE weft_project)
   add_dependencies(weft_conformance weft)
+  set(cases node simple)
+  list(TRANSFORM cases PREPEND /usr/share/libonnx-testdata/data/)
+  foreach(target cpu sim)
+    add_test(NAME operators_${target} COMMAND weft_conformance --target ${target} --cache ${PROJECT_BINARY_DIR}/tests/cache/weft
+             --known ${PROJECT_SOURCE_DIR}/tests/bench/conformance.txt ${cases})
+    if(NOT EXISTS /usr/share/libonnx-testdata)
+      set_tests_properties(operators_${target} PROPERTIES DISABLED ON)
+    endif()
+  endforeach()
 endif()

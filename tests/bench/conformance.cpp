@@ -1,10 +1,13 @@
 // Runs cases in ONNX's test layout through generated kernels. A worker serves many cases, so a GPU is set up once.
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <future>
 #include <map>
 #include <mutex>
+#include <set>
+#include <sstream>
 
 #include "onnx/agreement.h"
 #include "project/project.h"
@@ -14,11 +17,14 @@ namespace weft {
 namespace {
 
 constexpr std::string_view usage =
-    "usage: weft_conformance [--target TARGET] [--shards N] [--cache DIR] [--worker COMMAND] FOLDER...\n"
-    "A folder is a case, with model.onnx and test_data_set_0, or holds cases. Each shard has its own worker.";
+    "usage: weft_conformance [--target TARGET] [--shards N] [--cache DIR] [--worker COMMAND] [--known FILE] "
+    "FOLDER...\n"
+    "A folder is a case, with model.onnx and test_data_set_0, or holds cases. Each shard has its own worker.\n"
+    "With --known, every case must pass but those that FILE lists, as this program prints them.";
 
 struct Options {
   std::string target;
+  std::string known;
   int shards = 1;
   project::Environment environment;
   std::vector<std::string> cases;
@@ -37,6 +43,7 @@ Options parse_options(const std::vector<std::string>& words) {
   std::string shards = "1";
   const std::map<std::string, std::string*> values = {{"--target", &options.target},
                                                       {"--shards", &shards},
+                                                      {"--known", &options.known},
                                                       {"--cache", &options.environment.cache},
                                                       {"--worker", &options.environment.worker}};
   for (size_t i = 0; i < words.size(); ++i) {
@@ -68,12 +75,34 @@ std::string run_case(project::Session& session, const std::string& folder, const
   return "";
 }
 
+/// Of each line of the file, what comes before its reason: "refused test_add".
+std::set<std::string> read_known(const std::string& path) {
+  std::set<std::string> known;
+  std::istringstream lines(read_file(path));
+  for (std::string line; std::getline(lines, line);) known.insert(line.substr(0, line.find(':')));
+  return known;
+}
+
 class Tally {
  public:
+  explicit Tally(const std::string& known) {
+    if (!known.empty()) known_ = read_known(known);
+  }
+
   void add(const std::string& outcome, const std::string& folder, const std::string& detail) {
     const std::lock_guard lock(mutex_);
     ++counts_[outcome];
-    if (outcome != "passed") fmt::print("{} {}: {:.600}\n", outcome, file_name(folder), detail);
+    const std::string name = file_name(folder);
+    const auto is_known = [&](const std::string& as) { return known_ && known_->contains(as + " " + name); };
+    if (outcome == "passed") {
+      if (is_known("refused") || is_known("wrong") || is_known("failed"))
+        fmt::print("{} now passes: unlist it\n", name);
+    } else if (!is_known(outcome)) {
+      std::string line = detail;
+      std::ranges::replace(line, '\n', ' ');
+      fmt::print("{} {}: {:.600}\n", outcome, name, line);
+      sound_ = sound_ && !known_ && outcome == "refused";
+    }
     // A run that is cut short still says how far it came.
     if (++total_ % 100 == 0) print();
     std::fflush(stdout);
@@ -83,16 +112,18 @@ class Tally {
     fmt::print("{} cases: {} passed, {} refused, {} wrong, {} failed\n", total_, counts_["passed"], counts_["refused"],
                counts_["wrong"], counts_["failed"]);
   }
-  bool sound() { return counts_["wrong"] + counts_["failed"] == 0; }
+  bool sound() const { return sound_; }
 
  private:
   std::mutex mutex_;
   std::map<std::string, int> counts_;
   int total_ = 0;
+  std::optional<std::set<std::string>> known_;
+  bool sound_ = true;
 };
 
 int run_all(const Options& options) {
-  Tally tally;
+  Tally tally(options.known);
   std::atomic<size_t> next = 0;
   const auto serve = [&] {
     project::Session session(options.environment);
