@@ -6,6 +6,7 @@ _weft() {
     --target) choices="cpu cuda sim" ;;
     --precision) choices="fp32 tf32 fp16 bf16" ;;
     --show) choices="candidates script ir source" ;;
+    --reference) choices="onnxruntime weft" ;;
     --format) choices="pb npy" ;;
     sample) choices=$("$1" sample | awk 'NR > 2 { print $1 }') ;;
     *)

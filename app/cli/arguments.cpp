@@ -3,6 +3,7 @@
 #include "arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <iostream>
 
 #include "support/error.h"
 
@@ -40,7 +41,8 @@ void add_common_options(CLI::App* command, Arguments& to) {
   what.add("--minShapes", "SHAPES", to.min_shapes, "With the next two, ranges of shapes as trtexec takes them");
   what.add("--optShapes", "SHAPES", to.opt_shapes, "The shapes to tune at");
   what.add("--maxShapes", "SHAPES", to.max_shapes, "The largest shapes");
-  what.add("--bind", "INPUT=FILE", to.bindings, "Values (.npy or .pb) of an input that determines a shape");
+  what.add("--bind", "INPUT=VALUES", to.bindings,
+           "Fix an input that determines a shape: true, 2,3, or a .npy or .pb file");
   what.add("--cut", "TENSOR,...", to.cut, "End the model at these tensors");
   what.add("--plugin", "PATH", to.plugins, "A Weft Script file, or a folder of them");
   what.add("--model", "FILE", to.model, "Where a project's model is now");
@@ -73,6 +75,9 @@ void add_check_options(const Options& options, Arguments& to) {
   options.add("--data", "PATH", to.data, "Inputs, and perhaps expected outputs; by default, seeded random inputs");
   options.add("--tolerance", "ERROR", to.tolerance, "The largest relative error; by default, the precision's")
       ->check(CLI::PositiveNumber);
+  options.add("--reference", "NAME", to.reference, "onnxruntime or weft; by default, ONNX Runtime if it is installed")
+      ->check(CLI::IsMember({"onnxruntime", "weft"}));
+  options.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has ONNX Runtime");
 }
 
 void add_cache_command(CLI::App& app, Arguments& to) {
@@ -174,6 +179,7 @@ std::optional<Arguments> parse_arguments(int count, char** words) {
     app.parse(count, words);
   } catch (const CLI::Success& request) {
     app.exit(request);
+    if (!std::cout.flush()) fail(ErrorKind::failed, "cannot write to standard output");
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     if (chosen().empty() && count > 1)

@@ -39,6 +39,7 @@ struct Arguments {
   std::vector<std::string> workers;
   std::string cache;
   std::string python;
+  std::string reference;
 
   // Of single commands.
   std::vector<std::string> kernels;

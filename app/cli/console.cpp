@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/file.h"
 
 namespace weft::cli {
 namespace {
@@ -57,8 +58,8 @@ std::string escape(std::string_view text, bool keep_lines) {
 }
 
 void write(std::FILE* stream, const std::string& text) {
-  std::fwrite(text.data(), 1, text.size(), stream);
-  if (std::fflush(stream) != 0 && stream == stdout) fail(ErrorKind::failed, "cannot write to standard output");
+  const bool written = std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;
+  if (!written && stream == stdout) fail(ErrorKind::failed, "cannot write to standard output: {}", system_error_text());
 }
 
 std::string progress_text(const ProgressReport& report, bool with_bar) {

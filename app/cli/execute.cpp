@@ -126,6 +126,9 @@ int verify(Job& job) {
                            project::device_label(compilation.target), describe(compilation),
                            verification.passed() || trace ? "" : " --trace finds the first kernel that diverges."));
   }
+  if (!verification.passed() && data.random) {
+    print_message("note", "the inputs were random, and real ones may fare better: give some with --data");
+  }
   return verification.passed() ? status_done : status_failed;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/bindings.h"
 #include "console.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -14,6 +15,8 @@ using project::KernelId;
 
 project::Environment environment_of(const Arguments& arguments) {
   project::Environment environment{.cache = arguments.cache, .python = arguments.python};
+  if (arguments.reference == "onnxruntime") environment.reference = project::Reference::onnx_runtime;
+  if (arguments.reference == "weft") environment.reference = project::Reference::weft;
   if (!arguments.workers.empty()) {
     environment.worker = arguments.workers.front();
     environment.helpers.assign(arguments.workers.begin() + 1, arguments.workers.end());
@@ -72,8 +75,8 @@ void apply_settings(const Arguments& arguments, const onnx::Model& model, projec
   }
   apply_shape_ranges(arguments, settings);
   for (const std::string& text : arguments.bindings) {
-    const auto [input, file] = split_at(text, text.find('='), "--bind INPUT=FILE");
-    settings.bindings[input] = canonical_path(file);
+    const auto [input, values] = split_at(text, text.find('='), "--bind INPUT=VALUES");
+    settings.bindings[input] = project::parse_binding(values);
   }
   if (!arguments.cut.empty()) settings.cut.clear();
   for (const std::string& list : arguments.cut) {
@@ -122,7 +125,8 @@ void require_tensor(const Compilation& compilation, const std::string& name) {
   }
 }
 
-void forget(const Compilation& compilation, const std::string& name, project::Decisions& decisions) {
+/// Returns whether there was a decision on it.
+bool forget(const Compilation& compilation, const std::string& name, project::Decisions& decisions) {
   size_t count = decisions.split.erase(name) + decisions.fuse.erase(name);
   for (const std::string& tensor : tensors_named(compilation, name)) count += decisions.keep_in_float32.erase(tensor);
   const std::optional<KernelId> id = find_kernel(compilation, name);
@@ -131,7 +135,7 @@ void forget(const Compilation& compilation, const std::string& name, project::De
     const bool dormant = !find_kernel(compilation, key);
     return dormant ? key == name || pin.kernel == name : id && key == compilation.kernels[*id].key;
   });
-  if (count == 0) fail(ErrorKind::invalid, "there is no decision on '{}' to forget", name);
+  return count > 0;
 }
 
 }  // namespace
@@ -141,16 +145,11 @@ Job::Job(const Arguments& arguments, Progress progress)
       progress(std::move(progress)),
       document(project::open_document(arguments.source)),
       session(environment_of(arguments)) {
-  if (!arguments.save.empty() && !project::is_project_path(arguments.save)) {
-    fail(ErrorKind::invalid, "a project's name ends in {}, and '{}' does not", project::project_extension,
-         arguments.save);
-  }
+  for (const auto& key : document.unknown_keys) print_message("warning", key.warning);
   open_model();
+  check_destinations();
   apply_settings(arguments, model_->onnx, document.settings);
-  if (arguments.data.empty()) return;
-  data_ = project::read_data(*model_, arguments.data);
-  for (const std::string& note : data_->notes) print_message("note", note);
-  if (!document.settings.cut.empty()) data_->expected.clear();
+  if (!arguments.data.empty()) read_data();
 }
 
 Job::~Job() {
@@ -173,6 +172,37 @@ void Job::open_model() {
   }
 }
 
+void Job::read_data() {
+  data_ = project::read_data(*model_, arguments.data);
+  for (const std::string& note : data_->notes) print_message("note", note);
+  if (document.settings.cut.empty() || (data_->expected.empty() && data_->partly_expected.empty())) return;
+  print_message("note", "the data's expected outputs are not used, since the model is cut");
+  data_->expected.clear();
+  data_->partly_expected.clear();
+}
+
+void Job::check_destinations() const {
+  if (!arguments.save.empty() && !project::is_project_path(arguments.save)) {
+    fail(ErrorKind::invalid, "a project's name ends in {}, and '{}' does not", project::project_extension,
+         arguments.save);
+  }
+  earlier_project();
+  const std::string& binary = arguments.binary;
+  if (exists(binary) && (project::is_project_path(binary) || file_extension(binary) == ".onnx")) {
+    fail(ErrorKind::invalid, "'{}' is a project or a model, so it is not replaced with machine code", binary);
+  }
+}
+
+std::optional<project::Document> Job::earlier_project() const {
+  const std::string& path = arguments.save;
+  if (file_status(path).size <= 0 || canonical_path(path) == canonical_path(arguments.source)) return std::nullopt;
+  try {
+    return project::open_document(path);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}\nSaving would lose what it holds: remove it, or save under another name.", error.what());
+  }
+}
+
 const project::ImportPtr& Job::import() {
   if (!import_) import_ = project::import_model(model_, document.settings, data_ ? data_->inputs : project::Tensors());
   return import_;
@@ -185,7 +215,10 @@ void Job::decide_on_kernels() {
   project::Decisions& decisions = document.decisions;
   for (const std::string& tensor : arguments.split) require_tensor(*compilation_, tensor);
   for (const std::string& tensor : arguments.fuse) require_tensor(*compilation_, tensor);
-  for (const std::string& name : arguments.forget) forget(*compilation_, name, decisions);
+  for (const std::string& name : arguments.forget) {
+    if (!forget(*compilation_, name, decisions))
+      fail(ErrorKind::invalid, "there is no decision on '{}' to forget", name);
+  }
   for (const std::string& name : arguments.keep_in_float32) {
     if (!find_kernel(*compilation_, name)) require_tensor(*compilation_, name);
     decisions.keep_in_float32.merge(tensors_named(*compilation_, name));
@@ -214,6 +247,16 @@ void Job::calibrate(const std::string& path) {
 const Compilation& Job::compilation() {
   if (compilation_) return *compilation_;
   onnx::require_supported(import()->onnx);
+  for (const graph::Port& port : import()->onnx.graph.inputs) {
+    if (!document.settings.bindings.contains(port.name)) continue;
+    if (data_ && data_->inputs.contains(port.name)) {
+      print_message("note", fmt::format("the data's values for '{}' are used, not those of --bind", port.name));
+    } else if (!port.required) {
+      print_message(
+          "note",
+          fmt::format("no shape depends on '{}', so --bind does not fix it: each run gives its values", port.name));
+    }
+  }
   for (const onnx::BoundDimension& dimension : import()->onnx.dimensions) {
     if (!dimension.assumed) continue;
     print_message("note", fmt::format("assuming --dim {}={}", dimension.name, project::to_string(dimension.extent)));
@@ -234,7 +277,7 @@ const Compilation& Job::compilation() {
     if (!document.decisions.fuse.contains(tensor)) continue;
     print_message("warning", fmt::format("cannot fuse across '{}': {}", tensor, boundary.reason));
   }
-  document.results = session.recall(*compilation_, document);
+  document.results = session.recall(*compilation_, document, progress);
   return *compilation_;
 }
 
@@ -249,7 +292,18 @@ project::Data Job::data() { return data_ ? *data_ : project::random_data(*import
 void Job::save() {
   if (arguments.save.empty()) return;
   const Compilation& compiled = compilation();
-  project::save_document(project::reconcile(compiled, document), arguments.save);
+  project::Document saved = project::reconcile(compiled, document);
+  if (std::optional<project::Document> earlier = earlier_project()) {
+    for (const std::string& name : arguments.forget) forget(compiled, name, earlier->decisions);
+    const project::Decisions own = saved.decisions;
+    saved = project::keep_earlier_work(std::move(saved), *earlier, arguments.command == "tune");
+    print_message("note", fmt::format("'{}' keeps the runs, decisions and measurements that it had", arguments.save));
+    if (saved.decisions != own) {
+      print_message("warning",
+                    "its decisions did not apply to this command; to use them, give the project as the source");
+    }
+  }
+  project::save_document(saved, arguments.save);
   print_message("note", fmt::format("saved '{}'", arguments.save));
 }
 

@@ -32,6 +32,11 @@ class Job {
 
  private:
   void open_model();
+  void read_data();
+  /// Refuses to go on if a file that the command would write holds work of another kind.
+  void check_destinations() const;
+  /// The project that `--save` would replace, unless that is the source.
+  std::optional<project::Document> earlier_project() const;
   void compile(const Target& target);
   /// Applies the decisions that name kernels, which exist only after a first compilation.
   void decide_on_kernels();

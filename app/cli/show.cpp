@@ -155,7 +155,7 @@ int report(Job& job) {
   const Compilation& compilation = job.compilation();
   const std::string& output = job.arguments.output;
   std::vector<std::string> files;
-  if (output.ends_with(".html")) {
+  if (file_extension(output) == ".html") {
     write_file(files.emplace_back(output), report::html_report(compilation, job.document));
   } else {
     for (const report::Table& table : report::report_tables(compilation, job.document)) {

@@ -150,6 +150,7 @@ void Workspace::adopt(const Origin& origin, project::Document document, project:
   notify(changed::all);
   tell(QString("Opened %1: %2.").arg(to_text(document_.model), count_text(std::ssize(nodes(*import_)), "node")),
        Tone::normal, false);
+  for (const auto& key : document_.unknown_keys) tell(prose(key.warning), Tone::warning);
   compile();
 }
 

@@ -4,10 +4,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/bindings.h"
 #include "compiler/candidates.h"
 #include "compiler/points.h"
 #include "ir/print.h"
-#include "onnx/tensor_file.h"
 #include "support/cancellation.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -79,12 +79,19 @@ std::string user_plugin_folder() {
   return join_path(data.empty() ? join_path(environment_variable("HOME"), ".local/share") : data, "weft/plugins");
 }
 
+void ModelFile::require_unchanged() const {
+  for (const FileWatch& file : files) file.require_unchanged();
+}
+
 ModelPtr open_model(const std::string& path) {
-  ModelFile model{.path = path, .onnx = onnx::open_model(path)};
+  ModelFile model{.path = path, .files = {FileWatch(path)}};
+  model.onnx = onnx::open_model(path);
+  for (const std::string& file : model.onnx.data_files) model.files.emplace_back(file);
   Hasher hasher;
   hasher.add(map_file(path).bytes());
   for (const std::string& file : model.onnx.data_files) hasher.add(file_status(file).size);
   model.hash = hasher.digest();
+  model.require_unchanged();
   return std::make_shared<const ModelFile>(std::move(model));
 }
 
@@ -95,7 +102,9 @@ ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& 
                               .data = data,
                               .cut = settings.cut,
                               .plugins = &registry};
-  for (const auto& [input, file] : settings.bindings) options.data.try_emplace(input, onnx::read_tensor(file).values);
+  for (const auto& [input, binding] : settings.bindings) {
+    options.data.try_emplace(input, read_binding(model->onnx, input, binding));
+  }
   onnx::Imported imported = onnx::import_model(model->onnx, options);
   // Only an import tells the names and the roles of the dimensions, which decide where a range is tuned.
   bool moved = false;
@@ -104,6 +113,7 @@ ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& 
     options.dimensions[name] = extent;
   }
   if (moved) imported = onnx::import_model(model->onnx, options);
+  model->require_unchanged();
   return std::make_shared<const Import>(Import{std::move(model), std::move(imported)});
 }
 
@@ -132,6 +142,7 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
   find_fates(compilation);
   Decisions applicable = decisions;
   compilation.stale_decisions = remove_stale(compilation, applicable);
+  compilation.import->model->require_unchanged();
   return std::make_shared<const Compilation>(std::move(compilation));
 }
 

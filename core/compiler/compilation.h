@@ -2,6 +2,7 @@
 
 #include "compiler/settings.h"
 #include "schedule/candidate.h"
+#include "support/file_watch.h"
 #include "support/progress.h"
 
 // From a file to kernels, in three stages that need no device: `open_model`, `import_model` and `compile`.
@@ -13,6 +14,10 @@ struct ModelFile {
   std::string path;
   std::string hash;  ///< Of the file, and of the sizes of its external weights.
   onnx::Model onnx;
+  std::vector<FileWatch> files;
+
+  /// Weights are read from their files when they are needed. Call this before trusting what was made from them.
+  void require_unchanged() const;
 };
 using ModelPtr = std::shared_ptr<const ModelFile>;
 

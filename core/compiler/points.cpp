@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/requirements.h"
 #include "ir/rewrite.h"
 
 namespace weft::compiler {
@@ -70,16 +71,30 @@ std::vector<Point> ladder(const onnx::Imported& imported, const Point& ranges, b
   return points;
 }
 
+/// The nearest point that the model can take. The sizes that the user chose move last.
+Point allowed(const onnx::Imported& imported, Point point, const std::set<std::string>& chosen = {}) {
+  ir::SymbolValues wanted;
+  std::vector<std::string> order;
+  for (const auto& [name, extent] : point) {
+    wanted[name] = extent.typical.value_or(extent.max);
+    order.insert(chosen.contains(name) ? order.begin() : order.end(), name);
+  }
+  for (const auto& [name, size] : nearest_allowed(imported.graph, wanted, order)) point[name].typical = size;
+  return point;
+}
+
 }  // namespace
 
 Point first_point(const onnx::Imported& imported) {
   Point point;
+  std::set<std::string> chosen;
   for (const onnx::BoundDimension& dimension : imported.dimensions) {
     if (dimension.extent.min == dimension.extent.max) continue;
     onnx::Extent& extent = point[dimension.name] = dimension.extent;
+    if (extent.typical) chosen.insert(dimension.name);
     if (!extent.typical) extent.typical = smallest_tuned(imported.graph, dimension);
   }
-  return point;
+  return allowed(imported, std::move(point), chosen);
 }
 
 std::vector<CompilationPtr> other_points(const Compilation& first, const Settings& settings, const Decisions& decisions,
@@ -88,6 +103,7 @@ std::vector<CompilationPtr> other_points(const Compilation& first, const Setting
   const Point own = first_point(imported);
   std::vector<Point> points = {own};
   for (Point& point : ladder(imported, own, first.target.is_gpu())) {
+    point = allowed(imported, std::move(point));
     if (std::ranges::find(points, point) == points.end()) points.push_back(std::move(point));
   }
 

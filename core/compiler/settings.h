@@ -27,7 +27,7 @@ struct Settings {
   passes::Precision precision = passes::Precision::model;
   std::map<std::string, onnx::Extent> dimensions;
   std::map<std::string, std::vector<onnx::Extent>> shapes;  ///< By input.
-  std::map<std::string, std::string> bindings;              ///< For inputs that determine a shape: a file of values.
+  std::map<std::string, std::string> bindings;              ///< For inputs that determine a shape; see bindings.h.
   std::vector<std::string> cut;                             ///< If any, the model ends at these tensors.
   std::vector<std::string> plugins;                         ///< Weft Script files.
   bool operator==(const Settings&) const = default;

@@ -1,4 +1,5 @@
 weft_layer(measure USES tuner)
 weft_test_uses(measure project)
 
-weft_embed(weft_measure onnx_runtime_script ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/time_onnx_runtime.py)
+file(GLOB scripts CONFIGURE_DEPENDS *.py)
+weft_embed(weft_measure onnx_runtime_scripts ${CMAKE_CURRENT_SOURCE_DIR} ${scripts})

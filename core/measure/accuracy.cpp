@@ -188,6 +188,15 @@ void assess(TensorAccuracy& accuracy, const graph::Array& actual, const graph::A
   }
 }
 
+/// Adds `note` to each output that failed by its values.
+Verification with_note(Verification verification, const std::string& note) {
+  for (OutputError& output : verification.outputs) {
+    if (output.passed || !std::isfinite(output.error) || note.empty()) continue;
+    output.note += (output.note.empty() ? "" : "; ") + note;
+  }
+  return verification;
+}
+
 }  // namespace
 
 std::vector<graph::Array> probe(Session& session, const Compilation& compilation, const Document& document,
@@ -216,20 +225,53 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
          data.expected.size());
   }
   const double limit = tolerance > 0 ? tolerance : default_tolerance(compilation);
-  const Expectation expected =
-      given ? Expectation{data.expected, "the expected outputs"}
-            : expect(session, compilation, document, *compilation.import, data.inputs, limit, progress);
-  const bool has_own_ties = given && !quantised_tensors(compilation.graph).empty();
-  Verification verification{expected.source};
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    OutputError& output = verification.outputs.emplace_back(
-        compare(compilation.graph.outputs[i].name, outputs[i], expected.outputs[i], limit, tolerance == 0));
-    if (has_own_ties && !output.passed && std::isfinite(output.error)) {
-      output.note += output.note.empty() ? "" : "; ";
-      output.note += "the model quantises, so ties may have fallen otherwise: check it without expected outputs";
+  const auto compare_with = [&](const Expectation& expected) {
+    Verification verification{expected.source};
+    if (!data.partly_expected.empty())
+      verification.reference = "the expected outputs, and for the rest " + expected.source;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::string& name = compilation.graph.outputs[i].name;
+      const auto own = data.partly_expected.find(name);
+      const graph::Array& wanted = own == data.partly_expected.end() ? expected.outputs[i] : own->second;
+      verification.outputs.push_back(compare(name, outputs[i], wanted, limit, tolerance == 0));
     }
+    return verification;
+  };
+  const auto compare_with_own = [&] {
+    return compare_with(expect(session, compilation, document, *compilation.import, data.inputs, limit, progress));
+  };
+  const bool has_ties = !quantised_tensors(compilation.graph).empty();
+  if (given) {
+    return with_note(
+        compare_with({data.expected, "the expected outputs"}),
+        has_ties ? "the model quantises, so ties may have fallen otherwise: check it without expected outputs" : "");
   }
-  return verification;
+
+  const tuner::Reference choice = session.environment().reference;
+  if (choice == tuner::Reference::weft) return compare_with_own();
+  const OnnxRuntimeOutputs theirs = run_onnx_runtime(session, compilation, data.inputs, progress);
+  if (!theirs.obstacle.empty()) {
+    const std::string complaint = "ONNX Runtime cannot be the reference. " + theirs.obstacle;
+    if (choice == tuner::Reference::onnx_runtime) throw Error(ErrorKind::failed, complaint);
+    if (theirs.failed) session.parts().warnings.push_back(complaint);
+    return compare_with_own();
+  }
+  Verification verification = compare_with({theirs.outputs, "ONNX Runtime " + theirs.version});
+  if (verification.passed()) return verification;
+
+  // Weft's own reference shares the import, so it tells a fault of the kernels from a different reading of the model.
+  Verification second = compare_with_own();
+  if (!second.passed()) return verification;
+  if (has_ties && choice == tuner::Reference::best && std::isfinite(verification.error())) {
+    session.parts().warnings.push_back(fmt::format(
+        "ONNX Runtime's outputs differ by {:.1e}. The model quantises, and ties that fall otherwise can explain a few "
+        "percent, so the reference is Weft's own",
+        verification.error()));
+    return second;
+  }
+  return with_note(
+      std::move(verification),
+      "the kernels agree with the unoptimised graph (--reference weft), so the import or ONNX Runtime is at fault");
 }
 
 Verification verify(Session& session, const Compilation& compilation, const Document& document, const Data& data,

@@ -17,8 +17,9 @@ namespace {
 std::vector<double> measure_tasks(Session& session, const Compilation& compilation,
                                   const std::vector<tuner::Task>& tasks, const Progress& progress) {
   Session::Parts& parts = session.parts();
-  const tuner::Result result = tuner::tune(
-      tasks, compilation.registry, parts.tuners_for(compilation.target, progress).all, parts.database(), {}, progress);
+  const tuner::Result result =
+      tuner::tune(tasks, compilation.registry, parts.tuners_for(compilation.target, progress).all,
+                  parts.database(progress), {}, progress);
   progress.checkpoint();
   std::vector<double> times;
   for (const std::vector<tuner::Record>& records : result.records) {

@@ -40,20 +40,22 @@ Results measure_baselines(Session& session, const Compilation& compilation, cons
 struct Data {
   Tensors inputs;
   std::vector<graph::Array> expected;  ///< For each output; or none.
-  std::vector<std::string> notes;      ///< What was converted on the way.
+  std::vector<std::string> notes;      ///< What was converted on the way, and what was not used.
+  Tensors partly_expected;             ///< By name, where only some outputs have values.
+  bool random = false;
 };
 
 /// Reads an `.npz` file, or a folder with `input_N.pb`, `NAME.npy` or one `.npz`, and perhaps `output_N.pb`.
 /// Pass its inputs to `import_model` to compile for their shapes.
 Data read_data(const ModelFile& model, const std::string& path);
-/// Seeded inputs at the typical shapes.
+/// Seeded inputs at the typical shapes. Ids, masks, positions and lengths get values that make sense.
 Data random_data(const Import& import);
 
 /// The outputs, in the order of `graph.outputs`.
 std::vector<graph::Array> run(Session& session, const Compilation& compilation, const Document& document,
                               const Tensors& inputs, const Progress& progress = {});
 
-/// Compares with `data.expected`, else with the unoptimised graph in rule-based CPU kernels.
+/// Compares with `data.expected`, else with ONNX Runtime, else with the unoptimised graph in rule-based CPU kernels.
 /// A `tolerance` of 0 takes the precision's own.
 Verification verify(Session& session, const Compilation& compilation, const Document& document, const Data& data,
                     double tolerance = 0, const Progress& progress = {});

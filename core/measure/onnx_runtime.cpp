@@ -1,4 +1,4 @@
-// ONNX Runtime as a baseline. It runs in the user's Python, so Weft links none of it.
+// ONNX Runtime as a baseline and as a reference. It runs in the user's Python, so Weft links none of it.
 
 #include <algorithm>
 #include <charconv>
@@ -9,7 +9,7 @@
 #include "support/process.h"
 
 namespace weft {
-std::span<const EmbeddedFile> onnx_runtime_script();
+std::span<const EmbeddedFile> onnx_runtime_scripts();
 }  // namespace weft
 
 namespace weft::measure {
@@ -21,46 +21,87 @@ std::string find_python(const std::string& named) {
   return named.empty() ? "python3" : named;
 }
 
-}  // namespace
-
-Baseline measure_onnx_runtime(Session& session, const Compilation& compilation, const Progress& progress) {
-  Baseline baseline{.name = "ONNX Runtime"};
-  const Import& import = *compilation.import;
-  const std::string python = find_python(session.environment().python);
+/// Why it cannot be started for this model; empty if it can.
+std::string obstacle_to(const Import& import, const std::string& python) {
   const auto names_match = [](const graph::Port& port, const onnx::Declaration& output) {
     return port.name == output.name;
   };
+  if (!std::ranges::equal(import.onnx.graph.outputs, import.model->onnx.graph.outputs, names_match)) {
+    return "It would run the whole model, and this one is cut.";
+  }
+  if (!find_program(python).empty()) return "";
+  return fmt::format("There is no '{}'. Install Python, then: python3 -m pip install onnxruntime", python);
+}
+
+struct Answer {
+  std::string first_line;
+  std::string rest;
+};
+
+/// Runs a script with the model, `folder`, in which it finds the inputs, and `arguments`.
+Answer run_script(const std::string& python, std::string_view name, const Import& import, const Tensors& inputs,
+                  const TemporaryFolder& folder, const Command& arguments, const Progress& progress) {
+  write_file(folder / "script.py", std::ranges::find(onnx_runtime_scripts(), name, &EmbeddedFile::name)->content);
+  const std::vector<graph::Array> ordered = ordered_inputs(import.onnx.graph, inputs);
+  std::string names;
+  for (size_t i = 0; i < ordered.size(); ++i) {
+    onnx::write_tensor(folder / fmt::format("input_{}.npy", i), {"", ordered[i]});
+    names += import.onnx.graph.inputs[i].name + '\0';
+  }
+  write_file(folder / "names", names);
+  Command command = {python, folder / "script.py", import.model->path, folder.path()};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  const ExitStatus status = run_process(command, {}, 0, {}, progress).status;
+  if (!exists(folder / "result.txt")) return {"failed", fmt::format("'{}' ended with {}.", python, to_string(status))};
+  const std::string result = read_file(folder / "result.txt");
+  return {result.substr(0, result.find('\n')), result.substr(result.find('\n') + 1)};
+}
+
+}  // namespace
+
+Baseline measure_onnx_runtime(Session& session, const Compilation& compilation, const Progress& progress) {
+  const Import& import = *compilation.import;
+  const std::string python = find_python(session.environment().python);
+  Baseline baseline{.name = "ONNX Runtime", .note = obstacle_to(import, python)};
   if (!session.environment().worker.empty()) {
     baseline.note = "It is timed only on this machine, and the worker may be on another.";
-  } else if (!std::ranges::equal(import.onnx.graph.outputs, import.model->onnx.graph.outputs, names_match)) {
-    baseline.note = "It would run the whole model, and this one is cut.";
-  } else if (find_program(python).empty()) {
-    baseline.note = fmt::format("There is no '{}'. Install Python, then: python3 -m pip install onnxruntime", python);
   }
   if (!baseline.note.empty()) return baseline;
 
   progress.report("Timing ONNX Runtime");
-  const TemporaryFolder folder;
-  write_file(folder / "script.py", onnx_runtime_script()[0].content);
-  const std::vector<graph::Array> inputs = ordered_inputs(import.onnx.graph, random_data(import).inputs);
-  for (size_t i = 0; i < inputs.size(); ++i)
-    onnx::write_tensor(folder / fmt::format("input_{}.npy", i), {"", inputs[i]});
   const Target& target = compilation.target;
-  Process process({python, folder / "script.py", import.model->path, folder.path(), target.is_gpu() ? "cuda" : "cpu",
-                   std::to_string(target.is_gpu() ? 0 : target.processors)});
-  std::optional<ExitStatus> status;
-  while (!(status = process.wait_for(0.1))) progress.checkpoint();
-
-  if (!exists(folder / "result.txt")) {
-    baseline.note = fmt::format("'{}' ended with {}.", python, to_string(*status));
-    return baseline;
-  }
-  const std::string result = read_file(folder / "result.txt");
+  const bool exact =
+      compilation.precision == passes::Precision::model || compilation.precision == passes::Precision::fp32;
+  const Command arguments = {target.is_gpu() ? "cuda" : "cpu", std::to_string(target.is_gpu() ? 0 : target.processors),
+                             exact ? "fp32" : "tf32"};
+  const Answer answer = run_script(python, "time_onnx_runtime.py", import, random_data(import).inputs,
+                                   TemporaryFolder(), arguments, progress);
   double us = 0;
-  std::from_chars(result.data(), result.data() + result.size(), us);
+  std::from_chars(answer.first_line.data(), answer.first_line.data() + answer.first_line.size(), us);
   if (us > 0) baseline.us = us;
-  baseline.note = result.substr(result.find('\n') + 1);
+  baseline.note = answer.rest;
   return baseline;
+}
+
+OnnxRuntimeOutputs run_onnx_runtime(Session& session, const Compilation& compilation, const Tensors& inputs,
+                                    const Progress& progress) {
+  const Import& import = *compilation.import;
+  const std::string python = find_python(session.environment().python);
+  if (std::string obstacle = obstacle_to(import, python); !obstacle.empty()) return {.obstacle = std::move(obstacle)};
+  for (const onnx::Node& node : import.model->onnx.graph.nodes) {
+    if (compilation.registry.find_formula(qualified_type(node)) == nullptr) continue;
+    return {.obstacle = fmt::format("A plugin defines {}.", qualified_type(node))};
+  }
+
+  progress.report("Running ONNX Runtime");
+  const TemporaryFolder folder;
+  const Answer answer = run_script(python, "run_onnx_runtime.py", import, inputs, folder, {}, progress);
+  if (answer.first_line != "done") return {.obstacle = answer.rest, .failed = answer.first_line != "absent"};
+  OnnxRuntimeOutputs result{.version = answer.rest};
+  for (size_t i = 0; i < import.onnx.graph.outputs.size(); ++i) {
+    result.outputs.push_back(onnx::read_tensor(folder / fmt::format("output_{}.npy", i)).values);
+  }
+  return result;
 }
 
 }  // namespace weft::measure

@@ -18,6 +18,16 @@ std::vector<graph::Array> ordered_inputs(const graph::Graph& graph, const Tensor
 std::vector<graph::Array> run_reference(Session& session, const ImportPtr& import, const Tensors& inputs,
                                         const Progress& progress);
 
+/// What ONNX Runtime gives for the whole model, on this machine's CPU.
+struct OnnxRuntimeOutputs {
+  std::vector<graph::Array> outputs;
+  std::string version;
+  std::string obstacle;  ///< Why there are none.
+  bool failed = false;   ///< It is installed, and was tried.
+};
+OnnxRuntimeOutputs run_onnx_runtime(Session& session, const Compilation& compilation, const Tensors& inputs,
+                                    const Progress& progress);
+
 /// Compares outputs with `data.expected`, else with the reference's.
 Verification check_outputs(Session& session, const Compilation& compilation, const Document& document, const Data& data,
                            const std::vector<graph::Array>& outputs, double tolerance, const Progress& progress);

@@ -43,7 +43,9 @@ std::vector<graph::Array> run(Session& session, const Compilation& compilation, 
   const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
   client::Worker& runner = session.parts().runner_for(compilation.target, progress);
   client::RemoteBuild model(build_model(compilation, document, progress));
-  return runner.run(model, ordered, progress);
+  std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
+  compilation.import->model->require_unchanged();
+  return outputs;
 }
 
 Run bench(Session& session, const Compilation& compilation, const Document& document, const Progress& progress) {

@@ -1,6 +1,7 @@
-"""Times a model in ONNX Runtime: time_onnx_runtime.py MODEL FOLDER cpu|cuda THREADS
+"""Times a model in ONNX Runtime: time_onnx_runtime.py MODEL FOLDER cpu|cuda THREADS fp32|tf32
 
-Reads FOLDER/input_N.npy, and writes FOLDER/result.txt: the median in microseconds (0 for none), then a note.
+Reads the inputs as run_onnx_runtime.py does, and writes FOLDER/result.txt: the median in microseconds (0 for none),
+then a note.
 """
 
 import os
@@ -10,7 +11,7 @@ import time
 from pathlib import Path
 
 
-def measure(model: str, folder: Path, device: str, threads: int) -> tuple[float, str]:
+def measure(model: str, folder: Path, device: str, threads: int, tf32: bool) -> tuple[float, str]:
     package = "onnxruntime-gpu" if device == "cuda" else "onnxruntime"
     advice = f"Install it with: {sys.executable} -m pip install {package}"
     try:
@@ -24,14 +25,16 @@ def measure(model: str, folder: Path, device: str, threads: int) -> tuple[float,
         return 0, f"This build of it has no {provider}. {advice}"
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options, [provider])
+    # Left to itself, it rounds float32 to tf32 on a GPU.
+    settings = {"use_tf32": int(tf32)} if device == "cuda" else {}
+    session = onnxruntime.InferenceSession(model, options, [(provider, settings)])
     if session.get_providers()[0] != provider:
         return 0, f"Its {provider} did not start."
 
     binding = session.io_binding()
-    for number, port in enumerate(session.get_inputs()):
+    for number, name in enumerate((folder / "names").read_bytes().decode().split("\0")[:-1]):
         values = numpy.load(folder / f"input_{number}.npy")
-        binding.bind_ortvalue_input(port.name, onnxruntime.OrtValue.ortvalue_from_numpy(values, device))
+        binding.bind_ortvalue_input(name, onnxruntime.OrtValue.ortvalue_from_numpy(values, device))
     for port in session.get_outputs():
         binding.bind_output(port.name, device)
     samples: list[float] = []
@@ -40,16 +43,15 @@ def measure(model: str, folder: Path, device: str, threads: int) -> tuple[float,
         start = time.perf_counter()
         session.run_with_iobinding(binding)
         samples.append((time.perf_counter() - start) * 1e6)
-    return statistics.median(samples[2:]), f"Version {onnxruntime.__version__}, {provider}, in the model's own types."
+    types = "in the model's own types" + (", with tf32" if tf32 and device == "cuda" else "")
+    return statistics.median(samples[2:]), f"Version {onnxruntime.__version__}, {provider}, {types}."
 
 
 def main() -> None:
-    model, folder, device, threads = sys.argv[1:]
-    # Nobody reads these streams, and a full pipe would stop the run.
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    model, folder, device, threads, precision = sys.argv[1:]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
-        median, note = measure(model, Path(folder), device, int(threads))
+        median, note = measure(model, Path(folder), device, int(threads), precision == "tf32")
     except Exception as error:
         median, note = 0, f"It failed: {error}"
     (Path(folder) / "result.txt").write_text(f"{median}\n{note}", encoding="utf-8")

@@ -11,6 +11,7 @@
 #include "ir/shape.h"
 #include "onnx/wire.h"
 #include "support/error.h"
+#include "support/file_watch.h"
 
 namespace weft::onnx {
 namespace {
@@ -141,41 +142,55 @@ std::string read_member(zip_t* archive, zip_uint64_t number) {
   return bytes;
 }
 
+using Archive = std::unique_ptr<zip_t, void (*)(zip_t*)>;
+
+Archive open_archive(const std::string& path) {
+  Archive archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  if (!archive) {
+    fail(ErrorKind::invalid, "cannot read `{}`: {}", path,
+         exists(path) ? "it is truncated, or not an .npz archive" : "there is no such file");
+  }
+  return archive;
+}
+
 }  // namespace
 
 NamedArray read_tensor(const std::string& path) {
+  const FileWatch watch(path);
   const MappedFile file = map_file(path);
   const std::string_view bytes = text_of(file.bytes());
   try {
-    if (path.ends_with(".npy") || bytes.starts_with(npy_magic)) return {"", parse_npy(bytes)};
-    return parse_proto(file, canonical_path(parent_path(path)));
+    const bool npy = file_extension(path) == ".npy" || bytes.starts_with(npy_magic);
+    NamedArray tensor = npy ? NamedArray{"", parse_npy(bytes)} : parse_proto(file, canonical_path(parent_path(path)));
+    watch.require_unchanged();
+    return tensor;
   } catch (const Error& error) {
     fail(error.kind(), "cannot read `{}`: {}", path, error.what());
   }
 }
 
-std::vector<NamedArray> read_archive(const std::string& path) {
-  const std::unique_ptr<zip_t, void (*)(zip_t*)> archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
-  if (!archive) {
-    fail(ErrorKind::invalid, "cannot read `{}`: {}", path,
-         exists(path) ? "it is truncated, or not an .npz archive" : "there is no such file");
-  }
-  std::vector<NamedArray> arrays;
+std::vector<std::string> list_archive(const std::string& path) {
+  const Archive archive = open_archive(path);
+  std::vector<std::string> names;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     const char* member = zip_get_name(archive.get(), i, 0);
-    std::string name = member != nullptr ? member : "";
-    if (name.ends_with(".npy")) name.resize(name.size() - 4);
-    try {
-      arrays.push_back({name, parse_npy(read_member(archive.get(), i))});
-    } catch (const Error& error) {
-      fail(error.kind(), "cannot read `{}` in `{}`: {}", name, path, error.what());
-    }
+    std::string& name = names.emplace_back(member != nullptr ? member : "");
+    if (file_extension(name) == ".npy") name.resize(name.size() - 4);
   }
-  return arrays;
+  return names;
+}
+
+Array read_archive(const std::string& path, size_t member) {
+  const Archive archive = open_archive(path);
+  try {
+    return parse_npy(read_member(archive.get(), member));
+  } catch (const Error& error) {
+    fail(error.kind(), "cannot read `{}` in `{}`: {}", list_archive(path).at(member), path, error.what());
+  }
 }
 
 void write_tensor(const std::string& path, const NamedArray& tensor) {
-  const bool npy = path.ends_with(".npy");
+  const bool npy = file_extension(path) == ".npy";
   const Array values =
       npy && tensor.values.type() == DType::bf16 ? converted(tensor.values, DType::f32) : tensor.values;
   FileWriter writer(path);

@@ -15,8 +15,10 @@ struct NamedArray {
 
 /// Reads a `.npy` file, in either order and byte order, or else a serialised `TensorProto`.
 NamedArray read_tensor(const std::string& path);
-/// Reads an `.npz` archive. Each array has its member's name, less `.npy`.
-std::vector<NamedArray> read_archive(const std::string& path);
+/// The names of the members of an `.npz` archive, less `.npy`.
+std::vector<std::string> list_archive(const std::string& path);
+/// Reads one of them, by its position in that list. The others may hold anything.
+graph::Array read_archive(const std::string& path, size_t member);
 /// Writes `.npy` if the path ends so (bf16 as f32, since NumPy lacks it), else a `TensorProto`.
 void write_tensor(const std::string& path, const NamedArray& tensor);
 

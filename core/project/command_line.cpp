@@ -1,5 +1,6 @@
 // The command that does what a document says.
 
+#include "compiler/bindings.h"
 #include "project/project.h"
 #include "support/process.h"
 
@@ -30,7 +31,7 @@ std::vector<std::string> to_arguments(const Document& document) {
   if (settings.precision != passes::Precision::model) add("--precision", std::string(name_of(settings.precision)));
   for (const auto& [name, extent] : settings.dimensions) add("--dim", name + "=" + to_string(extent));
   for (const auto& [input, shape] : settings.shapes) add("--shapes", shape_argument(input, shape));
-  for (const auto& [input, file] : settings.bindings) add("--bind", input + "=" + file);
+  for (const auto& [input, file] : settings.bindings) add("--bind", input + (is_literal(file) ? "" : "=") + file);
   for (const std::string& tensor : settings.cut) add("--cut", tensor);
   for (const std::string& plugin : settings.plugins) add("--plugin", plugin);
 

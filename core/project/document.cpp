@@ -7,6 +7,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "compiler/bindings.h"
 #include "project/project.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -231,16 +232,37 @@ class Writer {
   Json& object_;
 };
 
+/// Where a value lies in the file.
+using Place = Json::json_pointer;
+
 class Reader {
  public:
-  explicit Reader(const Json& object) : object_(object) {}
+  Reader(const Json& object, Place place, std::vector<Document::UnknownKey>& unknown)
+      : object_(object), place_(std::move(place)), unknown_(unknown) {}
+
+  /// Reads the object's fields, and notes its other keys.
+  template <class T>
+  void read_all(T& value, std::vector<std::string> keys = {}) {
+    keys_ = std::move(keys);
+    fields(*this, value);
+    for (const auto& item : object_.items()) {
+      if (std::ranges::count(keys_, item.key()) > 0) continue;
+      const std::string pointer = (place_ / item.key()).to_string();
+      std::string known;
+      for (const std::string& key : keys_) known += (known.empty() ? "" : ", ") + key;
+      unknown_.push_back({pointer, item.value().dump(),
+                          fmt::format("The project's key `{}` is unknown, and has no effect. The keys there are: {}.",
+                                      pointer.substr(1), known)});
+    }
+  }
 
   template <class T>
   void operator()(const char* name, T& value) {
+    keys_.emplace_back(name);
     const auto field = object_.find(name);
     if (field == object_.end()) return;
     try {
-      read(*field, value);
+      read_part(name, *field, value);
     } catch (const Error& error) {
       fail(ErrorKind::invalid, "{}: {}", name, error.what());
     }
@@ -278,41 +300,49 @@ class Reader {
     }
     fail(ErrorKind::invalid, "'{}' is unknown", text(json));
   }
-  static void read(const Json& json, std::shared_ptr<const KernelResults>& results) {
-    results = std::make_shared<const KernelResults>(get<KernelResults>(json));
+  void read(const Json& json, std::shared_ptr<const KernelResults>& results) {
+    KernelResults value;
+    read(json, value);
+    results = std::make_shared<const KernelResults>(std::move(value));
   }
 
   template <class T>
-  static void read(const Json& json, std::optional<T>& value) {
-    value = get<T>(json);
+  void read(const Json& json, std::optional<T>& value) {
+    read(json, value.emplace());
   }
 
   template <class T>
-  static void read(const Json& json, T& value) {
+  void read(const Json& json, T& value) {
     if constexpr (Plain<T>) {
       expect(json, json.is_number() && json >= 0 && json <= std::numeric_limits<T>::max() / 2, "a number in range");
       value = json.get<T>();
     } else if constexpr (Keyed<T>) {
       expect(json, json.is_object(), "an object");
-      for (const auto& item : json.items()) read(item.value(), value[item.key()]);
+      for (const auto& item : json.items()) read_part(item.key(), item.value(), value[item.key()]);
     } else if constexpr (Listed<T>) {
       expect(json, json.is_array(), "an array");
-      for (const Json& item : json) value.insert(value.end(), get<typename T::value_type>(item));
+      for (const auto& item : json.items()) {
+        typename T::value_type element{};
+        read_part(item.key(), item.value(), element);
+        value.insert(value.end(), std::move(element));
+      }
     } else {
       expect(json, json.is_object(), "an object");
-      Reader reader(json);
-      fields(reader, value);
+      Reader(json, place_, unknown_).read_all(value);
     }
   }
 
   template <class T>
-  static T get(const Json& json) {
-    T value{};
+  void read_part(const std::string& key, const Json& json, T& value) {
+    place_.push_back(key);
     read(json, value);
-    return value;
+    place_.pop_back();
   }
 
   const Json& object_;
+  Place place_;
+  std::vector<Document::UnknownKey>& unknown_;
+  std::vector<std::string> keys_;
 };
 
 std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
@@ -340,7 +370,9 @@ std::string absolute_path(const std::string& path) {
 
 void map_paths(Document& document, const std::function<std::string(const std::string&)>& map) {
   document.model = map(document.model);
-  for (auto& [input, file] : document.settings.bindings) file = map(file);
+  for (auto& [input, file] : document.settings.bindings) {
+    if (!compiler::is_literal(file)) file = map(file);
+  }
   for (std::string& plugin : document.settings.plugins) plugin = map(plugin);
 }
 
@@ -368,7 +400,9 @@ Json parse_project(const std::string& text) {
 
 }  // namespace
 
-bool is_project_path(const std::string& path) { return path.ends_with(project_extension); }
+bool is_project_path(const std::string& path) {
+  return file_extension(path) == project_extension || path.ends_with(project_extension);
+}
 
 Document open_document(const std::string& path) {
   if (!is_project_path(path)) return {.model = absolute_path(path)};
@@ -376,13 +410,16 @@ Document open_document(const std::string& path) {
   Document document;
   try {
     const Json json = parse_project(text);
-    Reader reader(json);
-    fields(reader, document);
+    Reader(json, Place(), document.unknown_keys).read_all(document, {"format", "version"});
     if (document.model.empty()) fail(ErrorKind::invalid, "it names no model");
   } catch (const Error& error) {
     fail(ErrorKind::invalid, "cannot open the project '{}': {}", path, error.what());
   }
-  map_paths(document, [&](const std::string& file) { return absolute_path(join_path(parent_path(path), file)); });
+  // Paths start from the file itself. A tree of links, as build systems make, has the model beside the link instead.
+  std::string folder = parent_path(canonical_path(path));
+  if (!exists(join_path(folder, document.model)) && exists(join_path(parent_path(path), document.model)))
+    folder = parent_path(path);
+  map_paths(document, [&](const std::string& file) { return absolute_path(join_path(folder, file)); });
   return document;
 }
 
@@ -395,6 +432,10 @@ std::string to_text(const Document& document, const std::string& folder) {
   Json json = {{"format", format_name}, {"version", project_version}};
   Writer writer(json);
   fields(writer, stored);
+  for (const Document::UnknownKey& key : document.unknown_keys) {
+    const Place place(key.pointer);
+    if (json.contains(place.parent_pointer())) json[place] = Json::parse(key.value);
+  }
   std::string text;
   print(json, 0, false, text);
   return text + "\n";
@@ -402,7 +443,7 @@ std::string to_text(const Document& document, const std::string& folder) {
 
 void save_document(const Document& document, const std::string& path) {
   FileWriter file(path);
-  file.write(to_text(document, parent_path(path)));
+  file.write(to_text(document, parent_path(file.path())));
   file.synchronize();
   file.commit();
 }

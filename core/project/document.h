@@ -20,6 +20,10 @@ void save_document(const Document& document, const std::string& path);
 /// The text of the file, were it saved in `folder`. Equal documents give equal text.
 std::string to_text(const Document& document, const std::string& folder);
 
+/// For saving `document` over `earlier`, from which it does not come: adds the runs, decisions and measurements of that
+/// one. Where both chose a kernel's schedule, the earlier choice stays unless the document was `tuned` just now.
+Document keep_earlier_work(Document document, const Document& earlier, bool tuned);
+
 /// The document with the model's path and hash, and a target. If the model has changed, the stale decisions go.
 Document reconcile(const compiler::Compilation& compilation, Document document);
 

@@ -20,7 +20,7 @@ plan::Build build_all_points(Session& session, const Compilation& compilation, c
   std::vector<TunedPoint> points = {{&compilation, document}};
   for (const CompilationPtr& other : others) {
     points.push_back({other.get(), document});
-    points.back().document.results = session.recall(*other, document);
+    points.back().document.results = session.recall(*other, document, progress);
   }
   share_packing(points);
   std::vector<plan::Build> builds;
@@ -46,14 +46,14 @@ exporting::Manifest manifest_of(const Compilation& compilation, const Export& re
   return manifest;
 }
 
-void require_passed(const Verification& check) {
+void require_passed(const Verification& check, const Data& data) {
   for (const OutputError& output : check.outputs) {
     if (output.passed) continue;
     const std::string cause =
         output.note.empty() ? fmt::format("its error is {:.1e}, and the limit is {:.1e}", output.error, output.limit)
                             : output.note;
-    fail(ErrorKind::failed, "nothing was exported, since the library's output '{}' differs from {}: {}", output.name,
-         check.reference, cause);
+    fail(ErrorKind::failed, "nothing was exported, since the library's output '{}' differs from {}: {}{}", output.name,
+         check.reference, cause, data.random ? ". The inputs were random; give real ones with --data" : "");
   }
 }
 
@@ -76,18 +76,21 @@ Export export_library(Session& session, const Compilation& compilation, const Do
     progress.checkpoint();
     progress.report("Packing weights", fraction);
   });
+  compilation.import->model->require_unchanged();
   const std::string library = compiler.link(build, source, progress);
   const client::LibraryRun trial =
       compiler.run_library(build, result.name, library, package.weights_path(), inputs, progress);
   if (trial.absence.empty()) {
     result.check = check_outputs(session, compilation, document, data, trial.outputs, options.tolerance, progress);
-    require_passed(*result.check);
+    require_passed(*result.check, data);
   } else {
     result.note = "not run: " + trial.absence;
   }
 
   progress.checkpoint();
-  result.files = package.commit(library, manifest_of(compilation, result));
+  const exporting::Manifest manifest = manifest_of(compilation, result);
+  compilation.import->model->require_unchanged();
+  result.files = package.commit(library, manifest);
   for (const std::string& file : result.files) result.bytes += file_status(join_path(result.folder, file)).size;
   return result;
 }

@@ -16,7 +16,11 @@ namespace weft::script {
 struct Registry::Files {
   Modules modules;  ///< In the order that they were first added.
 
-  void put(const std::string& file, const std::string& source) {
+  void put(const std::string& file, std::string source) {
+    // A line may also end in a lone CR.
+    for (size_t i = 0; i < source.size(); ++i) {
+      if (source[i] == '\r' && source[i + 1] != '\n') source[i] = '\n';
+    }
     auto module = std::make_shared<const Module>(parse(file, source));
     const auto old = std::ranges::find(modules, file, &Module::file);
     (old == modules.end() ? modules.emplace_back() : *old) = std::move(module);

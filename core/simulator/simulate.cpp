@@ -20,6 +20,11 @@ std::vector<Global> bind_globals(const ir::Kernel& kernel, const std::vector<std
     const auto& [buffer, written, constant] = kernel.globals[i];
     int64_t bytes = size_of(buffer->type);
     for (const int64_t extent : ir::values_of(buffer->shape, symbols)) bytes *= std::max<int64_t>(extent, 0);
+    // Its shape may be in a symbol that the kernel does not take, because it equals one that it does.
+    const auto is_unknown = [&](const ir::Expr& node) { return ir::is_symbol(node) && !symbols.contains(node->name); };
+    for (const ir::Expr& extent : buffer->shape) {
+      if (ir::any_of(extent, is_unknown)) bytes = std::ssize(memory[i]);
+    }
     globals.push_back({memory[i].first(std::min(bytes, std::ssize(memory[i]))), written, starts_early && !constant});
   }
   return globals;

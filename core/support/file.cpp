@@ -8,9 +8,11 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <filesystem>
 
 #include "support/error.h"
+#include "support/file_watch.h"
 
 namespace weft {
 namespace {
@@ -29,6 +31,18 @@ Descriptor open_to_read(const std::string& path) {
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (file.get() < 0) cannot_read(path);
   return file;
+}
+
+/// The file that a symbolic link leads to, whether or not it exists yet.
+std::string follow_links(const std::string& path) {
+  constexpr int most_links = 40;
+  fs::path place = path;
+  std::error_code error;
+  for (int links = 0; fs::is_symlink(place, error); ++links) {
+    if (links == most_links) fail(ErrorKind::failed, "cannot write {}: its symbolic links form a loop", path);
+    place = place.parent_path() / fs::read_symlink(place, error);
+  }
+  return place;
 }
 
 }  // namespace
@@ -61,11 +75,20 @@ MappedFile map_file(const std::string& path) {
   if (size == 0) return {};
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (address == MAP_FAILED) cannot_read(path);
-  return {{static_cast<const std::byte*>(address), [address, size](const std::byte*) { munmap(address, size); }}, size};
+  return {own_mapping(address, size, file.get()), size};
 }
 
 FileWriter::FileWriter(std::string path, bool executable) : path_(std::move(path)) {
   static std::atomic<int> counter = 0;
+  struct stat old = {};
+  const bool replaces = stat(path_.c_str(), &old) == 0;
+  if (replaces && !S_ISREG(old.st_mode)) {
+    // A device or a pipe, such as /dev/stdout, is written to and never replaced.
+    file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+    if (file_.get() < 0) cannot_write(path_);
+    return;
+  }
+  path_ = follow_links(path_);
   make_folders(parent_path(path_));
   // A name can be taken: by a killed process, or by another machine that shares the folder.
   do {
@@ -73,6 +96,7 @@ FileWriter::FileWriter(std::string path, bool executable) : path_(std::move(path
     file_ = Descriptor(open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, executable ? 0777 : 0666));
   } while (file_.get() < 0 && errno == EEXIST);
   if (file_.get() < 0) cannot_write(path_);
+  if (replaces && !executable) fchmod(file_.get(), old.st_mode & 0777U);
 }
 
 FileWriter::~FileWriter() {
@@ -90,12 +114,14 @@ void FileWriter::write(std::span<const std::byte> bytes) {
 }
 
 void FileWriter::synchronize() {
-  if (fdatasync(file_.get()) != 0) cannot_write(path_);
+  if (!partial_.empty() && fdatasync(file_.get()) != 0) cannot_write(path_);
 }
 
 void FileWriter::commit() {
+  // A network file system reports a full disk only on closing.
+  if (close(fcntl(file_.get(), F_DUPFD_CLOEXEC, 0)) != 0) cannot_write(path_);
   file_ = Descriptor();
-  if (rename(partial_.c_str(), path_.c_str()) != 0) cannot_write(path_);
+  if (!partial_.empty() && rename(partial_.c_str(), path_.c_str()) != 0) cannot_write(path_);
   partial_.clear();
 }
 
@@ -110,6 +136,12 @@ bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 bool is_folder(const std::string& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
+}
+
+bool is_writable(const std::string& path) {
+  std::string place = canonical_path(path);
+  while (!exists(place) && place != "/") place = parent_path(place);
+  return faccessat(AT_FDCWD, place.c_str(), W_OK, AT_EACCESS) == 0;
 }
 
 void make_folders(const std::string& path) {
@@ -152,7 +184,12 @@ std::string parent_path(std::string_view path) {
 
 std::string file_name(std::string_view path) { return fs::path(path).filename(); }
 std::string file_stem(std::string_view path) { return fs::path(path).stem(); }
-std::string file_extension(std::string_view path) { return fs::path(path).extension(); }
+
+std::string file_extension(std::string_view path) {
+  std::string extension = fs::path(path).extension();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return extension;
+}
 
 std::string canonical_path(const std::string& path) {
   std::error_code error;

@@ -35,6 +35,7 @@ std::string system_error_text();
 std::string read_file(const std::string& path);
 
 /// A whole file, read-only. It stays mapped while a copy of `data`, or a pointer that aliases it, lives.
+/// If another program may write to it meanwhile, see file_watch.h.
 struct MappedFile {
   std::shared_ptr<const std::byte> data;
   size_t size = 0;
@@ -44,6 +45,7 @@ struct MappedFile {
 MappedFile map_file(const std::string& path);
 
 /// Writes a file in pieces. Until `commit`, whatever was at the path stays as it was. Missing folders are made.
+/// A symbolic link is followed, and a file that is replaced keeps its permissions.
 class FileWriter {
  public:
   explicit FileWriter(std::string path, bool executable = false);
@@ -51,6 +53,8 @@ class FileWriter {
   FileWriter& operator=(const FileWriter&) = delete;
   ~FileWriter();
 
+  /// Where any links led.
+  const std::string& path() const { return path_; }
   void write(std::string_view text);
   void write(std::span<const std::byte> bytes);
   /// Waits until the disk has what was written, for a file that could not be made again.
@@ -68,6 +72,8 @@ void write_file(const std::string& path, std::string_view content);
 
 bool exists(const std::string& path);
 bool is_folder(const std::string& path);
+/// Whether this process may write to the file or in the folder, or if there is none, may make it.
+bool is_writable(const std::string& path);
 void make_folders(const std::string& path);
 /// Removes a file, or a folder with all in it, if there is one.
 void remove_path(const std::string& path);
@@ -84,7 +90,7 @@ void touch(const std::string& path);
 
 /// `name` under `folder`, or `name` alone if that is absolute.
 std::string join_path(std::string_view folder, std::string_view name);
-/// Of "a/b.onnx": "a" ("." for a bare name), "b.onnx", "b" and ".onnx".
+/// Of "a/b.onnx": "a" ("." for a bare name), "b.onnx", "b" and ".onnx". The extension comes in lower case.
 std::string parent_path(std::string_view path);
 std::string file_name(std::string_view path);
 std::string file_stem(std::string_view path);

@@ -141,6 +141,14 @@ void check_version(Sqlite& file, const std::string& path) {
   }
 }
 
+bool holds_results(const std::string& path) {
+  try {
+    return Sqlite(path, false).number("PRAGMA application_id") == application_id;
+  } catch (const Damaged&) {
+    return false;
+  }
+}
+
 void set_up(Sqlite& file, const std::string& path) {
   check_version(file, path);
   // A rollback journal works in a home folder on NFS, and survives a killed process without waiting for the disk.
@@ -157,6 +165,8 @@ void set_up(Sqlite& file, const std::string& path) {
 
 struct Database::State {
   std::string path;
+  Progress progress;
+  std::optional<TemporaryFolder> private_folder;
   std::mutex mutex;
   std::optional<Sqlite> file;
   std::vector<std::string> warnings;
@@ -179,9 +189,22 @@ struct Database::State {
     if (file && !file->moved()) return *file;
     make_folders(parent_path(path));
     file.reset();
-    Sqlite opened(path, true);
+    Sqlite opened(path, true, &progress);
     set_up(opened, path);
     return file.emplace(std::move(opened));
+  }
+
+  bool writable() const { return is_writable(path) && is_writable(parent_path(path)); }
+
+  void leave_if_read_only() {
+    const std::lock_guard lock(mutex);
+    if (writable()) return;
+    warnings.push_back(fmt::format(
+        "the cache {} is read-only, so new results last only if --save puts them in a project", parent_path(path)));
+    const std::string copy = private_folder.emplace() / file_name(path);
+    if (exists(path)) open().run("VACUUM INTO ?", {copy});
+    file.reset();
+    path = copy;
   }
 
   void recover(const Damaged& damage) {
@@ -259,7 +282,8 @@ const Record* fastest(const std::vector<Record>& records) {
   return best;
 }
 
-Database::Database(const std::string& folder) : state_(std::make_unique<State>()) {
+Database::Database(const std::string& folder, const Progress& progress) : state_(std::make_unique<State>()) {
+  state_->progress = progress;
   state_->path = join_path(folder.empty() ? default_cache_folder() : folder, "results.sqlite");
   if (exists(state_->path)) state_->use([](Sqlite&) {});
 }
@@ -267,6 +291,11 @@ Database::Database(const std::string& folder) : state_(std::make_unique<State>()
 Database::~Database() = default;
 
 const std::string& Database::path() const { return state_->path; }
+
+void Database::serve(const Progress& progress) {
+  const std::lock_guard lock(state_->mutex);
+  state_->progress = progress;
+}
 
 std::vector<Record> Database::records(const std::string& workload_key, const protocol::Device& device,
                                       const script::Registry& registry) {
@@ -317,7 +346,13 @@ void Database::store(const schedule::Workload& workload, const protocol::Device&
   const Entry entry = {workload.key,     device_name(device.target),
                        device.toolchain, template_hash(registry, record.candidate.schedule),
                        record,           std::time(nullptr)};
-  state_->use([&](Sqlite& file) { insert(file, entry, true); });
+  state_->leave_if_read_only();
+  try {
+    state_->use([&](Sqlite& file) { insert(file, entry, true); });
+  } catch (const Error& error) {
+    // The job is ending anyway, and its caller keeps what it has found.
+    if (error.kind() != ErrorKind::cancelled) throw;
+  }
 }
 
 std::vector<Database::Summary> Database::summaries() {
@@ -355,7 +390,7 @@ int64_t Database::prune(int64_t before) {
 
 int64_t Database::shrink(int64_t bytes) {
   const int64_t size = file_status(path()).size;
-  if (size <= bytes) return 0;
+  if (size <= bytes || !state_->writable()) return 0;
   const int64_t last_to_go = state_->use([&](Sqlite& file) {
     const double kept = static_cast<double>(file.number("SELECT count(*) FROM records")) * static_cast<double>(bytes) /
                         static_cast<double>(size);
@@ -367,6 +402,9 @@ int64_t Database::shrink(int64_t bytes) {
 
 void Database::export_to(const std::string& path) {
   if (canonical_path(path) == canonical_path(state_->path)) fail(ErrorKind::invalid, "{} is the cache itself", path);
+  if (file_status(path).size > 0 && !holds_results(path)) {
+    fail(ErrorKind::invalid, "{} exists and holds no tuning results, so it is not replaced", path);
+  }
   const TemporaryFolder folder;
   state_->use([&](Sqlite& file) {
     remove_path(folder / "copy");

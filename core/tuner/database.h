@@ -4,6 +4,7 @@
 
 #include "protocol/results.h"
 #include "schedule/candidate.h"
+#include "support/progress.h"
 
 namespace weft::tuner {
 
@@ -23,12 +24,14 @@ const Record* fastest(const std::vector<Record>& records);
 class Database {
  public:
   /// With no folder, the user's cache folder. A damaged file is set aside with a warning; a newer one is refused.
-  explicit Database(const std::string& folder = "");
+  explicit Database(const std::string& folder = "", const Progress& progress = {});
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
   ~Database();
 
   const std::string& path() const;
+  /// From now on, cancelling this ends a wait for another program's lock.
+  void serve(const Progress& progress);
 
   /// What was tried on such a device with today's templates, oldest first. A device without a `toolchain`, as when no
   /// worker runs, stands for the one that measured this workload last.
@@ -40,6 +43,7 @@ class Database {
   /// The winners under other versions of the templates, other toolchains and other devices, newest first.
   std::vector<schedule::Candidate> former_winners(const std::string& workload_key);
 
+  /// If the cache is read-only, records go to a private copy, with a warning.
   void store(const schedule::Workload& workload, const protocol::Device& device, const script::Registry& registry,
              const Record& record);
 
@@ -56,7 +60,7 @@ class Database {
   int64_t prune(int64_t before);
   /// Forgets the oldest workloads until the file is about this small. Likewise.
   int64_t shrink(int64_t bytes);
-  /// Writes a file that `merge` takes.
+  /// Writes a file that `merge` takes. It replaces no file of another kind.
   void export_to(const std::string& path);
   /// Adds the records of another file that this one lacks, and returns how many.
   int64_t merge(const std::string& path);

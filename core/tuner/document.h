@@ -11,6 +11,14 @@ struct Document {
   Settings settings;
   Decisions decisions;
   Results results;
+
+  /// A key of the file that means nothing to Weft, such as a misspelt one. A save writes it back.
+  struct UnknownKey {
+    std::string pointer;  ///< As JSON points to it: "/settings/precison".
+    std::string value;    ///< In JSON.
+    std::string warning;
+  };
+  std::vector<UnknownKey> unknown_keys;
 };
 
 /// Compiles with the document's settings and decisions.

@@ -23,7 +23,8 @@ struct Session::Parts {
     std::vector<std::unique_ptr<client::Worker>> helpers;
   };
   Tuners tuners_for(const Target& target, const Progress& progress);
-  Database& database();
+  /// Cancelling `progress` ends its waits for other programs.
+  Database& database(const Progress& progress);
 
   struct Started {
     client::Options options;

@@ -96,8 +96,9 @@ Session::Parts::Tuners Session::Parts::tuners_for(const Target& target, const Pr
   return tuners;
 }
 
-Database& Session::Parts::database() {
-  if (!opened_database) opened_database = std::make_unique<Database>(environment.cache);
+Database& Session::Parts::database(const Progress& progress) {
+  if (!opened_database) opened_database = std::make_unique<Database>(environment.cache, progress);
+  opened_database->serve(progress);
   return *opened_database;
 }
 
@@ -137,11 +138,12 @@ TargetOption Session::target_for(const Document& document, const Progress& progr
   return option;
 }
 
-Results Session::recall(const Compilation& compilation, const Document& document) {
+Results Session::recall(const Compilation& compilation, const Document& document, const Progress& progress) {
   Results results = document.results;
   const protocol::Device device = known_device(*parts_, compilation.target);
   for (const ModelKernel& kernel : compilation.kernels) {
-    const std::vector<Record> records = parts_->database().records(kernel.workload.key, device, compilation.registry);
+    const std::vector<Record> records =
+        parts_->database(progress).records(kernel.workload.key, device, compilation.registry);
     forget_edited(results, compilation, kernel);
     add_trials(results, compilation, kernel, trials_of(records));
     const auto locked = results.chosen.find(kernel.key);

@@ -7,7 +7,14 @@
 namespace weft::tuner {
 namespace {
 
-constexpr int busy_milliseconds = 30'000;
+/// SQLite's busy handler. A cancelled job still waits a moment, so that it can store what it has.
+int keep_waiting(void* progress, int tries) {
+  constexpr int pause_milliseconds = 10;
+  const bool cancelled = progress != nullptr && static_cast<const Progress*>(progress)->cancelled();
+  if (tries * pause_milliseconds >= (cancelled ? 200 : 30'000)) return 0;
+  sqlite3_sleep(pause_milliseconds);
+  return 1;
+}
 
 int bind_value(sqlite3_stmt* statement, int place, const Value& value) {
   if (const auto* integer = std::get_if<int64_t>(&value)) return sqlite3_bind_int64(statement, place, *integer);
@@ -29,7 +36,8 @@ Value column_value(sqlite3_stmt* statement, int column) {
 
 }  // namespace
 
-Sqlite::Sqlite(std::string path, bool writable) : path_(std::move(path)), handle_(nullptr, sqlite3_close) {
+Sqlite::Sqlite(std::string path, bool writable, const Progress* progress)
+    : path_(std::move(path)), progress_(progress), handle_(nullptr, sqlite3_close) {
   sqlite3* handle = nullptr;
   // An absolute path cannot pass for a URI, nor for ":memory:".
   const int code =
@@ -37,10 +45,11 @@ Sqlite::Sqlite(std::string path, bool writable) : path_(std::move(path)), handle
                       writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY, nullptr);
   handle_.reset(handle);
   if (code != SQLITE_OK) report(code);
-  sqlite3_busy_timeout(handle, busy_milliseconds);
+  sqlite3_busy_handler(handle, keep_waiting, const_cast<Progress*>(progress));
 }
 
 void Sqlite::report(int code) const {
+  if (code == SQLITE_BUSY && progress_ != nullptr && progress_->cancelled()) fail(ErrorKind::cancelled, "cancelled");
   const std::string cause = handle_ ? sqlite3_errmsg(handle_.get()) : sqlite3_errstr(code);
   // Weft's own statements are sound, so a plain error means that the tables are not what they should be.
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) {

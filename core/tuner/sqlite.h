@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "support/error.h"
+#include "support/progress.h"
 
 struct sqlite3;
 
@@ -24,7 +25,8 @@ class Damaged : public Error {
 /// An open SQLite file. Errors name its path.
 class Sqlite {
  public:
-  Sqlite(std::string path, bool writable);
+  /// A statement waits for a file that another program has locked, until `*progress` is cancelled if there is one.
+  Sqlite(std::string path, bool writable, const Progress* progress = nullptr);
 
   /// Runs one statement with `arguments` in its `?`s, and gives each row to `receive`. NULL reads as "".
   void run(const std::string& statement, const Row& arguments = {}, const std::function<void(Row)>& receive = {});
@@ -43,6 +45,7 @@ class Sqlite {
   [[noreturn]] void report(int code) const;
 
   std::string path_;
+  const Progress* progress_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;
 };
 

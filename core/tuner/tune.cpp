@@ -116,7 +116,7 @@ Tuning tune_point(Session& session, const Compilation& compilation, const Docume
   };
   Session::Parts& parts = session.parts();
   const Result result = tune(tasks, compilation.registry, parts.tuners_for(compilation.target, progress).all,
-                             parts.database(), {options.budget_seconds, listener}, progress);
+                             parts.database(progress), {options.budget_seconds, listener}, progress);
 
   for (size_t id = 0; id < tasks.size(); ++id) {
     if (!tasks[id].selected) continue;

@@ -347,7 +347,8 @@ Reply Executor::run_library(const RunLibrary& request) {
     file.commit();
   }
   try {
-    return {.outputs = exporting::run_library(folder / "library.so", request.name, weights_path, request.inputs)};
+    return {.outputs = exporting::run_library(folder / "library.so", request.name, weights_path, request.inputs,
+                                              static_cast<int>(setup_.gpu))};
   } catch (const runtime::Error& error) {
     if (error.status() != runtime::Status::no_driver && error.status() != runtime::Status::wrong_device) throw;
     return {.absence = error.what()};

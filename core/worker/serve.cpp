@@ -6,6 +6,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <ctime>
@@ -116,9 +118,16 @@ void tidy_cache(const std::string& cache) {
   enforce_limit(cache);
 }
 
+bool is_read_only(const std::string& cache) {
+  const auto is_open = [&](const char* part) { return is_writable(join_path(cache, part)); };
+  return !std::ranges::all_of(std::array{".", "binaries", "locks", "scratch", "weights"}, is_open);
+}
+
 [[noreturn]] void serve_as_supervisor(Setup setup, Inbox& inbox, int output) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) std::signal(signal, [](int) { asked_to_stop = true; });
   if (setup.cache.empty()) setup.cache = default_cache_folder();
+  std::optional<TemporaryFolder> private_cache;
+  if (is_read_only(setup.cache)) setup.cache = private_cache.emplace().path();
   std::optional<Scratch> scratch(setup.cache);
   setup.scratch = scratch->path();
   tidy_cache(setup.cache);
@@ -132,6 +141,7 @@ void tidy_cache(const std::string& cache) {
   }
   server.stop();
   scratch.reset();
+  private_cache.reset();
   // Threads may still wait on a stream that nobody reads. The children end when they see this process go.
   _exit(status);
 }

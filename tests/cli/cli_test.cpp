@@ -84,8 +84,8 @@ TEST_F(Weft, RunTakesShapesFromTheDataAndVerifyChecksItsOutputs) {
 }
 
 TEST_F(Weft, TracesEveryStoredTensorOfAHalfPrecisionTransformer) {
-  const Json verified = json(
-      {"verify", sample("transformer"), "--target", "sim", "--precision", "fp16", "--dim", "sequence=8", "--trace"});
+  const Json verified = json({"verify", sample("transformer"), "--target", "sim", "--precision", "fp16", "--dim",
+                              "sequence=8", "--trace", "--reference", "weft"});
   EXPECT_TRUE(verified["first_divergence"].is_null());
   EXPECT_GT(verified["trace"].size(), 10);
   for (const Json& tensor : verified["trace"]) EXPECT_LT(tensor["error"].get<double>(), 5e-3) << tensor;
@@ -138,9 +138,8 @@ TEST_F(Weft, AnInterruptedTuningSavesWhatItHas) {
   Process tuning({program(), "tune", sample("convnet"), "--target", "cpu", "--budget", "1h", "--cache", "cache",
                   "--save", "c.weftproj"},
                  {.folder = folder.path()});
-  // The cache appears once the model is compiled, just before tuning begins.
-  while (list_folder(folder / "cache").empty()) ASSERT_FALSE(tuning.wait_for(0.05));
-  ASSERT_FALSE(tuning.wait_for(1));
+  // The database appears with the first result.
+  while (!exists(folder / "cache/results.sqlite")) ASSERT_FALSE(tuning.wait_for(0.05));
   tuning.kill(SIGINT);
   EXPECT_EQ(tuning.wait().code, 130);
   EXPECT_FALSE(json({"explain", "c.weftproj"})["groups"].empty());

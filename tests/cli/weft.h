@@ -40,6 +40,15 @@ class Weft : public ::testing::Test {
     return line.substr(0, line.find('\n'));
   }
 
+  /// A Python that has the module, or "". build.sh makes the virtual environment.
+  static std::string python_with(const std::string& module) {
+    for (const std::string& python :
+         Command{environment_variable("VIRTUAL_ENV") + "/bin/python", "python3", "/usr/bin/python3"}) {
+      if (!find_program(python).empty() && run_process({python, "-c", "import " + module}).status.ok()) return python;
+    }
+    return "";
+  }
+
   TemporaryFolder folder;
 };
 

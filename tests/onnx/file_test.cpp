@@ -153,7 +153,7 @@ TEST(TensorFile, ReadsColumnMajorBigEndianArraysFromAnArchive) {
   zip_t* archive = zip_open((folder / "a.npz").c_str(), ZIP_CREATE, nullptr);
   zip_file_add(archive, "ids:0.npy", zip_source_buffer(archive, member.data(), member.size(), 0), 0);
   ASSERT_EQ(zip_close(archive), 0);
-  const NamedArray read = read_archive(folder / "a.npz").at(0);
+  const NamedArray read = {list_archive(folder / "a.npz").at(0), read_archive(folder / "a.npz", 0)};
   EXPECT_EQ(read.name, "ids:0");
   EXPECT_EQ(read.values.shape(), (Integers{2, 3}));
   EXPECT_EQ(values_of(read.values), (Reals{1, 2, 3, 4, 5, 256}));
@@ -168,7 +168,7 @@ TEST(TensorFile, RefusesBrokenArrays) {
   expect_refusal(npy("{'descr': '<f4', 'fortran_order': False, 'shape': (3,)}", two_floats()), "truncated");
   expect_refusal(npy("{'descr': '|O', 'fortran_order': False, 'shape': (1,)}", ""), "|O");
   expect_refusal(npy("{'descr': '<f4', 'fortran_order': False}", ""), "shape");
-  expect_error(ErrorKind::invalid, {".npz"}, [&] { read_archive(folder / "a.npy"); });
+  expect_error(ErrorKind::invalid, {".npz"}, [&] { list_archive(folder / "a.npy"); });
 }
 
 TEST(TensorFile, ConvertsWidthsWithANoteAndRefusesTheRest) {

@@ -1,11 +1,14 @@
 #include <gtest/gtest.h>
+#include <sys/stat.h>
 
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 #include <thread>
 
 #include "support/error.h"
 #include "support/file.h"
+#include "support/file_watch.h"
 #include "support/hash.h"
 #include "support/parallel.h"
 #include "support/process.h"
@@ -51,6 +54,54 @@ TEST(File, AMappingOutlivesItsFile) {
   EXPECT_EQ(digest(mapped.bytes()), digest("abc"));
 }
 
+TEST(File, AMappedFileThatIsCutShortGivesAnErrorAndNoSignal) {
+  const TemporaryFolder folder;
+  const std::string path = folder / "a";
+  write_file(path, std::string(1 << 20, 'x'));
+  const FileWatch watch(path);
+  const MappedFile mapped = map_file(path);
+  EXPECT_EQ(message_of([&] { watch.require_unchanged(); }), "no error");
+  std::filesystem::resize_file(path, 10);
+  const auto complaint = [&] { return message_of([&] { watch.require_unchanged(); }); };
+  EXPECT_TRUE(complaint().starts_with(path + " changed while Weft was reading it"));
+  EXPECT_EQ(mapped.bytes().back(), std::byte{0});
+  remove_path(path);
+  EXPECT_NE(complaint(), "no error") << "zeros were read";
+}
+
+TEST(File, ReplacingAWatchedFileIsNoChange) {
+  const TemporaryFolder folder;
+  write_file(folder / "a", "old");
+  const FileWatch watch(folder / "a");
+  const MappedFile mapped = map_file(folder / "a");
+  write_file(folder / "a", "another");
+  EXPECT_EQ(message_of([&] { watch.require_unchanged(); }), "no error");
+  EXPECT_EQ(digest(mapped.bytes()), digest("old"));
+}
+
+TEST(File, AWriteFollowsLinksAndKeepsPermissions) {
+  namespace fs = std::filesystem;
+  const TemporaryFolder folder;
+  fs::create_symlink("deep/real", folder / "second");
+  fs::create_symlink("second", folder / "first");
+  write_file(folder / "first", "one");
+  fs::permissions(folder / "deep/real", fs::perms::owner_read | fs::perms::owner_write);
+  write_file(folder / "first", "two");
+  EXPECT_TRUE(fs::is_symlink(folder / "first") && fs::is_symlink(folder / "second"));
+  EXPECT_EQ(read_file(folder / "deep/real"), "two");
+  EXPECT_EQ(fs::status(folder / "deep/real").permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  fs::create_symlink("loop", folder / "loop");
+  EXPECT_TRUE(message_of([&] { write_file(folder / "loop", ""); }).ends_with("form a loop"));
+}
+
+TEST(File, APipeIsWrittenToAndNotReplaced) {
+  const TemporaryFolder folder;
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  const std::jthread writer([&] { write_file(folder / "pipe", "text"); });
+  EXPECT_EQ(read_file(folder / "pipe"), "text");
+  EXPECT_TRUE(std::filesystem::is_fifo(folder / "pipe"));
+}
+
 TEST(File, ErrorsNameThePathAndTheCause) {
   EXPECT_EQ(message_of([] { read_file("/no/such"); }), "cannot read /no/such: No such file or directory");
   EXPECT_EQ(message_of([] { map_file("/"); }), "cannot read /: it is a folder");
@@ -58,6 +109,7 @@ TEST(File, ErrorsNameThePathAndTheCause) {
 
 TEST(File, SplitsPaths) {
   EXPECT_EQ(parent_path("b.onnx"), ".");
+  EXPECT_EQ(file_extension("a/B.NPZ"), ".npz");
   EXPECT_EQ(file_stem("a/b.c.onnx"), "b.c");
   EXPECT_EQ(join_path("a", "/b"), "/b");
   EXPECT_EQ(relative_path("/no/a/b", "/no/c"), "../a/b");

@@ -21,7 +21,7 @@ TEST(Address, AHostNeverBecomesAnOptionOrShellText) {
 TEST(Address, CompletesAPrefixAndLeavesAWholeCommand) {
   EXPECT_EQ(parse_address("srun --gpus=1").command.back(), "worker");
   EXPECT_EQ(parse_address("ssh gpu1 /opt/weft worker --gpu 1").command,
-            (Command{"ssh", "gpu1", "/opt/weft", "worker", "--gpu", "1"}));
+            (Command{"ssh", "-T", "-o", "RemoteCommand=none", "gpu1", "/opt/weft", "worker", "--gpu", "1"}));
   EXPECT_FALSE(parse_address("ssh worker").ssh.empty()) << "a host may have that name";
 }
 

@@ -124,6 +124,18 @@ TEST_F(Results, WhatADamagedFileStillHoldsIsSaved) {
   EXPECT_CONTAINS(database.take_warnings().at(0), "200 results were saved");
 }
 
+TEST_F(Results, CancellingEndsAWaitForAnotherProgramsLock) {
+  const Progress progress;
+  Database database(folder.path(), progress);
+  fill(database, 0, 1);
+  Sqlite other(path, true);
+  other.run("BEGIN EXCLUSIVE");
+  const std::jthread user([&] { progress.cancel(); });
+  EXPECT_EQ(message_of([&] { read(database); }), "cancelled");
+  EXPECT_EQ(message_of([&] { Database(folder.path(), progress); }), "cancelled");
+  EXPECT_NO_THROW(fill(database, 1, 2));
+}
+
 TEST_F(Results, ExportsMergesAndPrunes) {
   Database ours(folder / "ours");
   Database theirs(folder / "theirs");

@@ -39,7 +39,7 @@ class SshServer {
         folder_ / "ssh_config",
         fmt::format(
             "Host refused\n IdentityFile {0}/stranger\nHost gpu\n IdentityFile {0}/user\n"
-            "Host unknown\n HostKeyAlias other\n"
+            " RemoteCommand tmux attach\n RequestTTY force\nHost unknown\n HostKeyAlias other\n"
             "Host *\n HostName 127.0.0.1\n Port {1}\n HostKeyAlias server\n IdentitiesOnly yes\n IdentityAgent none\n"
             " UserKnownHostsFile {0}/known_hosts\n GlobalKnownHostsFile /dev/null\n",
             folder_.path(), port));
@@ -52,7 +52,8 @@ class SshServer {
     ensure(listens(), "sshd did not start: {}", exists(folder_ / "log") ? read_file(folder_ / "log") : "");
   }
 
-  /// The hosts are "gpu", "refused" (whose key the server does not take) and "unknown" (whose key the client lacks).
+  /// The hosts are "gpu" (which is set up for logging in, with a command of its own),
+  /// "refused" (whose key the server does not take) and "unknown" (whose key the client lacks).
   std::string worker(const std::string& host = "gpu") const {
     return quote_command({"ssh", "-F", folder_ / "ssh_config", host});
   }

@@ -73,7 +73,7 @@ void MainWindow::save_graph() {
   const std::string path = ask_file_to_save(this, "Save Graph", suggested_name(), {"SVG (*.svg)", "PNG (*.png)"});
   write(workspace_, path, [&] {
     const ScenePainter picture = graph_->view().picture();
-    return path.ends_with(".png") ? picture.png() : picture.svg();
+    return file_extension(path) == ".png" ? picture.png() : picture.svg();
   });
 }
 

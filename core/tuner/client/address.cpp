@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstring>
 
 #include "protocol/jobs.h"
 #include "protocol/stream.h"
@@ -45,8 +46,10 @@ Address ssh_address(Command words) {
   const std::string host = words.size() > 1 ? words.back() : "";
   if (!is_host(host)) fail(ErrorKind::invalid, "\"{}\" is no host name: write \"ssh [OPTION...] HOST\"", host);
   words.pop_back();
-  // The first value of an option wins, so the user's own come before these. There is no terminal to ask on.
-  words.insert(words.end(), {"-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--", host});
+  // The first value of an option wins, so the user's own come before these. There is no terminal to ask on,
+  // and ssh refuses a command if its configuration has one for the host.
+  words.insert(words.end(),
+               {"-T", "-o", "RemoteCommand=none", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--", host});
   const std::string start = R"(if [ -x "$d/bin/weft" ]; then exec "$d/bin/weft" worker; else exec weft worker; fi)";
   return {.name = host, .command = on_host(words, start), .ssh = words};
 }
@@ -97,6 +100,12 @@ Address parse_address(const std::string& text) {
       // Several tasks would share one stream.
       words.insert(words.end(), {"--ntasks=1", local_program(), "worker"});
     }
+  }
+  const auto sets_command = [](const std::string& word) {
+    return strcasestr(word.c_str(), "RemoteCommand") != nullptr;
+  };
+  if (file_name(words[0]) == "ssh" && std::ranges::none_of(words, sets_command)) {
+    words.insert(words.begin() + 1, {"-T", "-o", "RemoteCommand=none"});
   }
   return {.name = text, .command = std::move(words)};
 }

@@ -1,6 +1,6 @@
 """Checks exported libraries on a real GPU, as PyTorch calls them: on_gpu.py WEFT [unittest's options]
 
-It needs PyTorch with CUDA, and onnx. The mock driver's tests cover the same ground, but cannot show that the driver agrees.
+It needs PyTorch with CUDA, and onnx. The tests with the mock driver cannot show that a real one agrees.
 """
 
 import ctypes

@@ -1,0 +1,98 @@
+// A search over intervals: one is dropped whole as soon as its bounds show that a requirement fails in all of it.
+
+#include "compiler/requirements.h"
+
+#include <algorithm>
+#include <map>
+
+#include "support/error.h"
+
+namespace weft::compiler {
+namespace {
+
+constexpr int64_t most_steps = 200'000;
+
+class Search {
+ public:
+  Search(const graph::Graph& graph, const ir::SymbolValues& wanted, const std::vector<std::string>& order)
+      : requirements_(graph.requirements), wanted_(wanted) {
+    // Bounds decide an inequality, and not an equation.
+    const auto as_inequalities = [](const ir::Expr& node) {
+      return node->op == ir::Op::equal && node->args[0]->type == DType::index
+                 ? node->args[0] <= node->args[1] && node->args[1] <= node->args[0]
+                 : node;
+    };
+    for (graph::Requirement& rule : requirements_) rule.condition = ir::rewrite(rule.condition, as_inequalities);
+    for (const std::string& name : order) {
+      for (const ir::Expr& symbol : graph.symbols) {
+        const auto constrains = [&](const graph::Requirement& rule) { return ir::uses(rule.condition, symbol); };
+        if (symbol->name == name && std::ranges::any_of(requirements_, constrains)) symbols_.push_back(symbol);
+      }
+    }
+    values_ = symbols_;
+  }
+
+  ir::SymbolValues run() {
+    if (!choose(0)) {
+      fail(ErrorKind::invalid, "{} sizes in the ranges suit the model: {}",
+           steps_ < most_steps ? "no" : "none of the tried", obstacle_->message);
+    }
+    ir::SymbolValues found = wanted_;
+    for (size_t i = 0; i < symbols_.size(); ++i) found[symbols_[i]->name] = values_[i]->value.integer;
+    return found;
+  }
+
+ private:
+  bool may_hold() {
+    ++steps_;
+    return std::ranges::all_of(requirements_, [&](const graph::Requirement& rule) {
+      if (ir::substitute(rule.condition, symbols_, values_)->bounds.max != 0) return true;
+      obstacle_ = &rule;
+      return false;
+    });
+  }
+
+  /// Finds values for the symbols from `next` on.
+  bool choose(size_t next) {
+    if (next == symbols_.size()) return true;
+    const int64_t goal = wanted_.at(symbols_[next]->name);
+    std::multimap<int64_t, ir::Interval> by_distance;
+    const auto add = [&](int64_t min, int64_t max) {
+      if (min <= max) by_distance.emplace(std::abs(std::clamp(goal, min, max) - goal), ir::Interval{min, max});
+    };
+    const ir::Interval range = symbols_[next]->bounds;
+    add(goal, goal);
+    add(goal + 1, range.max);
+    add(range.min, goal - 1);
+    while (!by_distance.empty() && steps_ < most_steps) {
+      const auto [min, max] = by_distance.extract(by_distance.begin()).mapped();
+      values_[next] = min == max ? ir::Expr(min) : ir::variable("part", DType::index, {min, max});
+      if (!may_hold()) continue;
+      if (min < max) {
+        const int64_t middle = min + (max - min) / 2;
+        add(middle + 1, max);
+        add(min, middle);
+      } else if (choose(next + 1)) {
+        return true;
+      }
+    }
+    values_[next] = symbols_[next];
+    return false;
+  }
+
+  std::vector<graph::Requirement> requirements_;
+  const ir::SymbolValues& wanted_;
+  std::vector<ir::Expr> symbols_;  ///< Those that a requirement names.
+  std::vector<ir::Expr> values_;   ///< For each: a number, a variable over part of its range, or itself.
+  const graph::Requirement* obstacle_ = nullptr;
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+
+ir::SymbolValues nearest_allowed(const graph::Graph& graph, const ir::SymbolValues& wanted,
+                                 const std::vector<std::string>& order) {
+  return Search(graph, wanted, order).run();
+}
+
+}  // namespace weft::compiler
