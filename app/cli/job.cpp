@@ -235,6 +235,7 @@ void Job::decide_on_kernels() {
 
 void Job::calibrate(const std::string& path) {
   const project::Data sample = project::read_data(*model_, path);
+  for (const std::string& note : sample.notes) print_message("note", note);
   if (!project::stores_float16(*compilation_)) {
     return print_message("note", "--calibrate has no effect, because nothing is stored in float16");
   }

@@ -12,17 +12,25 @@ namespace {
 
 constexpr int64_t most_steps = 200'000;
 
+/// Whether the bounds of its terms show that a condition never holds.
+bool always_fails(const ir::Expr& condition) {
+  if (condition->op == ir::Op::logical_and) return std::ranges::any_of(condition->args, always_fails);
+  if (condition->op == ir::Op::logical_or) return std::ranges::all_of(condition->args, always_fails);
+  if (condition->args.size() != 2) return condition->bounds.max == 0;
+  const ir::Interval left = condition->args[0]->bounds;
+  const ir::Interval right = condition->args[1]->bounds;
+  switch (condition->op) {
+    case ir::Op::equal: return left.min > right.max || right.min > left.max;
+    case ir::Op::less: return left.min >= right.max;
+    case ir::Op::less_equal: return left.min > right.max;
+    default: return false;
+  }
+}
+
 class Search {
  public:
   Search(const graph::Graph& graph, const ir::SymbolValues& wanted, const std::vector<std::string>& order)
       : requirements_(graph.requirements), wanted_(wanted) {
-    // Bounds decide an inequality, and not an equation.
-    const auto as_inequalities = [](const ir::Expr& node) {
-      return node->op == ir::Op::equal && node->args[0]->type == DType::index
-                 ? node->args[0] <= node->args[1] && node->args[1] <= node->args[0]
-                 : node;
-    };
-    for (graph::Requirement& rule : requirements_) rule.condition = ir::rewrite(rule.condition, as_inequalities);
     for (const std::string& name : order) {
       for (const ir::Expr& symbol : graph.symbols) {
         const auto constrains = [&](const graph::Requirement& rule) { return ir::uses(rule.condition, symbol); };
@@ -46,7 +54,7 @@ class Search {
   bool may_hold() {
     ++steps_;
     return std::ranges::all_of(requirements_, [&](const graph::Requirement& rule) {
-      if (ir::substitute(rule.condition, symbols_, values_)->bounds.max != 0) return true;
+      if (!always_fails(ir::substitute(rule.condition, symbols_, values_))) return true;
       obstacle_ = &rule;
       return false;
     });
@@ -80,7 +88,7 @@ class Search {
     return false;
   }
 
-  std::vector<graph::Requirement> requirements_;
+  const std::vector<graph::Requirement>& requirements_;
   const ir::SymbolValues& wanted_;
   std::vector<ir::Expr> symbols_;  ///< Those that a requirement names.
   std::vector<ir::Expr> values_;   ///< For each: a number, a variable over part of its range, or itself.

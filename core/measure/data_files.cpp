@@ -164,8 +164,12 @@ Data read_data(const ModelFile& model, const std::string& path) {
     const graph::Array& values = inputs[input.name]->read().values;
     data.inputs[input.name] = onnx::conform_input(input.name, values, *input.type, data.notes);
   }
-  for (const auto& [name, array] : outputs) data.partly_expected[name] = array->read().values;
-  const auto is_given = [&](const onnx::Declaration& output) { return outputs.contains(output.name); };
+  for (const onnx::Declaration& output : graph.outputs) {
+    const bool is_foreign = !output.type && !output.type_text.empty();
+    if (outputs.contains(output.name) && !is_foreign)
+      data.partly_expected[output.name] = outputs.at(output.name)->read().values;
+  }
+  const auto is_given = [&](const onnx::Declaration& output) { return data.partly_expected.contains(output.name); };
   if (std::ranges::all_of(graph.outputs, is_given)) {
     for (const onnx::Declaration& output : graph.outputs) data.expected.push_back(data.partly_expected.at(output.name));
     data.partly_expected.clear();

@@ -179,12 +179,12 @@ TEST_F(Data, AModelThatOnnxRuntimeReadsOtherwiseFailsAndSaysWhoAgrees) {
 
 class Ranges : public Data {
  protected:
-  /// The sizes at which an export was tuned.
+  /// An export's dimensions, each with the sizes that it was tuned at.
   nlohmann::json points(const Command& ranges) const {
     Command words = {"export", "m.onnx", "--target", "cpu", "-o", "out", "--name", "net"};
     words.insert(words.end(), ranges.begin(), ranges.end());
     EXPECT_EQ(json(words)["check"]["passed"], true);
-    return nlohmann::json::parse(read_file(folder / "out/net.json"))["tuned_at"];
+    return nlohmann::json::parse(read_file(folder / "out/net.json"))["dimensions"];
   }
 };
 
@@ -210,17 +210,18 @@ TEST_F(Ranges, EachPointSuitsAReshape) {
   EXPECT_TRUE(refuses({"verify", "m.onnx", "--dim", "n=3..11"}, 2, "no sizes in the ranges suit the model"));
 
   model(GraphWriter().input("x", {"n"}).list("s", {-1, 4}).node("r = Reshape(x, s)").node("y = Neg(r)").output("y"));
-  const nlohmann::json tuned = points({"--dim", "n=1..90"});
+  const nlohmann::json tuned = points({"--dim", "n=1..90"})[0]["tuned_at"];
   EXPECT_GT(tuned.size(), 1U);
-  for (const nlohmann::json& point : tuned) EXPECT_EQ(point["n"].get<int>() % 4, 0) << tuned;
+  for (const nlohmann::json& point : tuned) EXPECT_EQ(point.get<int>() % 4, 0) << tuned;
 }
 
 TEST_F(Ranges, TwoThatMustBeEqualMoveTogether) {
-  model(GraphWriter().input("a", {"n"}).input("b", {"3", "m"}).node("y = Add(a, b)").output("y"));
-  const project::Tensors inputs = drawn({.dimensions = {{"n", {1, 900'000}}, {"m", {70'000, 2'000'000}}}}).inputs;
+  model(GraphWriter().input("a", {"k"}).input("b", {"3", "m"}).node("y = Add(a, b)").output("y"));
+  const project::Tensors inputs = drawn({.dimensions = {{"k", {1, 900'000}}, {"m", {70'000, 2'000'000}}}}).inputs;
   EXPECT_EQ(inputs.at("a").shape()[0], inputs.at("b").shape()[1]);
-  for (const nlohmann::json& point : points({"--dim", "n=1..64", "--dim", "m=2..40"}))
-    EXPECT_EQ(point["n"], point["m"]);
+  const nlohmann::json both = points({"--dim", "k=1..64", "--dim", "m=2..40"});
+  EXPECT_GT(both[0]["tuned_at"].size(), 1U);
+  EXPECT_EQ(both[0]["tuned_at"], both[1]["tuned_at"]);
 
   model(GraphWriter().input("a", {"n", "3"}).input("b", {"m", "3"}).node("y = Add(a, b)").output("y"));
   for (const char* file : {"data/a.npy", "data/b.npy"}) {
