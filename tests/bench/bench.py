@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Tunes, exports, checks and times workloads, and prints the table of docs/performance.md.
 
-    tests/bench/bench.py resnet50 bert_base:1,32 [--target cpu]      (NAME[:BATCH,BATCH...]; "all" takes the 14)
+    tests/bench/bench.py resnet50 bert_base:1,32 [--target cpu]      (NAME[:BATCH,BATCH...])
+
+"all" takes the first zoo's 14 workloads, and "wide" the wide zoo's 12.
 
 Times and errors are those of the exported library, called from C. The reference is ONNX Runtime in float32. On a GPU
 the peer is PyTorch's stored best; on the CPU it is ONNX Runtime, timed in turn with Weft on the same threads.
@@ -30,6 +32,7 @@ import onnxruntime
 
 HERE = Path(__file__).resolve().parent
 STORED = json.loads((HERE / "peers-h100.json").read_text())
+ZOOS = {"all": STORED["workloads"], "wide": STORED["wide"]}
 FP32_LIMIT = 1e-4
 WARM_SAMPLES = 2
 CPU_TURNS = 4
@@ -187,7 +190,7 @@ class Bench:
 
     def compare(self, row: Row, port_bytes: int) -> None:
         """Fills in the limit, the stored peers and the floor, each only where it holds for this device."""
-        stored = [w for w in STORED["workloads"] if w["model"] == row.model]
+        stored = [w for zoo in ZOOS.values() for w in zoo if w["model"] == row.model]
         if self.precision != "fp32":
             # bfloat16 has three bits fewer than float16, and TF32 as many.
             row.limit = stored[0]["fp16_error_limit"] * (8 if self.precision == "bf16" else 1)
@@ -253,15 +256,21 @@ def table_row(row: Row, gpu: bool) -> str:
     return table_line([*cells, ("≈" if row.untuned_us and row.untuned_is_sum else "") + time_text(row.untuned_us)])
 
 
+def class_of(row: Row) -> str:
+    if any(w["model"] == row.model for w in ZOOS["wide"]):
+        return "on the wide zoo"
+    return "at batch 1" if row.batch == 1 else "at larger batches"
+
+
 def print_summary(rows: list[Row], precision: str) -> None:
     print(f"\n{'; '.join(sorted({row.device for row in rows if row.device}))}, in {precision}.", end="")
     summed = any(row.untuned_us and row.untuned_is_sum for row in rows)
     print(" ≈ marks a sum of kernels that were timed one by one." if summed else "")
-    for label, single in (("batch 1", True), ("larger batches", False)):
-        ratios = [r.peer_us / r.us for r in rows if r.passed and r.peer_us and r.us and (r.batch == 1) == single]
+    for label in dict.fromkeys(map(class_of, rows)):
+        ratios = [r.peer_us / r.us for r in rows if r.passed and r.peer_us and r.us and class_of(r) == label]
         if len(ratios) > 1:
             mean = statistics.geometric_mean(ratios)
-            print(f"Speed-up at {label}: {mean:.2f} (geometric mean of {len(ratios)}), at least {min(ratios):.2f}.")
+            print(f"Speed-up {label}: {mean:.2f} (geometric mean of {len(ratios)}), at least {min(ratios):.2f}.")
 
 
 def parse_options() -> tuple[argparse.Namespace, list[Row]]:
@@ -292,8 +301,8 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     rows = []
     for workload in options.workloads:
         name, _, batches = workload.partition(":")
-        if name == "all":
-            rows += [Row(w["model"], w["batch"]) for w in STORED["workloads"]]
+        if name in ZOOS:
+            rows += [Row(w["model"], w["batch"]) for w in ZOOS[name]]
         elif (HERE / "graphs" / f"{name}.json").exists() and all(b.isdigit() for b in (batches or "1").split(",")):
             rows += [Row(name, int(batch)) for batch in (batches or "1").split(",")]
         else:
