@@ -56,8 +56,9 @@ std::string to_string(const Candidate& candidate) {
 std::vector<Candidate> candidates(const Workload& workload, const Target& target, const script::Registry& registry) {
   std::vector<Candidate> result = template_candidates(workload, target, registry);
   std::vector<Candidate> fallbacks = rule_based_candidates(workload, target);
-  if (std::any_of(result.begin(), result.end(), is_live)) fallbacks.resize(1);
-  result.insert(result.end(), fallbacks.begin(), fallbacks.end());
+  const bool come_first = has_rows_side_by_side(workload, target);
+  if (!come_first && std::any_of(result.begin(), result.end(), is_live)) fallbacks.resize(1);
+  result.insert(come_first ? result.begin() : result.end(), fallbacks.begin(), fallbacks.end());
   std::stable_partition(result.begin(), result.end(), is_live);
   return result;
 }

@@ -7,7 +7,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
-#include "schedule/pairs.h"
+#include "schedule/cooperative.h"
 #include "schedule/reductions.h"
 #include "support/error.h"
 
@@ -18,93 +18,27 @@ using ir::Expr;
 
 constexpr int64_t default_threads = 128;
 
-/// A tensor to compute.
-struct Nest {
-  ir::Shape shape;
-  std::vector<size_t> order;  ///< The dimensions over 1, innermost in memory last.
-  Expr value;                 ///< Over the axes.
-  std::function<void(const ir::Indices&, const Expr&, ir::Block&)> store;
-  int element_bytes = 4;
-  bool reduces_rows = false;  ///< Its terms, and not its elements, are neighbours in memory.
+/// How one thread's tasks lie among the others'.
+struct Spread {
+  int64_t lanes = 1;
+  int64_t threads = default_threads;
+  bool tiled = false;  ///< Whether a warp takes a tile across `crossing_axis`, and not a line.
 };
 
-std::vector<size_t> order_by_stride(const ir::Shape& shape, const Expr& offset) {
-  std::vector<size_t> order;
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i].as_integer() != 1) order.push_back(i);
-  }
-  if (const auto view = ir::as_affine(offset, ir::axes_of(shape))) {
-    const std::vector<int64_t> strides = ir::values_of(view->strides);
-    std::stable_sort(order.begin(), order.end(), [&](size_t x, size_t y) { return strides[x] > strides[y]; });
-  }
-  return order;
-}
-
-/// Whether a long reduction varies along `axis`, and all that it loads for that lies in runs along its own variable.
-bool reduces_rows(const Workload& workload, const Fused& fused, const Expr& value, const Expr& axis) {
-  return ir::any_of(value, [&](const Expr& reduction) {
-    if (reduction->op != ir::Op::reduce || !ir::uses(reduction, axis) || !can_spread(reduction)) return false;
-    return std::ranges::none_of(fused.buffers(), [&](const auto& entry) {
-      return ir::any_of(reduction, [&](const Expr& node) {
-        if (node->buffer != entry.second || !ir::uses(node, axis)) return false;
-        const Expr offset = ir::offset_of(node->args, workload.layouts.at(entry.first).strides);
-        const auto view = ir::as_affine(offset, {reduction->args[0]});
-        return workload.graph[entry.first].constant || !view || view->strides[0].as_integer() != 1;
-      });
-    });
-  });
-}
-
-Nest nest_of(const Workload& workload, const Fused& fused) {
-  const graph::TensorId result = workload.anchor_op().output;
-  const graph::TensorId last = workload.graph.outputs.back().tensor;
-  ir::Shape shape = workload.graph[result].shape;
-  if (fused.takes_pairs()) shape.back() = shape.back() / 2;
-  const ir::Indices axes = ir::axes_of(shape);
-  Expr value = fused.read(result, axes);
-  if (fused.takes_pairs()) {
-    ir::Indices other = axes;
-    other.back() = other.back() + shape.back();
-    value = pair_of(value, fused.read(result, other));
-  }
-  const auto store = [&fused](const ir::Indices& indices, const Expr& value, ir::Block& block) {
-    fused.write(indices, value, block);
+/// Of a copy that transposes on a GPU: the axis along which its reads are neighbours, where its writes are far apart.
+std::optional<size_t> crossing_axis(const Nest& nest, const Target& target) {
+  constexpr int64_t sector_bytes = 32;
+  if (!target.is_gpu() || nest.order.size() < 2 || trips_of(nest.value) > 1) return std::nullopt;
+  const auto read = main_read(nest, nest.value);
+  if (!read || 8 * read->elements < ir::value_of(ir::element_count(nest.shape))) return std::nullopt;
+  const auto bytes_along = [&](size_t axis) {
+    return read->stride_along(ir::axis(axis, nest.shape[axis])) * read->element_bytes;
   };
-  ir::Block probe;
-  store(axes, value, probe);
-  const Expr offset = ir::offset_of(std::get<ir::Store>(probe.back().node).indices, workload.layouts.at(last).strides);
-  Nest nest = {shape, order_by_stride(shape, offset), ir::simplify(value), store, size_of(workload.graph[last].type)};
-  nest.reduces_rows = !nest.order.empty() && reduces_rows(workload, fused, nest.value, axes[nest.order.back()]);
-  return nest;
-}
-
-/// About how many terms one element sums.
-double trips_of(const Expr& value) {
-  double most = 1;
-  ir::visit(value, [&](const Expr& node) {
-    double trips = 1;
-    for (Expr inner = node; inner->op == ir::Op::reduce; inner = inner->args[1]) {
-      trips *= static_cast<double>(ir::value_of(ir::extent_of(inner->args[0])));
-    }
-    most = std::max(most, trips);
+  if (bytes_along(nest.order.back()) < sector_bytes) return std::nullopt;
+  const auto found = std::ranges::find_if(nest.order, [&](size_t axis) {
+    return bytes_along(axis) == read->element_bytes && ir::value_of(nest.shape[axis]) >= 8;
   });
-  return most;
-}
-
-/// The axes that some reduction does not depend on, as the columns of a softmax. One thread takes all of such an axis,
-/// and so does that reduction once.
-std::set<size_t> serial_axes(const Nest& nest) {
-  std::set<size_t> serial;
-  ir::visit(nest.value, [&](const Expr& node) {
-    if (node->op != ir::Op::reduce) return;
-    std::set<size_t> unused(nest.order.begin(), nest.order.end());
-    for (const Expr& variable : ir::free_variables(node)) {
-      if (variable->integer > 0) return;  // It lies within another reduction.
-      if (const auto position = ir::axis_position(variable)) unused.erase(*position);
-    }
-    serial.merge(unused);
-  });
-  return serial;
+  return found == nest.order.end() ? std::nullopt : std::optional(*found);
 }
 
 /// The lane counts worth trying, the most first.
@@ -131,29 +65,27 @@ std::vector<int64_t> lane_counts(const Nest& nest, const Target& target) {
   return counts;
 }
 
+int64_t elements_of(const Nest& nest) { return ir::value_of(ir::element_count(nest.shape)); }
+
 int64_t default_lanes(const Nest& nest, const Target& target) {
   if (nest.reduces_rows && !target.is_gpu()) return 1;
   // A GPU hides the latency of a long thread only behind many others.
   const int64_t threads = target.is_gpu() ? target.processors * (trips_of(nest.value) > 1 ? 128 : 32) : 0;
-  const int64_t elements = ir::value_of(ir::element_count(nest.shape));
+  const int64_t elements = elements_of(nest);
   const std::vector<int64_t> counts = lane_counts(nest, target);
   const auto found =
       std::find_if(counts.begin(), counts.end(), [&](int64_t lanes) { return elements / lanes >= threads; });
   return found == counts.end() ? counts.back() : *found;
 }
 
-/// What one thread does with one task.
-ir::Block task_body(const Nest& nest, const ir::Shape& tiles, const std::vector<size_t>& parallel, const Expr& task,
-                    int64_t lanes, const Target& target) {
-  ir::Indices indices(nest.shape.size(), 0);
-  ir::Shape extents;
-  for (const size_t dimension : parallel) extents.push_back(tiles[dimension]);
-  const ir::Indices place = ir::unflatten(task, extents);
+/// What one thread does with the task at `indices` among the `tiles`. It loops over the axes that `indices` leaves
+/// undefined.
+ir::Block task_body(const Nest& nest, const ir::Shape& tiles, ir::Indices indices, int64_t lanes,
+                    const Target& target) {
   std::vector<Expr> loops;
   for (const size_t dimension : nest.order) {
-    const auto found = std::find(parallel.begin(), parallel.end(), dimension);
-    indices[dimension] = found != parallel.end() ? place[static_cast<size_t>(found - parallel.begin())]
-                                                 : loops.emplace_back(ir::range_variable("i", tiles[dimension]));
+    if (!indices[dimension].defined())
+      indices[dimension] = loops.emplace_back(ir::range_variable("i", tiles[dimension]));
   }
   Lanes lane{ir::range_variable("lane", lanes), ir::boolean(true)};
   if (lanes > 1) {
@@ -176,44 +108,55 @@ ir::Block task_body(const Nest& nest, const ir::Shape& tiles, const std::vector<
   return body;
 }
 
-ir::Kernel kernel_of(const Nest& nest, int64_t lanes, int64_t threads, const Target& target) {
+ir::Kernel kernel_of(const Nest& nest, const Spread& spread, const Target& target) {
   ir::Shape tiles = nest.shape;
-  if (lanes > 1) tiles[nest.order.back()] = ir::simplify(ir::ceil_div(tiles[nest.order.back()], lanes));
+  if (spread.lanes > 1) tiles[nest.order.back()] = ir::simplify(ir::ceil_div(tiles[nest.order.back()], spread.lanes));
   const std::set<size_t> serial = serial_axes(nest);
-  std::vector<size_t> parallel;
-  Expr tasks = 1;
-  for (const size_t dimension : nest.order) {
-    if (serial.contains(dimension)) continue;
-    parallel.push_back(dimension);
-    tasks = ir::simplify(tasks * tiles[dimension]);
+  // A task's number has a digit for each of these axes, or two where a tile divides it.
+  std::vector<size_t> digits = nest.order;
+  std::erase_if(digits, [&](size_t axis) { return serial.contains(axis); });
+  ir::Shape radices;
+  for (const size_t axis : digits) radices.push_back(tiles[axis]);
+  const auto cut_off = [&](size_t axis, int64_t size) {
+    Expr& rest = radices[static_cast<size_t>(std::ranges::find(digits, axis) - digits.begin())];
+    rest = ir::simplify(ir::ceil_div(rest, size));
+    digits.push_back(axis);
+    radices.emplace_back(size);
+  };
+  if (const auto crossing = spread.tiled ? crossing_axis(nest, target) : std::nullopt) {
+    // A warp then reads and writes whole sectors.
+    const int64_t along = std::clamp<int64_t>(32 / (spread.lanes * nest.element_bytes), 2, 4);
+    cut_off(*crossing, std::min<int64_t>(ir::value_of(tiles[*crossing]), 16));
+    cut_off(nest.order.back(), along);
   }
+  const Expr tasks = ir::element_count(radices);
 
   // A CPU block takes enough tasks to be worth handing to a thread.
   constexpr double block_work = 512;
-  const auto per_block =
-      target.is_gpu() ? threads : static_cast<int64_t>(serial.empty() ? 1 + block_work / trips_of(nest.value) : 1);
-  ir::Kernel kernel;
-  kernel.grid[0] = ir::simplify(ir::ceil_div(tasks, per_block));
-  kernel.threads = static_cast<int>(target.is_gpu() ? threads : 1);
-  kernel.block = {ir::range_variable("block.x", kernel.grid[0]), ir::range_variable("block.y", 1),
-                  ir::range_variable("block.z", 1)};
-  kernel.thread = ir::range_variable("thread", kernel.threads);
-  if (ir::element_count(nest.shape)->bounds.max <= 0) return kernel;
+  const auto per_block = target.is_gpu()
+                             ? spread.threads
+                             : static_cast<int64_t>(serial.empty() ? 1 + block_work / trips_of(nest.value) : 1);
+  ir::Kernel kernel = launch_of(ir::ceil_div(tasks, per_block), spread.threads, target);
+  if (ir::element_count(nest.shape)->bounds.max <= 0) {
+    kernel.body.clear();
+    return kernel;
+  }
+
+  const Expr task = ir::range_variable("task", tasks);
+  const ir::Indices values = ir::unflatten(task, radices);
+  ir::Indices place(nest.shape.size(), 0);
+  for (const size_t axis : serial) place[axis] = {};
+  for (size_t i = 0; i < digits.size(); ++i) place[digits[i]] = place[digits[i]] * radices[i] + values[i];
+  Expr is_inside = ir::boolean(true);
+  for (size_t i = nest.order.size(); i < digits.size(); ++i)
+    is_inside = is_inside && place[digits[i]] < tiles[digits[i]];
 
   const Expr worker = target.is_gpu() ? kernel.thread : ir::range_variable("step", per_block);
   const Expr position = kernel.block[0] * per_block + worker;
-  const Expr task = ir::range_variable("task", tasks);
-  ir::Block body = task_body(nest, tiles, parallel, task, lanes, target);
-  body.insert(body.begin(), {ir::Let{task, position}});
-  const ir::Statement guarded{ir::If{position < tasks, std::move(body), {}}};
-  if (target.is_gpu()) {
-    const auto perform = [](const char* name) {
-      return ir::Statement{ir::Perform{ir::call(name, DType::boolean, {})}};
-    };
-    kernel.body = {perform("launch_next"), perform("wait_for_inputs"), guarded};
-  } else {
-    kernel.body = {{ir::For{worker, ir::Loop::serial, {guarded}}}};
-  }
+  const ir::Block body = {{ir::Let{task, position}},
+                          {ir::If{is_inside, task_body(nest, tiles, place, spread.lanes, target), {}}}};
+  const ir::Statement guarded{ir::If{position < tasks, body, {}}};
+  kernel.body.push_back(target.is_gpu() ? guarded : ir::Statement{ir::For{worker, ir::Loop::serial, {guarded}}});
   return kernel;
 }
 
@@ -266,10 +209,35 @@ std::vector<Candidate> rule_based_candidates(const Workload& workload, const Tar
   for (const int64_t lanes : counts) result.push_back({std::string(rule_based), {{"lanes", lanes}}, "", cost});
   if (!target.is_gpu()) return result;
   const std::vector<Candidate> by_lanes = std::exchange(result, {});
-  for (const int64_t threads : {default_threads, 4 * default_threads}) {
+  for (const auto& [lanes, threads, sharers] : cooperations(nest, target)) {
+    result.push_back(
+        {std::string(rule_based), {{"lanes", lanes}, {"threads", threads}, {"sharers", sharers}}, "", cost});
+  }
+  for (Candidate tiled : crossing_axis(nest, target) ? by_lanes : std::vector<Candidate>()) {
+    tiled.choices.insert(tiled.choices.end(), {{"threads", 2 * default_threads}, {"tiled", 1}});
+    result.push_back(std::move(tiled));
+  }
+  // Very many small blocks of little work wait for their launch.
+  const bool is_large = trips_of(nest.value) == 1 && elements_of(nest) / preferred >= 4096 * target.processors;
+  for (const int64_t threads : {(is_large ? 4 : 1) * default_threads, (is_large ? 1 : 4) * default_threads}) {
     for (const Candidate& candidate : by_lanes) result.emplace_back(candidate).choices.emplace_back("threads", threads);
   }
   return result;
+}
+
+bool has_rows_side_by_side(const Workload& workload, const Target& target) {
+  const graph::Traits& traits = workload.anchor_op().traits();
+  if (!traits.normalises || traits.matmul_operands > 0) return false;
+  const Fused fused(workload);
+  const Nest nest = nest_of(workload, fused);
+  const std::set<size_t> serial = serial_axes(nest);
+  const auto read = main_read(nest, nest.value);
+  int64_t rows = 1;
+  for (const size_t axis : nest.order) rows *= serial.contains(axis) ? 1 : ir::value_of(nest.shape[axis]);
+  return read && rows >= 32 * target.processors && std::ranges::any_of(nest.order, [&](size_t axis) {
+           return !serial.contains(axis) && read->stride_along(ir::axis(axis, nest.shape[axis])) == 1 &&
+                  ir::value_of(nest.shape[axis]) >= 8;
+         });
 }
 
 FusedKernel rule_based_kernel(const Workload& workload, const Fused& fused, const script::Choices& choices,
@@ -277,12 +245,15 @@ FusedKernel rule_based_kernel(const Workload& workload, const Fused& fused, cons
   Nest nest = nest_of(workload, fused);
   const int64_t lanes = chosen(choices, "lanes", default_lanes(nest, target));
   const int64_t threads = chosen(choices, "threads", default_threads);
+  if (target.is_gpu() && (threads < 1 || threads > target.max_threads)) {
+    fail(ErrorKind::unsupported, "a block holds 1 to {} threads, not {}", target.max_threads, threads);
+  }
+  if (const int64_t sharers = chosen(choices, "sharers", 1); sharers != 1) {
+    return {cooperative_kernel(nest, {lanes, threads, sharers}, target)};
+  }
   if (const std::vector<int64_t> counts = lane_counts(nest, target);
       std::count(counts.begin(), counts.end(), lanes) == 0) {
     fail(ErrorKind::unsupported, "{} lanes do not suit the innermost dimension; at most {} do", lanes, counts.front());
-  }
-  if (target.is_gpu() && (threads < 1 || threads > target.max_threads)) {
-    fail(ErrorKind::unsupported, "a block holds 1 to {} threads, not {}", target.max_threads, threads);
   }
 
   FusedKernel result;
@@ -293,7 +264,7 @@ FusedKernel rule_based_kernel(const Workload& workload, const Fused& fused, cons
     }
     pack_weights(nest, weights, result.packs);
   }
-  result.kernel = kernel_of(nest, lanes, threads, target);
+  result.kernel = kernel_of(nest, {lanes, threads, chosen(choices, "tiled", 0) != 0}, target);
   return result;
 }
 
@@ -304,7 +275,7 @@ ir::Kernel packing_kernel(const script::Pack& pack, const Target& target) {
     block.push_back({ir::Store{pack.buffer, indices, bound}});
   };
   const Nest nest{shape, order_by_stride(shape, 0), pack.body, store, size_of(pack.buffer->type)};
-  ir::Kernel kernel = kernel_of(nest, default_lanes(nest, target), default_threads, target);
+  ir::Kernel kernel = kernel_of(nest, {default_lanes(nest, target)}, target);
   kernel.name = "pack";
   return kernel;
 }

@@ -17,6 +17,10 @@ struct FusedKernel {
 /// The default first.
 std::vector<Candidate> rule_based_candidates(const Workload& workload, const Target& target);
 
+/// Whether the anchor is a norm or a softmax whose many rows lie side by side in memory. The rule-based kernel takes
+/// neighbouring rows as its lanes, where a template would gather each row element by element.
+bool has_rows_side_by_side(const Workload& workload, const Target& target);
+
 FusedKernel rule_based_kernel(const Workload& workload, const Fused& fused, const script::Choices& choices,
                               const Target& target);
 

@@ -5,6 +5,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "schedule/nest.h"
 #include "support/hash.h"
 
 namespace weft::schedule {
@@ -105,11 +106,11 @@ double bytes(const Workload& workload) {
   const graph::Uses uses(graph);
   double total = 0;
   for (const auto& [tensor, layout] : workload.layouts) {
-    // A slice or a gather touches no more elements than it yields.
+    // An operator touches no more elements than its results have terms.
     double touched = uses.is_output[static_cast<size_t>(tensor)] ? elements(tensor) : 0;
     for (const graph::OperatorId reader : uses.readers[static_cast<size_t>(tensor)]) {
       const graph::Operator& op = graph.operators[static_cast<size_t>(reader)];
-      touched += elements(op.injective() ? op.output : tensor);
+      touched += elements(op.output) * trips_of(op.body);
     }
     total += std::min(touched, elements(tensor)) * size_of(graph[tensor].type);
   }
