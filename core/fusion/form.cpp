@@ -7,7 +7,8 @@ namespace weft::fusion {
 script::Problem problem_of(const graph::Graph& graph, const Form& form, const Target& target) {
   script::Problem problem{{}, form.attributes, target};
   for (const FormOperand& operand : form.operands) {
-    script::Operand& described = problem.operands.emplace_back(script::Operand{.shape = operand.shape});
+    script::Operand& described =
+        problem.operands.emplace_back(script::Operand{.shape = operand.shape, .optional = operand.is_hint});
     if (operand.tensor < 0) continue;
     described.type = graph[operand.tensor].type;
     described.constant = graph[operand.tensor].constant && ir::fixed_extents(operand.shape);
@@ -20,7 +21,7 @@ std::vector<const script::Template*> templates_for(const Form& form, const Targe
                                                    const script::Registry& registry) {
   std::vector<const script::Template*> found;
   for (const script::Template& schedule : registry.templates()) {
-    if (schedule.form == form.name && schedule.gpu == target.is_gpu()) found.push_back(&schedule);
+    if (schedule.takes(form.name) && schedule.gpu == target.is_gpu()) found.push_back(&schedule);
   }
   return found;
 }

@@ -41,10 +41,11 @@ class Loaders {
   void serve(OperatorId anchor) {
     const auto form = graph::form(draft_.graph, draft_.op(anchor));
     if (!form) return;
-    const bool product = form->name == "matmul" || form->name == "convolution";
+    const bool product = summed_terms(draft_.graph, draft_.op(anchor)).has_value();
     for (size_t number = 0; number + 1 < form->operands.size(); ++number) {
       const FormOperand& operand = form->operands[number];
-      if (operand.tensor < 0 || draft_.graph[operand.tensor].constant) continue;
+      if (operand.tensor < 0 || operand.is_hint || draft_.graph[operand.tensor].constant) continue;
+      if (const FormOperand& next = form->operands[number + 1]; next.is_hint && next.tensor >= 0) store_hinted(operand);
       if (const script::Template* schedule = strided_favourite(*form, number)) {
         store_source(operand, true,
                      fmt::format("the best template for {} is {}, whose loader takes only strided views of memory",
@@ -117,6 +118,12 @@ class Loaders {
       chain.emplace_back(view.inputs[0], element->args);
     }
     return chain;
+  }
+
+  void store_hinted(const FormOperand& operand) {
+    const TensorId source = views_of(operand).back().first;
+    if (draft_.producer(source) < 0) return;
+    draft_.store(source, {draft_.quoted(source) + " is stored, because another kernel searches it for work to skip."});
   }
 
   /// Stores the earliest tensor of which the operand is a view that the loader can take.

@@ -60,9 +60,14 @@ class Builder {
   TensorId mean(TensorId x, const std::vector<size_t>& axes, bool keep_dimensions);
   TensorId matmul(TensorId a, TensorId b);
   TensorId convolution(TensorId x, TensorId weight, Convolution attributes);
+  /// `extents` are the result's spatial ones.
+  TensorId transposed_convolution(TensorId x, TensorId weight, TransposedConvolution attributes,
+                                  const ir::Shape& extents);
   TensorId norm(TensorId x, Norm attributes);
   TensorId softmax(TensorId x, size_t axis);
   TensorId attention(TensorId q, TensorId k, TensorId v, std::optional<TensorId> bias, Attention attributes);
+  /// The fifth input of an `Attention`, from its bias of rank 4.
+  TensorId key_spans(TensorId bias);
 
   /// Accepts what is provable, refuses what is provably false, and leaves the rest to be checked on each run.
   void require(const ir::Expr& condition, const std::string& message);

@@ -13,6 +13,7 @@
 #include "graph/kinds/norm.h"
 #include "graph/kinds/reduce.h"
 #include "graph/kinds/softmax.h"
+#include "graph/kinds/transposed_convolution.h"
 
 namespace weft::graph {
 
@@ -27,7 +28,8 @@ struct Tensor {
 };
 
 /// Kernels' keys hold a kind's position here, so new kinds go at the end.
-using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention>;
+using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention,
+                          TransposedConvolution>;
 
 struct Operator {
   std::string label;  ///< What it does, as a lower-case identifier: "matmul", "relu", "max_pool".

@@ -45,6 +45,18 @@ void widen_convolutions(graph::Graph& graph);
 /// A concatenation of more parts than one kernel should take becomes a tree of smaller ones.
 void split_concatenations(graph::Graph& graph);
 
+/// Nearest-neighbour upsampling and the convolution after it become one transposed convolution.
+void fold_upsampling(graph::Graph& graph);
+
+/// A concatenation takes a tensor in place of all its slices, so that the tensor can be written straight into it.
+void rejoin_slices(graph::Graph& graph);
+
+/// Computes norms and reductions with few, long rows in parts, across the whole device.
+void split_reductions(graph::Graph& graph);
+
+/// Gives long attention the key spans of its mask, with which it skips the keys that are hidden.
+void find_key_spans(graph::Graph& graph);
+
 /// Chooses the type that each tensor is stored in.
 void assign_precision(graph::Graph& graph, Precision precision, const std::set<std::string>& keep_in_float32);
 

@@ -34,6 +34,10 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     apply("share_common_subexpressions", share_common_subexpressions);
     apply("recognise_norms", recognise_norms);
     apply("recognise_attention", recognise_attention);
+    if (options.generation >= 2) {
+      apply("rejoin_slices", rejoin_slices);
+      apply("fold_upsampling", fold_upsampling);
+    }
     apply("reorder_group_norms", reorder_group_norms);
     apply("reduce_strength", reduce_strength);
     apply("fold_scales", [&](graph::Graph& all) { fold_scales(all, options.precision); });
@@ -45,6 +49,11 @@ graph::Graph run(graph::Graph graph, const Options& options) {
   apply("split_concatenations", split_concatenations);
   apply("assign_precision",
         [&](graph::Graph& all) { assign_precision(all, options.precision, options.keep_in_float32); });
+  if (options.optimise && options.generation >= 2) {
+    // These add tensors of their own types, which the rules of precision need not understand.
+    apply("split_reductions", split_reductions);
+    apply("find_key_spans", find_key_spans);
+  }
   apply("separate_outputs", separate_outputs);
   return graph;
 }

@@ -8,11 +8,17 @@ namespace weft::passes {
 
 enum class Precision { model, fp32, tf32, fp16, bf16 };
 
+/// Rises when a release adds passes that change kernels' keys.
+inline constexpr int present_generation = 2;
+
 struct Options {
   Precision precision = Precision::model;
   bool gpu = false;
   bool optimise = true;                   ///< False runs only what the later stages rely on.
   std::set<std::string> keep_in_float32;  ///< Names of tensors that a lower precision leaves alone.
+  /// Leaves out the passes that came after that one. A project names kernels by keys, which an earlier generation's
+  /// graph can give again.
+  int generation = present_generation;
 };
 
 /// Runs the passes. In the result no operator is dead, and each output is a distinct tensor that an operator produces.

@@ -28,29 +28,31 @@ struct Cells {
   int64_t used_channels() const { return image_channels * size[0] * size[1]; }
   int64_t channels() const { return (used_channels() + channel_multiple - 1) / channel_multiple * channel_multiple; }
 
-  /// Element `channel` of the cell at `row` and `column` of an image or a filter, or zero outside it.
-  Expr element(const Source& source, const Expr& outer, const Expr& channel, const Expr& row, const Expr& column,
-               const ir::Shape& pads) const {
-    const ir::Indices indices = ir::simplify(ir::Indices{outer, channel / (size[0] * size[1]),
-                                                         row * stride[0] + channel / size[1] % size[0] - pads[0],
-                                                         column * stride[1] + channel % size[1] - pads[1]});
+  /// An element of an image or a filter in cells, or zero outside it. Only the last two dimensions have cells.
+  Expr element(const Source& source, ir::Indices at, const ir::Shape& pads) const {
+    const Expr channel = at[1];
+    at[1] = channel / (size[0] * size[1]);
+    at.end()[-2] = at.end()[-2] * stride[0] + channel / size[1] % size[0] - pads.end()[-2];
+    at.back() = at.back() * stride[1] + channel % size[1] - pads.back();
+    const ir::Indices indices = ir::simplify(at);
     return ir::select(ir::in_bounds(indices, source.shape), source(indices), ir::real(0));
   }
 };
 
 std::optional<Cells> cells_of(const Rewriter& graph, const Operator& op) {
   const auto* convolution = op.as<graph::Convolution>();
-  if (convolution == nullptr || convolution->groups != 1 || convolution->dilations != std::vector<int64_t>{1, 1} ||
-      op.body->type != DType::f32) {
+  if (convolution == nullptr || convolution->groups != 1 || convolution->strides.size() < 2 ||
+      convolution->dilations.back() * convolution->dilations.end()[-2] != 1 || op.body->type != DType::f32) {
     return std::nullopt;
   }
   const auto filter = ir::fixed_extents(graph[op.inputs[1]].shape);
   if (!filter || (*filter)[1] >= channel_multiple || std::ranges::count(*filter, 0) > 0) return std::nullopt;
   Cells cells{(*filter)[1]};
   for (size_t d = 0; d < 2; ++d) {
-    cells.stride[d] = convolution->strides[d];
-    cells.size[d] = std::min(cells.stride[d], (*filter)[d + 2]);
-    cells.filter[d] = ((*filter)[d + 2] + cells.stride[d] - 1) / cells.stride[d];
+    const int64_t taps = (*filter)[filter->size() - 2 + d];
+    cells.stride[d] = convolution->strides[convolution->strides.size() - 2 + d];
+    cells.size[d] = std::min(cells.stride[d], taps);
+    cells.filter[d] = (taps + cells.stride[d] - 1) / cells.stride[d];
   }
   return cells;
 }
@@ -60,32 +62,44 @@ void widen(Rewriter& graph, const Operator& op) {
   if (!found) return;
   const Cells& cells = *found;
   const graph::Tensor result = graph[op.output];
-  const Expr height = ir::simplify(result.shape[2] + cells.filter[0] - 1);
+  const graph::Tensor image = graph[op.inputs[0]];
+  const graph::Tensor filter = graph[op.inputs[1]];
+  graph::Convolution attributes = *op.as<graph::Convolution>();
+  const Expr height = ir::simplify(result.shape.end()[-2] + cells.filter[0] - 1);
   const int64_t channels = cells.channels();
   const int64_t wide = channels * cells.filter[1];
+  const auto with = [](std::vector<Expr> list, const Expr& channel, const Expr& row, const Expr& column) {
+    list[1] = channel;
+    list.end()[-2] = row;
+    list.back() = column;
+    return list;
+  };
   graph::Builder& builder = graph.build();
 
   builder.set_origin(op.origins, result.name + "_cells");
-  TensorId x = builder.compute("space_to_depth", graph[op.inputs[0]].type,
-                               {result.shape[0], channels, height, result.shape[3] + cells.filter[1] - 1},
-                               {op.inputs[0]}, [&](const std::vector<Source>& image, const ir::Indices& at) {
-                                 return cells.element(image[0], at[0], at[1], at[2], at[3],
-                                                      op.as<graph::Convolution>()->pads_before);
+  TensorId x = builder.compute("space_to_depth", image.type,
+                               with(image.shape, channels, height, result.shape.back() + cells.filter[1] - 1),
+                               {op.inputs[0]}, [&](const std::vector<Source>& in, const ir::Indices& at) {
+                                 return cells.element(in[0], at, attributes.pads_before);
                                });
   if (cells.filter[1] > 1) {
-    const ir::Shape shape = {result.shape[0], wide, height, result.shape[3]};
+    const ir::Shape shape = with(image.shape, wide, height, result.shape.back());
     const ir::Indices at = ir::axes_of(shape);
     builder.set_origin(op.origins, result.name + "_windows");
-    x = builder.index_map("windows", x, shape, {at[0], at[1] % channels, at[2], at[3] + at[1] / channels});
+    x = builder.index_map("windows", x, shape, with(at, at[1] % channels, at.end()[-2], at.back() + at[1] / channels));
   }
   builder.set_origin(op.origins, result.name + "_weight");
   const TensorId weight = graph.fold(
-      builder.compute("space_to_depth", graph[op.inputs[1]].type, {result.shape[1], wide, cells.filter[0], 1},
-                      {op.inputs[1]}, [&](const std::vector<Source>& filter, const ir::Indices& at) {
-                        return cells.element(filter[0], at[0], at[1] % channels, at[2], at[1] / channels, {0, 0});
+      builder.compute("space_to_depth", filter.type, with(filter.shape, wide, cells.filter[0], 1), {op.inputs[1]},
+                      [&](const std::vector<Source>& in, const ir::Indices& at) {
+                        return cells.element(in[0], with(at, at[1] % channels, at.end()[-2], at[1] / channels), {0, 0});
                       }));
+  for (size_t d = attributes.strides.size() - 2; d < attributes.strides.size(); ++d) {
+    attributes.strides[d] = 1;
+    attributes.pads_before[d] = attributes.pads_after[d] = 0;
+  }
   graph.replace(
-      builder.convolution(x, weight, {{1, 1}, {1, 1}, {0, 0}, {0, 0}}),
+      builder.convolution(x, weight, attributes),
       fmt::format("`{}` has {} input channels, too few for tensor cores, and becomes a {}x1 convolution over {}.",
                   result.name, cells.image_channels, cells.filter[0], wide));
 }

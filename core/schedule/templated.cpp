@@ -21,7 +21,8 @@ using ir::Op;
 // Those may run past the edge under a guard, where the simplifier could not see that a reshape cancels.
 
 Expr element_of(const Fused& fused, const fusion::FormOperand& operand) {
-  return ir::simplify(fused.read(operand.tensor, operand.place));
+  const Expr element = fused.read(operand.tensor, operand.place);
+  return ir::simplify(ir::select(operand.exists, element, ir::integer(0, element->type)));
 }
 
 void append_at(const ir::Indices& indices, const ir::Block& block, ir::Block& out) {
@@ -119,10 +120,13 @@ class Fuser {
   void with_epilogue(ir::Statement statement, ir::Block& out) {
     const fusion::FormOperand& output = form_.operands.back();
     ir::Block epilogue;
+    const auto append = [&](const ir::Indices& indices) {
+      append_at(indices, {{ir::If{output.exists, std::move(epilogue), {}}}}, out);
+    };
     if (const auto* store = std::get_if<ir::Store>(&statement.node);
         store && store->buffer == instance_.operands.back()) {
       fused_.write(output.place, store->value, epilogue);
-      append_at(store->indices, epilogue, out);
+      append(store->indices);
       return;
     }
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
@@ -148,7 +152,7 @@ class Fuser {
     const Expr unknown = ir::variable("result", DType::f32);
     const Expr placeholder = fused_.takes_pairs() ? pair_of(unknown, unknown) : unknown;
     fused_.write(output.place, fetching ? placeholder : args[1], fetching ? discarded : epilogue, side);
-    append_at(args[0]->args, epilogue, out);
+    append(args[0]->args);
   }
 
   void resolve(ir::TensorMap& map) const {
@@ -181,9 +185,10 @@ class Fuser {
 
 std::string loader_refusal(const Workload& workload, const Fused& fused, const fusion::Form& form,
                            const script::Template& schedule) {
-  if (schedule.parameters.size() != form.operands.size()) {
-    fail(ErrorKind::invalid, "{}: a kernel for {} has {} parameters, and `{}` has {}", schedule.file, form.name,
-         form.operands.size(), schedule.name, schedule.parameters.size());
+  const size_t needed = form.operands.size() - std::ranges::count(form.operands, true, &fusion::FormOperand::is_hint);
+  if (schedule.parameters.size() != needed && schedule.parameters.size() != form.operands.size()) {
+    fail(ErrorKind::invalid, "{}: a kernel for {} has {} parameters, and `{}` has {}", schedule.file, form.name, needed,
+         schedule.name, schedule.parameters.size());
   }
   for (size_t i = 0; i + 1 < form.operands.size(); ++i) {
     if (schedule.parameters[i].strided && !view_of(workload, fused, form.operands[i])) {
@@ -197,7 +202,7 @@ std::string loader_refusal(const Workload& workload, const Fused& fused, const f
 FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,
                             const script::Choices& choices, const Target& target) {
   auto form = graph::form(workload.graph, workload.anchor_op());
-  if (!form || form->name != schedule.form || schedule.gpu != target.is_gpu()) {
+  if (!form || !schedule.takes(form->name) || schedule.gpu != target.is_gpu()) {
     fail(ErrorKind::unsupported, "{} cannot run a {} on {}", schedule.name, workload.anchor_op().label, target.name);
   }
   if (const std::string refusal = loader_refusal(workload, fused, *form, schedule); !refusal.empty()) {

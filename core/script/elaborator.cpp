@@ -55,14 +55,19 @@ void Elaborator::define_globals() {
 
 void Elaborator::bind_parameters() {
   const std::vector<ParameterSyntax>& parameters = definition_.parameters;
-  if (parameters.size() != problem_.operands.size()) {
-    mistake("a kernel for {} takes {} operands, but this has {}", definition_.form, problem_.operands.size(),
-            parameters.size());
+  const size_t needed = problem_.operands.size() - std::ranges::count(problem_.operands, true, &Operand::optional);
+  if (parameters.size() != needed && parameters.size() != problem_.operands.size()) {
+    mistake("a kernel for {} takes {} operands, but this has {}", definition_.form, needed, parameters.size());
   }
-  for (size_t i = 0; i < parameters.size() && mismatch_.empty(); ++i) {
-    const ParameterSyntax& parameter = parameters[i];
-    const Tensor* tensor =
-        emitter_.add_operand({parameter.name, parameter.output, parameter.strided}, problem_.operands[i]);
+  auto next = parameters.begin();
+  for (const Operand& operand : problem_.operands) {
+    if (!mismatch_.empty()) break;
+    if (operand.optional && parameters.size() == needed) {
+      emitter_.add_operand({"unused"}, operand);
+      continue;
+    }
+    const ParameterSyntax& parameter = *next++;
+    const Tensor* tensor = emitter_.add_operand({parameter.name, parameter.output, parameter.strided}, operand);
     match(parameter, tensor->buffer->type, tensor->buffer->shape);
     define(parameter.name, tensor);
   }

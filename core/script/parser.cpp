@@ -68,6 +68,7 @@ class Parser : private TermParser {
     definition.parameters = parameters(true);
     if (!accept_after_breaks("for")) fail_expecting("`for` and the operator that the kernel computes");
     definition.form = qualified_name();
+    while (accept(",")) definition.other_forms.push_back(qualified_name());
     expect("on");
     definition.gpu = accept("cuda");
     if (!definition.gpu && !accept("cpu")) fail_expecting("`cuda` or `cpu`");

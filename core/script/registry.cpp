@@ -47,7 +47,8 @@ struct Registry::Files {
 
 namespace {
 
-constexpr std::array<std::string_view, 5> built_in_forms = {"matmul", "convolution", "softmax", "norm", "attention"};
+constexpr std::array<std::string_view, 6> built_in_forms = {"matmul",  "convolution", "convolution3d",
+                                                            "softmax", "norm",        "attention"};
 
 uint64_t hash_of(const Modules& modules) {
   std::string texts;
@@ -77,28 +78,29 @@ void add_formula(std::vector<Formula>& formulas, const KernelDefinition& definit
                       .syntax = std::make_shared<const KernelSyntax>(KernelSyntax{modules, &definition})});
 }
 
-void check_form(const KernelDefinition& kernel, const Modules& modules) {
-  if (std::ranges::count(built_in_forms, kernel.form) > 0) return;
+void check_form(const KernelDefinition& kernel, const std::string& form, const Modules& modules) {
+  if (std::ranges::count(built_in_forms, form) > 0) return;
   for (const auto& module : modules) {
-    const auto found = std::ranges::find(module->operators, kernel.form, &KernelDefinition::name);
+    const auto found = std::ranges::find(module->operators, form, &KernelDefinition::name);
     if (found == module->operators.end()) continue;
     if (std::ranges::equal(kernel.parameters, found->parameters, {}, &ParameterSyntax::output,
                            &ParameterSyntax::output))
       return;
-    fail_at(kernel.location, "a kernel needs the same inputs as {}, and that must have one output", kernel.form);
+    fail_at(kernel.location, "a kernel needs the same inputs as {}, and that must have one output", form);
   }
-  fail_at(kernel.location, "`{}` is neither a built-in form nor an `operator` of this file or its imports",
-          kernel.form);
+  fail_at(kernel.location, "`{}` is neither a built-in form nor an `operator` of this file or its imports", form);
 }
 
 void add_template(std::vector<Template>& templates, const KernelDefinition& definition, const Modules& modules) {
-  check_form(definition, modules);
+  check_form(definition, definition.form, modules);
+  for (const std::string& form : definition.other_forms) check_form(definition, form, modules);
   const auto earlier = std::ranges::find(templates, definition.name, &Template::name);
   if (earlier != templates.end()) {
     fail_at(definition.location, "{} already has a kernel named `{}`", earlier->file, definition.name);
   }
   templates.push_back({.name = definition.name,
                        .form = definition.form,
+                       .other_forms = definition.other_forms,
                        .gpu = definition.gpu,
                        .parameters = parameters_of(definition),
                        .file = modules.back()->file,
@@ -108,6 +110,10 @@ void add_template(std::vector<Template>& templates, const KernelDefinition& defi
 }
 
 }  // namespace
+
+bool Template::takes(const std::string& form_name) const {
+  return form == form_name || std::ranges::count(other_forms, form_name) > 0;
+}
 
 const Registry& Registry::built_in() {
   static const Registry registry = [] {

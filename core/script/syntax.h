@@ -87,6 +87,7 @@ struct KernelDefinition {
   Location location;
   std::string name;
   std::string form;
+  std::vector<std::string> other_forms;
   bool gpu = false;
   std::vector<ParameterSyntax> parameters;
   std::vector<AttributeSyntax> attributes;

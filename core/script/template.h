@@ -21,13 +21,16 @@ struct Parameter {
 /// A `kernel` of Weft Script.
 struct Template {
   std::string name;
-  std::string form;  ///< What follows `for`: "matmul", "convolution", "softmax", "norm", "attention", or an operator.
+  std::string form;                      ///< What follows `for`: a built-in form such as "matmul", or an operator.
+  std::vector<std::string> other_forms;  ///< Those after it.
   bool gpu = false;
   std::vector<Parameter> parameters;
   std::string file;
   std::string source;  ///< The text of `file`.
   uint64_t hash = 0;   ///< Of that text and all that it imports.
   std::shared_ptr<const KernelSyntax> syntax;
+
+  bool takes(const std::string& form_name) const;
 };
 
 /// What a template's parameter stands for.
@@ -35,11 +38,12 @@ struct Operand {
   DType type = DType::f32;
   ir::Shape shape;
   bool constant = false;
+  bool optional = false;  ///< A template may leave it out of its parameters.
 };
 
 /// One use of a template.
 struct Problem {
-  std::vector<Operand> operands;               ///< One for each parameter.
+  std::vector<Operand> operands;               ///< One for each parameter, optional ones included.
   std::map<std::string, ir::Expr> attributes;  ///< Read as `op.NAME`.
   Target target;
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/evaluate.h"
 #include "schedule/harness.h"
 
 namespace weft::schedule::test {
@@ -25,6 +26,7 @@ struct Problem {
   bool has_mask = false;  ///< It is the first input, of f32 and [batch, 1, queries, keys].
   bool zero_masked_rows = false;
   bool rotates = false;
+  bool has_spans = false;
 };
 
 /// Swaps the halves of each head, and scales them by a table, as rotary embeddings do.
@@ -46,8 +48,10 @@ graph::Graph attention(const Problem& problem) {
   const TensorId q = operand(problem.queries, problem.heads, problem.head);
   const TensorId k = operand(problem.keys, problem.key_heads, problem.head);
   const TensorId v = operand(problem.keys, problem.key_heads, problem.value_head);
+  const std::optional<TensorId> spans = problem.has_spans ? std::optional(model.build.key_spans(*mask)) : std::nullopt;
   const TensorId o = model.build.attention(problem.rotates ? rotated(model, q, problem.head) : q, k, v, mask,
                                            {1 / std::sqrt(problem.head), problem.zero_masked_rows});
+  if (spans) model.graph.operators.back().inputs.push_back(*spans);
   model.output(model.build.transpose(o, {0, 2, 1, 3}));
   return model.graph;
 }
@@ -113,6 +117,46 @@ TEST(Attention, MasksAsTheReferenceDoes) {
                  {"attention_wgmma", "attention_mma", "attention_fma"}, 3,
                  {.inputs = {Array::of(DType::f32, {1, 1, 4, keys}, mask)}});
   }
+}
+
+/// A window of keys around each query, of which those from `length` on are padding.
+Array window_mask(int64_t size, int64_t before, int64_t after, int64_t length, double low) {
+  std::vector<double> mask;
+  for (int64_t query = 0; query < size; ++query) {
+    for (int64_t key = 0; key < size; ++key) {
+      mask.push_back(key >= query - before && key <= query + after && key < length ? 0 : low);
+    }
+  }
+  return Array::of(DType::f32, {1, 1, size, size}, mask);
+}
+
+TEST(Attention, SkipsWhatAMaskHides) {
+  constexpr int64_t size = 200;
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  Problem problem = {
+      .queries = size, .keys = size, .head = 8, .has_mask = true, .zero_masked_rows = true, .has_spans = true};
+  // Causal; windows that leave the last queries no key, hidden by -infinity and by a finite value; and a mere bias.
+  const std::vector<Array> masks = {window_mask(size, size, 0, size, -1e9), window_mask(size, 20, 20, 90, -infinity),
+                                    window_mask(size, 20, 20, 90, -3.4e38), window_mask(size, size, size, 150, -3)};
+  for (const Array& mask : masks) {
+    expect_right(problem, {"attention_wgmma keys=64", "attention_mma"}, 2, {.inputs = {mask}});
+  }
+  problem.type = DType::f32;
+  expect_right(problem, {"attention_fma"}, 1, {.inputs = {masks[2]}});
+  expect_right(problem, {"attention_blocked"}, 1, {.target = host_cpu(), .inputs = {masks[1]}});
+}
+
+TEST(Attention, FindsTheKeySpansOfEachRow) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  graph::Graph graph;
+  graph::Builder build(graph);
+  const std::vector<double> rows = {-infinity, 0,         0,         -2,        -3e38,      //
+                                    -3e38,     -3e38,     -3e38,     -3e38,     -3e38,      //
+                                    -infinity, -infinity, -infinity, -infinity, -infinity,  //
+                                    -1e4,      1,         0,         0,         0};
+  build.output("spans", build.key_spans(build.constant(Array::of(DType::f32, {1, 1, 4, 5}, rows))));
+  const Array expected = Array::of(DType::i32, {1, 1, 4, 4}, {1, 1, 1, 2, 0, 0, 5, -1, 5, 5, 5, 0, 0, 0, 2, 0});
+  EXPECT_EQ(graph::relative_error(graph::evaluate(graph, {})[0], expected), 0);
 }
 
 }  // namespace

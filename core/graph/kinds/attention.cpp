@@ -1,6 +1,9 @@
 #include "graph/kinds/attention.h"
 
+#include <algorithm>
 #include <functional>
+#include <limits>
+#include <span>
 
 #include "graph/builder.h"
 #include "graph/kinds/toolkit.h"
@@ -14,6 +17,41 @@ namespace {
 
 using ir::Expr;
 using ir::Op;
+
+constexpr int64_t span_fields = 4;
+/// Scores that differ by this much have lost all their precision in float32, so no model makes up for such a bias.
+constexpr double hiding_gap = 1e8;
+/// A float16 model masks with its lowest value, -65504. Scores that made up for that would overflow.
+constexpr double hiding_gap_in_f16 = 6e4;
+/// Added to a score of any sane size, a value below this is unchanged.
+constexpr double absorbing = -1e30;
+
+Expr span_element(const Source& bias, const ir::Indices& axes) {
+  const Expr length = ir::cast(DType::i32, bias.shape[3]);
+  const auto over_keys = [&](Op combine, const std::function<Expr(const Expr& value, const Expr& key)>& term) {
+    const Expr key = ir::range_variable("t", bias.shape[3]);
+    return ir::reduce(combine, key, term(bias({axes[0], axes[1], axes[2], key}), ir::cast(DType::i32, key)));
+  };
+  const Expr lowest = ir::real(-std::numeric_limits<double>::infinity());
+  const Expr peak = over_keys(Op::max, [](const Expr& value, const Expr&) { return value; });
+  const Expr least = over_keys(Op::min, [](const Expr& value, const Expr&) { return value; });
+  const auto hidden_at_end = [&](bool last) {
+    return over_keys(Op::min, [&](const Expr& value, const Expr& key) {
+      const Expr hidden =
+          value < peak - ir::real(bias.type == DType::f16 ? hiding_gap_in_f16 : hiding_gap) || ir::equal(value, lowest);
+      return ir::select(hidden, length, last ? length - 1 - key : key);
+    });
+  };
+  const Expr start = over_keys(
+      Op::min, [&](const Expr& value, const Expr& key) { return ir::select(ir::equal(value, 0), key, length); });
+  const Expr end = over_keys(Op::min, [&](const Expr& value, const Expr& key) {
+    return ir::select(key < start || ir::equal(value, 0), length, key);
+  });
+  const Expr absorbed = ir::equal(least, peak) && peak < ir::real(absorbing) && peak > lowest;
+  const Expr& field = axes[3];
+  return ir::select(field < 2, ir::select(ir::equal(field, 0), hidden_at_end(false), hidden_at_end(true)),
+                    ir::select(ir::equal(field, 2), start, length - end - ir::cast(DType::i32, absorbed)));
+}
 
 Expr attention_element(const std::vector<Source>& inputs, const Attention& attributes, const ir::Indices& axes) {
   const Source& q = inputs[0];
@@ -68,6 +106,13 @@ TensorId Builder::attention(TensorId q, TensorId k, TensorId v, std::optional<Te
       [&](const std::vector<Source>& in, const ir::Indices& axes) { return attention_element(in, attributes, axes); });
 }
 
+TensorId Builder::key_spans(TensorId bias) {
+  ir::Shape shape = graph_[bias].shape;
+  shape.back() = span_fields;
+  return compute("key_spans", DType::i32, shape, {bias},
+                 [](const std::vector<Source>& in, const ir::Indices& axes) { return span_element(in[0], axes); });
+}
+
 double Attention::flops(const Graph& graph, const Operator& op) {
   const ir::Shape& shape = graph[op.output].shape;
   const ir::Shape& keys = graph[op.inputs[1]].shape;
@@ -75,17 +120,24 @@ double Attention::flops(const Graph& graph, const Operator& op) {
 }
 
 std::optional<Form> Attention::form(const Graph& graph, const Operator& op) const {
-  if (!suits_templates(graph, op)) return std::nullopt;
+  const auto suits = [&](TensorId tensor) { return suits_templates(graph[tensor]); };
+  if (!suits(op.output) ||
+      !std::ranges::all_of(std::span(op.inputs).first(std::min<size_t>(op.inputs.size(), 4)), suits))
+    return std::nullopt;
   const std::vector<Dimensions> same = {{0}, {1}, {2}, {3}};
   const bool has_bias = op.inputs.size() > 3;
   ir::Shape scores = graph[op.output].shape;
   scores[3] = graph[op.inputs[1]].shape[2];
+  FormOperand spans =
+      regroup(graph, op.inputs.size() > 4 ? op.inputs[4] : -1, {scores[0], scores[1], scores[2], span_fields}, same);
+  spans.is_hint = true;
   return Form{
       "attention",
       {regroup(graph, op.inputs[0], same), regroup(graph, op.inputs[1], same), regroup(graph, op.inputs[2], same),
-       regroup(graph, has_bias ? op.inputs[3] : -1, scores, same), regroup(graph, op.output, same)},
+       regroup(graph, has_bias ? op.inputs[3] : -1, scores, same), spans, regroup(graph, op.output, same)},
       {{"scale", ir::real(scale)},
        {"has_bias", ir::boolean(has_bias)},
+       {"has_spans", ir::boolean(op.inputs.size() > 4)},
        {"zero_masked_rows", ir::boolean(zero_masked_rows)}}};
 }
 

@@ -34,31 +34,6 @@ Expr convolution_element(const Source& x, const Source& weight, const Convolutio
   return ir::reduce(Op::add, variables, value * weight(tap));
 }
 
-std::optional<Form> convolution_form(const Graph& graph, const Operator& op, const Convolution& convolution) {
-  const ir::Shape& filter = graph[op.inputs[1]].shape;
-  if (convolution.is_pointwise(filter)) {
-    Dimensions pixels = between(1, filter.size());
-    pixels[0] = 0;
-    return Form{"matmul",
-                {regroup(graph, op.inputs[0], {{}, pixels, {1}}), regroup(graph, op.inputs[1], {{}, {1}, {0}}),
-                 regroup(graph, op.output, {{}, pixels, {1}})}};
-  }
-  if (filter.size() != 4) return std::nullopt;
-  const std::vector<Dimensions> channels_last = {{0}, {2}, {3}, {1}};
-  return Form{"convolution",
-              {regroup(graph, op.inputs[0], channels_last), regroup(graph, op.inputs[1], channels_last),
-               regroup(graph, op.output, channels_last)},
-              {{"stride_h", convolution.strides[0]},
-               {"stride_w", convolution.strides[1]},
-               {"dilation_h", convolution.dilations[0]},
-               {"dilation_w", convolution.dilations[1]},
-               {"pad_top", convolution.pads_before[0]},
-               {"pad_left", convolution.pads_before[1]},
-               {"pad_bottom", convolution.pads_after[0]},
-               {"pad_right", convolution.pads_after[1]},
-               {"groups", convolution.groups}}};
-}
-
 }  // namespace
 
 TensorId Builder::convolution(TensorId x, TensorId weight, Convolution attributes) {
@@ -91,9 +66,45 @@ double Convolution::flops(const Graph& graph, const Operator& op) {
 
 std::optional<Form> Convolution::form(const Graph& graph, const Operator& op) const {
   if (!suits_templates(graph, op)) return std::nullopt;
-  std::optional<Form> result = convolution_form(graph, op, *this);
-  if (result) result->attributes["tf32"] = ir::boolean(op.tf32);
-  return result;
+  return form_of({whole(graph, op.inputs[0]), whole(graph, op.inputs[1]), whole(graph, op.output)}, op.tf32);
+}
+
+std::optional<Form> Convolution::form_of(const std::array<FormOperand, 3>& operands, bool tf32) const {
+  const auto& [x, weight, y] = operands;
+  const size_t rank = weight.shape.size();
+  if (is_pointwise(weight.shape)) {
+    Dimensions pixels = between(1, rank);
+    pixels[0] = 0;
+    return Form{"matmul",
+                {regroup(x, {{}, pixels, {1}}), regroup(weight, {{}, {1}, {0}}), regroup(y, {{}, pixels, {1}})},
+                {{"tf32", ir::boolean(tf32)}}};
+  }
+  if (rank != 4 && rank != 5) return std::nullopt;
+
+  // The frames of a volume are images. Where each output frame reads only its own, that is all there is to it.
+  const size_t h = rank - 4;
+  const bool volume = rank == 5 && !(is_one(weight.shape[2]) && strides[0] == 1 && pads_before[0].as_integer() == 0 &&
+                                     pads_after[0].as_integer() == 0);
+  const std::vector<Dimensions> images = {rank == 5 ? Dimensions{0, 2} : Dimensions{0}, {h + 2}, {h + 3}, {1}};
+  return Form{volume ? "convolution3d" : "convolution",
+              {regroup(x, images), regroup(weight, {{0}, between(2, h + 3), {h + 3}, {1}}), regroup(y, images)},
+              {{"stride_h", strides[h]},
+               {"stride_w", strides[h + 1]},
+               {"dilation_h", dilations[h]},
+               {"dilation_w", dilations[h + 1]},
+               {"pad_top", pads_before[h]},
+               {"pad_left", pads_before[h + 1]},
+               {"pad_bottom", pads_after[h]},
+               {"pad_right", pads_after[h + 1]},
+               {"groups", groups},
+               {"tf32", ir::boolean(tf32)},
+               {"volume", ir::boolean(volume)},
+               {"depth_in", volume ? x.shape[2] : 1},
+               {"depth_out", volume ? y.shape[2] : 1},
+               {"taps_d", volume ? weight.shape[2] : 1},
+               {"stride_d", volume ? strides[0] : 1},
+               {"dilation_d", volume ? dilations[0] : 1},
+               {"pad_front", volume ? pads_before[0] : 0}}};
 }
 
 Expr Convolution::summed_terms(const Graph& graph, const Operator& op) {

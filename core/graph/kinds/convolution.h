@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "graph/kinds/kind.h"
 
 namespace weft::graph {
@@ -21,6 +23,8 @@ struct Convolution {
 
   /// Whether, with a weight of that shape, it is a matmul of each pixel's channels.
   bool is_pointwise(const ir::Shape& filter) const;
+  /// The form of this convolution over an input, a weight and a result that are views in its own order of dimensions.
+  std::optional<Form> form_of(const std::array<FormOperand, 3>& operands, bool tf32) const;
 };
 
 }  // namespace weft::graph

@@ -53,6 +53,11 @@ struct FormOperand {
   TensorId tensor = -1;  ///< -1 for one that the anchor lacks; it reads as zero.
   ir::Shape shape;
   ir::Indices place;  ///< The tensor's indices, over `axes_of(shape)`.
+  /// Over the same axes. Where it is false, an input reads as zero, and an output is not stored.
+  ir::Expr exists = ir::boolean(true);
+  /// Whether it only sums up the operand before it, so that a template can skip work, or else leave it out. Zeros are
+  /// the true hint for an operand of zeros.
+  bool is_hint = false;
 };
 
 /// An anchor as templates see it: docs/script.md lists the forms. The output is the last operand.

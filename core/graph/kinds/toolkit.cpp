@@ -6,6 +6,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "ir/simplify.h"
 
 namespace weft::graph {
 
@@ -47,18 +48,29 @@ Dimensions between(size_t first, size_t end) {
   return dimensions;
 }
 
-FormOperand regroup(const Graph& graph, TensorId tensor, const ir::Shape& whole,
-                    const std::vector<Dimensions>& groups) {
-  FormOperand operand{tensor, {}, ir::Indices(whole.size(), 0)};
+FormOperand whole(const Graph& graph, TensorId tensor) {
+  return {tensor, graph[tensor].shape, ir::axes_of(graph[tensor].shape)};
+}
+
+FormOperand regroup(const FormOperand& view, const std::vector<Dimensions>& groups) {
+  FormOperand operand{view.tensor};
+  ir::Indices within(view.shape.size(), 0);
   for (const Dimensions& group : groups) {
     ir::Shape extents;
-    for (const size_t dimension : group) extents.push_back(whole[dimension]);
+    for (const size_t dimension : group) extents.push_back(view.shape[dimension]);
     operand.shape.push_back(ir::element_count(extents));
     const ir::Indices indices = ir::unflatten(ir::axis(operand.shape.size() - 1, operand.shape.back()), extents);
-    for (size_t i = 0; i < group.size(); ++i) operand.place[group[i]] = indices[i];
+    for (size_t i = 0; i < group.size(); ++i) within[group[i]] = indices[i];
   }
-  operand.place = tensor < 0 ? ir::Indices{} : ir::broadcast_indices(operand.place, graph[tensor].shape);
+  for (const Expr& index : view.place) operand.place.push_back(ir::at(index, within));
+  operand.exists = ir::simplify(ir::at(view.exists, within));
   return operand;
+}
+
+FormOperand regroup(const Graph& graph, TensorId tensor, const ir::Shape& shape,
+                    const std::vector<Dimensions>& groups) {
+  const ir::Indices place = tensor < 0 ? ir::Indices{} : ir::broadcast_indices(ir::axes_of(shape), graph[tensor].shape);
+  return regroup({tensor, shape, place}, groups);
 }
 
 FormOperand regroup(const Graph& graph, TensorId tensor, const std::vector<Dimensions>& groups) {

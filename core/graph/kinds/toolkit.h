@@ -25,8 +25,12 @@ bool suits_templates(const Graph& graph, const Operator& op);
 bool suits_templates(const Tensor& tensor);
 
 Dimensions between(size_t first, size_t end);
-/// A tensor, broadcast to `whole`, with each list of dimensions flattened into one.
-FormOperand regroup(const Graph& graph, TensorId tensor, const ir::Shape& whole, const std::vector<Dimensions>& groups);
+/// A tensor as it is.
+FormOperand whole(const Graph& graph, TensorId tensor);
+/// A view with each list of its dimensions flattened into one.
+FormOperand regroup(const FormOperand& view, const std::vector<Dimensions>& groups);
+/// The same of a tensor that is broadcast to `shape`.
+FormOperand regroup(const Graph& graph, TensorId tensor, const ir::Shape& shape, const std::vector<Dimensions>& groups);
 FormOperand regroup(const Graph& graph, TensorId tensor, const std::vector<Dimensions>& groups);
 /// The input and the result, with the dimensions from `first` to below `end` as columns, and all others as rows.
 std::vector<FormOperand> rows_of(const Graph& graph, const Operator& op, size_t first, size_t end);

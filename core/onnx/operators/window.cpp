@@ -71,7 +71,21 @@ Shape transposed_extents(Context& c, const Operand& x, Window& window) {
   return extents;
 }
 
-/// An ordinary convolution, by the mirrored filter, of the input with zeros between and around its elements.
+TensorId spread_filter(Context& c, TensorId x, TensorId weight, const Window& window, int64_t groups,
+                       const Shape& extents) {
+  if (window.size() == 1) {
+    const TensorId row = unsqueeze(c, x, 2);
+    return pick(c, spread_filter(c, row, unsqueeze(c, weight, 2), {{1}, window[0]}, groups, {1, extents[0]}), 2, 0);
+  }
+  graph::TransposedConvolution attributes{.groups = groups};
+  for (const Slide& slide : window) {
+    attributes.strides.push_back(slide.stride);
+    attributes.dilations.push_back(slide.dilation);
+    attributes.pads_before.push_back(slide.before);
+  }
+  return c.transposed_convolution(x, weight, attributes, extents);
+}
+
 Values conv_transpose(Context& c) {
   const Operand x = c.operand(0);
   const Operand weight = c.operand(1);
@@ -80,30 +94,13 @@ Values conv_transpose(Context& c) {
   const Shape extents = transposed_extents(c, x, window);
   c.require_shape(weight, with(weight.shape, 0, x.shape[1]));
 
-  Shape spread_shape = part(x.shape, 0, 2);
-  for (size_t i = 0; i < window.size(); ++i) spread_shape.push_back(extents[i] + window[i].reach() - 1);
-  const TensorId spread = c.compute("spread", x.type, spread_shape, {x}, [&](const Sources& in, const Indices& at) {
-    Indices source = at;
-    Expr on_grid = ir::boolean(true);
-    for (size_t i = 0; i < window.size(); ++i) {
-      const Expr position = at[i + 2] + window[i].before + 1 - window[i].reach();
-      source[i + 2] = position / window[i].stride;
-      on_grid = on_grid && ir::equal(position % window[i].stride, 0);
-    }
-    return select(on_grid && ir::in_bounds(source, x.shape), in[0](source), 0);
-  });
-
   const Expr inputs = ir::simplify(weight.shape[0] / groups);
   const Expr& outputs = weight.shape[1];
   const Shape filter_shape = join({ir::simplify(outputs * groups), inputs}, part(weight.shape, 2));
   const Indices at = ir::axes_of(filter_shape);
-  Indices source = {at[0] / outputs * inputs + at[1], at[0] % outputs};
-  for (Slide& slide : window) {
-    source.push_back(slide.size - 1 - at[source.size()]);
-    slide = {slide.size, 1, slide.dilation};
-  }
-  return {add_channel_bias(
-      c, slide_filter(c, spread, c.index_map("mirror", weight, filter_shape, source), window, groups), 2)};
+  const Indices source = join({at[0] / outputs * inputs + at[1], at[0] % outputs}, part(at, 2));
+  const TensorId filter = c.index_map("transpose", weight, filter_shape, source);
+  return {add_channel_bias(c, spread_filter(c, x, filter, window, groups, extents), 2)};
 }
 
 /// A pooling node's input, window and result.
@@ -290,7 +287,7 @@ Family window_operators() {
               {"Col2Im", "nii", col2im},
               {"Conv", "FF|F", conv},
               {"ConvTranspose", "FF|F", conv_transpose,
-               "It convolves an input spread with zeros, so a stride multiplies its work. With SAME padding the result "
+               "With SAME padding the result "
                "is always the input times the stride, as specified; ONNX Runtime's is shorter if the stride exceeds "
                "the window. An `output_shape` beyond the full result adds zeros at the end only, as in ONNX Runtime."},
               {"GlobalAveragePool", "f", global_average_pool},

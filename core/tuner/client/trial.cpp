@@ -54,6 +54,7 @@ std::optional<ir::Expr> sensitive_argument(const ir::Expr& node) {
 struct Needs {
   std::set<TensorId> positive;
   std::set<TensorId> positions;  ///< They say where another tensor is read.
+  std::set<TensorId> zeros;      ///< A hint, and what it describes: random values would disagree.
   std::map<TensorId, double> scales;
 };
 
@@ -79,6 +80,11 @@ Needs find_needs(const Graph& graph) {
   Needs needs;
   for (const graph::Operator& op : graph.operators) {
     add_scales(graph, op, needs);
+    const graph::Form form = graph::form(graph, op).value_or(graph::Form{});
+    for (size_t i = 1; i < form.operands.size(); ++i) {
+      if (!form.operands[i].is_hint || form.operands[i].tensor < 0) continue;
+      for (const size_t number : {i - 1, i}) needs.zeros.merge(sources_of(graph, form.operands[number].tensor));
+    }
     // These divide by sums of their own making, and their inputs should have both signs.
     if (op.traits().normalises) continue;
     ir::visit(op.body, [&](const ir::Expr& node) {
@@ -112,6 +118,7 @@ std::vector<Fill> choose_inputs(const schedule::Workload& workload) {
     if (is_integer(tensor.type) && needs.positions.contains(port.tensor)) fill.scale = 100;
     if (is_float(tensor.type) && needs.scales.contains(port.tensor)) fill.scale = needs.scales.at(port.tensor);
     if (needs.positive.contains(port.tensor)) fill.distribution = Distribution::positive;
+    if (needs.zeros.contains(port.tensor)) fill.scale = 0;
     fills.push_back(std::move(fill));
   }
   return fills;

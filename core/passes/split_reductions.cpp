@@ -1,0 +1,271 @@
+#include <algorithm>
+#include <numeric>
+
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "ir/simplify.h"
+#include "passes/definitions.h"
+#include "passes/passes.h"
+#include "support/error.h"
+
+// A kernel gives each result to one block at most, so a few long reductions leave most of a device idle. Here they
+// become two kernels: one reduces parts of each row, and the next combines the parts.
+
+namespace weft::passes {
+namespace {
+
+using graph::Source;
+using ir::Expr;
+using ir::Op;
+
+/// Results that keep a device busy, where neighbours share a vector and threads share a reduction.
+constexpr int64_t wanted_results = 1 << 15;
+constexpr int64_t most_parts = 1024;
+constexpr int64_t least_part_terms = 256;
+/// Below this many elements, one more kernel costs more than it saves.
+constexpr int64_t least_elements = 1 << 20;
+/// Longer sums are split whatever their number, since float32 loses their last terms.
+constexpr int64_t most_terms = 1 << 16;
+
+/// The terms of a reduction over `extents`, with the largest of those cut into parts.
+class Cut {
+ public:
+  Cut(ir::Shape extents, int64_t results) : extents_(std::move(extents)) {
+    const std::vector<int64_t> sizes = ir::values_of(extents_);
+    along_ = static_cast<size_t>(std::ranges::max_element(sizes) - sizes.begin());
+    const int64_t terms = ir::value_of(ir::element_count(extents_));
+    const int64_t wanted = std::max(wanted_results / results, 4 * terms / most_terms);
+    const int64_t parts = std::clamp<int64_t>(wanted, 1, std::clamp<int64_t>(terms / least_part_terms, 1, most_parts));
+    length_ = (sizes[along_] + parts - 1) / parts;
+    // Parts that divide the extent need no guard, and so keep their vector loads.
+    for (int64_t length = length_; length <= std::min(2 * length_, length_ + most_terms); ++length) {
+      if (!ir::provably_multiple(extents_[along_], length)) continue;
+      if (!ir::provably_multiple(extents_[along_], length_) || (length % 8 == 0 && length_ % 8 != 0)) length_ = length;
+    }
+  }
+
+  Expr parts() const { return ir::simplify(ir::ceil_div(extents_[along_], length_)); }
+  Expr terms_in(const Expr& part) const {
+    ir::Shape extents = extents_;
+    extents[along_] = ir::minimum(extents_[along_] - part * length_, length_);
+    return ir::element_count(extents);
+  }
+  ir::Indices first_of(const Expr& part) const {
+    ir::Indices indices(extents_.size(), 0);
+    indices[along_] = part * length_;
+    return indices;
+  }
+
+  /// Reduces `term` of each position within a part.
+  Expr reduce(Op combine, const Expr& part, const std::function<Expr(const ir::Indices&)>& term) const {
+    ir::Indices variables;
+    for (size_t i = 0; i < extents_.size(); ++i) {
+      variables.push_back(ir::range_variable("r", i == along_ ? length_ : extents_[i]));
+    }
+    ir::Indices indices = variables;
+    const Expr position = part * length_ + variables[along_];
+    const bool is_even = ir::provably_multiple(extents_[along_], length_);
+    indices[along_] = is_even ? position : ir::minimum(position, extents_[along_] - 1);
+    const Expr value = term(indices);
+    const Expr nothing = ir::constant(value->type, ir::identity_of(combine, value->type));
+    return ir::reduce(combine, variables, is_even ? value : ir::select(position < extents_[along_], value, nothing));
+  }
+
+ private:
+  ir::Shape extents_;
+  size_t along_ = 0;
+  int64_t length_ = 1;
+};
+
+int64_t count_of(const ir::Shape& shape) { return ir::value_of(ir::element_count(shape)); }
+
+bool is_never_empty(const ir::Shape& shape) {
+  return std::ranges::all_of(shape, [](const Expr& extent) { return extent->bounds.min > 0; });
+}
+
+template <class List>
+List joined(List list, const List& more) {
+  list.insert(list.end(), more.begin(), more.end());
+  return list;
+}
+
+/// The reduction of a definition that is one function of one reduction, such as a mean.
+Expr sole_reduction(const Expr& expr) {
+  const auto is_reduction = [](const Expr& node) { return node->op == Op::reduce; };
+  const auto reduces = [&](const Expr& part) { return ir::any_of(part, is_reduction); };
+  if (is_reduction(expr)) return expr;
+  if (expr->op == Op::select || std::ranges::count_if(expr->args, reduces) != 1) return {};
+  return sole_reduction(*std::ranges::find_if(expr->args, reduces));
+}
+
+void split_reduce(Rewriter& graph, const Operator& op) {
+  const Expr whole = has_free_inputs(op) ? sole_reduction(op.body) : Expr();
+  if (!whole.defined() || whole->type == DType::index) return;
+  const auto combine = static_cast<Op>(whole->integer);
+  ir::Indices variables;
+  ir::Shape extents;
+  Expr term = whole;
+  for (; term->op == Op::reduce && term->integer == whole->integer; term = term->args[1]) {
+    extents.push_back(ir::extent_of(variables.emplace_back(term->args[0])));
+  }
+  const graph::Tensor result = graph[op.output];
+  const int64_t results = count_of(result.shape);
+  const int64_t terms = count_of(extents);
+  int64_t largest_input = 0;
+  for (const TensorId input : op.inputs) largest_input = std::max(largest_input, count_of(graph[input].shape));
+  // A scan or a sort reads its input many times over, and its parts would be larger than that.
+  if (results == 0 || terms > 4 * largest_input / results || !is_never_empty(extents)) return;
+  const bool idles =
+      results * terms >= least_elements && terms >= 16 * least_part_terms && 16 * results <= wanted_results;
+  if ((!idles && terms <= most_terms) || ir::any_of(term, [](const Expr& node) { return node->op == Op::reduce; }))
+    return;
+
+  const Cut cut(extents, results);
+  graph::Builder& builder = graph.build();
+  builder.set_origin(op.origins, result.name + "_parts");
+  const TensorId parts = builder.compute("partial_" + op.label, whole->type, joined(result.shape, {cut.parts()}),
+                                         op.inputs, [&](const std::vector<Source>&, const ir::Indices& axes) {
+                                           return cut.reduce(combine, axes.back(), [&](const ir::Indices& at) {
+                                             return ir::substitute(term, variables, at);
+                                           });
+                                         });
+  Operator last = op;
+  last.inputs.push_back(parts);
+  const Expr part = ir::range_variable("part", cut.parts());
+  const Expr total =
+      ir::reduce(combine, part, ir::operand(op.inputs.size(), whole->type, joined(ir::axes_of(result.shape), {part})));
+  last.body = ir::rewrite(op.body, [&](const Expr& node) { return node == whole ? total : node; });
+  prune_inputs(last);
+  graph.redefine(std::move(last), fmt::format("`{}` reduces {} terms for each result, so it does that in {} parts.",
+                                              result.name, terms, ir::value_of(cut.parts())));
+}
+
+/// The rows of a norm, as runs of `group` neighbouring slices of a tensor. A slice is all of the dimensions from `axis`
+/// on.
+struct Rows {
+  TensorId source;
+  size_t axis;
+  Expr group;
+  bool channels_last = false;
+};
+
+/// Looks through a view that groups the channels of an image, so that sums can run along them as they lie in memory.
+Rows rows_of(const Rewriter& graph, const Operator& op, size_t axis, const std::vector<bool>& is_image) {
+  const TensorId x = op.inputs[0];
+  const Rows plain{x, axis, 1, is_image[x] && axis == 2};
+  const Operator* view = graph.producer_as<graph::IndexMap>(x);
+  if (view == nullptr || axis != 2 || !is_image[view->inputs[0]]) return plain;
+  const std::optional<ir::Indices>& places = view->as<graph::IndexMap>()->inverse;
+  const ir::Shape& image = graph[view->inputs[0]].shape;
+  const int64_t groups = graph[x].shape[1].as_integer().value_or(0);
+  if (!places || groups < 1 || !ir::provably_multiple(image[1], groups)) return plain;
+  const Expr group = ir::simplify(image[1] / groups);
+  const ir::Indices at = ir::axes_of(image);
+  const bool groups_channels = ir::provably_equal(image[0], graph[x].shape[0]) &&
+                               ir::provably_equal((*places)[0], at[0]) &&
+                               ir::provably_equal((*places)[1], at[1] / group);
+  return groups_channels ? Rows{view->inputs[0], 2, group, true} : plain;
+}
+
+bool is_worth_splitting(const Rows& rows, int64_t count, int64_t length) {
+  // One kernel would read a row of an image in vectors no wider than its channels allow.
+  const int64_t slowdown = 16 / (rows.channels_last ? std::gcd(ir::value_of(rows.group), 8) : 8);
+  if (length < 8 * least_part_terms || count * length * slowdown < 8 * least_elements) {
+    return length > 16 * most_terms;
+  }
+  return rows.channels_last || length > most_terms;
+}
+
+/// Each part sums the distances from its own first element, and their squares. The difference of those two moments
+/// then stays accurate where the mean is large.
+void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is_image) {
+  const graph::Norm norm = *op.as<graph::Norm>();
+  const graph::Tensor result = graph[op.output];
+  const auto leading = [](const ir::Shape& shape, size_t count) {
+    return ir::Shape(shape.begin(), shape.begin() + static_cast<ptrdiff_t>(count));
+  };
+  const Rows rows = rows_of(graph, op, norm.axis, is_image);
+  const ir::Shape source = graph[rows.source].shape;
+  const ir::Shape slices = leading(source, rows.axis);
+  const ir::Shape slice(source.begin() + static_cast<ptrdiff_t>(rows.axis), source.end());
+  const ir::Shape row_shape = leading(result.shape, norm.axis);
+  const Expr length = ir::simplify(ir::element_count(slice) * rows.group);
+  if (!is_never_empty(slice) || !is_worth_splitting(rows, count_of(row_shape), ir::value_of(length))) return;
+
+  const DType type = arithmetic_type(result.type);
+  const Cut cut(slice, count_of(slices));
+  const auto pivot = [&](const Source& x, const ir::Indices& at, const Expr& part) {
+    return norm.centred ? x(joined(at, cut.first_of(part))) : ir::real(0, type);
+  };
+  graph::Builder& builder = graph.build();
+  builder.set_origin(op.origins, result.name + "_parts");
+  const TensorId parts =
+      builder.compute("partial_moments", type, joined({2, cut.parts()}, slices), {rows.source},
+                      [&](const std::vector<Source>& in, const ir::Indices& axes) {
+                        const ir::Indices at(axes.begin() + 2, axes.end());
+                        return cut.reduce(Op::add, axes[1], [&](const ir::Indices& within) {
+                          const Expr distance = in[0](joined(at, within)) - pivot(in[0], at, axes[1]);
+                          return distance * ir::select(ir::equal(axes[0], 0), ir::real(1, type), distance);
+                        });
+                      });
+
+  builder.set_origin(op.origins, result.name + "_moments");
+  const TensorId moments = builder.compute(
+      "moments", type, joined({2}, row_shape), {parts, rows.source},
+      [&](const std::vector<Source>& in, const ir::Indices& axes) {
+        using Term = std::function<Expr(const Expr& count, const Expr& start, const Expr& sum, const Expr& squares)>;
+        const auto average = [&](const Term& term) {
+          const Expr part = ir::range_variable("part", cut.parts());
+          const Expr member = ir::range_variable("member", rows.group);
+          ir::Indices at(axes.begin() + 1, axes.end());
+          if (!at.empty()) at.back() = at.back() * rows.group + member;
+          const Expr value = term(ir::cast(type, cut.terms_in(part)), pivot(in[1], at, part),
+                                  in[0](joined({0, part}, at)), in[0](joined({1, part}, at)));
+          return ir::reduce(Op::add, {part, member}, value) / ir::cast(type, length);
+        };
+        const Expr mean = !norm.centred ? ir::real(0, type)
+                                        : average([](const Expr& count, const Expr& start, const Expr& sum,
+                                                     const Expr&) { return count * start + sum; });
+        const Expr variance = average([&](const Expr& count, const Expr& start, const Expr& sum, const Expr& squares) {
+          const Expr offset = start - mean;
+          return norm.centred ? squares + offset * (2 * sum + count * offset) : squares;
+        });
+        const Expr deviation = ir::unary(Op::sqrt, ir::maximum(variance, 0) + ir::real(norm.epsilon, type));
+        return ir::select(ir::equal(axes[0], 0), mean, 1 / deviation);
+      });
+
+  ir::Shape kept = row_shape;
+  kept.resize(result.shape.size(), 1);
+  const auto moment = [&](int64_t number) { return builder.reshape(builder.slice(moments, 0, number, 1), kept); };
+  const std::vector<TensorId> inputs = {op.inputs[0], moment(0), moment(1)};
+  graph.replace(builder.elementwise("normalise", result.type, inputs,
+                                    [](const std::vector<Expr>& in) { return (in[0] - in[1]) * in[2]; }),
+                fmt::format("`{}` has {} rows of {} elements, so their moments are summed in parts, across the device.",
+                            result.name, count_of(row_shape), ir::value_of(length)));
+}
+
+/// The tensors that come from a convolution, and so will be stored channels-last.
+std::vector<bool> images_of(const Graph& graph) {
+  std::vector<bool> is_image(graph.tensors.size());
+  for (const Operator& op : graph.operators) {
+    const auto passes_on = [&](TensorId id) {
+      return is_image[id] && graph[id].shape.size() == graph[op.output].shape.size();
+    };
+    const graph::ChannelOrder order = channel_order(op);
+    is_image[op.output] = order == graph::ChannelOrder::last ||
+                          (order == graph::ChannelOrder::kept && std::ranges::any_of(op.inputs, passes_on));
+  }
+  return is_image;
+}
+
+}  // namespace
+
+void split_reductions(Graph& graph) {
+  const std::vector<bool> is_image = images_of(graph);
+  Rewriter::sweep(graph, "split_reductions", [&](Rewriter& rewriter, const Operator& op) {
+    if (op.as<graph::Norm>() != nullptr) split_norm(rewriter, op, is_image);
+    if (op.as<graph::Reduce>() != nullptr) split_reduce(rewriter, op);
+  });
+}
+
+}  // namespace weft::passes
