@@ -40,20 +40,24 @@ constexpr int64_t sampled_elements = 1 << 14;
 struct Size {
   double power = 0;
   double gain = 1;
-  bool offset = false;    ///< A constant keeps it away from zero, as in `1 + exp(x)`.
-  bool constant = false;  ///< It depends on no float input.
-  bool computed = false;  ///< It comes from a matmul or a convolution, and not from an input of unknown scale.
+  Op clip = Op::constant;  ///< `min` or `max`, if that has just bounded it by a constant.
+  bool pair = false;       ///< It multiplies two activations: a gate, or if it is summed, a term of a dot product.
+  bool offset = false;     ///< A constant keeps it away from zero, as in `1 + exp(x)`.
+  bool constant = false;   ///< It depends on no float input.
+  bool computed = false;   ///< It comes from a matmul or a convolution, and not from an input of unknown scale.
 };
 
 /// What the readers of a value ask of it.
 struct Needs {
   bool exact = false;    ///< Its absolute error counts, however large it is: it becomes a phase or a position.
-  bool nonzero = false;  ///< It becomes a divisor or a logarithm's argument, and so must not underflow.
+  bool ranging = false;  ///< It becomes a divisor, or goes under a root or a logarithm, where all of its range counts.
+  bool summed = false;   ///< A reduction adds it up.
   bool finite = false;   ///< Something other than a saturating function reads it.
 
   void operator|=(const Needs& other) {
     exact = exact || other.exact;
-    nonzero = nonzero || other.nonzero;
+    ranging = ranging || other.ranging;
+    summed = summed || other.summed;
     finite = finite || other.finite;
   }
 };
@@ -91,6 +95,7 @@ Size product_of(const Size& x, const Size& y) {
   const auto is_ordinary = [](const Size& size) { return size.power >= 0 && size.power <= 1; };
   return {.power = is_ordinary(x) && is_ordinary(y) ? std::max(x.power, y.power) : x.power + y.power,
           .gain = x.gain * y.gain,
+          .pair = x.pair || y.pair || (x.power == 1 && y.power == 1),
           .offset = x.offset && y.offset};
 }
 
@@ -140,7 +145,7 @@ class Analysis {
   void estimate(const Operator& op) {
     if (!is_float(op.body->type)) return;
     if (is_layer(op)) {
-      sizes_[op.output] = Size{.power = 1, .computed = true};
+      sizes_[op.output] = Size{.power = op.as<graph::Softmax>() != nullptr ? 0.0 : 1.0, .computed = true};
       return;
     }
     std::unordered_map<const ir::Node*, Size> sizes;
@@ -185,6 +190,10 @@ class Analysis {
       case Op::max: {
         // The bound of a clip says nothing of the size of what it clips.
         Size clipped = x.constant == y.constant ? sum_of(x, y) : (x.constant ? y : x);
+        if (x.constant != y.constant && (x.constant ? x : y).gain <= greatest_gain) {
+          if (clipped.clip == (node->op == Op::min ? Op::max : Op::min)) clipped.power = 0;
+          clipped.clip = node->op;
+        }
         clipped.offset = node->op == Op::max && (x.offset || y.offset);
         return clipped;
       }
@@ -211,6 +220,7 @@ class Analysis {
   static Size of_reduction(const Operator& op, const Expr& node, Size term) {
     if (static_cast<Op>(node->integer) == Op::mul) return {.power = exponential};
     if (!is_sum(node)) return term;
+    if (term.pair) term.power = std::max(term.power, 2.0);
     // A weighted sum, as in a resize, is taken to keep the scale of what it sums, as a matmul does.
     const auto weighs = [&](const Expr& part) {
       return part->op == Op::mul && is_float(part->type) && !is_square(op, part);
@@ -229,9 +239,9 @@ class Analysis {
     if (is_statistic(graph_, op)) return Hazard::sum;
     if (!is_layer(op) && size.gain >= least_statistic_terms && ir::any_of(op.body, is_sum)) return Hazard::sum;
     if (!short_range_) return Hazard::none;
-    if (needs.nonzero) return Hazard::divisor;
+    if (needs.ranging) return Hazard::divisor;
     if (!needs.finite) return Hazard::none;
-    if (size.power < 0 || size.power > 1) return Hazard::power;
+    if (size.power < 0 || size.power > 1 || (size.pair && needs.summed)) return Hazard::power;
     return is_outside(size.gain, least_gain, greatest_gain) ? Hazard::scale : Hazard::none;
   }
 
@@ -247,8 +257,11 @@ class Analysis {
   bool has_wide_operands(const Operator& op) {
     if (product_operands(op) == 0) return false;
     if (transforms_positions(op)) return true;
-    return short_range_ && std::ranges::any_of(std::span(op.inputs).first(product_operands(op)),
-                                               [&](TensorId id) { return leaves_range(id); });
+    const auto is_unsafe = [&](TensorId id) {
+      // A weighted sum of squares under a root or a logarithm is a norm or a spectrum, and no ordinary layer.
+      return leaves_range(id) || (needs_[op.output].ranging && size_of(id).power > 1);
+    };
+    return short_range_ && std::ranges::any_of(std::span(op.inputs).first(product_operands(op)), is_unsafe);
   }
 
   bool leaves_range(TensorId operand) {
@@ -283,9 +296,8 @@ class Analysis {
   }
 
   static Needs needs_of_argument(const Operator& op, const Expr& node, size_t number, const Needs& own) {
-    Needs result = {.exact = own.exact && is_float(node->type), .finite = true};
+    Needs result = {.exact = own.exact && is_float(node->type), .summed = is_sum(node), .finite = true};
     const std::optional<double> other = node->args[node->args.size() - 1 - number].as_real();
-    const bool is_guarded = other && std::abs(*other) < least_offset;
     switch (node->op) {
       case Op::sin:
       case Op::cos:
@@ -296,26 +308,26 @@ class Analysis {
       case Op::rem: result.exact = true; break;
       case Op::cast:
         result.exact = result.exact || is_integer(node->type);
-        result.nonzero = own.nonzero;
+        result.ranging = own.ranging;
         break;
       case Op::tanh:
       case Op::erf: result.finite = false; break;
-      case Op::log: result.nonzero = true; break;
-      case Op::div: result.nonzero = number == 1 || own.nonzero; break;
-      case Op::pow: result.nonzero = number == 0 && other.value_or(-1) < (own.nonzero ? 1 : 0); break;
+      case Op::sqrt:
+      case Op::log: result.ranging = true; break;
+      case Op::div: result.ranging = number == 1 || own.ranging; break;
+      case Op::pow: result.ranging = number == 0 && other.value_or(0) < 1; break;
       case Op::add:
-        result.nonzero = own.nonzero && is_guarded;
+        result.ranging = own.ranging;
         result.finite = own.finite;
         break;
       case Op::mul:
-        result.nonzero = own.nonzero && !is_square(op, node);
+        result.ranging = own.ranging && !is_square(op, node);
         result.finite = own.finite || (other && std::abs(*other) < least_gain);
         break;
-      case Op::max: result.nonzero = own.nonzero && is_guarded; break;
+      case Op::max:
       case Op::min:
       case Op::select:
-      case Op::neg:
-      case Op::sqrt: result.nonzero = own.nonzero; break;
+      case Op::neg: result.ranging = own.ranging; break;
       default: break;
     }
     return result;
@@ -333,7 +345,7 @@ class Analysis {
 std::string_view describe(Hazard hazard) {
   switch (hazard) {
     case Hazard::position: return "become phases, coordinates or integers";
-    case Hazard::divisor: return "become divisors or arguments of logarithms, and must not underflow";
+    case Hazard::divisor: return "become divisors, or go under roots or logarithms";
     case Hazard::power: return "are squares, reciprocals or exponentials";
     case Hazard::scale: return "are scaled or shifted by very large or very small constants";
     case Hazard::sum: return "are statistics or long sums";

@@ -45,6 +45,25 @@ TEST(Float16, SquaresUnderANormOverChannels) {
   EXPECT_NE(model.changes("assign_precision").find("are squares"), std::string::npos);
 }
 
+TEST(Float16, SquaresThatAMatmulSums) {
+  TextModel model(R"((float[4, 16] x, float[16, 32] w, float[32, 32] w2) => (float y) <float one = {1}> {
+      h = MatMul(x, w) squares = Mul(h, h) sums = MatMul(squares, w2) raised = Add(sums, one) root = Sqrt(raised)
+      y = Div(h, root) })",
+                  fp16);
+  model.deviations["x"] = 500;
+  model.values["w2"] = filled(DType::f32, {32, 32}, [](int64_t i) { return 0.1 + 0.1 * std::sin(i); });
+  expect_accurate(model);
+}
+
+TEST(Float16, TheDotProductOfACosineSimilarity) {
+  TextModel model(R"((float[4, 16] x, float[4, 16] z, float[16, 32] w) => (float y) <int64[1] axis = {1}> {
+      a = MatMul(x, w) b = MatMul(z, w) terms = Mul(a, b) dot = ReduceSum(terms, axis)
+      first = ReduceL2<axes = [1]>(a) second = ReduceL2<axes = [1]>(b) both = Mul(first, second) y = Div(dot, both) })",
+                  fp16);
+  model.deviations = {{"x", 500}, {"z", 500}};
+  expect_accurate(model);
+}
+
 TEST(Float16, AGuardKeepsRowsOfZerosFinite) {
   TextModel model(R"((float[4, 16] x, float[16, 32] w) => (float y) <float tiny = {1e-12}, int64[2] shape = {4, 32}> {
         h = MatMul(x, w)
@@ -146,6 +165,14 @@ TEST(Float16, OrdinaryLayersStayNarrow) {
   for (const char* tensor : {"h", "cube", "gelu", "gate", "gated", "stream", "squared"}) {
     EXPECT_EQ(model.type_of(tensor), DType::f16) << tensor;
   }
+}
+
+TEST(Float16, AGatedActivationStaysNarrowUnderAPooling) {
+  const TextModel model(R"((float[1, 8, 4, 4] x, float[8, 8, 1, 1] w) => (float y) {
+      h = Conv(x, w) gate = HardSigmoid(h) active = Mul(h, gate) mean = GlobalAveragePool(active)
+      y = Mul(active, mean) })",
+                        fp16);
+  EXPECT_EQ(model.type_of("active"), DType::f16);
 }
 
 TEST(HalfModel, KeepsTheSquaresOfANormWide) {
