@@ -141,6 +141,10 @@ class Workspace {
   const std::string& data_path() const { return data_path_; }
   void verify();
   void trace_accuracy();
+  /// Keeps in float32 what the latest trace advises.
+  void apply_remedy();
+  /// Keeps in float32 what leaves float16's range on the inputs in use, which must be the user's.
+  void calibrate();
   /// The latest, while it is of the present kernels.
   std::optional<project::Verification> verification() const;
   const std::optional<project::AccuracyTrace>& accuracy() const { return accuracy_; }

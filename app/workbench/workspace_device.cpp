@@ -416,6 +416,24 @@ void Workspace::trace_accuracy() {
   });
 }
 
+void Workspace::apply_remedy() {
+  std::set<std::string> tensors = accuracy_.value().remedy.value().tensors;
+  decide("Keep " + count_text(std::ssize(tensors), "tensor") + " in float32",
+         [&](project::Decisions& decisions) { decisions.keep_in_float32.merge(tensors); });
+}
+
+void Workspace::calibrate() {
+  start_on_device("Calibrating", "calibrate", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    return [this,
+            kept = project::calibrate(*now.session, *now.compilation, now.document, now.data().inputs, job.progress)] {
+      decide("Calibrate", [&](project::Decisions& decisions) {
+        for (const project::OutOfRange& each : kept) decisions.keep_in_float32.insert(each.tensor);
+      });
+      tell(to_text(project::describe(kept)), Tone::good);
+    };
+  });
+}
+
 void Workspace::export_library(const std::string& folder, const std::string& name) {
   start_on_device("Exporting", "export", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     const project::ExportOptions options{folder, name, now.data()};

@@ -176,8 +176,11 @@ TEST_F(Workbench, AProjectKeepsItsCurveAndItsVerificationForAsLongAsTheyHold) {
 }
 
 TEST_F(Workbench, AProjectKeepsAVerificationThatOverflowed) {
-  open_perceptron({.gain = 1e7});
+  open_perceptron({.gain = 20});
   choose("Precision", "fp16");
+  write_file(folder / "data/input_0.pb", tensor_file("x", {3, 32}, 10000));
+  user->workspace().use_data(folder / "data");
+  user->settle();
   user->run("Verify");
   const std::string summary = user->text("Summary");
   ASSERT_FALSE(std::isfinite(user->workspace().verification().value().error()));

@@ -322,6 +322,30 @@ TEST_F(Workbench, FindsTheFirstOverflowOnTheUsersInputsAndKeepsItInFloat32) {
   EXPECT_TRUE(mentions(user->text("Verdict"), "No kernel's error passes"));
 }
 
+TEST_F(Workbench, MendsAnOverflowByTheTracesRemedyOrByCalibrating) {
+  open_perceptron({.gain = 20});
+  choose("Precision", "fp16");
+  write_file(folder / "data/input_0.pb", tensor_file("x", {3, 32}, 10000));
+  user->show_tab("Details", "Accuracy");
+  EXPECT_FALSE(user->find<QPushButton>("Calibrate").isEnabled());
+  user->answer_with_file(folder / "data");
+  choose("Inputs", "From a folder");
+  const auto kept = [&] { return user->workspace().document().decisions.keep_in_float32; };
+
+  user->run("Trace Accuracy");
+  user->press("Apply Remedy");
+  user->settle();
+  EXPECT_TRUE(kept().contains("hidden"));
+  user->run("Undo");
+  EXPECT_TRUE(kept().empty());
+
+  user->press("Calibrate");
+  user->settle();
+  EXPECT_TRUE(kept().contains("hidden"));
+  user->run("Trace Accuracy");
+  EXPECT_TRUE(mentions(user->text("Verdict"), "No kernel's error passes"));
+}
+
 TEST_F(Workbench, ComparesTwoRunsAndSavesFilesInWhichNamesStayText) {
   const std::string name = "=1+1<script>&\"";
   open_perceptron({.hidden = name, .name = name});

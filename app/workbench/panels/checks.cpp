@@ -32,8 +32,14 @@ class AccuracyPanel : public Panel {
     keep_ = make_button("", "Compute and store the selected group in float32", [this] {
       workspace_.keep_in_float32(selected_group(), !workspace_.is_kept_in_float32(selected_group()));
     });
+    remedy_ = make_button("Apply Remedy", "Keep in float32 the tensors that the trace tried, and saw mend the fault",
+                          [this] { workspace_.apply_remedy(); });
+    calibrate_ = make_button("Calibrate", "Keep in float32 all that leaves float16's range on your inputs",
+                             [this] { workspace_.calibrate(); });
+    calibrate_->setObjectName("Calibrate");
     verdict_->setObjectName("Verdict");
-    set_content(headed(control_row({inputs_, trace, jump_, keep_, verdict_}), side_by_side(table_, chart_, 0.55)));
+    set_content(headed(control_row({inputs_, calibrate_, trace, jump_, keep_, remedy_, verdict_}),
+                       side_by_side(table_, chart_, 0.55)));
     table_->on_chosen = chart_->on_chosen = [this](int row) { select(row); };
   }
 
@@ -64,6 +70,9 @@ class AccuracyPanel : public Panel {
     const fusion::GroupId group = selected_group();
     show_inputs();
     jump_->setEnabled(trace.first_divergence.has_value());
+    remedy_->setVisible(trace.remedy.has_value());
+    calibrate_->setVisible(project::stores_float16(compilation()));
+    calibrate_->setEnabled(!workspace_.data_path().empty());
     keep_->setEnabled(group >= 0 && can_keep_in_float32(compilation()));
     keep_->setText(group >= 0 && workspace_.is_kept_in_float32(group) ? "Release from float32" : "Keep in float32");
 
@@ -114,6 +123,8 @@ class AccuracyPanel : public Panel {
   QComboBox* inputs_;
   QPushButton* jump_;
   QPushButton* keep_;
+  QPushButton* remedy_;
+  QPushButton* calibrate_;
 };
 
 /// For a run beside itself.

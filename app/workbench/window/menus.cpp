@@ -168,6 +168,9 @@ void MainWindow::add_tune_menu() {
     workspace_.trace_accuracy();
   };
   add_command(menu, "Trace &Accuracy", QString("Ctrl+F8"), trace, has_kernel);
+  add_command(
+      menu, "Ca&librate float16", {}, [this] { workspace_.calibrate(); },
+      [=, this] { return has_kernel() && !workspace_.data_path().empty(); });
   menu.addSeparator();
   add_command(
       menu, "Compile A&gain", QString("Ctrl+R"), [this] { workspace_.compile(); },
