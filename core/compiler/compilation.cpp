@@ -26,6 +26,14 @@ script::Registry load_registry(const Settings& settings) {
   return registry;
 }
 
+/// Rule-based kernels share nothing with the templates that they check, but take minutes for a large model.
+script::Registry reference_templates(const graph::Graph& graph) {
+  constexpr double most_rule_based_flops = 2e10;
+  double total = 0;
+  for (const graph::Operator& op : graph.operators) total += flops(graph, op);
+  return total > most_rule_based_flops ? script::Registry::built_in() : script::Registry();
+}
+
 /// Gathers identical groups into kernels, and lists each kernel's candidates.
 void find_kernels(Compilation& compilation, const Progress& progress) {
   const std::vector<fusion::Group>& groups = compilation.partition.groups;
@@ -53,6 +61,14 @@ void find_kernels(Compilation& compilation, const Progress& progress) {
     kernel.flops = schedule::flops(kernel.workload);
     kernel.bytes = schedule::bytes(kernel.workload);
   });
+}
+
+/// Winograd's method is less accurate, and transforming the weights takes longer than one run gains.
+void drop_winograd(Compilation& compilation) {
+  for (ModelKernel& kernel : compilation.kernels) {
+    std::erase_if(kernel.candidates,
+                  [](const schedule::Candidate& candidate) { return candidate.schedule == "convolution_winograd"; });
+  }
 }
 
 void find_fates(Compilation& compilation) {
@@ -133,12 +149,13 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
                                                                    .keep_in_float32 = decisions.keep_in_float32});
   progress.checkpoint();
   progress.report("Fusing operators");
-  if (effort == Effort::reference) compilation.registry = {};
+  if (effort == Effort::reference) compilation.registry = reference_templates(compilation.graph);
   compilation.partition =
       fusion::partition(compilation.graph, target, compilation.registry,
                         {.split = decisions.split, .fuse = decisions.fuse, .split_all = effort == Effort::reference});
   progress.report("Listing candidates");
   find_kernels(compilation, progress);
+  if (effort == Effort::reference) drop_winograd(compilation);
   find_fates(compilation);
   Decisions applicable = decisions;
   compilation.stale_decisions = remove_stale(compilation, applicable);

@@ -72,7 +72,7 @@ using CompilationPtr = std::shared_ptr<const Compilation>;
 
 enum class Effort : uint8_t {
   full,
-  reference,  ///< No optimisation, no fusion and no template: what `full` is checked against.
+  reference,  ///< No optimisation, no fusion, and below 20 GFLOP no template: what `full` is checked against.
 };
 
 /// Throws `ErrorKind::unsupported`, with the whole list, if the import left anything out. It must be called again

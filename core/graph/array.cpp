@@ -65,7 +65,9 @@ ir::Scalar Array::at(int64_t position) const {
   return ir::read_scalar(bytes_.get() + position * size_of(type_), type_);
 }
 
-double Array::real_at(int64_t position) const { return ir::convert(at(position), type_, DType::f64).real; }
+double Array::real_at(int64_t position) const {
+  return is_float(type_) ? at(position).real : ir::convert(at(position), type_, DType::f64).real;
+}
 
 void Array::set(int64_t position, ir::Scalar value) {
   ir::write_scalar(const_cast<std::byte*>(bytes_.get()) + position * size_of(type_), type_, value);
