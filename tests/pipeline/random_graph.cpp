@@ -23,27 +23,16 @@ constexpr int64_t max_elements = 6000;
 // No expression here draws twice among its arguments, whose order a compiler may choose.
 class Generator {
  public:
-  explicit Generator(uint32_t seed) : random_(seed) {}
+  Generator(uint32_t seed, Family family) : random_(seed), family_(family) {}
 
   graph::Graph run() && {
-    Shape shape(2 + below(3));
-    do {
-      for (Expr& dimension : shape) dimension = extent();
-      if (chance(4)) shape[below(shape.size())] = ir::symbol("n", {1, 11}, 5);
-    } while (elements(shape) > max_elements / 2);
-    pool_.push_back(b_.input("x", DType::f32, shape));
-
-    using Step = TensorId (Generator::*)(TensorId);
-    static constexpr Step steps[] = {
-        &Generator::unary,       &Generator::binary,        &Generator::binary,   &Generator::masked,
-        &Generator::transpose,   &Generator::reshape,       &Generator::slice,    &Generator::broadcast,
-        &Generator::concat,      &Generator::pad,           &Generator::gather,   &Generator::reduce,
-        &Generator::linear,      &Generator::linear,        &Generator::siblings, &Generator::product,
-        &Generator::convolution, &Generator::convolution,   &Generator::norm,     &Generator::softmax,
-        &Generator::attention,   &Generator::cumulative_sum};
-    for (size_t wanted = 3 + below(10), tries = 0; pool_.size() < wanted && tries < 100; ++tries) {
-      const TensorId x = chance(4) ? pick(pool_) : pool_.back();
-      const TensorId y = (this->*steps[below(std::size(steps))])(x);
+    pool_.push_back(b_.input("x", DType::f32, first_shape()));
+    const std::vector<Step> steps = steps_of_family();
+    const bool chain = family_ == Family::chain;
+    const size_t wanted = chain ? 30 + below(70) : 3 + below(10);
+    for (size_t tries = 0; pool_.size() < wanted && tries < (chain ? 1000 : 100); ++tries) {
+      const TensorId x = !chain && chance(4) ? pick(pool_) : pool_.back();
+      const TensorId y = (this->*pick(steps))(x);
       if (y != x && !b_[y].shape.empty() && elements(b_[y].shape) <= max_elements) pool_.push_back(y);
     }
     b_.output("y", pool_.back());
@@ -52,6 +41,41 @@ class Generator {
   }
 
  private:
+  using G = Generator;
+  using Step = TensorId (G::*)(TensorId);
+
+  std::vector<Step> steps_of_family() const {
+    if (family_ == Family::chain) {
+      return {&G::transpose, &G::reshape, &G::shuffle, &G::shuffle, &G::reflect, &G::roll, &G::permute, &G::negate};
+    }
+    std::vector<Step> steps = {&G::unary,     &G::binary,        &G::binary,      &G::masked, &G::transpose,
+                               &G::reshape,   &G::slice,         &G::broadcast,   &G::concat, &G::pad,
+                               &G::gather,    &G::reduce,        &G::linear,      &G::linear, &G::siblings,
+                               &G::product,   &G::convolution,   &G::convolution, &G::norm,   &G::softmax,
+                               &G::attention, &G::cumulative_sum};
+    for (int i = 0; i < 4; ++i) {
+      if (family_ == Family::float16) steps.insert(steps.end(), {&G::loud_norm, &G::guard, &G::phase, &G::rescale});
+      if (family_ == Family::ranges) steps.insert(steps.end(), {&G::hashed_position, &G::far_gather});
+    }
+    return steps;
+  }
+
+  Shape first_shape() {
+    Shape shape(2 + below(3));
+    do {
+      for (Expr& dimension : shape) dimension = extent();
+      if (family_ == Family::ranges) {
+        for (const char* name : {"m", "n"}) {
+          const int64_t most = pick<int64_t>({11, 12, 40});
+          shape[below(shape.size())] = ir::symbol(name, {1, most}, 5);
+        }
+      } else if (chance(4)) {
+        shape[below(shape.size())] = ir::symbol("n", {1, 11}, 5);
+      }
+    } while (elements(shape) > max_elements / 2);
+    return shape;
+  }
+
   size_t below(size_t count) { return random_() % count; }
   int64_t between(int64_t least, int64_t most) { return least + static_cast<int64_t>(below(most - least + 1)); }
   bool chance(size_t one_in) { return below(one_in) == 0; }
@@ -60,7 +84,8 @@ class Generator {
     return options[below(options.size())];
   }
   int64_t extent() { return pick<int64_t>({1, 2, 3, 4, 5, 7, 8, 8, 13, 16, 16, 24, 33}); }
-  static int64_t elements(const Shape& shape) { return ir::element_count(shape)->bounds.max; }
+  /// At the largest sizes that tests run.
+  static int64_t elements(const Shape& shape) { return ir::value_of(ir::element_count(shape), {{"n", 11}, {"m", 11}}); }
   Shape shape_of(TensorId x) { return b_[x].shape; }
 
   /// A constant if it can be one, most of the time.
@@ -186,10 +211,15 @@ class Generator {
   }
 
   TensorId gather(TensorId x) {
-    Shape shape = shape_of(x);
+    const Shape shape = shape_of(x);
     const size_t axis = below(shape.size());
     std::vector<double> positions(extent());
-    for (double& position : positions) position = static_cast<double>(between(0, shape[axis]->bounds.max));
+    for (double& position : positions) position = static_cast<double>(between(0, elements({shape[axis]})));
+    return gathered(x, axis, positions);
+  }
+
+  TensorId gathered(TensorId x, size_t axis, const std::vector<double>& positions) {
+    Shape shape = shape_of(x);
     shape[axis] = std::ssize(positions);
     const TensorId indices = b_.constant(graph::Array::of(DType::i64, {std::ssize(positions)}, positions));
     return b_.compute("gather", DType::f32, shape, {x, indices}, [&](const std::vector<Source>& in, ir::Indices at) {
@@ -299,7 +329,7 @@ class Generator {
 
   TensorId attention(TensorId q) {
     const Shape shape = shape_of(q);
-    if (shape.size() < 2 || elements(shape) / shape.back()->bounds.max * shape.end()[-2]->bounds.max > max_elements)
+    if (shape.size() < 2 || elements(shape) / elements({shape.back()}) * elements({shape.end()[-2]}) > max_elements)
       return q;
     const auto alike = [&](const Shape& other) { return other == shape; };
     const TensorId k = b_.unary(Op::tanh, earlier(alike).value_or(q));
@@ -319,7 +349,101 @@ class Generator {
     return b_.matmul(weights, v);
   }
 
+  // What float16 cannot hold. Each starts from a layer, so that its input is an activation.
+
+  TensorId scaled(TensorId x, double factor) { return b_.binary(Op::mul, x, scalar(factor)); }
+
+  TensorId loud_norm(TensorId x) {
+    const TensorId loud = scaled(linear(x), 200);
+    const TensorId squares = b_.mean(b_.binary(Op::mul, loud, loud), {below(b_[loud].shape.size())}, true);
+    const TensorId root = b_.unary(Op::sqrt, b_.binary(Op::add, squares, scalar(4000)));
+    return chance(2) ? b_.binary(Op::div, loud, root) : b_.binary(Op::mul, loud, b_.binary(Op::div, scalar(1), root));
+  }
+
+  TensorId guard(TensorId x) {
+    const TensorId y = linear(x);
+    const TensorId zeroed = where(shape_of(y), b_.binary(Op::add, b_.unary(Op::abs, y), scalar(1)), scalar(0));
+    const TensorId guarded = b_.binary(chance(2) ? Op::max : Op::add, zeroed, scalar(1e-12));
+    return chance(2) ? b_.binary(Op::div, zeroed, guarded) : scaled(b_.unary(Op::log, guarded), 0.1);
+  }
+
+  TensorId phase(TensorId x) {
+    const TensorId y = linear(x);
+    const TensorId angle = b_.binary(Op::add, y, fresh(narrower(shape_of(y)), 60));
+    return b_.unary(chance(2) ? Op::sin : Op::cos, chance(2) ? transpose(angle) : angle);
+  }
+
+  TensorId rescale(TensorId x) {
+    const double factor = pick<double>({1e-7, 1e6});
+    const TensorId y = scaled(linear(x), factor);
+    return scaled(chance(2) ? transpose(y) : relu(y), 1 / factor);
+  }
+
+  // Integers beyond 32 bits.
+
+  TensorId hashed_position(TensorId x) {
+    const Shape shape = shape_of(x);
+    const size_t axis = below(shape.size());
+    const int64_t factor = pick<int64_t>({1000003, 700000001, 5000000029});
+    const bool compares = chance(2);
+    const TensorId hash = b_.compute("hash", DType::f32, shape, {}, [&](const auto&, const ir::Indices& at) {
+      const Expr large = (at[axis] + shape[axis] * 500) * factor;
+      return compares ? ir::cast(DType::f32, large < 3000 * factor + at.back())
+                      : ir::cast(DType::f32, large / 13 % 7) / ir::real(7);
+    });
+    return b_.binary(Op::add, x, hash);
+  }
+
+  TensorId far_gather(TensorId x) {
+    const size_t axis = below(b_[x].shape.size());
+    std::vector<double> positions(extent());
+    for (double& position : positions) {
+      position = static_cast<double>(between(-1, 1) << 32);
+      position += static_cast<double>(between(0, 3));
+    }
+    return gathered(x, axis, positions);
+  }
+
+  // Links of a chain, which keep the number of elements.
+
+  TensorId negate(TensorId x) { return b_.unary(Op::neg, x); }
+
+  TensorId shuffle(TensorId x) {
+    const auto extents = ir::fixed_extents(shape_of(x));
+    if (!extents) return transpose(x);
+    const int64_t count = elements(shape_of(x));
+    const int64_t rows = std::gcd(count, pick<int64_t>({2, 3, 4, 5, 6, 7, 12, 13, 22}));
+    return b_.reshape(b_.transpose(b_.reshape(x, {rows, count / rows}), {1, 0}), shape_of(x));
+  }
+
+  TensorId reflect(TensorId x) {
+    const size_t axis = below(b_[x].shape.size());
+    return b_.compute("pad", DType::f32, shape_of(x), {x}, [&](const std::vector<Source>& in, ir::Indices at) {
+      at[axis] = ir::minimum(ir::select(at[axis] < 1, 1 - at[axis], at[axis] - 1), in[0].shape[axis] - 1);
+      return in[0](at);
+    });
+  }
+
+  TensorId roll(TensorId x) {
+    const size_t axis = below(b_[x].shape.size());
+    const Expr size = b_[x].shape[axis];
+    if (size->bounds.min < 2) return x;
+    const TensorId tail = b_.slice(x, axis, 1, size - 1);
+    return b_.concat({tail, b_.slice(x, axis, 0, 1)}, axis);
+  }
+
+  TensorId permute(TensorId x) {
+    const size_t axis = below(b_[x].shape.size());
+    const std::optional<int64_t> size = b_[x].shape[axis].as_integer();
+    if (!size) return x;
+    std::vector<double> positions(*size);
+    std::iota(positions.begin(), positions.end(), 0);
+    for (size_t i = positions.size(); i > 1; --i) std::swap(positions[i - 1], positions[below(i)]);
+    return gathered(x, axis, positions);
+  }
+
   std::mt19937 random_;
+  Family family_;
   graph::Graph graph_;
   graph::Builder b_{graph_};
   std::vector<TensorId> pool_;
@@ -327,6 +451,6 @@ class Generator {
 
 }  // namespace
 
-graph::Graph random_graph(uint32_t seed) { return Generator(seed).run(); }
+graph::Graph random_graph(uint32_t seed, Family family) { return Generator(seed, family).run(); }
 
 }  // namespace weft::test

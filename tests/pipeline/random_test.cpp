@@ -32,15 +32,19 @@ double worst_error(const Array& actual, const Array& expected) {
 
 class Trial {
  public:
-  explicit Trial(uint32_t seed) : random_(seed), original_(random_graph(seed)) {
+  Trial(uint32_t seed, Family family) : random_(seed), original_(random_graph(seed, family)) {
     symbols_ = {{"n", 1 + random_() % 11}};
+    if (family == Family::ranges) symbols_["m"] = 1 + random_() % 11;
     for (const graph::Port& port : original_.inputs) {
       const graph::Tensor& input = original_[port.tensor];
       inputs_.push_back(Array::random(input.type, ir::values_of(input.shape, symbols_), random_()));
     }
     options_.precision = random_() % 2 == 0 ? passes::Precision::model : passes::Precision::fp16;
+    if (family == Family::float16) options_.precision = passes::Precision::fp16;
     options_.optimise = random_() % 8 != 0;
-    log_ = fmt::format("seed {}, n = {}\n", seed, symbols_.at("n"));
+    log_ = fmt::format("seed {}", seed);
+    for (const auto& [name, value] : symbols_) log_ += fmt::format(", {} = {}", name, value);
+    log_ += "\n";
   }
 
   void interpret() {
@@ -108,12 +112,13 @@ class Trial {
   std::string log_;
 };
 
-void for_seeds(uint32_t first, uint32_t count, const std::function<void(Trial&)>& check) {
+void for_seeds(uint32_t first, uint32_t count, const std::function<void(Trial&)>& check,
+               Family family = Family::mixed) {
   if (const std::string seeds = environment_variable("WEFT_SEEDS"); !seeds.empty()) {
     std::istringstream(seeds) >> first >> count;
   }
   for (uint32_t seed = first; seed < first + count; ++seed) {
-    Trial trial(seed);
+    Trial trial(seed, family);
     try {
       check(trial);
     } catch (const std::exception& error) {
@@ -137,6 +142,27 @@ TEST(RandomGraphs, RunOnASimulatedHopper) {
 TEST(RandomGraphs, RunOnASimulatedAmpere) {
   for_seeds(3000, 20, [](Trial& trial) { trial.compile_for(typical_gpu("sm_80", Backend::sim)); });
 }
+
+class RandomFamilies : public testing::TestWithParam<Family> {};
+
+TEST_P(RandomFamilies, KeepTheirValuesThroughThePasses) {
+  for_seeds(
+      0, 100, [](Trial& trial) { trial.interpret(); }, GetParam());
+}
+
+TEST_P(RandomFamilies, RunOnTheCpu) {
+  for_seeds(
+      1000, 3, [](Trial& trial) { trial.compile_for(host_cpu()); }, GetParam());
+}
+
+TEST_P(RandomFamilies, RunOnASimulatedHopper) {
+  for_seeds(
+      2000, 30, [](Trial& trial) { trial.compile_for(schedule::test::small_hopper()); }, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Float16, RandomFamilies, testing::Values(Family::float16));
+INSTANTIATE_TEST_SUITE_P(Ranges, RandomFamilies, testing::Values(Family::ranges));
+INSTANTIATE_TEST_SUITE_P(Chains, RandomFamilies, testing::Values(Family::chain));
 
 }  // namespace
 }  // namespace weft::test

@@ -1,0 +1,98 @@
+#include <gtest/gtest.h>
+
+#include "pipeline/text_model.h"
+
+// For each reason to store a tensor, a model in which the tensor `t` has it: the groups, the reason, and the numbers.
+
+namespace weft::test {
+namespace {
+
+struct BoundaryCase {
+  std::string name;
+  std::string graph;
+  std::string groups;
+  std::string reason;
+  fusion::Overrides overrides;
+  passes::Precision precision = passes::Precision::model;
+};
+
+std::ostream& operator<<(std::ostream& stream, const BoundaryCase& test) { return stream << test.graph; }
+
+std::string square(const std::string& nodes, const std::string& outputs = "float y") {
+  return fmt::format(R"((float[8, 8] x, float[8, 8] w, float[8, 8] w2) => ({})
+      <int64[1] zero = {{0}}, int64[1] three = {{3}}, int64[3] cube = {{8, 8, 8}}, float step = {{0.05}},
+       int64[8] order = {{1, 2, 3, 4, 5, 6, 7, 0}}> {{ {} }})",
+                     outputs, nodes);
+}
+
+/// `count` links from `from` to `to`, in each of which {0} reads and {1} writes.
+std::string links(const std::string& from, int count, const std::string& link, const std::string& to) {
+  std::string text;
+  for (int i = 0; i < count; ++i) {
+    const std::string read = i == 0 ? from : fmt::format("{}{}", to, i);
+    text += fmt::format(fmt::runtime(link), read, i + 1 == count ? to : fmt::format("{}{}", to, i + 1)) + " ";
+  }
+  return text;
+}
+
+const std::vector<BoundaryCase> cases = {
+    {"AnOutput", square("t = Exp(x) y = Softmax(t)", "float t, float y"), "exp softmax", "is an output of the model"},
+    {"TheUsersSplit", square("t = MatMul(x, w) y = Relu(t)"), "matmul relu", "You split", {.split = {"t"}}},
+    {"FusionTurnedOff", square("t = Exp(x) y = Relu(t)"), "exp relu", "turned off", {.split_all = true}},
+    {"AQuantiser", square("t = QuantizeLinear(x, step) y = DequantizeLinear(t, step)"), "quantise dequantise",
+     "is quantised"},
+    {"TwoAnchors", square("t = MatMul(x, w) y = Softmax(t)"), "matmul softmax", "Both are anchors"},
+    {"ALaterEpilogue", square("t = Softmax(x) a = MatMul(x, w) b = MatMul(a, w2) y = Add(b, t)"),
+     "softmax matmul matmul_add", "which finishes later"},
+    {"ASliceOfAResult", square("t = MatMul(x, w) s = Slice(t, zero, three) y = Relu(s)"), "matmul relu",
+     "exactly one place"},
+    {"ABroadcastOfAResult", square("t = ReduceMax<axes = [1]>(x) y = Sub(x, t)"), "reduce_max sub", "it broadcasts"},
+    {"TwoPlacesOfAResult", square("t = MatMul(x, w) u = Transpose(t) y = Add(t, u)"), "matmul add", "different places"},
+    {"WhatIsReadyOnlyLater",
+     square("t = MatMul(x, w) u = Relu(t) y = Add(t, u)"),
+     "matmul_relu add",
+     "is ready only after that kernel",
+     {.split = {"u"}}},
+    {"ALongEpilogue", square("h = MatMul(x, w) " + links("h", 48, "{1} = Sin({0})", "t") + "y = Cos(t)"),
+     "matmul_sin cos", "already has 48 operators"},
+    {"APartOfAConcatenation",
+     square("t = Softmax(x) u = MatMul(x, w) c = Concat<axis = 0>(t, u) y = Softmax(c) z = ReduceMax(t)",
+            "float y, float z"),
+     "softmax matmul softmax reduce_max", "written straight into its slice"},
+    {"AConcatenationInPlace", square("a = Softmax(x) b = MatMul(x, w) t = Concat<axis = 0>(a, b) y = Softmax(t)"),
+     "softmax matmul softmax", "costs no kernel"},
+    {"AStridedLoader",
+     "(float[256, 1024] x, float[1024, 64] w) => (float y) { t = Abs(x) y = MatMul(t, w) }",
+     "abs matmul",
+     "only strided views",
+     {},
+     passes::Precision::fp16},
+    {"AnOperandOfAMatmul", square("t = Abs(x) y = MatMul(t, w)"), "abs matmul", "reads each element many times"},
+    {"SeveralReaders", square("t = Abs(x) y = Softmax(t) z = ReduceMax(t)", "float y, float z"),
+     "abs softmax reduce_max", "is read by 2 kernels"},
+    {"ACostlyRepeat", square("t = Exp(x) y = Expand(t, cube)"), "exp broadcast", "too costly to repeat"},
+    {"ManyCopies", square("t = Abs(x) " + links("t", 6, "f{1} = Transpose({0}) {1} = Sub({0}, f{1})", "y")), "abs sub",
+     "would be written out"},
+    {"ADeepPrologue", square("t = Abs(x) " + links("t", 33, "{1} = Sin({0})", "y")), "abs sin", "nested under"},
+    {"LargeIndices", square("t = Gather(x, order) " + links("t", 3, "{1} = Gather({0}, order)", "y")), "gather gather",
+     "indices of over"},
+    {"ManyParameters", square(fmt::format("t = Concat<axis = 0>({} x) y = Sub(t, t)", repeated(63, "x,"))),
+     "concat sub", "too many parameters"},
+};
+
+class EachBoundary : public testing::TestWithParam<BoundaryCase> {};
+
+TEST_P(EachBoundary, IsExplainedAndKeepsTheNumbers) {
+  const BoundaryCase& test = GetParam();
+  TextModel model(test.graph, test.precision);
+  model.overrides = test.overrides;
+  EXPECT_EQ(model.groups(), test.groups);
+  EXPECT_NE(model.reason("t").find(test.reason), std::string::npos) << model.reason("t");
+  EXPECT_LT(model.error(), test.precision == passes::Precision::model ? 1e-5 : 2e-3);
+}
+
+INSTANTIATE_TEST_SUITE_P(Fusion, EachBoundary, testing::ValuesIn(cases),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,72 @@
+#include <gtest/gtest.h>
+
+#include "pipeline/text_model.h"
+
+// For each pass, a model that needs it: the kernels that result, the pass's record, and the numbers. The import
+// leaves no dead code, so `remove_dead_code` is tested on a built graph, in tests/passes.
+
+namespace weft::test {
+namespace {
+
+struct PassCase {
+  std::string pass;
+  std::string graph;
+  std::string groups;
+  std::string record;  ///< Words of the sentence that the pass leaves.
+  passes::Precision precision = passes::Precision::model;
+};
+
+std::ostream& operator<<(std::ostream& stream, const PassCase& test) { return stream << test.graph; }
+
+const std::vector<PassCase> cases = {
+    {"inline_scalars", "(float[4, 8] x) => (float y) <float c = {3}> { y = Mul(x, c) }", "mul",
+     "written into its code"},
+    {"share_common_subexpressions", "(float[4, 8] x) => (float y) { a = Softmax(x) b = Softmax(x) y = Add(a, b) }",
+     "softmax_add", "`b`"},
+    {"fold_constants", "(float[4, 8] x, float[8] w) => (float y) { e = Exp(w) y = Add(x, e) }", "add", "`e`"},
+    {"compose_index_maps", "(float[4, 8] x) => (float y) { t = Transpose(x) back = Transpose(t) y = Relu(back) }",
+     "relu", "`back` equals `x`"},
+    {"recognise_norms", R"((float[4, 8] x) => (float y) <float epsilon = {0.01}> {
+        mean = ReduceMean<axes = [-1]>(x) d = Sub(x, mean) s = Mul(d, d) v = ReduceMean<axes = [-1]>(s)
+        g = Add(v, epsilon) r = Sqrt(g) y = Div(d, r) })",
+     "norm", "a layer norm of `x`"},
+    {"recognise_attention", R"((float[1, 2, 8, 16] q, float[1, 2, 16, 8] k, float[1, 2, 8, 16] v) => (float y)
+        <float scale = {0.25}> { s = MatMul(q, k) t = Mul(s, scale) p = Softmax(t) y = MatMul(p, v) })",
+     "attention", "attention"},
+    {"reorder_group_norms",
+     R"((float[1, 8, 4, 4] x, float[8, 8, 1, 1] w, float[2] w_scale, float[2] w_bias) => (float y)
+        <int64[3] groups = {1, 2, 64}, int64[4] image = {1, 8, 4, 4}> {
+          h = Conv(x, w) g = Reshape(h, groups) n = InstanceNormalization(g, w_scale, w_bias) y = Reshape(n, image) })",
+     "conv norm_mul_add", "pixel by pixel"},
+    {"reduce_strength", "(float[4, 1] x, float[1, 8] w) => (float y) { y = MatMul(x, w) }", "mul", "nothing to sum"},
+    {"fold_scales",
+     "(float[4, 8] x, float[8, 8] w, float[8] w_scale) => (float y) { h = MatMul(x, w) y = Mul(h, w_scale) }", "matmul",
+     "folded into the weight"},
+    {"merge_siblings", R"((float[4, 8] x, float[8, 16] w, float[8, 8] w2) => (float y) {
+        a = MatMul(x, w) b = MatMul(x, w2) t = Transpose(a) y = MatMul(t, b) })",
+     "matmul matmul", "stands for 2"},
+    {"widen_convolutions",
+     "(float[1, 3, 16, 16] x, float[8, 3, 4, 4] w) => (float y) { y = Conv<strides = [2, 2]>(x, w) }",
+     "space_to_depth conv", "too few for tensor cores"},
+    {"split_concatenations",
+     fmt::format("(float[3] x) => (float y) {{ y = Concat<axis = 0>({} x) }}", repeated(69, "x,")), "concat concat",
+     "70 parts"},
+    {"assign_precision", "(float[4, 8] x, float[8, 8] w) => (float y) { y = MatMul(x, w) }", "cast matmul", "f16",
+     passes::Precision::fp16},
+    {"separate_outputs", "(float[4] x) => (float y) { y = Identity(x) }", "copy", "is a copy of `x`"},
+};
+
+class EachPass : public testing::TestWithParam<PassCase> {};
+
+TEST_P(EachPass, GivesItsKernelsAndKeepsTheNumbers) {
+  const PassCase& test = GetParam();
+  const TextModel model(test.graph, test.precision);
+  EXPECT_EQ(model.groups(), test.groups);
+  EXPECT_NE(model.changes(test.pass).find(test.record), std::string::npos) << model.changes(test.pass);
+  EXPECT_LT(model.error(), test.precision == passes::Precision::model ? 1e-5 : 2e-3);
+}
+
+INSTANTIATE_TEST_SUITE_P(Passes, EachPass, testing::ValuesIn(cases), [](const auto& info) { return info.param.pass; });
+
+}  // namespace
+}  // namespace weft::test
