@@ -7,7 +7,7 @@ build=${WEFT_BUILD_DIR:-$root/build}
 jobs=${WEFT_JOBS:-$(nproc)}
 
 # Debian's names. The command line needs the first list; each of the others adds to it.
-compiler_packages=(g++ cmake ninja-build mold libcli11-dev libdnnl-dev libfmt-dev libprotozero-dev libsqlite3-dev
+compiler_packages=(g++ cmake ninja-build mold libcli11-dev libdnnl-dev libfmt-dev libprotobuf-dev protobuf-compiler libprotozero-dev libsqlite3-dev
   libxxhash-dev libzip-dev nlohmann-json3-dev)
 workbench_packages=(qt6-base-dev qt6-svg-dev qt6-qpa-plugins libqcustomplot-dev libqscintilla2-qt6-dev fonts-dejavu-core)
 test_packages=(libgtest-dev libgmock-dev libonnx-dev libonnx-testdata libprotobuf-dev python3 python3-numpy pkg-config

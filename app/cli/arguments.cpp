@@ -54,6 +54,7 @@ void add_common_options(CLI::App* command, Arguments& to) {
   decisions.add("--calibrate", "DATA", to.calibration, "Keep in float32 what leaves float16's range on these inputs");
   decisions.add("--pin", "KERNEL=SCHEDULE", to.pins, "Fix a kernel's schedule");
   decisions.add("--forget", "NAME", to.forget, "Undo a project's decisions on a tensor or a kernel");
+  decisions.flag("--repeats", to.repeats, "Apply the decisions on a tensor to each repeat of its layer");
   decisions.add("--save", "FILE.weftproj", to.save, "Save settings, decisions and measurements as a project");
 
   const Options where(command, "Where to work");
@@ -125,10 +126,22 @@ void add_commands(CLI::App& app, Arguments& to) {
   bench.flag("--baselines", to.baselines, "Compare with untuned, unfused, vendor libraries, roofline and ONNX Runtime");
   bench.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has ONNX Runtime");
   bench.add("--label", "TEXT", to.label, "The run's name in a saved project");
+  bench.add("--against", "OTHER", to.other, "Time it in turns with another model or project, and give a verdict");
+  bench.add("--timeline", "FILE.json", to.timeline, "Write one run's launches in Chrome's trace format");
+  bench.add("--sweep", "NAME[=SIZES]", to.sweep, "Also time it at other sizes of a dimension: batch=1,2,8");
+
+  const Options advise = add_command(app, "advise", "List what to try for a faster model, and try it", to);
+  advise.flag("--try-all", to.try_all, "Try each finding in turn, and keep what is faster");
+  advise.add("--try", "N", to.finding, "Try only the finding of this number")
+      ->check(CLI::PositiveNumber)
+      ->excludes("--try-all");
+  advise.add("--budget", "TIME", to.budget, "For each search, such as 60s");
+  add_check_options(advise, to);
 
   const Options library = add_command(app, "export", "Build a library, and check it", to);
   library.add("-o,--output", "DIR", to.output, "The folder to write")->required();
   library.add("--name", "NAME", to.name, "The library's name; by default, the model's");
+  library.flag("--dry-run", to.dry_run, "Only show what would ship");
   add_check_options(library, to);
 
   const Options report = add_command(app, "report", "Write all tables, as one HTML page or as CSV files", to);

@@ -33,6 +33,7 @@ struct Arguments {
   std::vector<std::string> calibration;
   std::vector<std::string> pins;
   std::vector<std::string> forget;
+  bool repeats = false;
   std::string save;
 
   // The environment.
@@ -53,6 +54,11 @@ struct Arguments {
   bool trace = false;
   std::string budget;
   bool baselines = false;
+  std::string timeline;
+  std::string sweep;
+  int finding = 0;
+  bool try_all = false;
+  bool dry_run = false;
   std::string label;
   std::string name;
   std::string other;

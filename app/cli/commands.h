@@ -26,8 +26,13 @@ int check(const Arguments& arguments, const Progress& progress);
 int run(Job& job);
 int verify(Job& job);
 int tune(Job& job);
-int bench(Job& job);
 int export_library(Job& job);
+/// Reads a `--budget`; 0 if it is empty.
+double parse_seconds(const std::string& text);
+
+// bench.cpp
+int bench(Job& job);
+int advise(Job& job);
 
 // cache.cpp
 int cache(const Arguments& arguments);

@@ -21,19 +21,6 @@ using project::Compilation;
 
 std::string time_text(double us) { return format_value(us, Unit::microseconds); }
 
-double parse_seconds(const std::string& text) {
-  if (text.empty()) return 0;
-  const std::map<std::string_view, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
-                                                    {"m", 60}, {"min", 60},  {"h", 3600}};
-  double value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const auto unit = units.find(stop);
-  if (error != std::errc() || unit == units.end() || !std::isfinite(value) || value <= 0) {
-    fail(ErrorKind::invalid, "'{}' is no budget: write a time such as 60s, 5m or 1h", text);
-  }
-  return value * unit->second;
-}
-
 /// NumPy's format if the inputs came in it, else ONNX's.
 std::string output_extension(const Arguments& arguments) {
   if (!arguments.format.empty()) return "." + arguments.format;
@@ -78,6 +65,19 @@ void print_tuning(Job& job, const project::Tuning& tuning) {
 }
 
 }  // namespace
+
+double parse_seconds(const std::string& text) {
+  if (text.empty()) return 0;
+  const std::map<std::string_view, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
+                                                    {"m", 60}, {"min", 60},  {"h", 3600}};
+  double value = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const auto unit = units.find(stop);
+  if (error != std::errc() || unit == units.end() || !std::isfinite(value) || value <= 0) {
+    fail(ErrorKind::invalid, "'{}' is no budget: write a time such as 60s, 5m or 1h", text);
+  }
+  return value * unit->second;
+}
 
 int run(Job& job) {
   const Arguments& arguments = job.arguments;
@@ -154,38 +154,20 @@ int tune(Job& job) {
   return tuning.cancelled ? status_interrupted : tuning.faults.empty() ? status_done : status_failed;
 }
 
-int bench(Job& job) {
-  const Arguments& arguments = job.arguments;
-  const Compilation& compilation = job.compilation();
-  project::Document& document = job.document;
-  project::Run run = project::bench(job.session, compilation, document, job.progress);
-  if (!arguments.label.empty()) run.label = arguments.label;
-  if (arguments.baselines) {
-    run.baselines.push_back(project::measure_onnx_runtime(job.session, compilation, job.progress));
-    document.results = project::measure_baselines(job.session, compilation, document, {}, job.progress);
-  }
-  document.results.runs.push_back(run);
-
-  if (arguments.json) {
-    print_line(bench_json(compilation, document, run));
-    return status_done;
-  }
-  print_table(report::run_summary_table(run));
-  if (arguments.baselines) {
-    print_line();
-    print_table(report::baseline_table(compilation, document));
-    print_line();
-    print_table(report::run_baseline_table(run));
-  }
-  print_line(fmt::format("\n{}.\nLatency {} (p99 {}), in {} of memory.", headline(compilation),
-                         time_text(run.median_us), time_text(run.p99_us),
-                         format_value(static_cast<double>(run.memory_bytes), Unit::bytes)));
-  return status_done;
-}
-
 int export_library(Job& job) {
   const Arguments& arguments = job.arguments;
   const Compilation& compilation = job.compilation();
+  const project::ExportPreview preview = project::preview_export(compilation, job.document);
+  report::Table facts{.title = "What will ship", .columns = {{"Of the library"}, {"Value"}}};
+  for (const auto& [name, value, warning] : preview.facts) {
+    facts.rows.push_back({name, value});
+    if (!warning.empty()) print_message("warning", warning);
+  }
+  if (!arguments.json) print_table(facts);
+  if (arguments.dry_run) {
+    if (arguments.json) print_line(preview_json(preview));
+    return status_done;
+  }
   const project::Export result =
       project::export_library(job.session, compilation, job.document,
                               {arguments.output, arguments.name, job.data(), arguments.tolerance}, job.progress);
@@ -197,6 +179,7 @@ int export_library(Job& job) {
   for (const std::string& file : result.files) {
     table.rows.push_back({file, static_cast<double>(file_status(join_path(result.folder, file)).size)});
   }
+  print_line();
   print_table(table);
   print_line("\n" + headline(compilation) + ".");
   print_line(result.check ? fmt::format("The library was loaded and run: its error against {} is {}.",

@@ -93,27 +93,14 @@ void apply_settings(const Arguments& arguments, const onnx::Model& model, projec
   }
 }
 
-std::optional<KernelId> find_kernel(const Compilation& compilation, const std::string& name) {
-  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
-    if (compilation.kernels[id].name == name || compilation.kernels[id].key == name) return id;
-  }
-  return std::nullopt;
+project::Reach reach_of(const Arguments& arguments) {
+  return arguments.repeats ? project::Reach::all_repeats : project::Reach::here;
 }
 
 KernelId require_kernel(const Compilation& compilation, const std::string& name) {
   const std::optional<KernelId> id = find_kernel(compilation, name);
   if (!id) fail(ErrorKind::invalid, "there is no kernel '{}'; 'weft explain' lists them", name);
   return *id;
-}
-
-/// The tensor with this name, and the tensors of all groups of the kernel with it.
-std::set<std::string> tensors_named(const Compilation& compilation, const std::string& name) {
-  const std::optional<KernelId> id = find_kernel(compilation, name);
-  if (!id) return {name};
-  std::set<std::string> tensors;
-  if (std::ranges::count(compilation.graph.tensors, name, &graph::Tensor::name) > 0) tensors.insert(name);
-  for (const fusion::GroupId group : compilation.kernels[*id].groups) tensors.merge(tensors_of(compilation, group));
-  return tensors;
 }
 
 void require_tensor(const Compilation& compilation, const std::string& name) {
@@ -125,26 +112,13 @@ void require_tensor(const Compilation& compilation, const std::string& name) {
   }
 }
 
-/// Returns whether there was a decision on it.
-bool forget(const Compilation& compilation, const std::string& name, project::Decisions& decisions) {
-  size_t count = decisions.split.erase(name) + decisions.fuse.erase(name);
-  for (const std::string& tensor : tensors_named(compilation, name)) count += decisions.keep_in_float32.erase(tensor);
-  const std::optional<KernelId> id = find_kernel(compilation, name);
-  count += std::erase_if(decisions.pins, [&](const auto& entry) {
-    const auto& [key, pin] = entry;
-    const bool dormant = !find_kernel(compilation, key);
-    return dormant ? key == name || pin.kernel == name : id && key == compilation.kernels[*id].key;
-  });
-  return count > 0;
-}
-
 }  // namespace
 
-Job::Job(const Arguments& arguments, Progress progress)
+Job::Job(const Arguments& arguments, Progress progress, std::shared_ptr<project::Session> shared)
     : arguments(arguments),
       progress(std::move(progress)),
       document(project::open_document(arguments.source)),
-      session(environment_of(arguments)) {
+      shared_session(shared ? std::move(shared) : std::make_shared<project::Session>(environment_of(arguments))) {
   for (const auto& key : document.unknown_keys) print_message("warning", key.warning);
   open_model();
   check_destinations();
@@ -211,17 +185,26 @@ const project::ImportPtr& Job::import() {
 void Job::compile(const Target& target) { compilation_ = project::compile(import(), document, target, progress); }
 
 void Job::decide_on_kernels() {
-  const project::Decisions before = document.decisions;
+  project::Decisions before = document.decisions;
   project::Decisions& decisions = document.decisions;
-  for (const std::string& tensor : arguments.split) require_tensor(*compilation_, tensor);
-  for (const std::string& tensor : arguments.fuse) require_tensor(*compilation_, tensor);
+  const project::Reach reach = reach_of(arguments);
+  for (const std::string& tensor : arguments.split) {
+    require_tensor(*compilation_, tensor);
+    project::split_at(*compilation_, tensor, reach, decisions);
+  }
+  for (const std::string& tensor : arguments.fuse) {
+    require_tensor(*compilation_, tensor);
+    fuse_across(*compilation_, tensor, reach, decisions);
+  }
+  if (decisions != before) compile(compilation_->target);
+  before = decisions;
   for (const std::string& name : arguments.forget) {
-    if (!forget(*compilation_, name, decisions))
+    if (!forget(*compilation_, name, reach, decisions))
       fail(ErrorKind::invalid, "there is no decision on '{}' to forget", name);
   }
   for (const std::string& name : arguments.keep_in_float32) {
     if (!find_kernel(*compilation_, name)) require_tensor(*compilation_, name);
-    decisions.keep_in_float32.merge(tensors_named(*compilation_, name));
+    decisions.keep_in_float32.merge(tensors_named(*compilation_, name, reach));
   }
   if (decisions != before) compile(compilation_->target);
   for (const std::string& path : arguments.calibration) calibrate(path);
@@ -266,10 +249,6 @@ const Compilation& Job::compilation() {
     document.decisions.fuse.erase(tensor);
     document.decisions.split.insert(tensor);
   }
-  for (const std::string& tensor : arguments.fuse) {
-    document.decisions.split.erase(tensor);
-    document.decisions.fuse.insert(tensor);
-  }
   compile(session.target_for(document, progress).target);
   decide_on_kernels();
   for (const std::string& sentence : compilation_->stale_decisions) print_message("warning", sentence);
@@ -295,7 +274,7 @@ void Job::save() {
   const Compilation& compiled = compilation();
   project::Document saved = project::reconcile(compiled, document);
   if (std::optional<project::Document> earlier = earlier_project()) {
-    for (const std::string& name : arguments.forget) forget(compiled, name, earlier->decisions);
+    for (const std::string& name : arguments.forget) forget(compiled, name, reach_of(arguments), earlier->decisions);
     const project::Decisions own = saved.decisions;
     saved = project::keep_earlier_work(std::move(saved), *earlier, arguments.command == "tune");
     print_message("note", fmt::format("'{}' keeps the runs, decisions and measurements that it had", arguments.save));

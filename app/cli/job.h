@@ -8,8 +8,8 @@ namespace weft::cli {
 /// A command's source with its options applied, taken through the stages of compilation as far as the command asks.
 class Job {
  public:
-  /// Opens the document, the model and the data.
-  Job(const Arguments& arguments, Progress progress);
+  /// Opens the document, the model and the data. Without a session to share, it makes its own.
+  Job(const Arguments& arguments, Progress progress, std::shared_ptr<project::Session> shared = nullptr);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   /// Prints the warnings that are left.
@@ -18,6 +18,10 @@ class Job {
   const project::ImportPtr& import();
   /// Also adds what the cache knows to the document's results.
   const project::Compilation& compilation();
+  project::CompilationPtr shared_compilation() {
+    compilation();
+    return compilation_;
+  }
   /// Those that `--kernel` names.
   std::vector<project::KernelId> named_kernels();
   /// What was given, else seeded inputs.
@@ -28,7 +32,8 @@ class Job {
   const Arguments& arguments;
   const Progress progress;
   project::Document document;
-  project::Session session;
+  const std::shared_ptr<project::Session> shared_session;
+  project::Session& session = *shared_session;
 
  private:
   void open_model();

@@ -28,9 +28,19 @@ Json port_json(const project::PortSummary& port) {
   return {{"name", port.name}, {"type", port.type}, {"shape", port.shape ? array_of(*port.shape, extent) : Json()}};
 }
 
+Json nullable(const std::optional<project::Comparison>& comparison) {
+  if (!comparison) return {};
+  return {{"ratio", comparison->ratio},       {"low", comparison->low},
+          {"high", comparison->high},         {"verdict", name_of(comparison->verdict())},
+          {"decided", comparison->decided},   {"us", comparison->us()},
+          {"other_us", comparison->other_us}, {"pairs", comparison->pairs}};
+}
+
 Json baseline_json(const project::Baseline& baseline) {
-  return {
+  Json json = {
       {"name", baseline.name}, {"us", nullable(baseline.us)}, {"estimate", baseline.estimate}, {"note", baseline.note}};
+  if (baseline.comparison) json["comparison"] = nullable(baseline.comparison);
+  return json;
 }
 
 Json trial_json(const project::Trial& trial) {
@@ -183,7 +193,8 @@ std::string tune_json(const Compilation& compilation, const Document& document, 
                {"kernels", kernel_summaries(compilation, document)}});
 }
 
-std::string bench_json(const Compilation& compilation, const Document& document, const project::Run& run) {
+std::string bench_json(const Compilation& compilation, const Document& document, const project::Run& run,
+                       const BenchExtras& extras) {
   Json kernels = Json::array();
   for (size_t group = 0; group < run.kernels.size(); ++group) {
     const project::KernelTime& time = run.kernels[group];
@@ -206,9 +217,51 @@ std::string bench_json(const Compilation& compilation, const Document& document,
                {"kernels", kernels}};
   if (ceilings && ceilings->device == run.device) {
     json["ceilings"] = {{"flops_per_second", ceilings->flops_per_second},
-                        {"bytes_per_second", ceilings->bytes_per_second}};
+                        {"bytes_per_second", ceilings->bytes_per_second},
+                        {"cache_bytes", ceilings->cache_bytes},
+                        {"cache_bytes_per_second", ceilings->cache_bytes_per_second}};
+  }
+  if (extras.comparison) json["comparison"] = nullable(extras.comparison);
+  for (const project::SweepPoint& point : extras.sweep) {
+    json["sweep"].push_back({{"dimension", extras.dimension},
+                             {"size", point.size},
+                             {"us", point.us},
+                             {"per_second", point.throughput()},
+                             {"tuned", point.tuned},
+                             {"onnx_runtime", point.onnx_runtime ? baseline_json(*point.onnx_runtime) : Json()}});
   }
   return text(json);
+}
+
+std::string advise_json(const advice::Advice& found, const advice::Attempts& attempts) {
+  const auto finding_json = [](const advice::Finding& finding) -> Json {
+    return {{"kind", finding.kind},
+            {"title", finding.title},
+            {"why", finding.why},
+            {"kernels", finding.kernels},
+            {"stake_us", finding.stake_us},
+            {"gain", nullable(finding.gain)},
+            {"can_try", finding.change.exists()}};
+  };
+  const auto attempt_json = [](const advice::Attempt& attempt) -> Json {
+    return {{"title", attempt.title},
+            {"kept", attempt.kept},
+            {"comparison", nullable(attempt.comparison)},
+            {"note", attempt.note}};
+  };
+  const project::Run& run = found.results.runs.back();
+  return text({{"device", run.device},
+               {"latency_us", {{"median", run.median_us}, {"p99", run.p99_us}}},
+               {"findings", array_of(found.findings, finding_json)},
+               {"attempts", array_of(attempts.each, attempt_json)},
+               {"comparison", nullable(attempts.overall)}});
+}
+
+std::string preview_json(const project::ExportPreview& preview) {
+  const auto fact_json = [](const project::ExportPreview::Fact& fact) -> Json {
+    return {{"name", fact.name}, {"value", fact.value}, {"warning", fact.warning}};
+  };
+  return text({{"preview", array_of(preview.facts, fact_json)}});
 }
 
 std::string export_json(const project::Export& result) {

@@ -17,8 +17,15 @@ std::string verify_json(const project::Compilation& compilation, const project::
                         const std::optional<project::AccuracyTrace>& trace);
 std::string tune_json(const project::Compilation& compilation, const project::Document& document,
                       const project::Tuning& tuning);
+struct BenchExtras {
+  std::optional<project::Comparison> comparison;
+  std::string dimension;  ///< Of the sweep.
+  std::vector<project::SweepPoint> sweep;
+};
 std::string bench_json(const project::Compilation& compilation, const project::Document& document,
-                       const project::Run& run);
+                       const project::Run& run, const BenchExtras& extras);
+std::string advise_json(const advice::Advice& found, const advice::Attempts& attempts);
+std::string preview_json(const project::ExportPreview& preview);
 std::string check_json(const project::PluginCheck& check);
 std::string export_json(const project::Export& result);
 std::string compare_json(const project::Run& before, const project::Run& after);

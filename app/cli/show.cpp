@@ -183,6 +183,7 @@ int compare(const Arguments& arguments) {
     print_line(fmt::format("{}: {} in {} on {} ({})", run->label, format_value(run->median_us, Unit::microseconds),
                            counted(run->kernels.size(), "kernel"), run->device, run->description));
   }
+  print_line("These runs were timed at different moments. For a verdict, use 'weft bench --against'.");
   return status_done;
 }
 

@@ -39,12 +39,6 @@ QString count_text(int64_t count, const QString& unit) {
   return QLocale(QLocale::English).toString(qlonglong{count}) + ' ' + unit + (count == 1 ? "" : "s");
 }
 
-QString ratio_text(double microseconds, double baseline) {
-  const double ratio = std::max(microseconds, baseline) / std::min(microseconds, baseline);
-  if (ratio < 1.005) return "the same";
-  return QString::number(ratio, 'f', ratio < 10 ? 2 : 1) + (microseconds < baseline ? "× faster" : "× slower");
-}
-
 QString short_name(const QString& name) {
   return name.size() > 28 && name.count('/') > 2 ? "…/" + name.section('/', -2) : name;
 }

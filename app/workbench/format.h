@@ -24,8 +24,6 @@ QString flops_text(double flops);
 QString error_text(double error);
 /// "1 kernel", "4,293 nodes".
 QString count_text(int64_t count, const QString& unit);
-/// "1.40× faster" or "2.00× slower", of `microseconds` against `baseline`.
-QString ratio_text(double microseconds, double baseline);
 
 /// The end of a long name that is a path: "…/attention/MatMul".
 QString short_name(const QString& name);

@@ -33,10 +33,10 @@ bool is_folded(const project::Import& import, const onnx::Node& node) {
          });
 }
 
-void release_shapes(const project::Import& import, project::Settings& settings) {
-  for (const onnx::Declaration& input : import.model->onnx.graph.inputs) {
-    if (input.shape) settings.shapes.erase(input.name);
-  }
+std::string module_path(const onnx::Node& node, size_t depth) {
+  std::string path;
+  for (size_t i = 0; i < std::min(depth, node.scope.size()); ++i) path += node.scope[i] + '/';
+  return path;
 }
 
 graph::TensorId find_tensor(const project::Compilation& compilation, const std::string& name) {
@@ -76,10 +76,6 @@ project::KernelId largest_kernel(const project::Compilation& compilation) {
   return kernels.empty() ? -1 : static_cast<int>(largest - kernels.begin());
 }
 
-bool can_keep_in_float32(const project::Compilation& compilation) {
-  return compilation.precision != passes::Precision::model && compilation.precision != passes::Precision::fp32;
-}
-
 std::set<Subject> counterparts(const project::Compilation* compilation, const Subject& subject) {
   if (!subject) return {};
   std::set<Subject> result{subject};
@@ -98,6 +94,12 @@ std::set<Subject> counterparts(const project::Compilation* compilation, const Su
     for (int op = 0; op < std::ssize(operators); ++op) {
       const auto& origins = operators[op].origins;
       if (std::count(origins.begin(), origins.end(), subject.index) > 0) result.insert(Subject::op(op));
+    }
+  } else if (subject.kind == Kind::module) {
+    for (graph::NodeId node = 0; node < std::ssize(compilation->fates); ++node) {
+      if (!module_path(nodes(*compilation->import)[node]).starts_with(subject.name)) continue;
+      result.insert(Subject::node(node));
+      for (fusion::GroupId group : compilation->fates[node].groups) result.insert(Subject::group(group));
     }
   } else if (subject.kind == Kind::pass) {
     for (const graph::Change& change : compilation->graph.history) {
@@ -129,10 +131,11 @@ QString type_text(const project::Import& import, const std::string& tensor) {
   return found == import.onnx.tensors.end() ? QString() : type_text(found->second.type, found->second.shape);
 }
 
-QString dimensions_text(const project::Import& import) {
+QString dimensions_text(const project::Import& import, bool as_timed) {
   QStringList parts;
   for (const onnx::BoundDimension& dimension : import.onnx.dimensions) {
-    parts << to_text(dimension.name + '=' + project::to_string(dimension.extent));
+    const onnx::Extent timed = onnx::Extent::fixed(dimension.extent.typical.value_or(dimension.extent.max));
+    parts << to_text(dimension.name + '=' + project::to_string(as_timed ? timed : dimension.extent));
   }
   return parts.join(' ');
 }

@@ -14,8 +14,8 @@ inline const std::vector<onnx::Node>& nodes(const project::Import& import) { ret
 
 /// Whether it gives only weights or arithmetic on shapes, which are left to the nodes that read them.
 bool is_folded(const project::Import& import, const onnx::Node& node);
-/// Drops the shapes that would outrank the settings' dimensions.
-void release_shapes(const project::Import& import, project::Settings& settings);
+/// The path of a module that holds the node, `depth` scopes deep, as `Subject::module` takes it.
+std::string module_path(const onnx::Node& node, size_t depth = SIZE_MAX);
 
 /// Each is -1 or null if there is none.
 graph::TensorId find_tensor(const project::Compilation& compilation, const std::string& name);
@@ -26,9 +26,6 @@ fusion::GroupId group_of(const project::Compilation& compilation, const Subject&
 /// The one with the most arithmetic, over all its launches.
 project::KernelId largest_kernel(const project::Compilation& compilation);
 
-/// Whether its precision is low enough for that to mean something.
-bool can_keep_in_float32(const project::Compilation& compilation);
-
 /// The subject, and what stands for it in the other views of the graph.
 std::set<Subject> counterparts(const project::Compilation* compilation, const Subject& subject);
 /// The subject as a later compilation of the same model knows it.
@@ -38,7 +35,7 @@ Subject carry_over(const Subject& subject, const project::Compilation* from, con
 QString type_text(const graph::Tensor& tensor);
 /// Of a tensor of the model; empty if the import did not reach it.
 QString type_text(const project::Import& import, const std::string& tensor);
-/// "batch=1 sequence=128".
-QString dimensions_text(const project::Import& import);
+/// "batch=1..8 sequence=128". As timed, a range shows as the size that runs are timed at.
+QString dimensions_text(const project::Import& import, bool as_timed = false);
 
 }  // namespace weft::workbench

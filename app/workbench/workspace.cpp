@@ -128,6 +128,10 @@ void Workspace::reset() {
   selection_ = {};
   data_path_.clear();
   data_ = nullptr;
+  previous_.reset();
+  advice_ = {};
+  swept_ = {};
+  visited_.clear();
   adopt_compilation(nullptr);
   history_.clear();
 }
@@ -169,6 +173,12 @@ void Workspace::edit(const QString& description, Version version) {
 }
 
 void Workspace::swap_version(Version& version, const QString& description) {
+  // An edit that follows another before that is compiled has no single change to judge.
+  previous_.reset();
+  if (compilation_ && !compilation_is_stale_) previous_ = {compilation_, document_};
+  previous_edit_ = description;
+  const bool was_tuning = device_.busy() && device_activity_.tuning;
+  const bool was_traced = accuracy_.has_value();
   std::swap(document_.settings, version.settings);
   std::swap(document_.decisions, version.decisions);
   std::swap(import_, version.import);
@@ -178,7 +188,19 @@ void Workspace::swap_version(Version& version, const QString& description) {
   accuracy_.reset();
   tell(description, Tone::normal, false);
   notify(changed::document | changed::results | changed::checks | (import_ == version.import ? 0 : changed::model));
-  if (!same_settings || but_for_pins != document_.decisions) compile(same_settings ? description : QString());
+  const bool to_judge = same_settings && !already_judged_;
+  if (same_settings && but_for_pins == document_.decisions) {
+    if (to_judge && !device_.busy()) judge(description);
+    return;
+  }
+  if (to_judge && version.decisions.keep_in_float32 != document_.decisions.keep_in_float32) {
+    compile();
+    after_compiling_ = [=, this] { judge_error(description, was_traced); };
+  } else {
+    compile(to_judge ? description : QString());
+  }
+  if (was_tuning)
+    tell(description + ": tuning stopped, since the kernels change. What it found is kept.", Tone::warning);
 }
 
 void Workspace::change_settings(const QString& description, const project::Settings& settings) {
@@ -196,38 +218,30 @@ void Workspace::decide(const QString& description, const std::function<void(proj
   if (decisions != document_.decisions) edit(description, {document_.settings, std::move(decisions), import_});
 }
 
-void Workspace::split(const std::string& tensor) {
-  decide("Split at " + short_name(to_text(tensor)), [&](project::Decisions& decisions) {
-    decisions.fuse.erase(tensor);
-    decisions.split.insert(tensor);
-  });
+void Workspace::split(const std::string& tensor, project::Reach reach) {
+  decide("Split at " + short_name(to_text(tensor)),
+         [&](project::Decisions& decisions) { project::split_at(*compilation_, tensor, reach, decisions); });
 }
 
-void Workspace::fuse(const std::string& tensor) {
-  decide("Fuse across " + short_name(to_text(tensor)), [&](project::Decisions& decisions) {
-    decisions.split.erase(tensor);
-    decisions.fuse.insert(tensor);
-  });
+void Workspace::fuse(const std::string& tensor, project::Reach reach) {
+  decide("Fuse across " + short_name(to_text(tensor)),
+         [&](project::Decisions& decisions) { project::fuse_across(*compilation_, tensor, reach, decisions); });
 }
 
-void Workspace::reset_fusion(const std::string& tensor) {
-  decide("Let Weft decide at " + short_name(to_text(tensor)), [&](project::Decisions& decisions) {
-    decisions.split.erase(tensor);
-    decisions.fuse.erase(tensor);
-  });
+void Workspace::reset_fusion(const std::string& tensor, project::Reach reach) {
+  decide("Let Weft decide at " + short_name(to_text(tensor)),
+         [&](project::Decisions& decisions) { project::reset_fusion(*compilation_, tensor, reach, decisions); });
 }
 
 bool Workspace::is_kept_in_float32(fusion::GroupId group) const {
-  const std::set<std::string> tensors = project::tensors_of(*compilation_, group);
-  return std::any_of(tensors.begin(), tensors.end(),
-                     [&](const std::string& tensor) { return document_.decisions.keep_in_float32.contains(tensor); });
+  return project::is_kept_in_float32(*compilation_, group, document_.decisions);
 }
 
-void Workspace::keep_in_float32(fusion::GroupId group, bool keep) {
+void Workspace::keep_in_float32(fusion::GroupId group, bool keep, project::Reach reach) {
   const QString name = to_text(compilation_->partition.groups[group].name);
   decide(QString(keep ? "Keep %1 in float32" : "Release %1 from float32").arg(name),
          [&](project::Decisions& decisions) {
-           for (const std::string& tensor : project::tensors_of(*compilation_, group)) {
+           for (const std::string& tensor : project::tensors_of(*compilation_, group, reach)) {
              decisions.keep_in_float32.erase(tensor);
              if (keep) decisions.keep_in_float32.insert(tensor);
            }
@@ -238,7 +252,7 @@ void Workspace::pin(project::KernelId id, const std::optional<project::Schedule>
   const project::ModelKernel& kernel = compilation_->kernels[id];
   decide((schedule ? "Pin a schedule for " : "Unpin ") + to_text(kernel.name), [&](project::Decisions& decisions) {
     decisions.pins.erase(kernel.key);
-    if (schedule) decisions.pins[kernel.key] = {kernel.name, *schedule};
+    if (schedule) decisions = project::pin(*compilation_, decisions, id, *schedule);
   });
 }
 
@@ -246,6 +260,7 @@ void Workspace::adopt_compilation(project::CompilationPtr compilation) {
   const project::CompilationPtr before = std::exchange(compilation_, std::move(compilation));
   compilation_is_stale_ = false;
   selection_ = carry_over(selection_, before.get(), compilation_.get());
+  for (Subject& subject : visited_) subject = carry_over(subject, before.get(), compilation_.get());
   kernel_ = -1;
   candidate_.reset();
   accuracy_.reset();
@@ -268,24 +283,20 @@ std::optional<project::Verification> Workspace::verification() const {
 }
 
 const project::Run* Workspace::current_run() const {
-  if (!compilation_) return nullptr;
-  const auto is_current = [&](const project::Run& run) {
-    if (!run.fingerprint.empty()) return run.fingerprint == fingerprint_;
-    if (run.kernels.size() != compilation_->kernel_of.size()) return false;
-    if (run.description != project::describe(*compilation_)) return false;
-    for (size_t group = 0; group < run.kernels.size(); ++group) {
-      const project::Choice& choice = choices_[compilation_->kernel_of[group]];
-      if (run.kernels[group].name != compilation_->kernels[compilation_->kernel_of[group]].name) return false;
-      if (run.kernels[group].schedule != project::to_string(choice.schedule)) return false;
-    }
-    return run.device == project::device_label(compilation_->target);
-  };
-  const auto& runs = document_.results.runs;
-  const auto found = std::find_if(runs.rbegin(), runs.rend(), is_current);
-  return found == runs.rend() ? nullptr : &*found;
+  return compilation_ ? project::current_run(*compilation_, document_) : nullptr;
+}
+
+void Workspace::select_previous() {
+  if (visited_.empty()) return;
+  selection_ = visited_.back();
+  visited_.pop_back();
+  select(selection_);
 }
 
 void Workspace::select(const Subject& subject) {
+  constexpr size_t most_visited = 32;
+  if (subject != selection_) visited_.push_back(selection_);
+  if (visited_.size() > most_visited) visited_.erase(visited_.begin());
   selection_ = subject;
   const fusion::GroupId group = compilation_ ? group_of(*compilation_, selection_) : -1;
   if (group >= 0 && compilation_->kernel_of[group] != kernel_) {

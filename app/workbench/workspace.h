@@ -47,6 +47,26 @@ struct Origin {
   std::string project;     ///< on this project, if it had a file.
 };
 
+/// The findings, and what came of trying them.
+struct Advised {
+  std::vector<advice::Finding> findings;
+  std::map<std::string, advice::Attempt> attempts;  ///< By title.
+  std::string fingerprint;                          ///< Of the model that they are about; empty if none was asked for.
+};
+
+struct Swept {
+  std::string dimension;
+  std::vector<project::SweepPoint> points;
+  std::string fingerprint;
+};
+
+inline Tone tone_of(const project::Comparison& comparison) {
+  const project::Verdict verdict = comparison.verdict();
+  return verdict == project::Verdict::faster   ? Tone::good
+         : verdict == project::Verdict::slower ? Tone::warning
+                                               : Tone::normal;
+}
+
 /// All that the window shows, and all that it can do. Its long operations return at once, run on other threads, and
 /// end in a change or a message. A failure leaves the work as it was.
 class Workspace {
@@ -82,17 +102,19 @@ class Workspace {
   const std::vector<project::Choice>& choices() const { return choices_; }
   /// The latest run that timed exactly the present kernels.
   const project::Run* current_run() const;
+  /// Of the present kernels. A figure that was measured with another is out of date.
+  const std::string& fingerprint() const { return fingerprint_; }
 
   // Edits, each one step of `history`.
 
   void change_settings(const QString& description, const project::Settings& settings);
   /// Checks a file of Weft Script, compiles the model with it as it now is, and tunes the kernels that it bears on.
   void try_plugin(const std::string& path);
-  void split(const std::string& tensor);
-  void fuse(const std::string& tensor);
+  void split(const std::string& tensor, project::Reach reach = project::Reach::all_repeats);
+  void fuse(const std::string& tensor, project::Reach reach = project::Reach::all_repeats);
   /// Takes back a split or a forced fusion.
-  void reset_fusion(const std::string& tensor);
-  void keep_in_float32(fusion::GroupId group, bool keep);
+  void reset_fusion(const std::string& tensor, project::Reach reach = project::Reach::all_repeats);
+  void keep_in_float32(fusion::GroupId group, bool keep, project::Reach reach = project::Reach::all_repeats);
   bool is_kept_in_float32(fusion::GroupId group) const;
   /// Without a schedule, it takes the pin away.
   void pin(project::KernelId kernel, const std::optional<project::Schedule>& schedule);
@@ -103,6 +125,9 @@ class Workspace {
   void select(const Subject& subject);
   /// Selects one of its groups, unless one is selected.
   void select_kernel(project::KernelId kernel);
+  /// Goes back to the selection before this one.
+  void select_previous();
+  bool has_previous_selection() const { return !visited_.empty(); }
   void select_candidate(const project::Schedule& schedule);
   const Subject& selection() const { return selection_; }
   /// The selection's kernel, else the last that was selected, else the largest. -1 if there are none.
@@ -119,7 +144,7 @@ class Workspace {
   const std::vector<project::TargetOption>& targets() const { return targets_; }
   /// Why nothing can run on the target; empty if it can.
   const std::string& device_obstacle() const { return device_obstacle_; }
-  /// Every edit does this. After a `decision`, it times the kernels that changed.
+  /// Every edit does this. After a `decision`, it gives the verdict on it.
   void compile(const QString& decision = {});
   /// The operations below need this.
   bool ready() const { return compilation_ && !busy(); }
@@ -135,6 +160,16 @@ class Workspace {
   void record_run();
   void rename_run(size_t run, const std::string& label);
   void export_library(const std::string& folder, const std::string& name);
+
+  /// Gives the verdict on the last edit, whatever it was.
+  void compare_with_previous();
+  bool can_compare_with_previous() const { return can_measure() && previous_; }
+  void advise();
+  const Advised& advice() const { return advice_; }
+  /// Tries one finding, or all. What is kept is one step of the history.
+  void try_findings(std::optional<size_t> only);
+  void sweep(project::SweepOptions options);
+  const Swept& swept() const { return swept_; }
 
   /// Checks run on these inputs from now on, and the model takes their shapes. An empty path means random inputs.
   void use_data(const std::string& path);
@@ -205,7 +240,12 @@ class Workspace {
   void decide(const QString& description, const std::function<void(project::Decisions&)>& change);
   void swap_version(Version& version, const QString& description);
   void adopt_compilation(project::CompilationPtr compilation);
-  void measure_change(const QString& decision, const project::CompilationPtr& before);
+  bool can_time() const { return device_obstacle_.empty() && compilation_->target.backend != Backend::sim; }
+  /// Compares the model with `previous_`.
+  void judge(const QString& decision);
+  /// The verdict on a change to what is kept in float32 is the model's error.
+  void judge_error(const QString& decision, bool trace);
+  weft::advice::Options advice_options() const;
   void adopt_results(project::Results results);
   void keep(project::Verification verification, const std::string& fingerprint);
   void update_choices();
@@ -224,7 +264,14 @@ class Workspace {
   std::vector<project::Choice> choices_;
   std::string fingerprint_;
 
+  std::optional<project::Contender> previous_;  ///< The model before the last edit.
+  QString previous_edit_;
+  bool already_judged_ = false;  ///< The edit that is being made comes with its verdict.
+  Advised advice_;
+  Swept swept_;
+
   Subject selection_;
+  std::vector<Subject> visited_;
   project::KernelId kernel_ = -1;
   std::optional<project::Schedule> candidate_;
 

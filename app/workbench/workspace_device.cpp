@@ -1,5 +1,7 @@
 // What the workspace does on the device's thread. A job there reads only its snapshot, and uses `this` only in replies.
 
+#include <QScopedValueRollback>
+
 #include "format.h"
 #include "links.h"
 #include "measure/check.h"
@@ -11,49 +13,6 @@ namespace weft::workbench {
 namespace {
 
 using project::KernelId;
-
-/// The kernels that `compilation` launches more often than `other` does, with how many times more.
-std::map<KernelId, int64_t> surplus(const project::Compilation& compilation, const project::Compilation& other) {
-  std::map<std::string, int64_t> launches;
-  for (const project::ModelKernel& kernel : other.kernels) launches[kernel.key] = std::ssize(kernel.groups);
-  std::map<KernelId, int64_t> result;
-  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
-    const project::ModelKernel& kernel = compilation.kernels[id];
-    if (const int64_t more = std::ssize(kernel.groups) - launches[kernel.key]; more > 0) result[id] = more;
-  }
-  return result;
-}
-
-struct Cost {
-  int64_t launches = 0;
-  std::optional<double> microseconds = 0;
-  double spread = 0;
-};
-
-Cost cost_of(const project::Compilation& compilation, const project::Document& document,
-             const std::map<KernelId, int64_t>& launches) {
-  Cost cost;
-  for (const auto& [kernel, count] : launches) {
-    const auto time = project::choice_of(compilation, document, kernel).time;
-    cost.launches += count;
-    if (!time) cost.microseconds.reset();
-    if (!cost.microseconds) continue;
-    *cost.microseconds += time->median * static_cast<double>(count);
-    cost.spread += (time->high - time->low) * static_cast<double>(count);
-  }
-  return cost;
-}
-
-QString change_text(const Cost& before, const Cost& after) {
-  const QString was = count_text(before.launches, "kernel");
-  const QString is = count_text(after.launches, "kernel");
-  if (!before.microseconds || !after.microseconds) return QString("%1 became %2 (not measured).").arg(was, is);
-  const double change = *after.microseconds - *before.microseconds;
-  return QString("%1 of %2 became %3 of %4, which is %5 %6%7.")
-      .arg(was, time_text(*before.microseconds), is, time_text(*after.microseconds), time_text(std::abs(change)),
-           change > 0 ? "slower" : "faster",
-           std::abs(change) < (before.spread + after.spread) / 2 ? ", within the spread of the timings" : "");
-}
 
 QString lines_of(const std::vector<std::string>& sentences) {
   return prose(to_texts(sentences).join('\n').toStdString());
@@ -102,7 +61,7 @@ project::Data Workspace::Snapshot::data() const {
 
 void Workspace::Snapshot::add_run(const Progress& progress) {
   document.results.runs.push_back(project::bench(*session, *compilation, document, progress));
-  document.results.runs.back().fingerprint = fingerprint();
+  project::raise_ceilings(*compilation, document.results);
 }
 
 void Workspace::start_on_device(const QString& title, const QString& what, DeviceWork work) {
@@ -137,8 +96,6 @@ void Workspace::install_worker() {
 }
 
 void Workspace::compile(const QString& decision) {
-  // A decision that follows another before that is compiled has no single change to show.
-  const project::CompilationPtr before = decision.isEmpty() || compilation_is_stale_ ? nullptr : compilation_;
   compilation_is_stale_ = true;
   after_compiling_ = nullptr;
   obstacle_.clear();
@@ -163,7 +120,7 @@ void Workspace::compile(const QString& decision) {
       }
       adopt_compilation(now.compilation);
       notify(changed::all & ~changed::model);
-      if (before) measure_change(decision, before);
+      if (!decision.isEmpty()) judge(decision);
       if (after_compiling_) std::exchange(after_compiling_, nullptr)();
     };
   };
@@ -241,58 +198,49 @@ project::TuneOptions Workspace::streaming(const std::vector<KernelId>& kernels, 
           }};
 }
 
-void Workspace::measure_change(const QString& decision, const project::CompilationPtr& before) {
-  const auto removed = surplus(*before, *compilation_);
-  const auto added = surplus(*compilation_, *before);
-  if (removed.empty() && added.empty()) return tell(decision + ": the kernels stay as they were.", Tone::warning);
-  const auto report = [=, this] {
-    const Cost was = cost_of(*before, document_, removed);
-    const Cost is = cost_of(*compilation_, document_, added);
-    tell(decision + ": " + change_text(was, is));
-  };
-  if (!device_obstacle_.empty()) return report();
-
-  // New kernels get the same care as those that they replace, or the comparison would be unfair to them.
-  const bool were_tuned = std::any_of(removed.begin(), removed.end(), [&](const auto& entry) {
-    return project::choice_of(*before, document_, entry.first).basis != project::Basis::untuned;
+void Workspace::judge_error(const QString& decision, bool trace) {
+  if (!device_obstacle_.empty()) return tell(decision + ": the error is not measured.");
+  start_on_device("Verifying", "verify", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    const project::Data data = now.data();
+    const auto result = project::verify(*now.session, *now.compilation, now.document, data, 0, job.progress);
+    std::optional<project::AccuracyTrace> traced;
+    if (trace) traced = project::trace_accuracy(*now.session, *now.compilation, now.document, data, 0, job.progress);
+    return [=, this, fingerprint = now.fingerprint()] {
+      accuracy_ = traced;
+      keep(result, fingerprint);
+      tell(decision + ": " + verdict_text(result), result.passed() ? Tone::good : Tone::warning);
+    };
   });
-  const auto work = [=, this, budget = budget_seconds](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-    const auto time = [&](const project::Compilation& compilation, const auto& launches, bool tuned) {
-      project::TuneOptions options = streaming({}, job);
-      for (const auto& [kernel, count] : launches) options.kernels.push_back(kernel);
-      options.budget_seconds = budget;
-      options.chosen_only = !tuned;
-      if (options.kernels.empty()) return;
-      now.document.results = project::tune(*now.session, compilation, now.document, options, job.progress).results;
-    };
-    time(*before, removed, false);
-    time(*now.compilation, added, were_tuned);
-    return [=, this, results = now.document.results] {
-      adopt_results(results);
-      report();
-    };
-  };
-  start_on_device("Measuring the change", "measure the change", work);
 }
 
 void Workspace::tune(const std::vector<KernelId>& kernels) {
   accuracy_.reset();
-  const auto work = [=, this, budget = budget_seconds](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+  const auto work = [=, this, budget = budget_seconds, timed = can_time()](Snapshot& now,
+                                                                           const Jobs::Job& job) -> Jobs::Reply {
     project::TuneOptions options = streaming(kernels, job);
     options.budget_seconds = budget;
-    return [this, kernels,
-            tuning = project::tune(*now.session, *now.compilation, now.document, options, job.progress)] {
-      adopt_results(tuning.results);
-      QString text = QString("%1 after %2, with %3 measured.")
-                         .arg(tuning.cancelled ? "Tuning stopped" : "Tuning finished", duration_text(tuning.seconds),
-                              count_text(tuning.candidates, "new candidate"));
-      const project::Totals totals = project::totals_of(*compilation_, document_);
-      if (totals.us && totals.untuned_us) {
-        text += " Against their untuned schedules, the kernels are " + ratio_text(*totals.us, *totals.untuned_us) + '.';
-      }
-      tell(text, Tone::good);
+    const project::Contender before{now.compilation, now.document};
+    const std::string fingerprint = now.fingerprint();
+    const project::Tuning tuning = project::tune(*now.session, *now.compilation, now.document, options, job.progress);
+    now.document.results = tuning.results;
+    job.send([this, results = tuning.results] { adopt_results(results); });
+
+    QString text = QString("%1 after %2, with %3 measured.")
+                       .arg(tuning.cancelled ? "Tuning stopped" : "Tuning finished", duration_text(tuning.seconds),
+                            count_text(tuning.candidates, "new candidate"));
+    Tone tone = Tone::normal;
+    if (now.fingerprint() == fingerprint) {
+      text += " The schedules stay as they were.";
+    } else if (timed && !tuning.cancelled) {
+      const project::Comparison comparison = project::compare(*now.session, {now.compilation, now.document}, before, {},
+                                                              project::ComparisonOptions().seconds, job.progress);
+      text += " The model is " + to_text(describe(comparison)) + '.';
+      tone = tone_of(comparison);
+    }
+    return [=, this] {
+      tell(text, tone);
       if (!tuning.faults.empty()) tell(lines_of(tuning.faults), Tone::bad);
-      if (!tuning.cancelled && kernels.empty() && totals.us) record_run();
+      if (!tuning.cancelled && kernels.empty() && timed) record_run();
     };
   };
   start_on_device("Tuning", "tune", work);
@@ -321,9 +269,6 @@ void Workspace::measure_candidate(KernelId kernel, const project::Schedule& sche
 
 void Workspace::measure_baselines(const std::vector<KernelId>& kernels) {
   const auto work = [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-    project::TuneOptions own = streaming(kernels, job);
-    own.chosen_only = true;
-    now.document.results = project::tune(*now.session, *now.compilation, now.document, own, job.progress).results;
     return [this,
             results = project::measure_baselines(*now.session, *now.compilation, now.document, kernels, job.progress)] {
       adopt_results(results);
@@ -349,14 +294,10 @@ void Workspace::record_run() {
 }
 
 void Workspace::measure_onnx_runtime() {
-  const project::Run* current = current_run();
-  const size_t run = current ? current - document_.results.runs.data() : document_.results.runs.size();
-  const auto work = [this, run](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-    const project::Baseline baseline = project::measure_onnx_runtime(*now.session, *now.compilation, job.progress);
-    auto& runs = now.document.results.runs;
-    if (run == runs.size()) now.add_run(job.progress);
-    std::erase_if(runs[run].baselines, [&](const project::Baseline& other) { return other.name == baseline.name; });
-    runs[run].baselines.push_back(baseline);
+  const auto work = [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    const auto baseline = project::measure_onnx_runtime(*now.session, *now.compilation, now.document, job.progress);
+    now.add_run(job.progress);
+    now.document.results.runs.back().baselines.push_back(baseline);
     return [this, results = now.document.results] { adopt_results(results); };
   };
   start_on_device("Timing ONNX Runtime", "time ONNX Runtime", work);
@@ -426,6 +367,7 @@ void Workspace::calibrate() {
   start_on_device("Calibrating", "calibrate", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     return [this,
             kept = project::calibrate(*now.session, *now.compilation, now.document, now.data().inputs, job.progress)] {
+      const QScopedValueRollback judged(already_judged_, true);
       decide("Calibrate", [&](project::Decisions& decisions) {
         for (const project::OutOfRange& each : kept) decisions.keep_in_float32.insert(each.tensor);
       });

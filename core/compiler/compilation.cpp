@@ -7,6 +7,7 @@
 #include "compiler/bindings.h"
 #include "compiler/candidates.h"
 #include "compiler/points.h"
+#include "compiler/stages.h"
 #include "ir/print.h"
 #include "support/cancellation.h"
 #include "support/error.h"
@@ -34,30 +35,72 @@ script::Registry reference_templates(const graph::Graph& graph) {
   return total > most_rule_based_flops ? script::Registry::built_in() : script::Registry();
 }
 
-/// Gathers identical groups into kernels, and lists each kernel's candidates.
-void find_kernels(Compilation& compilation, const Progress& progress) {
+/// Stands for what a workload's candidates depend on, beside the workload.
+std::string context_of(const Compilation& compilation) {
+  const auto& [backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2] =
+      compilation.target;
+  Hasher hasher;
+  hasher.add(static_cast<int64_t>(backend)).add(name).add(architecture);
+  for (const int64_t number : {processors, capability, threads, shared, vector, registers, l1, l2}) hasher.add(number);
+  for (const script::Template& known : compilation.registry.templates()) hasher.add(static_cast<int64_t>(known.hash));
+  return hasher.digest();
+}
+
+std::shared_ptr<const graph::Graph> optimise(const Import& import, const passes::Options& options) {
+  return import.remembered->optimised.get(
+      options, [&] { return std::make_shared<const graph::Graph>(passes::run(import.onnx.graph, options)); });
+}
+
+/// Gathers identical groups into kernels. One that is in `names` takes that name, and no other does.
+void find_kernels(Compilation& compilation, const KernelNames& names, const Progress& progress) {
   const std::vector<fusion::Group>& groups = compilation.partition.groups;
   std::unordered_map<std::string, KernelId> by_key;
   std::unordered_map<std::string, int> namesakes;
+  std::unordered_set<std::string> taken;
+  for (const auto& [key, name] : names) taken.insert(name);
+  const auto new_name = [&](const std::string& name) {
+    for (;;) {
+      const int number = ++namesakes[name];
+      std::string numbered = number == 1 ? name : fmt::format("{}.{}", name, number);
+      if (!taken.contains(numbered)) return numbered;
+    }
+  };
   for (size_t group = 0; group < groups.size(); ++group) {
     progress.checkpoint();
     schedule::Workload workload = schedule::extract(compilation.graph, compilation.partition, groups[group]);
     const auto [entry, is_new] = by_key.try_emplace(workload.key, static_cast<KernelId>(compilation.kernels.size()));
     if (is_new) {
-      const std::string& name = groups[group].name;
-      const int number = ++namesakes[name];
       ModelKernel& kernel = compilation.kernels.emplace_back();
-      kernel.name = number == 1 ? name : fmt::format("{}.{}", name, number);
+      kernel.name = names.contains(workload.key) ? names.at(workload.key) : new_name(groups[group].name);
       kernel.key = Hasher().add(workload.key).add(compilation.target.architecture).digest().substr(0, key_digits);
       kernel.workload = std::move(workload);
     }
     compilation.kernels[entry->second].groups.push_back(static_cast<fusion::GroupId>(group));
     compilation.kernel_of.push_back(entry->second);
   }
+}
+
+/// The names that the kernels have without any decision. Numbering them afresh would rename every later namesake.
+KernelNames undecided_names(const Compilation& compilation, passes::Options options, const Progress& progress) {
+  options.keep_in_float32.clear();
+  return compilation.import->remembered->names.get({options, context_of(compilation)}, [&] {
+    Compilation plain{.target = compilation.target, .graph = *optimise(*compilation.import, options)};
+    plain.partition = fusion::partition(plain.graph, plain.target, compilation.registry);
+    find_kernels(plain, {}, progress);
+    KernelNames names;
+    for (const ModelKernel& kernel : plain.kernels) names[kernel.workload.key] = kernel.name;
+    return names;
+  });
+}
+
+void list_candidates(Compilation& compilation, const Progress& progress) {
+  const std::string context = context_of(compilation);
   parallel_for(std::ssize(compilation.kernels), [&](int64_t i) {
     progress.checkpoint();
     ModelKernel& kernel = compilation.kernels[i];
-    kernel.candidates = schedule::candidates(kernel.workload, compilation.target, compilation.registry);
+    kernel.candidates = compilation.import->remembered->candidates.get(
+        Hasher().add(kernel.workload.key).add(context).digest(),
+        [&] { return schedule::candidates(kernel.workload, compilation.target, compilation.registry); });
     kernel.flops = schedule::flops(kernel.workload);
     kernel.bytes = schedule::bytes(kernel.workload);
   });
@@ -89,6 +132,9 @@ void find_fates(Compilation& compilation) {
 }
 
 }  // namespace
+
+Remembered::Remembered() : stages_(std::make_unique<Stages>()) {}
+Remembered::~Remembered() = default;
 
 std::string user_plugin_folder() {
   const std::string data = environment_variable("XDG_DATA_HOME");
@@ -143,18 +189,21 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
                           .registry = load_registry(settings)};
 
   progress.report("Optimising the graph");
-  compilation.graph = passes::run(compilation.import->onnx.graph, {.precision = compilation.precision,
-                                                                   .gpu = target.is_gpu(),
-                                                                   .optimise = effort == Effort::full,
-                                                                   .keep_in_float32 = decisions.keep_in_float32});
+  const passes::Options options = {.precision = compilation.precision,
+                                   .gpu = target.is_gpu(),
+                                   .optimise = effort == Effort::full,
+                                   .keep_in_float32 = decisions.keep_in_float32};
+  compilation.graph = *optimise(*compilation.import, options);
   progress.checkpoint();
   progress.report("Fusing operators");
   if (effort == Effort::reference) compilation.registry = reference_templates(compilation.graph);
   compilation.partition =
       fusion::partition(compilation.graph, target, compilation.registry,
                         {.split = decisions.split, .fuse = decisions.fuse, .split_all = effort == Effort::reference});
+  const bool decided = !decisions.split.empty() || !decisions.fuse.empty() || !decisions.keep_in_float32.empty();
+  find_kernels(compilation, decided ? undecided_names(compilation, options, progress) : KernelNames(), progress);
   progress.report("Listing candidates");
-  find_kernels(compilation, progress);
+  list_candidates(compilation, progress);
   if (effort == Effort::reference) drop_winograd(compilation);
   find_fates(compilation);
   Decisions applicable = decisions;

@@ -6,7 +6,8 @@
 #include "support/progress.h"
 
 // From a file to kernels, in three stages that need no device: `open_model`, `import_model` and `compile`.
-// Each gives an immutable value, which any thread may read.
+// Each gives an immutable value, which any thread may read. A step within `compile` runs again only if its inputs have
+// changed.
 
 namespace weft::compiler {
 
@@ -23,10 +24,27 @@ using ModelPtr = std::shared_ptr<const ModelFile>;
 
 ModelPtr open_model(const std::string& path);
 
+/// What later stages have made of an import. A copy of an import may be changed, so it remembers nothing.
+class Remembered {
+ public:
+  struct Stages;
+
+  Remembered();
+  Remembered(const Remembered& /*other*/) : Remembered() {}
+  Remembered& operator=(const Remembered&) = delete;
+  ~Remembered();
+
+  Stages* operator->() const { return stages_.get(); }
+
+ private:
+  std::unique_ptr<Stages> stages_;
+};
+
 /// A model at some shapes. It may have unsupported nodes, which `onnx.unsupported` lists.
 struct Import {
   ModelPtr model;
   onnx::Imported onnx;
+  Remembered remembered;
 };
 using ImportPtr = std::shared_ptr<const Import>;
 
@@ -39,7 +57,7 @@ using KernelId = int32_t;  ///< Into `Compilation::kernels`.
 
 /// What identical groups share. It is tuned once for all of them.
 struct ModelKernel {
-  std::string name;  ///< Its groups' name, with a number if that is needed to make it unique.
+  std::string name;  ///< Its groups' name, with a number if that is needed. Decisions on other kernels leave it alone.
   std::string key;   ///< Stands for the workload and the architecture, in documents.
   schedule::Workload workload;
   std::vector<fusion::GroupId> groups;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/requirements.h"
+#include "compiler/stages.h"
 #include "ir/rewrite.h"
 
 namespace weft::compiler {
@@ -124,8 +125,9 @@ std::vector<CompilationPtr> other_points(const Compilation& first, const Setting
     for (const onnx::BoundDimension& dimension : imported.dimensions) {
       moved.dimensions[dimension.name] = own.contains(dimension.name) ? points[i][dimension.name] : dimension.extent;
     }
-    compilations.push_back(
-        compile(import_model(first.import->model, moved, bound), settings, decisions, first.target, progress));
+    ImportPtr import = first.import->remembered->points.get(
+        points[i], [&] { return import_model(first.import->model, moved, bound); });
+    compilations.push_back(compile(std::move(import), settings, decisions, first.target, progress));
   }
   return compilations;
 }

@@ -58,7 +58,8 @@ class Epilogues {
       draft_.decisions(id).anchor = anchor;
       return "";
     }
-    if (map ? !map->inverse : !op.traits().elementwise) return "it does not take each element to exactly one place";
+    if (map ? !map->inverse : !op.traits().elementwise)
+      return "it is neither elementwise nor a one-to-one rearrangement";
     if (lengths_[anchor] >= longest_epilogue)
       return fmt::format("the epilogue already has {} operators", longest_epilogue);
 
@@ -82,7 +83,7 @@ class Epilogues {
       const ir::Indices source = std::exchange(result, {});
       for (const ir::Expr& index : *map->inverse) result.push_back(ir::simplify(ir::at(index, source)));
       if (std::ranges::any_of(result, [](const ir::Expr& index) { return index->size > largest_index / 4; })) {
-        return "the place of each element would take too much arithmetic";
+        return "its index arithmetic would be too long";
       }
     }
     places_[op.output] = std::move(result);
@@ -135,14 +136,14 @@ std::string separation(const Draft& draft, OperatorId anchor, OperatorId reader)
   }
   const OperatorDecisions& decisions = draft.decisions(reader);
   if (decisions.anchor == reader) {
-    return fmt::format("{} reads it. Both are anchors, and that one needs many finished elements for each of its own",
+    return fmt::format("{} reads it, and needs many finished elements of it for each of its own results",
                        draft.described(reader));
   }
   if (decisions.anchor >= 0 && decisions.anchor != anchor) {
-    return fmt::format("{} reads it, in the epilogue of {}, which finishes later", draft.described(reader),
+    return fmt::format("{} reads it, and is fused into {}, which finishes later", draft.described(reader),
                        draft.described(decisions.anchor));
   }
-  return fmt::format("{} reads it, and can be no epilogue: {}", draft.described(reader),
+  return fmt::format("{} reads it, and cannot be fused into that kernel: {}", draft.described(reader),
                      decisions.refusal.empty() ? "it runs in a later kernel" : decisions.refusal);
 }
 
@@ -164,7 +165,7 @@ void close_epilogues(Draft& draft) {
       draft.decisions(id).anchor = -1;
     } else if (const auto outside = std::find_if_not(readers.begin(), readers.end(), inside);
                outside != readers.end()) {
-      draft.store(result, {fmt::format("{} leaves the {}'s kernel because {}.", draft.quoted(result),
+      draft.store(result, {fmt::format("{} is written to memory by the {}'s kernel, because {}.", draft.quoted(result),
                                        draft.op(anchor).label, separation(draft, anchor, *outside))});
     }
   }

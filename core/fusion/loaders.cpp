@@ -137,7 +137,7 @@ class Loaders {
       const OperatorId producer = draft_.producer(tensor);
       if (producer < 0 || (draft_.decisions(producer).anchor >= 0 && !draft_.is_view(tensor))) return;
       const char* state = draft_.is_view(tensor) ? "is stored in this order, and not read as a view,"
-                                                 : "is stored, and is no prologue,";
+                                                 : "is stored, and not fused into its reader,";
       draft_.store(tensor, {fmt::format("{} {} because {}.", draft_.quoted(tensor), state, why),
                             draft_.decisions(producer).anchor < 0});
       return;

@@ -7,8 +7,10 @@
 #include "compiler/candidates.h"
 #include "graph/builder.h"
 #include "ir/shape.h"
+#include "measure/ceilings.h"
 #include "measure/parts.h"
 #include "support/units.h"
+#include "tuner/roofline.h"
 
 namespace weft::measure {
 namespace {
@@ -83,7 +85,9 @@ Baseline vendor_baseline(const protocol::Baseline& measured) {
   return {measured.library, measured.microseconds, false, fmt::format("It covers {}.", measured.covers)};
 }
 
-/// The faster of Weft and the vendor's library on a large product, and Weft on a sum of arrays that no cache holds.
+}  // namespace
+
+/// The faster of Weft and the vendor's library on a large product, and Weft on sums of arrays in and out of the cache.
 Ceilings measure_ceilings(Session& session, const Compilation& compilation, const Progress& progress) {
   const int64_t side = compilation.target.is_gpu() ? 4096 : 1024;
   const int64_t elements = int64_t{1} << (compilation.target.is_gpu() ? 26 : 25);
@@ -96,6 +100,11 @@ Ceilings measure_ceilings(Session& session, const Compilation& compilation, cons
   builder.output("product", builder.matmul(builder.input("rows", type, ir::make_shape({side, side})), weight));
   const graph::TensorId stream = builder.input("stream", DType::f32, ir::make_shape({elements}));
   builder.output("sum", builder.binary(ir::Op::add, stream, stream));
+  const Target& target = compilation.target;
+  const int64_t near_bytes = target.is_gpu() ? target.l2_bytes / 4 : target.l2_bytes * target.processors / 4;
+  const graph::TensorId near =
+      builder.input("near", DType::f32, ir::make_shape({std::max<int64_t>(near_bytes / 4, 4096)}));
+  builder.output("near_sum", builder.binary(ir::Op::add, near, near));
   Document document;
   if (compilation.precision == passes::Precision::tf32) document.settings.precision = passes::Precision::tf32;
   const CompilationPtr probes =
@@ -107,31 +116,17 @@ Ceilings measure_ceilings(Session& session, const Compilation& compilation, cons
     tasks[i].requested = {probes->kernels[i].candidates.front()};
   }
   const std::vector<double> times = measure_tasks(session, *probes, tasks, progress);
-  Ceilings ceilings{device_label(compilation.target)};
+  // Of a last-level cache, only a GPU tells the size. Too large a guess only loosens the bound.
+  Ceilings ceilings{.device = device_label(target),
+                    .cache_bytes = target.is_gpu() ? static_cast<double>(target.l2_bytes) : 64e6};
   for (size_t i = 0; i < tasks.size(); ++i) {
     const ModelKernel& kernel = probes->kernels[i];
     const protocol::Baseline vendor =
         session.parts().runner_for(compilation.target, progress).baseline(kernel.workload, 0, progress);
-    for (const double us : {times[i], vendor.microseconds}) {
-      if (us <= 0) continue;
-      ceilings.flops_per_second = std::max(ceilings.flops_per_second, 1e6 * kernel.flops / us);
-      ceilings.bytes_per_second = std::max(ceilings.bytes_per_second, 1e6 * kernel.bytes / us);
-    }
+    for (const double us : {times[i], vendor.microseconds}) raise(ceilings, kernel, {}, us);
   }
   return ceilings;
 }
-
-Baseline roofline(const ModelKernel& kernel, const Ceilings& ceilings) {
-  if (ceilings.flops_per_second <= 0) return {"roofline", {}, true, "The device's ceilings could not be measured."};
-  const double arithmetic = 1e6 * kernel.flops / ceilings.flops_per_second;
-  const double memory = 1e6 * kernel.bytes / ceilings.bytes_per_second;
-  return {"roofline", std::max(arithmetic, memory), true,
-          arithmetic > memory
-              ? fmt::format("Bound by arithmetic, at {}/s.", format_value(ceilings.flops_per_second, Unit::flops))
-              : fmt::format("Bound by memory, at {}/s.", format_value(ceilings.bytes_per_second, Unit::bytes))};
-}
-
-}  // namespace
 
 Results measure_baselines(Session& session, const Compilation& compilation, const Document& document,
                           const std::vector<KernelId>& selection, const Progress& progress) {
@@ -140,11 +135,13 @@ Results measure_baselines(Session& session, const Compilation& compilation, cons
   for (KernelId id = 0; selection.empty() && id < std::ssize(compilation.kernels); ++id) kernels.push_back(id);
 
   Document measured = document;
-  measured.results = tune(session, compilation, document, {.kernels = kernels, .chosen_only = true}, progress).results;
+  measured.results =
+      tune(session, compilation, document, {.kernels = kernels, .chosen_only = true, .afresh = true}, progress).results;
   progress.checkpoint();
   const std::vector<Baseline> unfused = measure_unfused(session, compilation, measured, kernels, progress);
   const Ceilings ceilings = measure_ceilings(session, compilation, progress);
   measured.results.ceilings = ceilings;
+  raise_ceilings(compilation, measured.results);
 
   client::Worker& runner = session.parts().runner_for(compilation.target, progress);
   const int64_t weight_bytes = tuner::weight_bytes(tuner::tasks_of(compilation));
@@ -158,7 +155,10 @@ Results measure_baselines(Session& session, const Compilation& compilation, cons
                           to_string(kernel.candidates.front())},
                          unfused[i],
                          vendor_baseline(runner.baseline(kernel.workload, weight_bytes, progress)),
-                         roofline(kernel, ceilings)};
+                         Baseline{"roofline", {}, true, "The device's ceilings could not be measured."}};
+    if (const Ceilings* raised = ceilings_of(compilation, measured.results)) {
+      updated.baselines.back() = roofline(kernel, choice_of(compilation, measured, kernels[i]).schedule, *raised);
+    }
     measured.results.kernels[kernel.key] = std::make_shared<const KernelResults>(std::move(updated));
   }
   return measured.results;

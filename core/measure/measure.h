@@ -89,7 +89,9 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
 /// Times the whole model, and each kernel. Add it to `Results::runs` to keep it.
 Run bench(Session& session, const Compilation& compilation, const Document& document, const Progress& progress = {});
 
-/// Times the model in ONNX Runtime on this machine. Where that is absent, the note says how to install it.
-Baseline measure_onnx_runtime(Session& session, const Compilation& compilation, const Progress& progress = {});
+/// Compares the model with ONNX Runtime on this machine, in turns. Where that is absent, the note says how to install
+/// it.
+Baseline measure_onnx_runtime(Session& session, const Compilation& compilation, const Document& document,
+                              const Progress& progress = {});
 
 }  // namespace weft::measure

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <csignal>
 
+#include "measure/comparison.h"
 #include "measure/parts.h"
 #include "onnx/tensor_file.h"
+#include "protocol/stream.h"
 #include "support/embedded.h"
 #include "support/process.h"
 
@@ -38,9 +41,9 @@ struct Answer {
   std::string rest;
 };
 
-/// Runs a script with the model, `folder`, in which it finds the inputs, and `arguments`.
-Answer run_script(const std::string& python, std::string_view name, const Import& import, const Tensors& inputs,
-                  const TemporaryFolder& folder, const Command& arguments, const Progress& progress) {
+/// The command that runs a script with the model, `folder`, in which it finds the inputs, and `arguments`.
+Command prepare_script(const std::string& python, std::string_view name, const Import& import, const Tensors& inputs,
+                       const TemporaryFolder& folder, const Command& arguments) {
   write_file(folder / "script.py", std::ranges::find(onnx_runtime_scripts(), name, &EmbeddedFile::name)->content);
   const std::vector<graph::Array> ordered = ordered_inputs(import.onnx.graph, inputs);
   std::string names;
@@ -51,6 +54,12 @@ Answer run_script(const std::string& python, std::string_view name, const Import
   write_file(folder / "names", names);
   Command command = {python, folder / "script.py", import.model->path, folder.path()};
   command.insert(command.end(), arguments.begin(), arguments.end());
+  return command;
+}
+
+Answer run_script(const std::string& python, std::string_view name, const Import& import, const Tensors& inputs,
+                  const TemporaryFolder& folder, const Command& arguments, const Progress& progress) {
+  const Command command = prepare_script(python, name, import, inputs, folder, arguments);
   const ExitStatus status = run_process(command, {}, 0, {}, progress).status;
   if (!exists(folder / "result.txt")) return {"failed", fmt::format("'{}' ended with {}.", python, to_string(status))};
   const std::string result = read_file(folder / "result.txt");
@@ -59,7 +68,8 @@ Answer run_script(const std::string& python, std::string_view name, const Import
 
 }  // namespace
 
-Baseline measure_onnx_runtime(Session& session, const Compilation& compilation, const Progress& progress) {
+Baseline measure_onnx_runtime(Session& session, const Compilation& compilation, const Document& document,
+                              const Progress& progress) {
   const Import& import = *compilation.import;
   const std::string python = find_python(session.environment().python);
   Baseline baseline{.name = "ONNX Runtime", .note = obstacle_to(import, python)};
@@ -74,12 +84,41 @@ Baseline measure_onnx_runtime(Session& session, const Compilation& compilation, 
       compilation.precision == passes::Precision::model || compilation.precision == passes::Precision::fp32;
   const Command arguments = {target.is_gpu() ? "cuda" : "cpu", std::to_string(target.is_gpu() ? 0 : target.processors),
                              exact ? "fp32" : "tf32"};
-  const Answer answer = run_script(python, "time_onnx_runtime.py", import, random_data(import).inputs,
-                                   TemporaryFolder(), arguments, progress);
-  double us = 0;
-  std::from_chars(answer.first_line.data(), answer.first_line.data() + answer.first_line.size(), us);
-  if (us > 0) baseline.us = us;
-  baseline.note = answer.rest;
+  const TemporaryFolder folder;
+  Process process(
+      prepare_script(python, "time_onnx_runtime.py", import, random_data(import).inputs, folder, arguments));
+  protocol::Inbox replies(process.output());
+  const auto next_line = [&] {
+    for (; !replies.ended(); progress.checkpoint()) {
+      if (std::optional<std::string> line = replies.line(0.1)) return *line;
+    }
+    return std::string();
+  };
+  const auto ended = [&] { return fmt::format("'{}' ended with {}.", python, to_string(process.wait())); };
+  std::string greeting;
+  do {
+    greeting = next_line();  // An interpreter's start-up files may print too.
+  } while (!replies.ended() && !greeting.starts_with("ready ") && !greeting.starts_with("absent "));
+  const size_t space = greeting.find(' ');
+  baseline.note = space == std::string::npos ? ended() : greeting.substr(space + 1);
+  if (!greeting.starts_with("ready ")) return baseline;
+
+  // Its threads spin long after a run, so it is stopped outside its own turns.
+  process.kill(SIGSTOP);
+  const Timer runtime = [&](double seconds) {
+    constexpr std::string_view prefix = "time ";
+    process.kill(SIGCONT);
+    write_stream(process.input(), fmt::format("{}\n", seconds));
+    const std::string reply = next_line();
+    if (!reply.starts_with(prefix)) fail(ErrorKind::failed, "ONNX Runtime failed while it was timed: {}", ended());
+    process.kill(SIGSTOP);
+    double us = 0;
+    std::from_chars(reply.data() + prefix.size(), reply.data() + reply.size(), us);
+    return us;
+  };
+  baseline.comparison =
+      compare(timer_for(session, compilation, document, {}, progress), runtime, {.bias = bias_of(target)}, progress);
+  baseline.us = baseline.comparison->other_us;
   return baseline;
 }
 

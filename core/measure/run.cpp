@@ -5,6 +5,7 @@
 
 #include "compiler/candidates.h"
 #include "measure/parts.h"
+#include "measure/timeline.h"
 
 namespace weft::measure {
 namespace {
@@ -66,9 +67,11 @@ Run bench(Session& session, const Compilation& compilation, const Document& docu
     run.kernels.push_back({compilation.kernels[id].name, node_names(compilation, group),
                            to_string(choice_of(compilation, document, id).schedule)});
   }
-  for (size_t launch = 0; launch < times.launches.size(); ++launch) {
-    run.kernels.at(times.groups[launch]).us += times.launches[launch];
-  }
+  for (const protocol::Span& launch : times.timeline) run.timeline.push_back({launch.group, launch.start, launch.end});
+  const std::vector<double> added = contributions(run.timeline);
+  for (size_t launch = 0; launch < added.size(); ++launch)
+    run.kernels.at(run.timeline[launch].kernel).us += added[launch];
+  run.fingerprint = fingerprint(compilation, document);
   return run;
 }
 

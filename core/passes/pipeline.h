@@ -19,6 +19,7 @@ struct Options {
   /// Leaves out the passes that came after that one. A project names kernels by keys, which an earlier generation's
   /// graph can give again.
   int generation = present_generation;
+  bool operator==(const Options&) const = default;
 };
 
 /// Runs the passes. In the result no operator is dead, and each output is a distinct tensor that an operator produces.

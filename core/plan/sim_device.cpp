@@ -24,7 +24,6 @@ class SimSequence : public runtime::Sequence {
   }
 
   double time(int /*repeats*/) override { refuse_to_time(); }
-  std::vector<double> time_each(int /*repeats*/) override { refuse_to_time(); }
 
  private:
   [[noreturn]] static void refuse_to_time() { fail(ErrorKind::unsupported, "the simulator reports no time"); }

@@ -69,6 +69,8 @@ void fields(Archive& archive, Ceilings& ceilings) {
   archive("device", ceilings.device);
   archive("flops_per_second", ceilings.flops_per_second);
   archive("bytes_per_second", ceilings.bytes_per_second);
+  archive("cache_bytes", ceilings.cache_bytes);
+  archive("cache_bytes_per_second", ceilings.cache_bytes_per_second);
 }
 
 template <class Archive>
@@ -85,11 +87,29 @@ void fields(Archive& archive, Trial& trial) {
 }
 
 template <class Archive>
+void fields(Archive& archive, Comparison& comparison) {
+  archive("ratio", comparison.ratio);
+  archive("low", comparison.low);
+  archive("high", comparison.high);
+  archive("other_us", comparison.other_us);
+  archive("pairs", comparison.pairs);
+  archive("decided", comparison.decided);
+}
+
+template <class Archive>
+void fields(Archive& archive, Span& span) {
+  archive("kernel", span.kernel);
+  archive("start_us", span.start_us);
+  archive("end_us", span.end_us);
+}
+
+template <class Archive>
 void fields(Archive& archive, Baseline& baseline) {
   archive("name", baseline.name);
   archive("us", baseline.us);
   archive("estimate", baseline.estimate);
   archive("note", baseline.note);
+  archive("comparison", baseline.comparison);
 }
 
 template <class Archive>
@@ -119,6 +139,11 @@ void fields(Archive& archive, Run& run) {
   archive("baselines", run.baselines);
   archive("kernels", run.kernels);
   archive("fingerprint", run.fingerprint);
+  archive("timeline", run.timeline);
+  for (const Span& span : run.timeline) {
+    if (span.kernel < std::ssize(run.kernels) && span.start_us <= span.end_us) continue;
+    fail(ErrorKind::invalid, "timeline: a launch has no kernel, or ends before it starts");
+  }
 }
 
 template <class Archive>

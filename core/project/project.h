@@ -1,10 +1,16 @@
 #pragma once
 
+#include "advice/advice.h"
 #include "compiler/candidate_view.h"
+#include "compiler/decisions.h"
 #include "measure/calibration.h"
 #include "measure/measure.h"
+#include "measure/sweep.h"
+#include "measure/timeline.h"
 #include "project/document.h"
 #include "project/export.h"
+#include "project/preview.h"
+#include "tuner/roofline.h"
 
 // The one API that the front ends call: the document, and all that can be done with it.
 

@@ -8,11 +8,12 @@
 #include "support/error.h"
 
 // The protocol's messages. A job holds all that it needs, so any worker can take it, at any time, and again.
-// wire.cpp gives their protobuf form: list a new member there too, and raise `protocol_version`.
+// worker.proto gives their form on the wire, and says how to add a member.
 
 namespace weft::protocol {
 
-inline constexpr int protocol_version = 1;
+inline constexpr int protocol_version = 2;
+inline constexpr size_t longest_message = (size_t{1} << 31) - 1;  // Protobuf's limit.
 
 /// A plan with its kernels.
 struct Module {
@@ -132,6 +133,8 @@ struct Run {
   std::vector<Piece> weights;
   std::vector<graph::Array> inputs;
   bool benchmark = false;
+  bool stamped = false;  ///< The kernels are `codegen::with_stamps`, and the benchmark gives only the timeline.
+  std::string hold;  ///< Unless empty: the model stays loaded with its inputs, under this name, and gives no outputs.
 };
 
 struct Link {
@@ -154,9 +157,20 @@ struct TimeBaseline {
   Effort effort;
 };
 
+/// One turn of a held model. Its `Benchmark` has only the median. A model that is gone gives `missing_weights`.
+struct TimeHeld {
+  std::string name;
+  double seconds = 0;
+};
+
+struct Release {
+  std::string name;
+};
+
 struct Job {
   Target target;
-  std::variant<Setup, Cancel, Describe, Compile, Measure, FindPieces, StorePiece, Run, Link, RunLibrary, TimeBaseline>
+  std::variant<Setup, Cancel, Describe, Compile, Measure, FindPieces, StorePiece, Run, Link, RunLibrary, TimeBaseline,
+               TimeHeld, Release>
       request;
   uint64_t id = 0;  ///< The connection sets it.
 };

@@ -51,13 +51,19 @@ struct Measurement {
   Resources resources;      ///< Of its most demanding kernel.
 };
 
+/// When a launch ran, in microseconds since its run began.
+struct Span {
+  int64_t group = 0;  ///< The fusion group that it computes.
+  double start = 0;
+  double end = 0;
+};
+
 /// A whole model's times, in microseconds, with its inputs and outputs on the device.
 struct Benchmark {
   double median = 0;
   double p99 = 0;
   int64_t runs = 0;
-  std::vector<double> launches;  ///< What each launch adds to a run.
-  std::vector<int64_t> groups;   ///< The fusion group of each launch.
+  std::vector<Span> timeline;  ///< Of one typical run.
 };
 
 /// A vendor library's time for a workload.

@@ -14,7 +14,6 @@ namespace weft::protocol {
 namespace {
 
 constexpr std::string_view marker = "\x01WFT";
-constexpr size_t longest_message = (size_t{1} << 31) - 1;  // Protobuf's limit.
 constexpr size_t kept_error_bytes = 4000;
 constexpr std::chrono::seconds heartbeat(5);
 

@@ -1,230 +1,222 @@
-// The messages as protobuf. A member's field number is its place in the lists below, from 1, so new ones go at the
-// end. Integers, booleans and enumerations are int64, a vector is a repeated field, and a variant is a oneof.
+// Between the structs of jobs.h and the messages of worker.proto. This is the only file that includes protobuf.
 
 #include <cstring>
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
 #include <tuple>
 
 #include "protocol/jobs.h"
+#include "worker.pb.h"
 
 namespace weft::protocol {
 namespace {
 
-using protozero::pbf_reader;
-using protozero::pbf_wire_type;
-using protozero::pbf_writer;
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
 
-/// `Message` is `T`, or `const T`.
-template <class Message, class T>
-concept Is = std::same_as<std::remove_const_t<Message>, T>;
+/// `Value` is `T`, or `const T`.
+template <class Value, class T>
+concept Is = std::same_as<std::remove_const_t<Value>, T>;
 
-// The bindings stop compiling when another layer adds a member, which would otherwise be lost on the way.
-auto fields(Is<Target> auto& m) {
-  auto& [backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2] = m;
-  return std::tie(backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2);
-}
-auto fields(Is<codegen::Source> auto& m) {
-  auto& [text, entry] = m;
-  return std::tie(text, entry);
-}
-auto fields(Is<exporting::LibrarySource> auto& m) {
-  auto& [name, plan, weights_checksum] = m;
-  return std::tie(name, plan, weights_checksum);
-}
-auto fields(Is<Device> auto& m) { return std::tie(m.target, m.host, m.toolchain, m.absence, m.compilers); }
-auto fields(Is<Resources> auto& m) {
-  return std::tie(m.registers, m.shared_bytes, m.spill_bytes, m.blocks, m.occupancy);
-}
-auto fields(Is<Measurement> auto& m) {
-  return std::tie(m.outcome, m.reason, m.microseconds, m.spread, m.error, m.resources);
-}
-auto fields(Is<Benchmark> auto& m) { return std::tie(m.median, m.p99, m.runs, m.launches, m.groups); }
-auto fields(Is<Baseline> auto& m) { return std::tie(m.library, m.covers, m.absence, m.microseconds, m.spread); }
-auto fields(Is<Module> auto& m) { return std::tie(m.plan, m.sources, m.binaries); }
-auto fields(Is<Piece> auto& m) { return std::tie(m.offset, m.digest, m.bytes); }
-auto fields(Is<Fill> auto& m) { return std::tie(m.type, m.shape, m.strides, m.seed, m.distribution, m.scale); }
-auto fields(Is<Samples> auto& m) { return std::tie(m.offsets, m.values); }
-auto fields(Is<Tolerance> auto& m) { return std::tie(m.error, m.strays); }
-auto fields(Is<Problem> auto& m) { return std::tie(m.key, m.inputs, m.outputs, m.tolerance, m.reference); }
-auto fields(Is<Effort> auto& m) { return std::tie(m.samples, m.sample_microseconds, m.hopeless, m.patience); }
-auto fields(Is<VendorProblem> auto& m) {
-  return std::tie(m.convolution, m.type, m.input, m.weight, m.output, m.strides, m.dilations, m.pads_before,
-                  m.pads_after, m.groups, m.constant_weight, m.bias, m.relu);
-}
-auto fields(Is<Setup> auto& m) { return std::tie(m.role, m.local, m.cache, m.scratch, m.gpu); }
-auto fields(Is<Cancel> auto& m) { return std::tie(m.job); }
-auto fields(Is<Describe> auto& m) { return std::tie(m.target, m.threads); }
-auto fields(Is<Compile> auto& m) { return std::tie(m.module, m.want_binaries); }
-auto fields(Is<Measure> auto& m) { return std::tie(m.problem, m.candidate, m.length, m.effort); }
-auto fields(Is<FindPieces> auto& m) { return std::tie(m.digests); }
-auto fields(Is<StorePiece> auto& m) { return std::tie(m.bytes); }
-auto fields(Is<Run> auto& m) { return std::tie(m.module, m.weights, m.inputs, m.benchmark); }
-auto fields(Is<Link> auto& m) { return std::tie(m.module, m.source); }
-auto fields(Is<RunLibrary> auto& m) { return std::tie(m.name, m.library, m.weights, m.weights_path, m.inputs); }
-auto fields(Is<TimeBaseline> auto& m) { return std::tie(m.problem, m.length, m.weight_copies, m.effort); }
-auto fields(Is<Job> auto& m) { return std::tie(m.target, m.request, m.id); }
-auto fields(Is<Reply> auto& m) {
-  return std::tie(m.id, m.status, m.error, m.message, m.device, m.resources, m.measurement, m.missing, m.outputs,
-                  m.benchmark, m.binaries, m.absence, m.baseline);
-}
+/// Names a struct's members, in the order of its message's fields. A member that is left out does not compile.
+#define WEFT_MESSAGE(Type, ...)        \
+  auto members(Is<Type> auto& value) { \
+    auto& [__VA_ARGS__] = value;       \
+    return std::tie(__VA_ARGS__);      \
+  }
 
-/// An array's form on the wire.
-struct ArrayView {
+/// A `graph::Array` on the wire.
+struct FlatArray {
   DType type = DType::f32;
   std::vector<int64_t> shape;
-  std::string_view bytes;
+  std::string bytes;
 };
-auto fields(Is<ArrayView> auto& m) { return std::tie(m.type, m.shape, m.bytes); }
 
-template <class T, template <class...> class Template>
-constexpr bool is_a = false;
-template <template <class...> class Template, class... Arguments>
-constexpr bool is_a<Template<Arguments...>, Template> = true;
+WEFT_MESSAGE(Job, target, request, id)
+WEFT_MESSAGE(Reply, id, status, error, message, device, resources, measurement, missing, outputs, benchmark, binaries,
+             absence, baseline)
+WEFT_MESSAGE(Setup, role, local, cache, scratch, gpu)
+WEFT_MESSAGE(Cancel, job)
+WEFT_MESSAGE(Describe, target, threads)
+WEFT_MESSAGE(Compile, module, want_binaries)
+WEFT_MESSAGE(Measure, problem, candidate, length, effort)
+WEFT_MESSAGE(FindPieces, digests)
+WEFT_MESSAGE(StorePiece, bytes)
+WEFT_MESSAGE(Run, module, weights, inputs, benchmark, stamped, hold)
+WEFT_MESSAGE(Link, module, source)
+WEFT_MESSAGE(RunLibrary, name, library, weights, weights_path, inputs)
+WEFT_MESSAGE(TimeBaseline, problem, length, weight_copies, effort)
+WEFT_MESSAGE(TimeHeld, name, seconds)
+WEFT_MESSAGE(Release, name)
+WEFT_MESSAGE(Target, backend, name, architecture, processors, capability, max_threads, shared_bytes, vector_bytes,
+             vector_registers, l1_bytes, l2_bytes)
+WEFT_MESSAGE(FlatArray, type, shape, bytes)
+WEFT_MESSAGE(codegen::Source, text, entry)
+WEFT_MESSAGE(Module, plan, sources, binaries)
+WEFT_MESSAGE(exporting::LibrarySource, name, plan, weights_checksum)
+WEFT_MESSAGE(Piece, offset, digest, bytes)
+WEFT_MESSAGE(Fill, type, shape, strides, seed, distribution, scale)
+WEFT_MESSAGE(Samples, offsets, values)
+WEFT_MESSAGE(Tolerance, error, strays)
+WEFT_MESSAGE(Problem, key, inputs, outputs, tolerance, reference)
+WEFT_MESSAGE(Effort, samples, sample_microseconds, hopeless, patience)
+WEFT_MESSAGE(VendorProblem, convolution, type, input, weight, output, strides, dilations, pads_before, pads_after,
+             groups, constant_weight, bias, relu)
+WEFT_MESSAGE(Device, target, host, toolchain, absence, compilers)
+WEFT_MESSAGE(Resources, registers, shared_bytes, spill_bytes, blocks, occupancy)
+WEFT_MESSAGE(Measurement, outcome, reason, microseconds, spread, error, resources)
+WEFT_MESSAGE(Span, group, start, end)
+WEFT_MESSAGE(Benchmark, median, p99, runs, timeline)
+WEFT_MESSAGE(Baseline, library, covers, absence, microseconds, spread)
+
+using Request = decltype(Job::request);
 
 template <class T>
-concept Text = std::same_as<T, std::string> || std::same_as<T, std::string_view>;
+concept List = std::same_as<T, std::vector<typename T::value_type>>;
 
 [[noreturn]] void malformed() { fail(ErrorKind::failed, "a message between Weft and its worker is malformed"); }
 
-template <class T>
-void write_message(pbf_writer& writer, const T& message);
-
-/// Whether a message would have no bytes, as one of only empty lists has.
-template <class T>
-bool is_blank(const T& value) {
-  if constexpr (is_a<T, std::vector>) {
-    return value.empty();
-  } else if constexpr (requires { fields(value); }) {
-    const auto blank = []<class Member>(const Member& member) { return is_a<Member, std::vector> && is_blank(member); };
-    return std::apply([&](const auto&... member) { return (blank(member) && ...); }, fields(value));
-  }
-  return false;
-}
-
-template <class T>
-void write_field(pbf_writer& writer, uint32_t number, const T& value) {
-  if constexpr (std::integral<T> || std::is_enum_v<T>) {
-    writer.add_int64(number, static_cast<int64_t>(value));
-  } else if constexpr (std::same_as<T, double>) {
-    writer.add_double(number, value);
-  } else if constexpr (Text<T>) {
-    writer.add_bytes(number, value.data(), value.size());
-  } else if constexpr (is_a<T, std::vector>) {
-    for (const auto& element : value) write_field(writer, number, element);
-  } else if (is_blank(value)) {
-    writer.add_bytes(number, "", 0);  // A nested writer would leave it out.
-  } else {
-    pbf_writer nested(writer, number);
-    write_message(nested, value);
-  }
-}
-
-template <class T>
-void write_message(pbf_writer& writer, const T& message) {
-  if constexpr (is_a<T, std::variant>) {
-    std::visit([&](const auto& chosen) { write_field(writer, message.index() + 1, chosen); }, message);
-  } else if constexpr (std::same_as<T, graph::Array>) {
-    const std::string_view bytes(reinterpret_cast<const char*>(message.bytes().data()), message.bytes().size());
-    write_message(writer, ArrayView{message.type(), message.shape(), bytes});
-  } else {
-    uint32_t number = 0;
-    std::apply([&](const auto&... member) { (write_field(writer, ++number, member), ...); }, fields(message));
-  }
-}
-
-template <class T>
-void read_message(pbf_reader reader, T& message);
-
-template <class T>
-void read_field(pbf_reader& reader, T& value) {
-  const auto expect = [&](pbf_wire_type type) {
-    if (reader.wire_type() != type) malformed();
+/// Calls `visit(field, member)` for each of a struct's members.
+void for_each_field(const Message& message, auto& value, const auto& visit) {
+  const google::protobuf::Descriptor& descriptor = *message.GetDescriptor();
+  const auto visit_all = [&](auto&... member) {
+    ensure(descriptor.field_count() == sizeof...(member), "worker.proto and jobs.h differ on {}", descriptor.name());
+    int index = 0;
+    (visit(descriptor.field(index++), member), ...);
   };
-  if constexpr (std::integral<T> || std::is_enum_v<T>) {
-    expect(pbf_wire_type::varint);
-    value = static_cast<T>(reader.get_int64());
+  std::apply(visit_all, members(value));
+}
+
+template <class T>
+void write(Message& message, const T& value);
+
+/// Sets a field, or appends to a repeated one.
+template <class T>
+void write_field(Message& message, const FieldDescriptor* field, const T& value) {
+  const google::protobuf::Reflection& access = *message.GetReflection();
+  const bool repeated = field->is_repeated();
+  if constexpr (List<T>) {
+    for (const auto& element : value) write_field(message, field, element);
+  } else if constexpr (std::is_enum_v<T>) {
+    if (field->enum_type() != nullptr) return access.SetEnumValue(&message, field, static_cast<int>(value));
+    access.SetInt64(&message, field, static_cast<int64_t>(value));
+  } else if constexpr (std::same_as<T, bool>) {
+    access.SetBool(&message, field, value);
+  } else if constexpr (std::same_as<T, uint64_t>) {
+    access.SetUInt64(&message, field, value);
+  } else if constexpr (std::same_as<T, int64_t>) {
+    repeated ? access.AddInt64(&message, field, value) : access.SetInt64(&message, field, value);
   } else if constexpr (std::same_as<T, double>) {
-    expect(pbf_wire_type::fixed64);
-    value = reader.get_double();
-  } else if constexpr (is_a<T, std::vector>) {
-    read_field(reader, value.emplace_back());
-  } else if constexpr (Text<T>) {
-    expect(pbf_wire_type::length_delimited);
-    const protozero::data_view view = reader.get_view();
-    value = std::string_view(view.data(), view.size());
+    repeated ? access.AddDouble(&message, field, value) : access.SetDouble(&message, field, value);
+  } else if constexpr (std::same_as<T, std::string>) {
+    repeated ? access.AddString(&message, field, value) : access.SetString(&message, field, value);
   } else {
-    expect(pbf_wire_type::length_delimited);
-    read_message(reader.get_message(), value);
+    write(*(repeated ? access.AddMessage(&message, field) : access.MutableMessage(&message, field)), value);
   }
 }
 
-graph::Array to_array(const ArrayView& view) {
-  if (view.type >= DType::index) malformed();
-  double size = size_of(view.type);
-  for (const int64_t extent : view.shape) size *= extent < 0 ? -1.0 : static_cast<double>(extent);
-  if (size != static_cast<double>(view.bytes.size())) malformed();
-  graph::Array array(view.type, view.shape);
-  if (!view.bytes.empty()) std::memcpy(array.mutable_bytes().data(), view.bytes.data(), view.bytes.size());
+template <class T>
+void write(Message& message, const T& value) {
+  if constexpr (std::same_as<T, Request>) {
+    const FieldDescriptor* field = message.GetDescriptor()->field(static_cast<int>(value.index()));
+    std::visit([&](const auto& chosen) { write_field(message, field, chosen); }, value);
+  } else if constexpr (std::same_as<T, graph::Array>) {
+    const std::span<const std::byte> bytes = value.bytes();
+    write(message, FlatArray{value.type(), value.shape(), {reinterpret_cast<const char*>(bytes.data()), bytes.size()}});
+  } else {
+    for_each_field(message, value, [&](auto* field, const auto& member) { write_field(message, field, member); });
+  }
+}
+
+template <class T>
+void read(const Message& message, T& value);
+
+/// Reads a field, or the element at `index` of a repeated one.
+template <class T>
+void read_field(const Message& message, const FieldDescriptor* field, T& value, int index = -1) {
+  const google::protobuf::Reflection& access = *message.GetReflection();
+  if constexpr (List<T>) {
+    value.resize(access.FieldSize(message, field));
+    for (int i = 0; i < std::ssize(value); ++i) read_field(message, field, value[i], i);
+  } else if constexpr (std::is_enum_v<T>) {
+    value = static_cast<T>(field->enum_type() != nullptr ? access.GetEnumValue(message, field)
+                                                         : access.GetInt64(message, field));
+  } else if constexpr (std::same_as<T, bool>) {
+    value = access.GetBool(message, field);
+  } else if constexpr (std::same_as<T, uint64_t>) {
+    value = access.GetUInt64(message, field);
+  } else if constexpr (std::same_as<T, int64_t>) {
+    value = index < 0 ? access.GetInt64(message, field) : access.GetRepeatedInt64(message, field, index);
+  } else if constexpr (std::same_as<T, double>) {
+    value = index < 0 ? access.GetDouble(message, field) : access.GetRepeatedDouble(message, field, index);
+  } else if constexpr (std::same_as<T, std::string>) {
+    value = index < 0 ? access.GetString(message, field) : access.GetRepeatedString(message, field, index);
+  } else {
+    read(index < 0 ? access.GetMessage(message, field) : access.GetRepeatedMessage(message, field, index), value);
+  }
+}
+
+graph::Array to_array(const FlatArray& flat) {
+  if (flat.type >= DType::index) malformed();
+  double size = size_of(flat.type);
+  for (const int64_t extent : flat.shape) {
+    if (extent < 0) malformed();
+    size *= static_cast<double>(extent);
+  }
+  if (size != static_cast<double>(flat.bytes.size())) malformed();
+  graph::Array array(flat.type, flat.shape);
+  if (!flat.bytes.empty()) std::memcpy(array.mutable_bytes().data(), flat.bytes.data(), flat.bytes.size());
   return array;
 }
 
-template <class... Alternatives>
-void read_alternative(pbf_reader& reader, std::variant<Alternatives...>& choice) {
-  uint32_t number = 0;
-  const auto found = [&](auto& alternative) {
-    read_field(reader, alternative);
-    return true;
-  };
-  if (!reader.next() || !((++number == reader.tag() && found(choice.template emplace<Alternatives>())) || ...))
-    malformed();
-}
-
-template <class T>
-void read_message(pbf_reader reader, T& message) {
-  if constexpr (is_a<T, std::variant>) {
-    read_alternative(reader, message);
-  } else if constexpr (std::same_as<T, graph::Array>) {
-    ArrayView view;
-    read_message(reader, view);
-    message = to_array(view);
+template <size_t index = 0>
+void read_request(const Message& message, Request& request) {
+  if constexpr (index < std::variant_size_v<Request>) {
+    const FieldDescriptor* field = message.GetDescriptor()->field(index);
+    if (!message.GetReflection()->HasField(message, field)) return read_request<index + 1>(message, request);
+    read_field(message, field, request.emplace<index>());
   } else {
-    while (reader.next()) {
-      const uint32_t wanted = reader.tag();
-      uint32_t number = 0;
-      const auto read_if_wanted = [&](auto& member) {
-        if (++number == wanted) read_field(reader, member);
-      };
-      std::apply([&](auto&... member) { (read_if_wanted(member), ...); }, fields(message));
-      if (wanted > number) reader.skip();
-    }
-  }
-}
-
-template <class T>
-std::string to_bytes(const T& message) {
-  std::string bytes;
-  pbf_writer writer(bytes);
-  write_message(writer, message);
-  return bytes;
-}
-
-template <class T>
-T from_bytes(std::string_view bytes) {
-  T message;
-  try {
-    read_message(pbf_reader(bytes.data(), bytes.size()), message);
-  } catch (const protozero::exception&) {
     malformed();
   }
-  return message;
+}
+
+template <class T>
+void read(const Message& message, T& value) {
+  if constexpr (std::same_as<T, Request>) {
+    read_request(message, value);
+  } else if constexpr (std::same_as<T, graph::Array>) {
+    FlatArray flat;
+    read(message, flat);
+    value = to_array(flat);
+  } else {
+    for_each_field(message, value, [&](auto* field, auto& member) { read_field(message, field, member); });
+  }
+}
+
+template <class Wire, class T>
+std::string to_bytes(const T& value) {
+  Wire message;
+  write(message, value);
+  if (const size_t size = message.ByteSizeLong(); size > longest_message) {
+    fail(ErrorKind::unsupported, "a job or its result takes {} MB, and the limit is 2 GB", size >> 20);
+  }
+  return message.SerializeAsString();
+}
+
+template <class Wire, class T>
+T from_bytes(std::string_view bytes) {
+  Wire message;
+  if (bytes.size() > longest_message || !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    malformed();
+  }
+  T value;
+  read(message, value);
+  return value;
 }
 
 }  // namespace
 
-std::string encode(const Job& job) { return to_bytes(job); }
-std::string encode(const Reply& reply) { return to_bytes(reply); }
-Job decode_job(std::string_view bytes) { return from_bytes<Job>(bytes); }
-Reply decode_reply(std::string_view bytes) { return from_bytes<Reply>(bytes); }
+std::string encode(const Job& job) { return to_bytes<wire::Job>(job); }
+std::string encode(const Reply& reply) { return to_bytes<wire::Reply>(reply); }
+Job decode_job(std::string_view bytes) { return from_bytes<wire::Job, Job>(bytes); }
+Reply decode_reply(std::string_view bytes) { return from_bytes<wire::Reply, Reply>(bytes); }
 
 }  // namespace weft::protocol

@@ -43,6 +43,8 @@ Table run_table(const Run& run);
 Table run_baseline_table(const Run& run);
 /// Sums the launches of each kernel; the costliest first.
 Table run_summary_table(const Run& run);
+Table sweep_table(const std::string& dimension, const std::vector<SweepPoint>& points);
+Table advice_table(const std::vector<advice::Finding>& findings);
 Table comparison_table(const Run& before, const Run& after);
 
 /// Numbers in full, with their unit in the heading. No cell is a formula to a spreadsheet.

@@ -126,8 +126,10 @@ Table run_baseline_table(const Run& run) {
                {"Speed-up", Unit::ratio},
                {"Note"}}};
   for (const Baseline& baseline : run.baselines) {
-    table.rows.push_back({baseline.name, run.median_us, optional_cell(baseline.us),
-                          speed_up(run.median_us, baseline.us), baseline.note});
+    const double own = baseline.comparison ? baseline.comparison->us() : run.median_us;
+    const std::string verdict = baseline.comparison ? "In turns, Weft is " + describe(*baseline.comparison) + ". " : "";
+    table.rows.push_back(
+        {baseline.name, own, optional_cell(baseline.us), speed_up(own, baseline.us), verdict + baseline.note});
   }
   return table;
 }
@@ -226,6 +228,39 @@ Table run_summary_table(const Run& run) {
   for (const Sum& sum : sums) {
     table.rows.push_back({sum.first->name, sum.count, sum.us / sum.count, sum.us,
                           total > 0 ? Cell(sum.us / total) : Cell(), sum.first->schedule});
+  }
+  return table;
+}
+
+Table sweep_table(const std::string& dimension, const std::vector<SweepPoint>& points) {
+  Table table{"sweep",
+              "Latency and throughput over " + dimension,
+              {{dimension, Unit::count},
+               {"Latency", Unit::microseconds},
+               {dimension + " per second", Unit::count},
+               {"Kernels"},
+               {"ONNX Runtime", Unit::microseconds},
+               {"Weft is"}}};
+  for (const SweepPoint& point : points) {
+    const Baseline runtime = point.onnx_runtime.value_or(Baseline());
+    table.rows.push_back({static_cast<double>(point.size), point.us, std::round(point.throughput()),
+                          std::string(point.tuned ? "tuned" : "untuned"), optional_cell(runtime.us),
+                          runtime.comparison ? describe(*runtime.comparison) : runtime.note});
+  }
+  return table;
+}
+
+Table advice_table(const std::vector<advice::Finding>& findings) {
+  Table table{"advice",
+              "Findings",
+              {{"No.", Unit::count},
+               {"What to try"},
+               {"Measured gain", Unit::microseconds},
+               {"Above roofline (estimate)", Unit::microseconds}}};
+  for (const advice::Finding& finding : findings) {
+    const Cell stake = finding.stake_us;
+    table.rows.push_back({static_cast<double>(table.rows.size() + 1), finding.title, finding.gain ? stake : Cell(),
+                          finding.gain ? Cell() : stake});
   }
   return table;
 }

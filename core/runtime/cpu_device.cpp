@@ -37,17 +37,17 @@ class CpuSequence : public Sequence {
     return microseconds_of(run_all) / repeats;
   }
 
-  std::vector<double> time_each(int repeats) override {
-    std::vector<std::vector<double>> samples(calls_.size(), std::vector<double>(repeats));
-    for (int repeat = 0; repeat < repeats; ++repeat) {
-      for (size_t i = 0; i < calls_.size(); ++i) samples[i][repeat] = microseconds_of([&] { run_call(calls_[i]); });
+  std::vector<Interval> trace() override {
+    std::vector<Interval> intervals(calls_.size());
+    const auto start = std::chrono::steady_clock::now();
+    double now = 0;
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      run_call(calls_[i]);
+      const double end = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+      intervals[i] = {calls_[i].launch->group, now, end};
+      now = end;
     }
-    std::vector<double> medians;
-    for (std::vector<double>& times : samples) {
-      std::sort(times.begin(), times.end());
-      medians.push_back(times[times.size() / 2]);
-    }
-    return medians;
+    return intervals;
   }
 
  private:

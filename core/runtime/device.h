@@ -46,6 +46,13 @@ struct Call {
   bool empty() const { return grid[0] < 1 || grid[1] < 1 || grid[2] < 1; }
 };
 
+/// When a launch ran, in microseconds since its run began.
+struct Interval {
+  int32_t group = 0;
+  double start = 0;
+  double end = 0;
+};
+
 /// Calls, made ready to run many times on one queue. It sees the values that they have when it runs.
 class Sequence {
  public:
@@ -53,8 +60,8 @@ class Sequence {
   virtual void run() = 0;
   /// The mean microseconds of `repeats` runs back to back.
   virtual double time(int repeats) = 0;
-  /// The microseconds that each call adds to a run.
-  virtual std::vector<double> time_each(int repeats) = 0;
+  /// Runs once, and tells when each call ran. A device whose launches the host cannot watch does neither.
+  virtual std::vector<Interval> trace() { return {}; }
 };
 
 /// Work that happens in order, for one thread at a time. The defaults suit a device that works before it returns.

@@ -260,7 +260,7 @@ void Context::run(std::span<const TensorRef> inputs, std::span<const TensorRef> 
 
 double Context::time(int repeats) { return state_->timed(repeats).time(repeats); }
 
-std::vector<double> Context::time_each(int repeats) { return state_->timed(repeats).time_each(repeats); }
+std::vector<Interval> Context::trace() { return state_->timed(1).trace(); }
 
 const std::vector<Launch>& Context::launches() const { return state_->plan.variants[state_->current].launches; }
 

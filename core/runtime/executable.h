@@ -54,8 +54,8 @@ class Context {
   /// Microseconds for one run, on the device's clock, as the mean of `repeats` runs back to back. It repeats the last
   /// run without its copies from and to the host, so that run's tensors must still exist.
   double time(int repeats);
-  /// Likewise, the microseconds of each of `launches()`.
-  std::vector<double> time_each(int repeats);
+  /// Likewise repeats it once, as `Sequence::trace` does.
+  std::vector<Interval> trace();
   /// Those of the last run's variant.
   const std::vector<Launch>& launches() const;
 

@@ -6,6 +6,7 @@
 #include "compiler/candidates.h"
 #include "support/error.h"
 #include "support/hash.h"
+#include "tuner/roofline.h"
 
 namespace weft::tuner {
 namespace {
@@ -65,7 +66,18 @@ std::vector<Trial> trials_of(const Compilation& compilation, const Document& doc
 }
 
 std::vector<Baseline> baselines_of(const Compilation& compilation, const Document& document, KernelId kernel) {
-  return results_of(compilation, document.results, compilation.kernels[kernel]).baselines;
+  std::vector<Baseline> baselines = results_of(compilation, document.results, compilation.kernels[kernel]).baselines;
+  // The ceilings may have risen since these were stored.
+  const auto stored = std::ranges::find(baselines, "roofline", &Baseline::name);
+  const Ceilings* ceilings = ceilings_of(compilation, document.results);
+  if (stored != baselines.end() && ceilings != nullptr) {
+    *stored = roofline(compilation.kernels[kernel], choice_of(compilation, document, kernel).schedule, *ceilings);
+  }
+  return baselines;
+}
+
+bool has_alternatives(const ModelKernel& kernel) {
+  return kernel.candidates.size() > 1 && kernel.candidates[1].rejection.empty();
 }
 
 Decisions pin(const Compilation& compilation, Decisions decisions, KernelId id, const Schedule& schedule) {
@@ -97,6 +109,25 @@ std::string fingerprint(const Compilation& compilation, const Document& document
   }
   for (const KernelId id : compilation.kernel_of) hasher.add(id);
   return hasher.digest().substr(0, 16);
+}
+
+const Run* current_run(const Compilation& compilation, const Document& document) {
+  const std::vector<Run>& runs = document.results.runs;
+  if (runs.empty()) return nullptr;
+  const std::string present = fingerprint(compilation, document);
+  const auto is_current = [&](const Run& run) {
+    if (run.kernels.size() != compilation.kernel_of.size()) return false;
+    if (!run.fingerprint.empty()) return run.fingerprint == present;
+    if (run.description != describe(compilation) || run.device != device_label(compilation.target)) return false;
+    for (size_t group = 0; group < run.kernels.size(); ++group) {
+      const KernelId id = compilation.kernel_of[group];
+      if (run.kernels[group].name != compilation.kernels[id].name) return false;
+      if (run.kernels[group].schedule != to_string(choice_of(compilation, document, id).schedule)) return false;
+    }
+    return true;
+  };
+  const auto found = std::find_if(runs.rbegin(), runs.rend(), is_current);
+  return found == runs.rend() ? nullptr : &*found;
 }
 
 std::optional<Verification> verification_of(const Compilation& compilation, const Document& document) {

@@ -18,6 +18,8 @@ struct Choice {
 
 /// The pinned schedule, else the one that the results chose, else the default.
 Choice choice_of(const Compilation& compilation, const Document& document, KernelId kernel);
+/// Whether tuning has anything to choose from.
+bool has_alternatives(const ModelKernel& kernel);
 /// Every candidate: those that were tried, in that order, then the others.
 std::vector<Trial> trials_of(const Compilation& compilation, const Document& document, KernelId kernel);
 /// Those that were measured for the kernel; else none.
@@ -35,6 +37,8 @@ Totals totals_of(const Compilation& compilation, const Document& document);
 
 /// Stands for the program that the model becomes: its weights, the device, and each kernel with its chosen schedule.
 std::string fingerprint(const Compilation& compilation, const Document& document);
+/// The document's latest run of that program; else null.
+const Run* current_run(const Compilation& compilation, const Document& document);
 /// The document's verification, if it is of that program.
 std::optional<Verification> verification_of(const Compilation& compilation, const Document& document);
 

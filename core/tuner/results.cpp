@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "support/error.h"
+#include "support/units.h"
 
 namespace weft::tuner {
 namespace {
@@ -30,6 +31,26 @@ class Sets {
 std::string_view name_of(Outcome outcome) {
   constexpr std::array<std::string_view, 5> names = {"untried", "measured", "checked", "rejected", "failed"};
   return names[static_cast<size_t>(outcome)];
+}
+
+std::string_view name_of(Verdict verdict) {
+  constexpr std::array<std::string_view, 3> names = {"faster", "same", "slower"};
+  return names[static_cast<size_t>(verdict)];
+}
+
+std::string describe(const Comparison& comparison) {
+  const auto& [ratio, low, high, other_us, pairs, decided] = comparison;
+  const std::string times = fmt::format("{} against {}", format_value(comparison.us(), Unit::microseconds),
+                                        format_value(other_us, Unit::microseconds));
+  const auto differing = [&](double factor, double least, double most) {
+    const int decimals = least < 1.01 ? 3 : 2;
+    return fmt::format("{:.2f}× {} ({:.{}f} to {:.{}f}): {}", factor, name_of(comparison.verdict()), least, decimals,
+                       most, decimals, times);
+  };
+  if (comparison.verdict() == Verdict::faster) return differing(1 / ratio, 1 / high, 1 / low);
+  if (comparison.verdict() == Verdict::slower) return differing(ratio, low, high);
+  return fmt::format("no different{} ({:+.1f}% to {:+.1f}% in time): {}", decided ? "" : " within the noise",
+                     100 * (low - 1), 100 * (high - 1), times);
 }
 
 std::string device_label(const Target& target) {

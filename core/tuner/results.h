@@ -51,12 +51,34 @@ struct Trial {
   bool operator==(const Trial&) const = default;
 };
 
+enum class Verdict : uint8_t { faster, same, slower };
+std::string_view name_of(Verdict verdict);
+
+/// A subject's time against another's, from runs in turns (measure/comparison.h).
+struct Comparison {
+  double ratio = 1;  ///< The subject's time over the other's, so that less is faster.
+  double low = 1;    ///< With `high`, the interval that holds the true ratio.
+  double high = 1;
+  double other_us = 0;
+  int64_t pairs = 0;
+  bool decided = false;  ///< Otherwise the time ran out while the interval was still wide.
+
+  double us() const { return ratio * other_us; }
+  /// Said of the subject.
+  Verdict verdict() const { return high < 1 ? Verdict::faster : low > 1 ? Verdict::slower : Verdict::same; }
+  bool operator==(const Comparison&) const = default;
+};
+
+/// "1.20× faster (1.15 to 1.25): 650 µs against 780 µs". It completes "The model is …".
+std::string describe(const Comparison& comparison);
+
 /// Another way to do the work of a kernel, or of the whole model.
 struct Baseline {
   std::string name;          ///< "untuned", "unfused", "roofline", or a library: "oneDNN", "ONNX Runtime".
   std::optional<double> us;  ///< Absent if there is none, and `note` says why.
   bool estimate = false;     ///< Computed, not measured.
   std::string note;
+  std::optional<Comparison> comparison;  ///< Of Weft against it, if they were timed in turns.
   bool operator==(const Baseline&) const = default;
 };
 
@@ -71,20 +93,30 @@ struct KernelResults {
   std::map<std::string, std::string> templates;
 };
 
-/// What a device was measured to reach: the two lines of a roofline.
+/// What a device was measured to reach: the lines of a roofline.
 struct Ceilings {
   std::string device;
   double flops_per_second = 0;
   double bytes_per_second = 0;
+  double cache_bytes = 0;             ///< A kernel that touches no more may find it all in a cache,
+  double cache_bytes_per_second = 0;  ///< and move it at this rate.
 };
 
-/// One launch of a run.
+/// What one group adds to a run.
 struct KernelTime {
   std::string name;
   std::vector<std::string> nodes;  ///< The model's, by name.
   std::string schedule;
   double us = 0;
   bool operator==(const KernelTime&) const = default;
+};
+
+/// When a launch ran, since its run began.
+struct Span {
+  int64_t kernel = 0;  ///< Into `Run::kernels`.
+  double start_us = 0;
+  double end_us = 0;
+  bool operator==(const Span&) const = default;
 };
 
 /// One timing of the whole model.
@@ -98,6 +130,7 @@ struct Run {
   std::vector<KernelTime> kernels;  ///< One for each group.
   std::vector<Baseline> baselines;  ///< Of the whole model.
   std::string fingerprint;          ///< Of the program that was timed; may be empty.
+  std::vector<Span> timeline;       ///< Of one typical run, from which `kernels` have their times; may be empty.
   bool operator==(const Run&) const = default;
 };
 

@@ -5,6 +5,7 @@
 
 #include "compiler/candidates.h"
 #include "tuner/parts.h"
+#include "tuner/roofline.h"
 
 namespace weft::tuner {
 namespace {
@@ -41,6 +42,14 @@ protocol::Device known_device(const Session::Parts& parts, const Target& target)
     if (started.device && started.device->absence.empty() && serves(*started.device, target)) return *started.device;
   }
   return {.target = target};
+}
+
+/// Timing a model measures each kernel's default, and perhaps its pin, as finalists. That does not make it tuned.
+bool only_default_timed(const ModelKernel& kernel, const std::vector<Record>& records) {
+  const Record* best = fastest(records);
+  if (best == nullptr || schedule_of(best->candidate) != schedule_of(kernel.candidates.front())) return false;
+  const auto viable = std::ranges::count(kernel.candidates, "", &schedule::Candidate::rejection);
+  return std::ssize(records) < std::min<int64_t>(viable, 3) && std::ranges::all_of(records, &Record::finalist);
 }
 
 /// Drops what was measured with another text of a template than the compilation's.
@@ -154,8 +163,9 @@ Results Session::recall(const Compilation& compilation, const Document& document
                                              to_string(locked->second), obstacle));
       results.chosen.erase(locked);
     }
-    choose_fastest(results, compilation, kernel, records);
+    if (!only_default_timed(kernel, records)) choose_fastest(results, compilation, kernel, records);
   }
+  raise_ceilings(compilation, results);
   return results;
 }
 

@@ -6,6 +6,7 @@
 #include "compiler/candidates.h"
 #include "compiler/points.h"
 #include "tuner/parts.h"
+#include "tuner/roofline.h"
 
 namespace weft::tuner {
 namespace {
@@ -91,6 +92,7 @@ Tuning tune_point(Session& session, const Compilation& compilation, const Docume
   for (KernelId id = 0; id < std::ssize(tasks); ++id) {
     tasks[id].selected = options.kernels.empty() || std::ranges::count(options.kernels, id) > 0;
     if (tasks[id].selected) tasks[id].requested = requested_candidates(compilation, document, options, id);
+    tasks[id].afresh = options.afresh || options.schedule;
   }
 
   Tuning tuning{document.results};
@@ -124,6 +126,7 @@ Tuning tune_point(Session& session, const Compilation& compilation, const Docume
     if (tasks[id].requested.empty())
       choose_fastest(tuning.results, compilation, compilation.kernels[id], result.records[id]);
   }
+  raise_ceilings(compilation, tuning.results);
   append(parts.warnings, result.warnings);
   tuning.candidates = result.measured;
   tuning.seconds = result.seconds;

@@ -17,8 +17,9 @@ struct TuneOptions {
   std::vector<KernelId> kernels;  ///< Empty takes all.
   double budget_seconds = 0;      ///< With 0, it ends when more candidates are unlikely to help.
   bool chosen_only = false;       ///< Measures only the default and the chosen candidate, where they have no time yet.
-  std::optional<Schedule> schedule;                ///< Measures only this one.
+  std::optional<Schedule> schedule;                ///< Measures only this one, afresh.
   std::function<void(const TuneEvent&)> listener;  ///< Called on the job's threads, one call at a time.
+  bool afresh = false;                             ///< With `chosen_only`: measures them even where they have a time.
 };
 
 struct Tuning {

@@ -73,7 +73,8 @@ class Tuning {
     std::vector<Record> known = database_.records(workload.key, pool_.device(), registry_);
     for (const Candidate& candidate : tasks_[task].requested) {
       const auto is_it = [&](const Record& record) { return to_string(record.candidate) == to_string(candidate); };
-      if (std::none_of(known.begin(), known.end(), is_it)) subject.requested.push_back(candidate);
+      if (tasks_[task].afresh || std::none_of(known.begin(), known.end(), is_it))
+        subject.requested.push_back(candidate);
     }
     subject.search.emplace(searched ? schedule::candidates(workload, target_, registry_) : std::vector<Candidate>(),
                            std::move(known), database_.former_winners(workload.key));
@@ -243,7 +244,7 @@ class Tuning {
     const Outcome outcome = record.measurement.outcome;
     // Whatever else runs on a CPU only ever slows a kernel, so of two times from one machine the lower is the truer.
     const Record* earlier = search.find(record.candidate);
-    if (one_cpu_ && earlier != nullptr && earlier->timed() && record.timed() &&
+    if (one_cpu_ && !tasks_[trial.task].afresh && earlier != nullptr && earlier->timed() && record.timed() &&
         earlier->measurement.microseconds < record.measurement.microseconds) {
       record.measurement = earlier->measurement;
     }

@@ -12,6 +12,7 @@ struct Task {
   bool selected = true;                 ///< Otherwise it only counts toward the model's time and weights.
   /// If there are any, these are measured, unless the database has them, and there is no search.
   std::vector<schedule::Candidate> requested;
+  bool afresh = false;  ///< Measures those even if the database has them.
 };
 
 /// One task for each `Workload::key`, in the order of their first groups.

@@ -7,6 +7,7 @@
 #include "protocol/data.h"
 #include "support/hash.h"
 #include "worker/baseline.h"
+#include "worker/benchmark.h"
 #include "worker/child.h"
 #include "worker/store.h"
 #include "worker/timing.h"
@@ -99,38 +100,20 @@ void read_pieces(const Setup& setup, const std::vector<Piece>& pieces,
   }
 }
 
-/// A shared CPU's speed drifts within a second, so there the whole model and its launches are timed in turns. A GPU
-/// takes one turn, since timing its launches builds a graph for each.
-Benchmark benchmark(runtime::Context& context, Backend backend) {
-  constexpr double warm_up_seconds = 0.1;
-  const int turns = backend == Backend::cpu ? 5 : 1;
-  const double seconds = 1.0 / turns;
-  const int fewest_runs = 10 / turns;
-  const int most_runs = 2000 / turns;
-  for (const Stopwatch watch; watch.seconds() < warm_up_seconds;) context.time(1);
-  std::vector<double> times;
-  std::vector<std::vector<double>> launch_times;
-  for (int turn = 0; turn < turns; ++turn) {
-    int runs = 0;
-    for (const Stopwatch watch; runs < fewest_runs || (runs < most_runs && watch.seconds() < seconds); ++runs) {
-      times.push_back(context.time(1));
-    }
-    const std::vector<double> each = context.time_each(std::min(runs / 2, 30 / turns));
-    launch_times.resize(each.size());
-    for (size_t launch = 0; launch < each.size(); ++launch) launch_times[launch].push_back(each[launch]);
-  }
-  Benchmark result = {quantile(times, 0.5), quantile(times, 0.99), static_cast<int64_t>(times.size())};
-  for (const std::vector<double>& samples : launch_times) result.launches.push_back(quantile(samples, 0.5));
-  for (const runtime::Launch& launch : context.launches()) result.groups.push_back(launch.group);
-  return result;
-}
-
 }  // namespace
 
 struct Executor::Loaded {
+  std::optional<Stamps> stamps;
   std::optional<runtime::SharedLibrary> library;
   std::shared_ptr<runtime::Executable> model;
   std::optional<runtime::Context> context;
+};
+
+/// A model that stays loaded between the turns of a comparison.
+struct Executor::Held {
+  std::unique_ptr<Loaded> loaded;
+  DeviceTensors inputs;
+  DeviceTensors outputs;
 };
 
 /// A problem's inputs on the device, and the checked outputs of its rule-based kernel.
@@ -155,6 +138,16 @@ Reply Executor::serve(const Job& job) {
   try {
     if (std::holds_alternative<Describe>(job.request)) return describe_gpu();
     if (const auto* request = std::get_if<RunLibrary>(&job.request)) return run_library(*request);
+    if (const auto* request = std::get_if<Release>(&job.request)) {
+      held_.erase(request->name);
+      return {};
+    }
+    if (const auto* request = std::get_if<TimeHeld>(&job.request)) {
+      const auto held = held_.find(request->name);
+      if (held == held_.end()) return failure(Status::missing_weights, "the worker no longer holds the model");
+      const Deadline deadline(job.target.backend == Backend::cuda ? 300 : 0);
+      return {.benchmark = time_turn(*held->second->loaded->context, request->seconds)};
+    }
     open_device(job.target);
     if (const auto* request = std::get_if<Measure>(&job.request)) return measure(*request);
     if (const auto* request = std::get_if<Run>(&job.request)) return run(*request);
@@ -202,9 +195,10 @@ void Executor::open_device(const Target& target) {
   target_ = target;
 }
 
-std::unique_ptr<Executor::Loaded> Executor::load(const Module& module) const {
+std::unique_ptr<Executor::Loaded> Executor::load(const Module& module, bool stamped) const {
   auto loaded = std::make_unique<Loaded>();
   runtime::Plan plan = runtime::parse_plan(module.plan);
+  if (stamped) loaded->stamps.emplace(*device_, plan);
   if (!target_.is_gpu() && !plan.kernels.empty()) {
     // The loader knows libraries by their paths, so each gets a new one.
     const TemporaryFolder folder(setup_.scratch);
@@ -313,7 +307,7 @@ Reply Executor::run(const Run& request) {
   for (const Piece& piece : request.weights) key.add(piece.offset).add(piece.digest).add(piece.bytes);
   if (model_key_ != key.digest()) {
     forget();
-    model_ = load(request.module);
+    model_ = load(request.module, request.stamped);
     read_pieces(setup_, request.weights,
                 [&](int64_t offset, auto bytes) { model_->model->write_weights(offset, bytes); });
     model_key_ = key.digest();
@@ -328,8 +322,11 @@ Reply Executor::run(const Run& request) {
     model_->context->run(inputs.tensors(), outputs.tensors());
   }
   Reply reply;
-  if (request.benchmark) {
-    reply.benchmark = benchmark(*model_->context, target_.backend);
+  if (!request.hold.empty()) {
+    model_key_.clear();
+    held_[request.hold] = std::make_unique<Held>(Held{std::move(model_), std::move(inputs), std::move(outputs)});
+  } else if (request.benchmark) {
+    reply.benchmark = model_->stamps ? trace(*model_->context, *model_->stamps) : benchmark(*model_->context);
   } else {
     outputs.fetch(reply.outputs);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "runtime/executable.h"
 #include "runtime/shared_library.h"
@@ -21,6 +22,7 @@ class Executor {
 
  private:
   struct Loaded;
+  struct Held;
   struct Fixture;
 
   Reply describe_gpu() const;
@@ -30,7 +32,7 @@ class Executor {
 
   void forget();
   void open_device(const Target& target);
-  std::unique_ptr<Loaded> load(const Module& module) const;
+  std::unique_ptr<Loaded> load(const Module& module, bool stamped = false) const;
   Fixture& fixture_for(const Problem& problem);
   Measurement try_candidate(const Measure& request, Fixture& fixture);
 
@@ -40,6 +42,7 @@ class Executor {
   std::list<Fixture> fixtures_;  ///< The last used first.
   std::string model_key_;
   std::unique_ptr<Loaded> model_;
+  std::map<std::string, std::unique_ptr<Held>> held_;  ///< Until the front end releases them.
 };
 
 /// Where a worker keeps the weights that it was sent: a local one only for its own life, since they are cheap to send.

@@ -46,7 +46,7 @@ bool is_timed(const Job& job) {
   const auto* run = std::get_if<Run>(&job.request);
   const auto* measure = std::get_if<Measure>(&job.request);
   return (run != nullptr && run->benchmark) || (measure != nullptr && measure->effort.samples > 0) ||
-         std::holds_alternative<TimeBaseline>(job.request);
+         std::holds_alternative<TimeBaseline>(job.request) || std::holds_alternative<TimeHeld>(job.request);
 }
 
 /// The resources of the kernel that is the most likely to be a candidate's main one.
@@ -105,6 +105,9 @@ Reply Supervisor::serve(Job job, const Progress& progress) {
   if (auto* request = std::get_if<Run>(&job.request)) {
     Module& module = request->module;
     module = compilers_.loadable(module, compilers_.compile(module, job.target, progress), job.target, progress);
+    return execute(job, "the model", progress);
+  }
+  if (std::holds_alternative<TimeHeld>(job.request) || std::holds_alternative<Release>(job.request)) {
     return execute(job, "the model", progress);
   }
   return execute(job, std::holds_alternative<RunLibrary>(job.request) ? "the library" : "the vendor's library",

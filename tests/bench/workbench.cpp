@@ -21,8 +21,8 @@ constexpr auto usage = R"(Commands:
   stalls SOURCE            Tune for 30 s, and report the longest time that the window did not answer.
   pictures -o FOLDER       Make the pictures of docs/workbench.md.)";
 
-const QStringList panels{"Kernels",   "Candidates", "Tuning",   "Tiles", "Source",
-                         "Baselines", "Roofline",   "Accuracy", "Runs",  "Log"};
+const QStringList panels{"Kernels",  "Candidates", "Tuning", "Tiles",    "Source", "Baselines", "Roofline",
+                         "Accuracy", "Runs",       "Log",    "Timeline", "Advice", "Sweep"};
 
 struct Options {
   std::string folder;
@@ -220,7 +220,7 @@ void pictures(const Options& options) {
   driver.show_tab("Views", "Optimised");
   driver.run("Tune");
   select_costliest(driver);
-  for (const char* panel : {"Tuning", "Candidates"}) save_panel(panel);
+  for (const char* panel : {"Tuning", "Candidates", "Timeline"}) save_panel(panel);
   driver.run("Measure Baselines");
   save_panel("Baselines");
   driver.run("Trace Accuracy");
@@ -233,6 +233,8 @@ void pictures(const Options& options) {
   save("split");
   driver.run("Time the Model");
   save_panel("Runs");
+  driver.run("Find What to Try");
+  save_panel("Advice");
 
   driver.choose("Target", "cuda:sm_90");
   driver.settle();

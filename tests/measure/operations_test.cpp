@@ -104,6 +104,7 @@ TEST_F(Operations, BenchTimesEveryGroup) {
   EXPECT_GE(timed.p99_us, timed.median_us);
   ASSERT_EQ(timed.kernels.size(), 2);
   EXPECT_EQ(timed.kernels[0].nodes[0], "first");
+  EXPECT_NEAR(timed.kernels[0].us + timed.kernels[1].us, length_of(timed.timeline), 1e-6);
   EXPECT_EQ(timed.description, "the model's types, batch=5");
 }
 
@@ -122,7 +123,7 @@ TEST_F(Operations, BaselinesTellEstimatesFromMeasurements) {
 
 TEST_F(Operations, SaysHowToInstallOnnxRuntime) {
   Session without({.cache = folder / "cache", .python = folder / "no-python"});
-  const Baseline baseline = measure_onnx_runtime(without, *compiled());
+  const Baseline baseline = measure_onnx_runtime(without, *compiled(), document);
   EXPECT_FALSE(baseline.us);
   EXPECT_TRUE(mentions(baseline.note, "pip install onnxruntime"));
 }

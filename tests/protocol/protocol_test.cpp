@@ -18,6 +18,23 @@ TEST(Wire, IsProtobuf) {
   EXPECT_EQ(decode_job(bytes + "\x78\x01").id, 7U) << "an unknown field is skipped";
 }
 
+TEST(Wire, CarriesEveryKindOfRequest) {
+  const protocol::Run run = {{"plan", {{"text", "entry"}}, {"\xFF"}}, {{3, "digest"}}, {}, true, true, "held"};
+  for (const auto& request : std::vector<decltype(Job::request)>{
+           protocol::Setup{Role::compiler}, Cancel{}, Describe{}, Compile{}, Measure{{.inputs = {{.shape = {2}}}}},
+           FindPieces{{"a"}}, StorePiece{}, run, Link{}, RunLibrary{}, TimeBaseline{{.input = {1}}}, TimeHeld{"a", 0.5},
+           Release{}}) {
+    const std::string bytes = encode(Job{.request = request});
+    EXPECT_EQ(decode_job(bytes).request.index(), request.index());
+    EXPECT_EQ(encode(decode_job(bytes)), bytes);
+  }
+  EXPECT_EQ(std::get<Measure>(decode_job(encode(Job{.request = Measure{.length = 0}})).request).length, 0);
+  EXPECT_EQ(decode_reply(encode(Reply{.resources = {{}}, .benchmark = {.timeline = {{1, 2, 3}}}}))
+                .benchmark.timeline.at(0)
+                .end,
+            3);
+}
+
 TEST(Wire, KeepsEmptyMessagesAndArrays) {
   const Problem problem = {.outputs = {{}, {{-3}, {0.5}}}};
   const Job job = decode_job(encode(Job{typical_gpu("sm_90"), Measure{problem}}));

@@ -311,9 +311,6 @@ TEST_F(Cuda, TimesOnTheDevicesClock) {
   load();
   run_sample(*context, ramp(5, 0));
   EXPECT_NEAR(context->time(4), 15, 1e-3);
-  const std::vector<double> each = context->time_each(2);
-  ASSERT_EQ(each.size(), 3U);
-  for (const double time : each) EXPECT_NEAR(time, 5, 1e-3);
 }
 
 TEST_F(Cuda, NamesTheWrongGpu) {

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <future>
 
+#include "codegen/stamps.h"
 #include "graph/evaluate.h"
 #include "tuner/client/trial.h"
 #include "worker/models.h"
@@ -64,7 +65,8 @@ TEST_F(CpuWorker, RunsAndTimesAModelWhoseWeightsAreSentOnce) {
   const Benchmark times = worker->benchmark(model, {Array::random(DType::f32, {5, 130}, 1)});
   EXPECT_GT(times.median, 0);
   EXPECT_GE(times.p99, times.median);
-  EXPECT_EQ(times.groups, std::vector<int64_t>{0});
+  ASSERT_EQ(times.timeline.size(), 1U);
+  EXPECT_GT(times.timeline[0].end, times.timeline[0].start);
   EXPECT_CONTAINS(message_of([&] { worker->run(model, {Array(DType::f32, {5, 131})}); }), "131");
 
   // Another worker finds the weights and the binaries damaged, and gets them again.
@@ -217,6 +219,11 @@ TEST(CudaWorker, CompilesWithoutAGpuAndReportsResources) {
   EXPECT_EQ(resources.shared_bytes, build.plan.kernels[0].shared_bytes);
   EXPECT_GE(resources.blocks, 1);
   EXPECT_TRUE(worker.binaries(build).at(0).starts_with("\177ELF"));
+
+  plan::Build stamped = build;
+  stamped.sources[0] = codegen::with_stamps(build.sources[0]);
+  EXPECT_NE(worker.binaries(stamped).at(0), worker.binaries(build).at(0));
+  EXPECT_EQ(worker.compile(stamped).at(0).spill_bytes, resources.spill_bytes);
 }
 
 TEST(CudaWorker, AnIllegalAccessCostsOneCandidate) {

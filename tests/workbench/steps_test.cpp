@@ -145,7 +145,7 @@ TEST_F(Workbench, GivesTheReasonForAnEdgeAndTimesASplit) {
 
   split_at("sum");
   EXPECT_TRUE(mentions(user->text("Notice"), "Split at sum: "));
-  EXPECT_TRUE(mentions(user->text("Notice"), "µs became"));
+  EXPECT_TRUE(mentions(user->text("Notice"), "2 kernels became 3. The model is "));
   EXPECT_TRUE(user->workspace().compilation()->partition.layouts.contains(find_tensor(*compilation, "sum")));
   EXPECT_TRUE(mentions(user->text("Inspector"), "Take back the split"));
   user->run("Undo");
@@ -165,7 +165,7 @@ TEST_F(Workbench, ForcesAFusionThatWasJudgedUnprofitable) {
   user->click_link("Fuse anyway");
   user->settle();
   EXPECT_TRUE(mentions(user->text("Summary"), "2 kernels from 3 nodes"));
-  EXPECT_TRUE(mentions(user->text("Notice"), "became 2 kernels of"));
+  EXPECT_TRUE(mentions(user->text("Notice"), "3 kernels became 2. The model is "));
   user->click_link("Take back the forced fusion");
   user->settle();
   EXPECT_TRUE(mentions(user->text("Summary"), "3 kernels from 3 nodes"));
@@ -318,7 +318,7 @@ TEST_F(Workbench, FindsTheFirstOverflowOnTheUsersInputsAndKeepsItInFloat32) {
   user->press("Keep in float32");
   user->settle();
   EXPECT_TRUE(user->workspace().document().decisions.keep_in_float32.contains("hidden"));
-  user->run("Trace Accuracy");
+  EXPECT_TRUE(mentions(user->text("Notice"), "The largest error"));
   EXPECT_TRUE(mentions(user->text("Verdict"), "No kernel's error passes"));
 }
 

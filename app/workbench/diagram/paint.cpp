@@ -64,6 +64,8 @@ ScenePainter::ScenePainter(std::shared_ptr<const Scene> scene, Shading shading, 
 void ScenePainter::add_up() {
   const Nesting& nesting = *scene_->nesting;
   totals_.resize(nesting.blocks.size());
+  std::map<int, int> items_of_group;
+  for (const Item& item : nesting.diagram.items) ++items_of_group[item.group];
   for (size_t id = totals_.size() - 1; id > 0; --id) {
     const Block& block = nesting.blocks[id];
     Total& total = totals_[id];
@@ -73,14 +75,18 @@ void ScenePainter::add_up() {
       total.present = item.computes() && !item.absent;
       total.flagged = item.family == Family::unsupported;
       if (item.group >= 0 && item.group < std::ssize(shading_.groups)) {
-        // A kernel's time cannot be shared out among its nodes.
+        // A kernel's time cannot be shared out among its nodes, but for the colour of the modules that they lie in.
+        total.weight = shading_.groups[item.group].microseconds / items_of_group[item.group];
         if (item.form != Item::Form::node) total.microseconds = shading_.groups[item.group].microseconds;
         total.flagged |= shading_.groups[item.group].flagged;
       }
     }
     Total& parent = totals_[block.parent];
     parent = {parent.microseconds + total.microseconds, parent.selected || total.selected,
-              parent.flagged || total.flagged, parent.present || total.present};
+              parent.flagged || total.flagged, parent.present || total.present, parent.weight + total.weight};
+  }
+  for (const Box& box : scene_->boxes) {
+    if (!box.open) longest_time_ = std::max(longest_time_, totals_[box.block].weight);
   }
 }
 
@@ -94,6 +100,9 @@ bool ScenePainter::is_absent(const Box& box) const {
 
 QColor ScenePainter::colour_of(const Box& box) const {
   const Item* item = scene_->item(box);
+  if (!item && !box.open && shading_.colouring == Colouring::by_time && longest_time_ > 0) {
+    return colours_.heat(totals_[box.block].weight / longest_time_);
+  }
   if (!item || !totals_[box.block].present) return colours_.edge;
   if (shading_.colouring == Colouring::by_operator || item->family == Family::unsupported) {
     return family_colour(box.chip < 0 ? item->family : item->chips[box.chip].family, colours_);
@@ -191,7 +200,7 @@ void ScenePainter::paint_box(QPainter& painter, const Box& box, double scale) co
       draw_frame(painter, box.rect.translated(shift, shift), radius, colours_.base, colours_.tint(colour, 0.6));
     }
   }
-  double strength = item && item->form != Item::Form::hull ? 0.2 : 0.11;
+  double strength = (item ? item->form != Item::Form::hull : shading_.colouring == Colouring::by_time) ? 0.2 : 0.11;
   if (!totals_[box.block].present) strength = 0;
   if (scale < scale_for_details || shading_.colouring == Colouring::by_time) strength *= 1.8;
   draw_frame(painter, box.rect, radius, colours_.tint(colour, strength), pen);

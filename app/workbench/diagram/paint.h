@@ -36,6 +36,7 @@ class ScenePainter {
   /// As from very far: plain rectangles and lines.
   void paint_outline(QPainter& painter, const QRectF& area) const;
   bool is_selected(const Box& box) const;
+  QColor colour_of(const Box& box) const;
 
   /// The whole scene, as the bytes of a file.
   std::string svg() const;
@@ -48,12 +49,12 @@ class ScenePainter {
     bool selected = false;
     bool flagged = false;
     bool present = false;
+    double weight = 0;  ///< Microseconds, with a kernel's shared evenly among its nodes.
   };
 
   void add_up();
   void paint_all(QPaintDevice& device, double scale) const;
   bool is_absent(const Box& box) const;
-  QColor colour_of(const Box& box) const;
   void paint_scope(QPainter& painter, const Box& box, double scale) const;
   void paint_box(QPainter& painter, const Box& box, double scale) const;
   void paint_chip(QPainter& painter, const Box& box) const;

@@ -66,9 +66,9 @@ Axis time_axis(const std::vector<Point>& points) {
 class CandidatesPanel : public Panel {
  public:
   explicit CandidatesPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
-    pin_ = make_button("Pin", "Run the selected candidate whatever tuning finds, and export it", [this] {
-      workspace_.pin(workspace_.kernel(), is_pinned() ? std::nullopt : std::optional(workspace_.candidate()));
-    });
+    pin_ = make_button("Pin", "Run the schedule as it is typed, whatever tuning finds, and export it",
+                       [this] { pin_typed(); });
+    connect(typed_, &QLineEdit::textChanged, this, [this] { show_pin(); });
     auto* measure = make_button("Measure", "Check and time the schedule as it is typed", [this] { measure_typed(); });
     enable_when_measurable(measure);
     typed_->setObjectName("Schedule");
@@ -98,19 +98,35 @@ class CandidatesPanel : public Panel {
     const Rows shown = rows();
     table_->show_rows(shown);
     chart_->show_plot(plot());
-    const Outcome outcome = shown.current < 0 ? Outcome::untried : trials_[shown.current].outcome;
     reason_->setText(shown.current < 0 ? "" : prose(trials_[shown.current].reason));
     reason_->setVisible(!reason_->text().isEmpty());
-    pin_->setText(is_pinned() ? "Unpin" : "Pin");
-    pin_->setEnabled(is_pinned() || (outcome != Outcome::rejected && outcome != Outcome::failed));
+    show_pin();
     if (std::exchange(last_candidate_, workspace_.candidate()) == workspace_.candidate()) return;
     typed_->setText(to_text(to_string(last_candidate_)));
     typed_->setCursorPosition(0);
   }
 
   const project::Choice& choice() const { return workspace_.choices()[workspace_.kernel()]; }
-  bool is_pinned() const {
-    return choice().basis == project::Basis::pinned && choice().schedule == workspace_.candidate();
+  bool is_typed(const project::Schedule& schedule) const {
+    return typed_->text().simplified() == to_text(to_string(schedule));
+  }
+  bool is_pinned() const { return choice().basis == project::Basis::pinned && is_typed(choice().schedule); }
+
+  void show_pin() {
+    if (workspace_.kernel() < 0) return;
+    const auto is_unusable = [&](const Trial& trial) {
+      return (trial.outcome == Outcome::rejected || trial.outcome == Outcome::failed) && is_typed(trial.schedule);
+    };
+    pin_->setText(is_pinned() ? "Unpin" : "Pin");
+    pin_->setEnabled(is_pinned() || std::ranges::none_of(trials_, is_unusable));
+  }
+
+  void pin_typed() {
+    if (is_pinned()) return workspace_.pin(workspace_.kernel(), std::nullopt);
+    workspace_.attempt("pin that schedule", [&] {
+      workspace_.pin(workspace_.kernel(), project::parse_schedule(typed_->text().toStdString()));
+      workspace_.select_candidate(choice().schedule);
+    });
   }
 
   void measure_typed() {

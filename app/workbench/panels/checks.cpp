@@ -151,10 +151,14 @@ class RunsPanel : public Panel {
     enable_when_measurable(record);
     before_ = make_choice("Run before", {}, [this](int) { compare(); });
     after_ = make_choice("Run after", {}, [this](int) { compare(); });
-    for (QComboBox* box : {before_, after_}) box->setMaximumWidth(330);
+    for (QComboBox* box : {before_, after_}) box->setMaximumWidth(240);
     rename_ = make_button("Rename…", "Name the second run", [this] { rename(); });
+    auto* now = make_button("Compare Now", "Time the model in turns with itself as it was before the last change",
+                            [this] { workspace_.compare_with_previous(); });
+    workspace_.listen(now, changed::activity | changed::model,
+                      [this, now](unsigned) { now->setEnabled(workspace_.can_compare_with_previous()); });
     verdict_->setObjectName("Comparison");
-    set_content(headed(control_row({record, before_, new QLabel("→"), after_, rename_, verdict_}),
+    set_content(headed(control_row({record, now, before_, new QLabel("→"), after_, rename_, verdict_}),
                        side_by_side(table_, chart_, 0.62)));
     table_->on_chosen = chart_->on_chosen = [this](int row) { select(row); };
   }
@@ -210,7 +214,7 @@ class RunsPanel : public Panel {
     for (Point& bar : bars) {
       bar.y = static_cast<double>(plot.y.categories.size());
       bar.label = time_text(std::abs(bar.x));
-      if (!alone) bar.label += bar.x < 0 ? " faster" : " slower";
+      if (!alone) bar.label += bar.x < 0 ? " less" : " more";
       (alone || bar.x < 0 ? faster : slower).points.push_back(bar);
       plot.y.categories << bar.tooltip;
     }
@@ -221,13 +225,12 @@ class RunsPanel : public Panel {
   }
 
   void show_verdict(const project::Run& before, const project::Run& after) {
-    verdict_->set_tone(after.median_us > before.median_us ? Tone::bad : Tone::good);
+    verdict_->set_tone(Tone::muted);
     if (runs().empty()) return verdict_->clear();
     if (&before == &after) return verdict_->setText(time_text(after.median_us) + " on " + to_text(after.device));
-    verdict_->setText(QString("%1 → %2: %3%4")
+    verdict_->setText(QString("%1 → %2, %3. For a verdict, press Compare Now.")
                           .arg(time_text(before.median_us), time_text(after.median_us),
-                               ratio_text(after.median_us, before.median_us),
-                               before.device == after.device ? "" : ", on different devices"));
+                               before.device == after.device ? "timed at different moments" : "on different devices"));
   }
 
   std::string selected_node() const {

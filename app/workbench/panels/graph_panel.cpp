@@ -164,9 +164,10 @@ void GraphPanel::show_diagram() {
 void GraphPanel::shade() {
   Shading shading{.colouring = static_cast<Colouring>(colouring_->currentIndex()),
                   .selected = counterparts(workspace_.compilation().get(), workspace_.selection())};
+  const project::Run* run = workspace_.current_run();
   for (size_t group = 0; workspace_.compilation() && group < compilation().kernel_of.size(); ++group) {
     const auto& time = workspace_.choices()[compilation().kernel_of[group]].time;
-    shading.groups.push_back({time ? time->median : 0});
+    shading.groups.push_back({run ? run->kernels[group].us : time ? time->median : 0});
   }
   if (const auto& trace = workspace_.accuracy(); trace && trace->first_divergence) {
     shading.groups[trace->tensors[*trace->first_divergence].group].flagged = true;

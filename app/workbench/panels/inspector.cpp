@@ -63,16 +63,27 @@ std::vector<Offer> remedies(Workspace& workspace, const onnx::Unsupported& entry
            [&workspace, node = entry.node] { edit_script(workspace, operator_skeleton(*workspace.import(), node)); }}};
 }
 
+/// A decision for all `count` repeats of its subject, and where there are several, one for this alone.
+std::vector<Offer> with_repeats(const QString& text, size_t count, const std::function<void(project::Reach)>& decide) {
+  const auto everywhere = [decide] { decide(project::Reach::all_repeats); };
+  if (count < 2) return {{text, everywhere}};
+  return {{QString("%1, in all %2 repeats").arg(text).arg(count), everywhere},
+          {"Only in this one", [decide] { decide(project::Reach::here); }}};
+}
+
 std::vector<Offer> fusion_offers(Workspace& workspace, const std::string& tensor, const QString& where) {
   const project::Compilation& compilation = *workspace.compilation();
   const project::Decisions& decisions = workspace.document().decisions;
-  const auto reset = [&workspace, tensor] { workspace.reset_fusion(tensor); };
-  if (decisions.split.contains(tensor)) return {{"Take back the split", reset}};
-  if (decisions.fuse.contains(tensor)) return {{"Take back the forced fusion", reset}};
+  const auto offer = [&](const QString& text, void (Workspace::*decide)(const std::string&, project::Reach)) {
+    return with_repeats(text, project::repeats_of(compilation, tensor).size(),
+                        [&workspace, tensor, decide](project::Reach reach) { (workspace.*decide)(tensor, reach); });
+  };
+  if (decisions.split.contains(tensor)) return offer("Take back the split", &Workspace::reset_fusion);
+  if (decisions.fuse.contains(tensor)) return offer("Take back the forced fusion", &Workspace::reset_fusion);
   const graph::TensorId id = find_tensor(compilation, tensor);
-  if (is_fused(compilation, id)) return {{"Split " + where, [&workspace, tensor] { workspace.split(tensor); }}};
+  if (is_fused(compilation, id)) return offer("Split " + where, &Workspace::split);
   const fusion::Boundary* boundary = boundary_at(compilation, id);
-  if (boundary && boundary->forcible) return {{"Fuse anyway", [&workspace, tensor] { workspace.fuse(tensor); }}};
+  if (boundary && boundary->forcible) return offer("Fuse anyway", &Workspace::fuse);
   return {};
 }
 
@@ -90,6 +101,7 @@ class Description {
       case Kind::group: group(subject.index); break;
       case Kind::tensor: tensor(subject.name); break;
       case Kind::pass: pass(subject.name); break;
+      case Kind::module: module_page(subject); break;
     }
     return std::move(page_);
   }
@@ -144,7 +156,10 @@ class Description {
       page_.fact("Cannot run here", prose(workspace_.device_obstacle()), Tone::warning);
     }
     list("Inputs", onnx.graph.inputs, [&](const onnx::Declaration& input) { link_tensor(input.name); });
-    list("Outputs", onnx.graph.outputs, [&](const onnx::Declaration& output) { link_tensor(output.name); });
+    std::vector<std::string> outputs = workspace_.document().settings.cut;
+    if (outputs.empty())
+      std::ranges::transform(onnx.graph.outputs, std::back_inserter(outputs), &onnx::Declaration::name);
+    list("Outputs", outputs, [&](const std::string& output) { link_tensor(output); });
     decisions();
     if (compilation_) page_.heading("Ask why");
     if (compilation_)
@@ -239,7 +254,8 @@ class Description {
     const auto launches = std::ssize(kernel.groups);
     page_.title(to_text(kernel.name), to_text(project::problem_text(kernel)) +
                                           (launches > 1 ? QString(" · launched %1 times").arg(launches) : ""));
-    page_.fact("Time", choice.time ? time_text(choice.time->median) : "not measured",
+    if (const project::Run* run = workspace_.current_run()) page_.fact("In a run", time_text(run->kernels[id].us));
+    page_.fact("Time alone", choice.time ? time_text(choice.time->median) : "not measured",
                choice.time ? Tone::normal : Tone::muted);
     if (choice.time && choice.untuned_time && choice.basis != project::Basis::untuned) {
       page_.fact("Untuned", time_text(choice.untuned_time->median));
@@ -249,9 +265,10 @@ class Description {
                              (choice.time ? " at " + flops_text(kernel.flops / choice.time->median * 1e6) + "/s" : ""));
     }
     page_.fact("Traffic", "at least " + bytes_text(kernel.bytes));
-    if (const auto& roof = workspace_.document().results.ceilings) {
-      const bool memory = kernel.bytes / roof->bytes_per_second > kernel.flops / roof->flops_per_second;
-      page_.fact("Bound by", memory ? "memory, by the roofline" : "arithmetic, by the roofline");
+    if (const auto* ceilings = project::ceilings_of(*compilation_, workspace_.document().results)) {
+      const project::Bound bound = project::bound_of(kernel, choice.schedule, *ceilings);
+      page_.fact("Roofline",
+                 QString("at least %1, bound by %2").arg(time_text(bound.us), to_text(std::string(bound.limit))));
     }
     page_.fact("Schedule", QString("%1 (%2)").arg(to_text(to_string(choice.schedule)),
                                                   to_text(std::string(name_of(choice.basis)))));
@@ -310,6 +327,21 @@ class Description {
     list("Read by", readers, [&](graph::NodeId reader) { link_node(reader); });
   }
 
+  void module_page(const Subject& module) {
+    const auto inside = [&](const onnx::Node& node) { return module_path(node).starts_with(module.name); };
+    page_.title(to_text(module.name).chopped(1), count_text(std::ranges::count_if(nodes(import_), inside), "node"));
+    std::vector<fusion::GroupId> groups;
+    for (const Subject& part : counterparts(compilation_, module)) {
+      if (part.kind == Kind::group) groups.push_back(part.index);
+    }
+    if (const project::Run* run = workspace_.current_run()) {
+      double us = 0;
+      for (const fusion::GroupId id : groups) us += run->kernels[id].us;
+      page_.fact("Its kernels", time_text(us) + " of a run of " + time_text(run->median_us));
+    }
+    list("Runs in", groups, [&](fusion::GroupId found) { link_group(found); });
+  }
+
   void pass(const std::string& name) {
     std::vector<const graph::Change*> changes;
     for (const graph::Change& change : compilation_->graph.history) {
@@ -332,18 +364,22 @@ class InspectorPanel : public Panel {
  public:
   explicit InspectorPanel(Workspace& workspace)
       : Panel(workspace, changed::selection | changed::results | changed::document | changed::activity) {
-    set_content(view_);
+    back_ = make_button("← Back", "Go back to the last selection (Alt+Left)", [this] { workspace_.select_previous(); });
+    back_->setFlat(true);
+    set_content(headed(control_row({back_, nullptr}), view_));
   }
 
  private:
   QString hint() const override { return {}; }
 
   void refresh(unsigned) override {
+    back_->setEnabled(workspace_.has_previous_selection());
     const bool another = std::exchange(shown_, workspace_.selection()) != workspace_.selection();
     view_->show_page(Description(workspace_).of(shown_), another);
   }
 
   PageView* view_ = new PageView("Inspector");
+  QPushButton* back_;
   Subject shown_;
 };
 
@@ -375,8 +411,12 @@ std::vector<Offer> offers_for(Workspace& workspace, const Subject& subject) {
   }
   if (can_keep_in_float32(*compilation)) {
     const bool kept = workspace.is_kept_in_float32(group);
-    offers.push_back({kept ? "Release from float32" : "Keep in float32",
-                      [&workspace, group, kept] { workspace.keep_in_float32(group, !kept); }});
+    const auto decide = [&workspace, group, kept](project::Reach reach) {
+      workspace.keep_in_float32(group, !kept, reach);
+    };
+    std::ranges::move(with_repeats(kept ? "Release from float32" : "Keep in float32",
+                                   compilation->kernels[compilation->kernel_of[group]].groups.size(), decide),
+                      std::back_inserter(offers));
   }
   return offers;
 }

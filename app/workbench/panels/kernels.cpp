@@ -25,7 +25,7 @@ std::vector<Baseline> baselines_with_untuned(const Workspace& workspace, KernelI
 }
 
 bool is_loss(double own, const Baseline& baseline) {
-  return !baseline.estimate && baseline.us && *baseline.us < own * 0.995;
+  return !baseline.estimate && baseline.us && *baseline.us < own * 0.95;
 }
 
 Plot comparison_plot(const Workspace& workspace, const QString& when_empty) {
@@ -45,7 +45,7 @@ Plot comparison_plot(const Workspace& workspace, const QString& when_empty) {
   add("Weft", time->median, "", theme().hue(0), {});
   for (const Baseline& baseline : baselines_with_untuned(workspace, kernel)) {
     if (!baseline.us) continue;
-    const QString verdict = baseline.estimate ? ", an estimate" : ": Weft is " + ratio_text(time->median, *baseline.us);
+    const QString verdict = baseline.estimate ? ", an estimate" : "";
     add(to_text(baseline.name), *baseline.us, verdict, is_loss(time->median, baseline) ? theme().hue(5) : theme().edge,
         baseline);
   }
@@ -135,11 +135,15 @@ class BaselinesPanel : public Panel {
     Tone tone = Tone::normal;
     const project::Run* run = workspace_.current_run();
     for (const Baseline& baseline : run ? run->baselines : std::vector<Baseline>()) {
-      if (is_loss(run->median_us, baseline)) tone = Tone::bad;
-      sentences << (baseline.us ? QString("Whole model: %1, against %2 in %3. Weft is %4. %5")
-                                      .arg(time_text(run->median_us), time_text(*baseline.us), to_text(baseline.name),
-                                           ratio_text(run->median_us, *baseline.us), to_text(baseline.note))
-                                : prose(baseline.note));
+      if (baseline.comparison) {
+        tone = tone_of(*baseline.comparison);
+        sentences << QString("In turns with %1, the whole model is %2. %3")
+                         .arg(to_text(baseline.name), to_text(describe(*baseline.comparison)), to_text(baseline.note));
+      } else if (baseline.us) {
+        sentences << QString("%1 took %2 at another time.").arg(to_text(baseline.name), time_text(*baseline.us));
+      } else {
+        sentences << prose(baseline.note);
+      }
     }
     whole_model_->setText(sentences.join(' '));
     whole_model_->set_tone(tone);
@@ -168,16 +172,17 @@ class RooflinePanel : public Panel {
       const QString tooltip =
           QString("%1: %2, %3/s")
               .arg(to_text(kernel.name), time_text(time->median), flops_text(kernel.flops / time->median * 1e6));
-      kernels.points.push_back({kernel.flops / kernel.bytes, kernel.flops / time->median / 1e6, tooltip, id});
+      const double flops = project::flops_of(kernel, workspace_.choices()[id].schedule);
+      kernels.points.push_back({flops / kernel.bytes, flops / time->median / 1e6, tooltip, id});
       if (id == workspace_.kernel()) selected.points.push_back(kernels.points.back());
     }
     Plot plot{
         .x = {"Arithmetic intensity (FLOP per byte)", false, true},
         .y = {"TFLOP/s", false, true},
-        .series = {roof(kernels), kernels, selected},
+        .series = {roof(kernels, true), roof(kernels, false), kernels, selected},
         .when_empty = how_to_measure("Press Tune to place the kernels, and measure the baselines to draw the roof.")};
-    if (const auto& ceilings = document().results.ceilings) {
-      plot.title = QString("The device reached %1/s and %2/s")
+    if (const auto* ceilings = project::ceilings_of(compilation(), document().results)) {
+      plot.title = QString("The device reached %1/s, and %2/s from memory")
                        .arg(flops_text(ceilings->flops_per_second), bytes_text(ceilings->bytes_per_second));
     } else if (!kernels.points.empty()) {
       plot.title = "Measure the baselines to draw the roof";
@@ -185,19 +190,20 @@ class RooflinePanel : public Panel {
     chart_->show_plot(std::move(plot));
   }
 
-  Series roof(const Series& kernels) const {
-    Series line{"roof: an estimate of the best possible", Form::line, theme().muted, true};
-    const auto& ceilings = document().results.ceilings;
-    if (!ceilings || kernels.points.empty() || ceilings->bytes_per_second <= 0) return line;
-    const double ridge = ceilings->flops_per_second / ceilings->bytes_per_second;
+  Series roof(const Series& kernels, bool cached) const {
+    Series line{cached ? "roof, for data in the cache" : "roof, for data in memory", Form::line,
+                cached ? theme().muted : theme().hue(1), true};
+    const auto* ceilings = project::ceilings_of(compilation(), document().results);
+    if (!ceilings || kernels.points.empty()) return line;
+    const double bandwidth = std::max(ceilings->bytes_per_second, cached ? ceilings->cache_bytes_per_second : 0);
+    const double ridge = ceilings->flops_per_second / bandwidth;
     double low = ridge / 2;
     double high = ridge * 2;
     for (const Point& point : kernels.points) {
       low = std::min(low, point.x);
       high = std::max(high, point.x);
     }
-    for (double x : {low, ridge, high})
-      line.points.push_back({x, std::min(x, ridge) * ceilings->bytes_per_second / 1e12});
+    for (double x : {low, ridge, high}) line.points.push_back({x, std::min(x, ridge) * bandwidth / 1e12});
     return line;
   }
 

@@ -162,7 +162,8 @@ class OutlinePanel : public TreePanel {
       if (scope && sizes[*scope] > 1) {
         auto members = computes(id) ? scopes.extract(*scope) : decltype(scopes)::node_type();
         if (!members) continue;
-        auto* row = new Row(to_text(*scope), QString::number(members.mapped().size()), {}, to_text(*scope));
+        auto* row = new Row(to_text(*scope), QString::number(members.mapped().size()),
+                            Subject::module(module_path(all[id], depth + 1)), to_text(*scope));
         row->setData(0, Qt::UserRole, to_text(*scope));
         row->defer([this, inner = std::move(members.mapped()), depth] { return level(inner, depth + 1); });
         rows << row;
@@ -234,7 +235,8 @@ class OutlinePanel : public TreePanel {
       if (subject.kind != Subject::Kind::node) return false;
       return subject == workspace_.selection() || !is_folded(import, nodes(import)[subject.index]);
     });
-    if (node == subjects.end() || workspace_.selection().kind == Subject::Kind::pass) return;
+    const Subject::Kind kind = workspace_.selection().kind;
+    if (node == subjects.end() || kind == Subject::Kind::pass || kind == Subject::Kind::module) return;
     const auto child = [](QTreeWidgetItem* parent, const auto& wanted) -> Row* {
       for (int i = 0; parent && i < parent->childCount(); ++i) {
         if (auto* row = static_cast<Row*>(parent->child(i)); wanted(*row)) return row;

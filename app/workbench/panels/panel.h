@@ -43,6 +43,9 @@ class Panel : public QWidget {
 
 // The panels under the graph.
 Panel* make_kernels_panel(Workspace& workspace);
+Panel* make_timeline_panel(Workspace& workspace);
+Panel* make_advice_panel(Workspace& workspace);
+Panel* make_sweep_panel(Workspace& workspace);
 Panel* make_candidates_panel(Workspace& workspace);
 Panel* make_tuning_panel(Workspace& workspace);
 Panel* make_baselines_panel(Workspace& workspace);

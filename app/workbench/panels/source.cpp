@@ -1,5 +1,7 @@
 // The panels that look inside the selected candidate: its code, and its task mappings.
 
+#include <QLineEdit>
+
 #include "compiler/output_tile.h"
 #include "format.h"
 #include "measure/check.h"
@@ -63,7 +65,13 @@ class SourcePanel : public CandidatePanel {
     form_ = make_choice("Form of the code", {}, [this](int) { show_code(); });
     copy_ = make_button("", "", [this] { workspace_.attempt("open the script", [this] { edit(); }); });
     copy_->hide();
-    set_content(headed(control_row({form_, description_, copy_}), code_));
+    auto* find = new QLineEdit;
+    find->setObjectName("Find");
+    find->setPlaceholderText("Find in the code");
+    find->setMaximumWidth(180);
+    connect(find, &QLineEdit::textEdited, this, [this](const QString& text) { code_->find_text(text, false); });
+    connect(find, &QLineEdit::returnPressed, this, [this, find] { code_->find_text(find->text(), true); });
+    set_content(headed(control_row({form_, description_, find, copy_}), code_));
   }
 
  private:

@@ -135,4 +135,12 @@ void CodeView::show_line(int line) {
   setFirstVisibleLine(std::max(line - 4, 0));
 }
 
+void CodeView::find_text(const QString& text, bool next) {
+  int line = 0;
+  int column = 0;
+  lineIndexFromPosition(static_cast<int>(SendScintilla(next ? SCI_GETSELECTIONEND : SCI_GETSELECTIONSTART)), &line,
+                        &column);
+  findFirst(text, /*re=*/false, /*cs=*/false, /*wo=*/false, /*wrap=*/true, /*forward=*/true, line, column);
+}
+
 }  // namespace weft::workbench

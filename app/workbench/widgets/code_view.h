@@ -15,6 +15,9 @@ class CodeView : public QsciScintilla {
   /// Counted from 1.
   void show_line(int line);
 
+  /// Selects the first match from the selection on, or with `next`, after it. The search wraps around.
+  void find_text(const QString& text, bool next);
+
   void allow_editing();
   void on_edited(std::function<void()> listener);
   /// Replaces the mark. Line 0 stands for no mistake.

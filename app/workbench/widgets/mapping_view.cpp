@@ -17,6 +17,7 @@ MappingView::MappingView() {
   setObjectName("mapping");
   setAccessibleName("Task mapping");
   setMouseTracking(true);
+  setAttribute(Qt::WA_Hover);
   setMinimumSize(240, 80);
 }
 
@@ -39,7 +40,8 @@ QRectF MappingView::grid() const {
 
 QColor MappingView::colour_of(int worker) const {
   if (worker < 0) return theme().base;
-  if (worker == shown_worker_) return theme().text;
+  // An owner's elements may be every few columns, so they stand out only while the user points at one.
+  if (worker == shown_worker_ && underMouse()) return theme().accent;
   if (!gpu_) return theme().tint(theme().hue(worker), 0.45);
   return theme().tint(theme().hue(worker / warp_size), 0.2 + 0.55 * (worker % warp_size) / warp_size);
 }
@@ -87,7 +89,7 @@ void MappingView::paint_cells(QPainter& painter, const QRectF& area) const {
   if (cell.height() < 11 || cell.width() < QFontMetrics(small).horizontalAdvance(QString::number(last)) + 2) return;
   for (int row = 0; row < rows_; ++row) {
     for (int column = 0; column < columns_; ++column) {
-      painter.setPen(owner(row, column) == shown_worker_ ? theme().base : theme().text);
+      painter.setPen(owner(row, column) == shown_worker_ && underMouse() ? theme().base : theme().text);
       painter.drawText(QRectF(area.topLeft() + QPointF(column * cell.width(), row * cell.height()), cell),
                        Qt::AlignCenter, QString::number(owner(row, column)));
     }

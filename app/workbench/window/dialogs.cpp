@@ -52,6 +52,13 @@ class Form : public QDialog {
     return line;
   }
 
+  void fact(const QString& name, const QString& value, const QString& warning) {
+    QLabel* label = paragraph(warning.isEmpty() ? value : value + '\n' + warning, 440);
+    label->setObjectName("Ships: " + name);
+    if (!warning.isEmpty()) label->setStyleSheet("color: " + theme().warning.name());
+    fields_->addRow(name, label);
+  }
+
   void run(const QString& verb, const std::function<void()>& apply) {
     buttons->button(QDialogButtonBox::Ok)->setText(verb);
     connect(buttons, &QDialogButtonBox::accepted, this, [&] {
@@ -66,11 +73,11 @@ class Form : public QDialog {
   QDialogButtonBox* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
 
  private:
-  static QLabel* paragraph(const QString& text) {
+  static QLabel* paragraph(const QString& text, int width = 520) {
     auto* label = new QLabel(text);
     label->setTextFormat(Qt::PlainText);
     label->setWordWrap(true);
-    label->setFixedWidth(520);
+    label->setFixedWidth(width);
     return label;
   }
 
@@ -170,6 +177,9 @@ void ask_and_export(QWidget* parent, Workspace& workspace) {
   Form form(parent, "Export Library",
             "Writes a shared library with its C header, its weights, an example and a Python module. The library is "
             "loaded and checked before it replaces an earlier one.");
+  for (const auto& fact : project::preview_export(*workspace.compilation(), workspace.document()).facts) {
+    form.fact(to_text(fact.name), to_text(fact.value), to_text(fact.warning));
+  }
   QLineEdit* folder = nullptr;
   folder = form.field("Folder", default_folder(workspace), {}, make_button("Browse…", "", [&] {
                         const std::string chosen = ask_folder(&form, "Export To");

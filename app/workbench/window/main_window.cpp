@@ -51,7 +51,7 @@ MainWindow::MainWindow(Workspace& workspace)
       recovery_(workspace),
       pages_(new QStackedWidget),
       graph_(new GraphPanel(workspace)),
-      details_(new QTabWidget) {
+      details_(new Details(workspace)) {
   setAcceptDrops(true);
   pages_->addWidget(new StartPage({[this] { browse(); }, [this](const Origin& origin) { open(origin); },
                                    [this](const std::string& name) { open_sample(name); }}));
@@ -65,10 +65,12 @@ MainWindow::MainWindow(Workspace& workspace)
   add_tune_menu();
   add_help_menu();
   add_tool_bars();
+  qApp->installEventFilter(this);
 
   const QSettings settings;
   if (!restoreGeometry(settings.value("geometry").toByteArray())) {
-    resize(screen()->availableSize().boundedTo({1600, 1000}));
+    // The window's frame is not known until it shows, and must fit on the screen too.
+    resize((screen()->availableSize() - QSize(16, 64)).boundedTo({1600, 1000}));
   }
   layout_ = settings.value("layout").toByteArray();
   workspace.on_missing_model = [this](const Origin& origin, const std::string& model) { locate_model(origin, model); };
@@ -97,41 +99,10 @@ void MainWindow::add_docks() {
   outline_ = dock("Outline", lists);
   inspector_ = dock("Inspector", make_inspector_panel(workspace_));
 
-  details_->setObjectName("Details");
-  details_->setDocumentMode(true);
-  details_->addTab(make_kernels_panel(workspace_), "Kernels");
-  details_->addTab(make_candidates_panel(workspace_), "Candidates");
-  details_->addTab(make_tuning_panel(workspace_), "Tuning");
-  details_->addTab(make_mapping_panel(workspace_), "Tiles");
-  details_->addTab(make_source_panel(workspace_), "Source");
-  details_->addTab(make_baselines_panel(workspace_), "Baselines");
-  details_->addTab(make_roofline_panel(workspace_), "Roofline");
-  details_->addTab(make_accuracy_panel(workspace_), "Accuracy");
-  details_->addTab(make_runs_panel(workspace_), "Runs");
-  details_->addTab(make_log_panel(workspace_), "Log");
-  details_->setCornerWidget(make_kernel_chooser());
   details_dock_ = dock("Details", details_);
   // Its tabs are title enough.
   details_dock_->setTitleBarWidget(new QWidget);
   reset_layout();
-}
-
-QWidget* MainWindow::make_kernel_chooser() {
-  QComboBox* box = make_choice("Selected kernel", {}, [this](int kernel) { workspace_.select_kernel(kernel); });
-  box->setFixedWidth(340);
-  box->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
-  workspace_.listen(box, changed::compilation | changed::selection, [this, box](unsigned parts) {
-    if (!(parts & changed::compilation)) return box->setCurrentIndex(workspace_.kernel());
-    QStringList names;
-    for (size_t id = 0; id < workspace_.choices().size(); ++id) {
-      const project::ModelKernel& kernel = workspace_.compilation()->kernels[id];
-      names << to_text(kernel.name + "  " + project::problem_text(kernel));
-    }
-    set_options(*box, names, workspace_.kernel());
-  });
-  QWidget* row = control_row({new QLabel("Kernel"), box});
-  row->layout()->setContentsMargins(0, 0, 4, 1);
-  return row;
 }
 
 void MainWindow::reset_layout() {
@@ -148,9 +119,7 @@ void MainWindow::reset_layout() {
 
 void MainWindow::show_details(const QString& tab) {
   details_dock_->show();
-  for (int index = 0; index < details_->count(); ++index) {
-    if (details_->tabText(index) == tab) details_->setCurrentIndex(index);
-  }
+  details_->show_tab(tab);
 }
 
 void MainWindow::follow_workspace(unsigned parts) {
@@ -170,6 +139,15 @@ void MainWindow::follow_workspace(unsigned parts) {
   }
   pages_->setCurrentIndex(has_model ? 1 : 0);
   for (QDockWidget* dock : {outline_, inspector_, details_dock_}) dock->toggleViewAction()->setEnabled(has_model);
+}
+
+bool MainWindow::eventFilter(QObject* watched, QEvent* event) {
+  // On X11 a text field claims Ctrl+E, for the end of its line.
+  if (event->type() != QEvent::ShortcutOverride) return QMainWindow::eventFilter(watched, event);
+  const QKeySequence keys(static_cast<QKeyEvent*>(event)->keyCombination());
+  if (keys != commands_.at("Export Library")->shortcut()) return false;
+  event->ignore();
+  return true;
 }
 
 void MainWindow::closeEvent(QCloseEvent* event) {

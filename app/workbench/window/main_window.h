@@ -2,11 +2,11 @@
 
 #include <QMainWindow>
 
+#include "window/details.h"
 #include "window/recovery.h"
 #include "workspace.h"
 
 class QStackedWidget;
-class QTabWidget;
 
 namespace weft::workbench {
 
@@ -25,6 +25,7 @@ class MainWindow : public QMainWindow {
   void open_sample(const std::string& name);
 
  protected:
+  bool eventFilter(QObject* watched, QEvent* event) override;
   void closeEvent(QCloseEvent* event) override;
   void dragEnterEvent(QDragEnterEvent* event) override;
   void dropEvent(QDropEvent* event) override;
@@ -32,7 +33,6 @@ class MainWindow : public QMainWindow {
  private:
   // main_window.cpp
   void add_docks();
-  QWidget* make_kernel_chooser();
   void reset_layout();
   void follow_workspace(unsigned parts);
   void show_details(const QString& tab);
@@ -64,7 +64,7 @@ class MainWindow : public QMainWindow {
   Recovery recovery_;
   QStackedWidget* pages_;
   GraphPanel* graph_;
-  QTabWidget* details_;
+  Details* details_;
   QToolBar* summary_bar_ = nullptr;
   QDockWidget* outline_ = nullptr;
   QDockWidget* inspector_ = nullptr;

@@ -85,13 +85,18 @@ void MainWindow::add_edit_menu() {
   commands_["Redo"]->setShortcuts({QKeySequence("Ctrl+Shift+Z"), QKeySequence("Ctrl+Y")});
   menu.addSeparator();
   const auto find = [this] {
-    outline_->show();
-    static_cast<QTabWidget*>(outline_->widget())->setCurrentIndex(0);
-    auto* search = outline_->findChild<QLineEdit*>("Search");
+    auto* search = details_->currentWidget()->findChild<QLineEdit*>("Find");
+    if (!search || !details_->isAncestorOf(focusWidget())) {
+      outline_->show();
+      static_cast<QTabWidget*>(outline_->widget())->setCurrentIndex(0);
+      search = outline_->findChild<QLineEdit*>("Search");
+    }
     search->setFocus();
     search->selectAll();
   };
   add_command(menu, "&Find", QKeySequence::Find, find, has_model);
+  add_command(
+      menu, "&Back to the Last Selection", QKeySequence::Back, [this] { workspace_.select_previous(); }, has_model);
   const auto copy_command = [this] {
     QApplication::clipboard()->setText(export_command(workspace_));
     workspace_.tell("Copied: " + export_command(workspace_));
@@ -155,6 +160,14 @@ void MainWindow::add_tune_menu() {
   menu.addSeparator();
   add_command(
       menu, "Time the &Model", QString("F7"), [this] { workspace_.record_run(); }, can_measure);
+  add_command(
+      menu, "C&ompare with Before the Last Change", QString("Shift+F7"), [this] { workspace_.compare_with_previous(); },
+      [this] { return workspace_.can_compare_with_previous(); });
+  const auto advise = [this] {
+    show_details("Advice");
+    workspace_.advise();
+  };
+  add_command(menu, "&Find What to Try", QString("F9"), advise, has_kernel);
   const auto baselines = [this] {
     show_details("Baselines");
     workspace_.measure_baselines({});
@@ -226,6 +239,7 @@ void MainWindow::add_tool_bars() {
   add("Cancel", "stop", "", "Cancel, and keep what was found");
   bar->addSeparator();
   add("Time the Model", "time", "Time", "Time the whole model, and keep that as a run");
+  add("Find What to Try", "search", "Advise", "List what to try for a faster model");
   add("Verify", "verify", "Verify", "Compare the model's outputs with the reference");
   add("Export Library", "export", "Export", "Export a library");
 

@@ -21,6 +21,7 @@ class Card : public QPushButton {
     setText(label_text(title));
     setToolTip(tooltip_text(detail_));
     setAttribute(Qt::WA_Hover);
+    setAutoDefault(true);  // Enter presses it.
     setCursor(Qt::PointingHandCursor);
     setFixedHeight(2 * fontMetrics().height() + 22);
     setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Fixed);

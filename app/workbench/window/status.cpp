@@ -22,16 +22,13 @@ QString separator() {
 }
 
 QString time_figure(const Workspace& workspace) {
-  const project::Totals totals = project::totals_of(*workspace.compilation(), workspace.document());
-  QString gain;
-  if (totals.us && totals.untuned_us && *totals.us != *totals.untuned_us) {
-    gain = QString("(untuned %1)").arg(time_text(*totals.untuned_us));
-  }
-  const QString kernels = totals.us ? figure("Kernels in sum", time_text(*totals.us), gain) : QString();
   if (const project::Run* run = workspace.current_run()) {
-    return figure("Latency", time_text(run->median_us)) + (gain.isEmpty() ? "" : separator() + kernels);
+    const QString shape = dimensions_text(*workspace.import(), /*as_timed=*/true);
+    return figure("Latency", time_text(run->median_us), shape.isEmpty() ? "" : "at " + shape.left(80).toHtmlEscaped());
   }
-  return totals.us ? kernels : figure("Latency", "not measured", {}, Tone::muted);
+  const std::vector<project::Run>& runs = workspace.document().results.runs;
+  if (runs.empty()) return figure("Latency", "not measured", {}, Tone::muted);
+  return figure("Latency", "<s>" + time_text(runs.back().median_us) + "</s>", "out of date", Tone::muted);
 }
 
 QStringList figures(const Workspace& workspace) {

@@ -105,19 +105,6 @@ class GraphSequence : public Sequence {
     return 1000.0 * milliseconds / repeats;
   }
 
-  /// Events between kernels would undo their overlap, and cost more than small kernels do. So this times ever longer
-  /// beginnings of the run, and takes their differences.
-  std::vector<double> time_each(int repeats) override {
-    std::vector<double> totals;
-    for (size_t count = 1; count <= calls_.size(); ++count) {
-      totals.push_back(GraphSequence(calls_.first(count), destination_, policy_).time(repeats));
-    }
-    // A beginning that seems slower than a longer one was disturbed.
-    for (size_t i = totals.size(); i-- > 1;) totals[i - 1] = std::min(totals[i - 1], totals[i]);
-    for (size_t i = totals.size(); i-- > 1;) totals[i] -= totals[i - 1];
-    return totals;
-  }
-
  private:
   /// A node cannot have an empty grid.
   bool fits_graph() const {

@@ -123,7 +123,8 @@ void Connection::await_greeting() {
         fmt::format("{} has Weft {}, and this is {}", address_.name, excerpt(line.substr(greeting_start.size())),
                     greeting().substr(greeting_start.size()));
     if (!address_.ssh.empty()) throw NotInstalled(message);
-    throw Error(ErrorKind::failed, message);
+    fail(ErrorKind::failed, "{}. Update Weft there. For a worker given as \"ssh HOST\", Weft offers to install itself",
+         message);
   }
   started_ = true;
 }

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "codegen/stamps.h"
 #include "runtime/weights_file.h"
 #include "support/hash.h"
 #include "tuner/client/connection.h"
@@ -229,8 +230,14 @@ std::vector<graph::Array> Worker::run(RemoteBuild& model, const std::vector<grap
 Benchmark Worker::benchmark(RemoteBuild& model, const std::vector<graph::Array>& inputs, const Progress& progress) {
   const Target target = usable_target(progress);
   if (target.backend == Backend::sim) fail(ErrorKind::invalid, "the simulator reports no times");
-  const Run request = {.module = module_of(model.build), .inputs = inputs, .benchmark = true};
-  return call_with_weights({target, request}, model, progress).benchmark;
+  Run request = {.module = module_of(model.build), .inputs = inputs, .benchmark = true};
+  Benchmark result = call_with_weights({target, request}, model, progress).benchmark;
+  if (target.backend != Backend::cuda) return result;
+  // The latency is that of the kernels that ship, and the timeline that of a copy which reads the GPU's timer.
+  request.stamped = true;
+  for (codegen::Source& source : request.module.sources) source = codegen::with_stamps(std::move(source));
+  result.timeline = call_with_weights({target, request}, model, progress).benchmark.timeline;
+  return result;
 }
 
 std::string Worker::link(const plan::Build& build, const exporting::LibrarySource& source, const Progress& progress) {

@@ -89,6 +89,8 @@ class Worker {
   Job description_job() const;
 
  private:
+  friend class HeldModel;
+
   Target usable_target(const Progress& progress);
   Reply call(const Job& job, const std::string& stage, const Progress& progress);
   Reply call_with_weights(Job job, RemoteBuild& model, const Progress& progress);

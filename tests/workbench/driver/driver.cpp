@@ -133,6 +133,10 @@ void Driver::show_tab(const QString& tabs, const QString& tab) {
   QTabBar* bar = qobject_cast<QTabBar*>(&owner) ? qobject_cast<QTabBar*>(&owner) : owner.findChild<QTabBar*>();
   for (int index = 0; index < bar->count(); ++index) {
     if (bar->tabText(index) != tab || !bar->isTabEnabled(index)) continue;
+    if (!bar->isTabVisible(index)) {
+      find<QAbstractButton>(bar->tabData(index).toString()).click();
+      QCoreApplication::processEvents();
+    }
     click(*bar, bar->tabRect(index).center());
     return QCoreApplication::processEvents();
   }

@@ -1,0 +1,2 @@
+weft_layer(advice USES measure)
+weft_test_uses(advice project)

@@ -1,0 +1,46 @@
+#include "codegen/stamps.h"
+
+#include "support/error.h"
+
+namespace weft::codegen {
+namespace {
+
+// Only the last blocks can be the last to end, so the others skip the timer. Plain stores, which the multiprocessors
+// spread over the slots, keep thousands of warps from queueing at one atomic.
+constexpr std::string_view stamp_type = R"(
+struct WeftStamp {
+  unsigned long long* const slots;
+  __device__ static unsigned long long now() {
+    unsigned long long time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) :: "memory");
+    return time;
+  }
+  __device__ WeftStamp(long long address) : slots((unsigned long long*)address) {
+    if ((threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) slots[0] = now();
+  }
+  __device__ ~WeftStamp() {
+    if (threadIdx.x % 32 != 0) return;
+    const unsigned long long block = ((unsigned long long)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    if (block + 4096 < (unsigned long long)gridDim.z * gridDim.y * gridDim.x) return;
+    unsigned processor;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(processor));
+    slots[1 + processor % (WEFT_STAMP_SLOTS - 1)] = now();
+  }
+};
+)";
+
+}  // namespace
+
+Source with_stamps(Source source) {
+  std::string& text = source.text;
+  const size_t name = text.rfind(source.entry + "(");
+  const size_t end = text.find(") {\n", name);
+  ensure(end != std::string::npos, "the kernel {} has no signature", source.entry);
+  text.replace(end, 4,
+               fmt::format("{}const long long weft_stamps) {{\n  const WeftStamp weft_stamp(weft_stamps);\n",
+                           text[end - 1] == '(' ? "" : ", "));
+  text.insert(0, fmt::format("#define WEFT_STAMP_SLOTS {}{}", stamp_slots, stamp_type));
+  return source;
+}
+
+}  // namespace weft::codegen

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tuner/results.h"
+
+namespace weft::report {
+
+/// A run's timeline in Chrome's trace format, which Perfetto opens: an `X` event of category `kernel` for each launch.
+std::string chrome_trace(const tuner::Run& run);
+
+}  // namespace weft::report

@@ -1,0 +1,124 @@
+#include "worker/benchmark.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "codegen/stamps.h"
+#include "support/progress.h"
+#include "worker/timing.h"
+
+namespace weft::worker {
+namespace {
+
+using Timeline = std::vector<Span>;
+
+constexpr size_t slot_bytes = codegen::stamp_slots * sizeof(uint64_t);
+constexpr double warm_up_seconds = 0.1;
+constexpr size_t most_traces = 64;
+
+void warm_up(runtime::Context& context) {
+  for (const Stopwatch watch; watch.seconds() < warm_up_seconds;) context.time(1);
+}
+
+double length_of(const Timeline& timeline) {
+  return timeline.empty() ? 0 : std::ranges::max(timeline, {}, &Span::end).end;
+}
+
+/// The run whose length is nearest to `length`. Of those that are about as near, the one whose launches are the nearest
+/// to their own medians, so that no kernel is blamed for an interruption.
+Timeline typical_of(const std::vector<Timeline>& runs, double length) {
+  if (runs.empty()) return {};
+  const auto duration = [](const Timeline& run, size_t i) { return i < run.size() ? run[i].end - run[i].start : 0; };
+  std::vector<double> medians;
+  for (size_t launch = 0; launch < runs[0].size(); ++launch) {
+    std::vector<double> durations;
+    durations.reserve(runs.size());
+    for (const Timeline& run : runs) durations.push_back(duration(run, launch));
+    medians.push_back(quantile(durations, 0.5));
+  }
+  return *std::ranges::min_element(runs, {}, [&](const Timeline& run) {
+    double distance = 2 * std::abs(length_of(run) - length);
+    for (size_t i = 0; i < medians.size(); ++i) distance += std::abs(duration(run, i) - medians[i]);
+    return distance;
+  });
+}
+
+}  // namespace
+
+Stamps::Stamps(runtime::Device& device, runtime::Plan& plan) : device_(&device) {
+  std::vector<runtime::Launch*> launches;
+  for (runtime::Variant& variant : plan.variants) {
+    for (runtime::Launch& launch : variant.launches) launches.push_back(&launch);
+  }
+  memory_ = device.allocate(launches.size() * slot_bytes);
+  device.fill(memory_.get(), {}, launches.size() * slot_bytes);
+  for (runtime::Launch* launch : launches) {
+    launch->symbols.push_back(static_cast<runtime::ExprId>(plan.expressions.size()));
+    plan.expressions.push_back({.value = reinterpret_cast<intptr_t>(memory_.get() + groups_.size() * slot_bytes)});
+    groups_.push_back(launch->group);
+  }
+}
+
+std::vector<Span> Stamps::read() const {
+  std::vector<uint64_t> times(groups_.size() * codegen::stamp_slots);
+  device_->copy(times.data(), memory_.get(), groups_.size() * slot_bytes);
+  const auto slots_of = [&](size_t launch) {
+    return std::span(times).subspan(launch * codegen::stamp_slots, codegen::stamp_slots);
+  };
+  uint64_t origin = UINT64_MAX;
+  for (size_t launch = 0; launch < groups_.size(); ++launch) {
+    if (slots_of(launch)[0] != 0) origin = std::min(origin, slots_of(launch)[0]);
+  }
+  const auto microseconds = [&](uint64_t time) { return static_cast<double>(time - origin) / 1000; };
+  Timeline timeline;
+  for (size_t launch = 0; launch < groups_.size(); ++launch) {
+    const std::span<uint64_t> slots = slots_of(launch);
+    if (slots[0] == 0) continue;  // It did not run.
+    timeline.push_back({groups_[launch], microseconds(slots[0]), microseconds(std::ranges::max(slots))});
+  }
+  return timeline;
+}
+
+Benchmark benchmark(runtime::Context& context) {
+  constexpr size_t fewest_runs = 10;
+  constexpr size_t most_runs = 2000;
+  warm_up(context);
+  std::vector<double> times;
+  std::vector<Timeline> traces;
+  bool can_trace = true;
+  for (const Stopwatch watch; times.size() < fewest_runs || (times.size() < most_runs && watch.seconds() < 1);) {
+    // A shared CPU's speed drifts within a second, so the traces are spread among the timed runs.
+    const double done = std::max(watch.seconds(), static_cast<double>(times.size()) / most_runs);
+    if (can_trace && times.size() > traces.size() && static_cast<double>(traces.size()) < done * most_traces) {
+      Timeline& timeline = traces.emplace_back();
+      for (const runtime::Interval& launch : context.trace()) {
+        timeline.push_back({launch.group, launch.start, launch.end});
+      }
+      can_trace = !timeline.empty();
+    }
+    times.push_back(context.time(1));
+  }
+  const double median = quantile(times, 0.5);
+  return {median, quantile(times, 0.99), std::ssize(times), typical_of(traces, median)};
+}
+
+Benchmark trace(runtime::Context& context, const Stamps& stamps) {
+  warm_up(context);
+  std::vector<Timeline> traces;
+  std::vector<double> lengths;
+  for (const Stopwatch watch; traces.size() < 3 || (traces.size() < most_traces && watch.seconds() < 0.5);) {
+    context.time(1);
+    lengths.push_back(length_of(traces.emplace_back(stamps.read())));
+  }
+  return {.timeline = typical_of(traces, quantile(lengths, 0.5))};
+}
+
+Benchmark time_turn(runtime::Context& context, double seconds) {
+  std::vector<double> times;
+  for (const Stopwatch watch; times.empty() || watch.seconds() < seconds;) times.push_back(context.time(1));
+  // The first run finds the caches full of the other side's data, and the threads asleep.
+  if (times.size() > 1) times.erase(times.begin());
+  return {.median = quantile(times, 0.5), .runs = std::ssize(times)};
+}
+
+}  // namespace weft::worker
