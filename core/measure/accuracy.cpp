@@ -205,7 +205,7 @@ std::vector<graph::Array> probe(Session& session, const Compilation& compilation
   const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
   client::Worker& runner = session.parts().runner_for(compilation.target, progress);
   const auto [graph, partition] = with_probes(compilation, tensors);
-  client::RemoteBuild model(build_plan(compilation, document, graph, partition));
+  client::RemoteBuild model(build_plan(compilation, document, graph, partition, ordered));
   const std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
   return {outputs.end() - std::ssize(tensors), outputs.end()};
 }

@@ -8,8 +8,9 @@
 namespace weft::measure {
 
 /// The plan of a graph and partition that are the compilation's or extend it, with the document's choices.
+/// Given `inputs`, it is only for their shapes, and takes no memory for the rest of the ranges.
 plan::Build build_plan(const Compilation& compilation, const Document& document, const graph::Graph& graph,
-                       const fusion::Partition& partition);
+                       const fusion::Partition& partition, const std::vector<graph::Array>& inputs = {});
 
 /// The graph's inputs, in order and in its types.
 std::vector<graph::Array> ordered_inputs(const graph::Graph& graph, const Tensors& inputs);

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "compiler/candidates.h"
+#include "ir/rewrite.h"
 #include "measure/parts.h"
 #include "measure/timeline.h"
 
@@ -18,18 +19,39 @@ std::string time_of_day() {
   return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &local)};
 }
 
+/// The symbols' values in the inputs' shapes. None if the model cannot take those, which the runtime will explain.
+ir::SymbolValues symbols_in(const graph::Graph& graph, const std::vector<graph::Array>& inputs) {
+  ir::SymbolValues values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const ir::Shape& shape = graph[graph.inputs[i].tensor].shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const int64_t size = inputs[i].shape()[axis];
+      if (ir::is_symbol(shape[axis]) && values.try_emplace(shape[axis]->name, size).first->second != size) return {};
+    }
+  }
+  const auto fix = [&](const ir::Expr& node) {
+    return ir::is_symbol(node) && values.contains(node->name) ? ir::Expr(values.at(node->name)) : node;
+  };
+  for (const graph::Requirement& requirement : graph.requirements) {
+    if (ir::rewrite(requirement.condition, fix).as_integer() == 0) return {};
+  }
+  return values;
+}
+
 }  // namespace
 
 plan::Build build_plan(const Compilation& compilation, const Document& document, const graph::Graph& graph,
-                       const fusion::Partition& partition) {
+                       const fusion::Partition& partition, const std::vector<graph::Array>& inputs) {
   std::unordered_map<std::string_view, KernelId> ids;
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) ids[compilation.kernels[id].workload.key] = id;
   return plan::build(
-      graph, partition, compilation.target, compilation.registry, [&](const schedule::Workload& workload) {
+      graph, partition, compilation.target, compilation.registry,
+      [&](const schedule::Workload& workload) {
         const auto id = ids.find(workload.key);
         if (id == ids.end()) return schedule::reference_candidate(workload, compilation.target);
         return candidate_of(compilation.kernels[id->second], choice_of(compilation, document, id->second).schedule);
-      });
+      },
+      symbols_in(graph, inputs));
 }
 
 plan::Build build_model(const Compilation& compilation, const Document& document, const Progress& progress) {
@@ -43,7 +65,8 @@ std::vector<graph::Array> run(Session& session, const Compilation& compilation, 
                               const Tensors& inputs, const Progress& progress) {
   const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
   client::Worker& runner = session.parts().runner_for(compilation.target, progress);
-  client::RemoteBuild model(build_model(compilation, document, progress));
+  progress.report("Generating kernels");
+  client::RemoteBuild model(build_plan(compilation, document, compilation.graph, compilation.partition, ordered));
   std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
   compilation.import->model->require_unchanged();
   return outputs;

@@ -215,8 +215,13 @@ class Planner {
 }  // namespace
 
 Build build(const graph::Graph& graph, const fusion::Partition& partition, const Target& target,
-            const script::Registry& registry, const Chooser& choose) {
-  Planner planner(graph, partition, target);
+            const script::Registry& registry, const Chooser& choose, const std::map<std::string, int64_t>& only_at) {
+  graph::Graph narrowed = graph;
+  for (ir::Expr& symbol : narrowed.symbols) {
+    const auto found = only_at.find(symbol->name);
+    if (found != only_at.end()) symbol = ir::symbol(found->first, {found->second, found->second}, found->second);
+  }
+  Planner planner(narrowed, partition, target);
   std::vector<schedule::Workload> workloads;
   for (const fusion::Group& group : partition.groups) workloads.push_back(schedule::extract(graph, partition, group));
   const std::vector<Lowered> programs = lower_all(workloads, target, registry, choose);

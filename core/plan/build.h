@@ -28,9 +28,11 @@ struct Build {
 using Chooser = std::function<schedule::Candidate(const schedule::Workload&)>;
 
 /// The plan of a whole graph. Its one variant has the symbols' typical values as its point.
-/// Throws `ErrorKind::invalid` for a symbol without an upper bound.
+/// Throws `ErrorKind::invalid` for a symbol without an upper bound. With `only_at`, the kernels are the same, but the
+/// plan takes only those values of the symbols, and needs only their memory.
 Build build(const graph::Graph& graph, const fusion::Partition& partition, const Target& target,
-            const script::Registry& registry, const Chooser& choose);
+            const script::Registry& registry, const Chooser& choose,
+            const std::map<std::string, int64_t>& only_at = {});
 
 /// One plan with the variants of all `builds`, which are of one model and one set of ranges, but each tuned at other
 /// typical values. Kernels and weights that they share are stored once.

@@ -1,5 +1,7 @@
 #include "plan/expressions.h"
 
+#include <algorithm>
+
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "support/error.h"
@@ -37,7 +39,11 @@ std::vector<ExprId> ExpressionTable::add_all(const std::vector<ir::Expr>& exprs)
 
 int64_t ExpressionTable::upper_bound(const ir::Expr& expr) const {
   if (fixed_) return ir::value_of(expr, *fixed_);
-  const int64_t bound = std::min(expr->bounds.max, ir::simplify(expr)->bounds.max);
+  const ir::Expr narrowed = ir::rewrite(expr, [&](const ir::Expr& node) {
+    const auto symbol = std::ranges::find(symbols_, node->name, &runtime::Symbol::name);
+    return ir::is_symbol(node) && symbol != symbols_.end() && symbol->min == symbol->max ? ir::Expr(symbol->min) : node;
+  });
+  const int64_t bound = std::min(narrowed->bounds.max, ir::simplify(narrowed)->bounds.max);
   if (bound > int64_t{1} << 48) {
     fail(ErrorKind::invalid, "a tensor of {} bytes can be larger than any memory; narrow the ranges",
          ir::to_string(expr));

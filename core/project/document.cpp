@@ -62,6 +62,7 @@ void fields(Archive& archive, Target& gpu) {
   archive("vector_registers", gpu.vector_registers);
   archive("l1_bytes", gpu.l1_bytes);
   archive("l2_bytes", gpu.l2_bytes);
+  archive("max_cluster", gpu.max_cluster);
 }
 
 template <class Archive>

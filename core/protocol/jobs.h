@@ -85,6 +85,7 @@ struct VendorProblem {
   bool constant_weight = false;  ///< Then the library may lay it out as it likes beforehand.
   bool bias = false;
   bool relu = false;
+  bool tf32 = false;  ///< Weft's kernel may round float32 operands, so the library may too.
 };
 
 enum class Role : uint8_t { supervisor, executor, compiler };

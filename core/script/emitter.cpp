@@ -20,7 +20,7 @@ constexpr int max_statements = 200'000;
 constexpr uint32_t max_substituted_nodes = 4000;
 constexpr int64_t max_grid_x = std::numeric_limits<int32_t>::max();
 constexpr int64_t max_grid_yz = 65535;
-constexpr int64_t max_cluster = 8;
+constexpr int64_t portable_cluster = 8;
 constexpr int64_t cluster_capability = 90;
 
 bool loads_or_calls(const Expr& expr) {
@@ -59,6 +59,7 @@ std::string Emitter::objection_to(const Launch& launch) const {
   if (launch.threads > max_threads) {
     return fmt::format("it needs {} threads, and a block may have {}", launch.threads, max_threads);
   }
+  const int64_t max_cluster = target_.max_cluster > 0 ? target_.max_cluster : portable_cluster;
   const int64_t most_blocks = target_.capability >= cluster_capability ? max_cluster : 1;
   if (launch.cluster > most_blocks) {
     return fmt::format("it needs {} blocks in a cluster, and one may have {}", launch.cluster, most_blocks);

@@ -27,6 +27,9 @@ struct Target {
   int64_t l1_bytes = 0;
   int64_t l2_bytes = 0;
 
+  /// The most blocks in a cluster, as the driver gives it. With 0 it was not asked, and the architecture's 8 stands.
+  int64_t max_cluster = 0;
+
   bool is_gpu() const { return backend != Backend::cpu; }
 };
 

@@ -64,7 +64,8 @@ std::optional<VendorProblem> vendor_problem(const schedule::Workload& workload) 
                            .input = ir::values_of(graph[anchor.inputs[0]].shape),
                            .weight = ir::values_of(weight.shape),
                            .output = ir::values_of(graph[anchor.output].shape),
-                           .constant_weight = weight.constant != nullptr};
+                           .constant_weight = weight.constant != nullptr,
+                           .tf32 = anchor.tf32};
   const auto is_empty = [](const std::vector<int64_t>& shape) { return product_of(shape, 0, shape.size()) == 0; };
   if ((problem.type != DType::f32 && !is_half(problem.type)) || is_empty(problem.input) || is_empty(problem.output))
     return std::nullopt;
@@ -82,10 +83,11 @@ std::optional<VendorProblem> vendor_problem(const schedule::Workload& workload) 
 }
 
 std::string coverage(const VendorProblem& problem) {
-  return fmt::format("the {} {}", problem.convolution ? "convolution" : "product",
+  return fmt::format("the {} {}{}", problem.convolution ? "convolution" : "product",
                      problem.relu   ? "with its bias and ReLU"
                      : problem.bias ? "with its bias"
-                                    : "alone");
+                                    : "alone",
+                     problem.tf32 ? ", in tf32" : "");
 }
 
 int64_t output_channels(const VendorProblem& problem) {

@@ -130,7 +130,8 @@ class Product {
       : library_(library), problem_(problem), bench_(bench) {
     WEFT_IMPORT(library_, cublasLtCreate).checked(&handle_);
     cleanup_.add(WEFT_IMPORT(library_, cublasLtDestroy), handle_);
-    WEFT_IMPORT(library_, cublasLtMatmulDescCreate).checked(&operation_, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    WEFT_IMPORT(library_, cublasLtMatmulDescCreate)
+        .checked(&operation_, problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
     cleanup_.add(WEFT_IMPORT(library_, cublasLtMatmulDescDestroy), operation_);
     const auto set = [&](cublasLtMatmulDescAttributes_t name, const auto& value) {
       WEFT_IMPORT(library_, cublasLtMatmulDescSetAttribute).checked(operation_, name, &value, sizeof value);
@@ -234,7 +235,7 @@ class Convolution {
     WEFT_IMPORT(library_, cudnnSetConvolutionGroupCount).checked(operation_, static_cast<int>(problem.groups));
     // Left to itself, cuDNN would round float32 to tf32.
     WEFT_IMPORT(library_, cudnnSetConvolutionMathType)
-        .checked(operation_, is_half(problem.type) ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH);
+        .checked(operation_, is_half(problem.type) || problem.tf32 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH);
 
     WEFT_IMPORT(library_, cudnnCreateActivationDescriptor).checked(&activation_);
     cleanup_.add(WEFT_IMPORT(library_, cudnnDestroyActivationDescriptor), activation_);

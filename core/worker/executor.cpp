@@ -160,7 +160,18 @@ Reply Executor::serve(const Job& job) {
   }
 }
 
-Reply Executor::describe_gpu() const {
+/// 0 if the GPU has no clusters, or cannot be opened now. It can be described even so.
+int64_t Executor::largest_cluster(int capability) {
+  if (capability < 90) return 0;
+  try {
+    gpu_ = runtime::open_cuda(static_cast<int>(setup_.gpu));
+    return runtime::largest_cluster(static_cast<int>(setup_.gpu));
+  } catch (const runtime::Error&) {
+    return 0;
+  }
+}
+
+Reply Executor::describe_gpu() {
   try {
     const runtime::GpuProperties gpu = runtime::describe_gpu(static_cast<int>(setup_.gpu));
     return {.device = {.target = {.backend = Backend::cuda,
@@ -171,7 +182,8 @@ Reply Executor::describe_gpu() const {
                                   .max_threads = gpu.max_threads,
                                   .shared_bytes = gpu.shared_bytes,
                                   .l1_bytes = gpu.shared_bytes + (29 << 10),  // As on every GPU since sm_80.
-                                  .l2_bytes = gpu.l2_bytes}}};
+                                  .l2_bytes = gpu.l2_bytes,
+                                  .max_cluster = largest_cluster(gpu.capability)}}};
   } catch (const runtime::Error& error) {
     return {.device = {.absence = error.what()}};
   }

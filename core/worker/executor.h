@@ -25,7 +25,8 @@ class Executor {
   struct Held;
   struct Fixture;
 
-  Reply describe_gpu() const;
+  Reply describe_gpu();
+  int64_t largest_cluster(int capability);
   Reply measure(const Measure& request);
   Reply run(const Run& request);
   Reply run_library(const RunLibrary& request);
@@ -39,7 +40,8 @@ class Executor {
   Setup setup_;
   Target target_;
   std::shared_ptr<runtime::Device> device_;
-  std::list<Fixture> fixtures_;  ///< The last used first.
+  std::shared_ptr<runtime::Device> gpu_;  ///< Keeps the context that was made to describe it, which is slow to make.
+  std::list<Fixture> fixtures_;           ///< The last used first.
   std::string model_key_;
   std::unique_ptr<Loaded> model_;
   std::map<std::string, std::unique_ptr<Held>> held_;  ///< Until the front end releases them.

@@ -215,6 +215,21 @@ TEST_F(Ranges, EachPointSuitsAReshape) {
   for (const nlohmann::json& point : tuned) EXPECT_EQ(point.get<int>() % 4, 0) << tuned;
 }
 
+TEST_F(Ranges, ACheckTakesMemoryOnlyForItsOwnPoint) {
+  // At the top of the range the product has 4 TB. Fused with its sum it is never stored, so the library needs little.
+  model(GraphWriter()
+            .input("a", {"n", "1"})
+            .input("b", {"n"})
+            .list("axes", {1})
+            .node("p = Mul(a, b)")
+            .node("y = ReduceSum(p, axes)")
+            .output("y"));
+  EXPECT_EQ(json({"verify", "m.onnx", "--target", "cpu", "--dim", "n=1..1000000@8", "--reference", "weft", "--split",
+                  "p", "--trace"})["passed"],
+            true);
+  points({"--dim", "n=1..1000000@8", "--reference", "weft"});
+}
+
 TEST_F(Ranges, TwoThatMustBeEqualMoveTogether) {
   model(GraphWriter().input("a", {"k"}).input("b", {"3", "m"}).node("y = Add(a, b)").output("y"));
   const project::Tensors inputs = drawn({.dimensions = {{"k", {1, 900'000}}, {"m", {70'000, 2'000'000}}}}).inputs;

@@ -38,6 +38,12 @@ TEST_F(Nvrtc, CompilesEveryKernelOfTheSamples) {
   }
 }
 
+TEST_F(Nvrtc, AWorkerAsksItsDriverAboutClusters) {
+  const std::string driver = "LD_LIBRARY_PATH=" + join_path(parent_path(executable_path()), "mock");
+  EXPECT_EQ(
+      client::Worker({.command = quote_command({"env", driver, program(), "worker"})}).device().target.max_cluster, 8);
+}
+
 TEST_F(Nvrtc, AnExportIsCheckedOnTheWorkersOwnGpu) {
   // The mock driver has one GPU, which would refuse a real cubin.
   const std::string driver = "LD_LIBRARY_PATH=" + join_path(parent_path(executable_path()), "mock");

@@ -25,6 +25,14 @@ TEST(Template, EnumeratesItsSpace) {
   EXPECT_EQ(points[3].rejection, "it needs 2048 threads, and a block may have 1024");
 }
 
+TEST(Template, RejectsAClusterThatTheDeviceCannotHold) {
+  const Template clustered = template_of(head + "launch grid(R) block(32) cluster(8)\n}");
+  Problem problem = rows_of();
+  EXPECT_EQ(enumerate(clustered, problem).at(0).rejection, "");
+  problem.target.max_cluster = 4;
+  EXPECT_EQ(enumerate(clustered, problem).at(0).rejection, "it needs 8 blocks in a cluster, and one may have 4");
+}
+
 TEST(Template, TakesOnlyChoicesOfItsSpace) {
   const auto refusal = [](const Choices& choices) {
     return error_of([&] { instantiate(template_of(tuned), rows_of(), choices); }, ErrorKind::unsupported);

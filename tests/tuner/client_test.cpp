@@ -8,6 +8,7 @@
 #include "codegen/stamps.h"
 #include "graph/evaluate.h"
 #include "tuner/client/trial.h"
+#include "worker/baseline.h"
 #include "worker/models.h"
 #include "worker/sshd.h"
 
@@ -205,6 +206,15 @@ TEST(SimWorker, RightGpuKernelsPassInEachPrecision) {
           << fused.partition.groups[group].name << ": " << reply.message << reply.measurement.reason;
       EXPECT_EQ(reply.measurement.microseconds, 0);
     }
+  }
+}
+
+TEST(Vendor, TheLibraryGetsTf32OnlyWhereWeftHasIt) {
+  for (const passes::Precision precision : {passes::Precision::fp32, passes::Precision::tf32}) {
+    const Fused fused(dense_layers(128, {256, 256}), typical_gpu("sm_90"), script::Registry::built_in(), precision);
+    const Job sent = decode_job(encode(Job{fused.target, TimeBaseline{vendor_problem(fused.workload()).value()}}));
+    EXPECT_EQ(coverage(std::get<TimeBaseline>(sent.request).problem).ends_with("in tf32"),
+              precision == passes::Precision::tf32);
   }
 }
 
