@@ -25,6 +25,8 @@ Usage: ./build.sh COMMAND
   test [CTEST_OPTION...]   Build, and run all tests.
   bundle [cli|workbench]   Make a relocatable archive, with the workbench unless "cli" is given.
   deb                      Make a Debian package.
+  wheel                    Make a wheel of the Python package.
+  packages                 List the Debian packages that the command line needs.
   lint-tools               Install what .ci/run needs beyond the tests.
 
 Each installs the Debian packages that it lacks. WEFT_BUILD_DIR names another build folder,
@@ -159,6 +161,12 @@ case $command in
     build_programs workbench
     package DEB "weft_$(dpkg --print-architecture)" "cli;workbench"
     ;;
+  wheel)
+    install_packages python3-venv
+    build_programs cli
+    "$root/packaging/wheel.sh" "$build" "$build/packages"
+    ;;
+  packages) echo "${compiler_packages[*]}" ;;
   lint-tools) install_packages "${lint_packages[@]}" ;;
   help | --help | -h) usage ;;
   *)

@@ -67,6 +67,8 @@ endfunction()
 
 if(WEFT_TESTS)
   weft_package_test(archive TGZ)
+  add_test(NAME wheel COMMAND ${PROJECT_SOURCE_DIR}/tests/python/wheel.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(wheel PROPERTIES ENVIRONMENT XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/tests/cache SKIP_RETURN_CODE 77)
   find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
   if(DPKG_SHLIBDEPS AND TARGET weft-workbench)
     weft_package_test(debian_package DEB)

@@ -101,6 +101,7 @@ void add_commands(CLI::App& app, Arguments& to) {
   add_command(app, "inspect", "List inputs, outputs, operators, and all that is unsupported", to);
 
   const Options explain = add_command(app, "explain", "Show the fusion groups, and why each ends where it does", to);
+  explain.add("--data", "PATH", to.data, "Inputs, whose shapes it takes");
   CLI::Option* kernel = explain.add("--kernel", "KERNEL", to.kernels, "Show this kernel instead");
   explain.add("--show", "WHAT", to.show, "Its candidates (the default), script, ir or source")
       ->check(CLI::IsMember({"candidates", "script", "ir", "source"}))
@@ -119,6 +120,7 @@ void add_commands(CLI::App& app, Arguments& to) {
 
   const Options tune = add_command(app, "tune", "Search for each kernel's fastest schedule", to);
   tune.add("--budget", "TIME", to.budget, "Such as 60s or 5m; by default, until more is unlikely to help");
+  tune.add("--data", "PATH", to.data, "Inputs, whose shapes it takes");
   kernel = tune.add("--kernel", "KERNEL", to.kernels, "Tune only this kernel");
   tune.add("--schedule", "SCHEDULE", to.schedule, "Measure only this schedule of it")->needs(kernel);
 

@@ -42,6 +42,7 @@ int device(const Arguments& arguments, const Progress& progress) {
     const Target& target = found.target;
     print_line(fmt::format("{}: {} ({}, {})", found.host, target.name, target.architecture,
                            counted(target.processors, target.is_gpu() ? "multiprocessor" : "thread")));
+    if (target.max_cluster > 0) print_line(fmt::format("  Clusters of up to {}", counted(target.max_cluster, "block")));
     if (!found.toolchain.empty())
       print_line(fmt::format("  {}; compiles {} at once", found.toolchain, counted(found.compilers, "kernel")));
     if (!found.absence.empty()) print_line("  Nothing can run there: " + found.absence);

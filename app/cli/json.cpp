@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "project/library_key.h"
+
 namespace weft::cli {
 namespace {
 
@@ -142,6 +144,7 @@ std::string explain_json(const Compilation& compilation, const Document& documen
     return {{"pass", change.pass}, {"description", change.description}, {"nodes", array_of(change.nodes, name)}};
   };
   return text({{"device", project::device_label(compilation.target)},
+               {"library_key", project::library_key(compilation, document)},
                {"groups", groups},
                {"boundaries", array_of(compilation.partition.boundaries, boundary_json)},
                {"kernels", kernel_summaries(compilation, document)},

@@ -110,7 +110,9 @@ void set_size_limit(const std::string& cache, int64_t bytes) {
 
 Usage prune_files(const std::string& cache, int64_t bytes, int64_t stale, int64_t fresh) {
   std::vector<Entry> entries = entries_of(cache, "binaries");
-  for (Entry& entry : entries_of(cache, "weights")) entries.push_back(std::move(entry));
+  for (const char* kind : {"weights", "libraries"}) {
+    for (Entry& entry : entries_of(cache, kind)) entries.push_back(std::move(entry));
+  }
   std::sort(entries.begin(), entries.end(),
             [](const Entry& a, const Entry& b) { return a.status.modified < b.status.modified; });
   int64_t total = 0;
