@@ -41,6 +41,7 @@ bool has_vector_form(const Expr& node) {
     case Op::log:
     case Op::erf:
     case Op::tanh: return operand->type == DType::f32;
+    case Op::shift_right: return operand->type == DType::u32;
     case Op::bitcast:
     case Op::add:
     case Op::sub:

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <limits>
 #include <unordered_map>
 
@@ -54,7 +55,7 @@ class Loaders {
         // A mask is as wide as the sequence is long, and is read in pairs if its rows are aligned.
         const TensorId source = views_of(operand).back().first;
         if (may_pad(source)) draft_.tensor(source).padded = true;
-      } else if (product) {
+      } else if (product && !is_widened(operand.tensor)) {
         store_source(operand, false,
                      draft_.described(anchor) + " reads each element many times, and would compute it anew each time");
       }
@@ -85,6 +86,14 @@ class Loaders {
       if (offer.cost < best.cost) best = offer;
     }
     return strided.cost + kernel_cost < flexible.cost ? strided.schedule : nullptr;
+  }
+
+  /// Whether it is a weight that is computed from its codes, which is the point of keeping them.
+  bool is_widened(TensorId tensor) const {
+    if (draft_.producer(tensor) < 0 || draft_.is_view(tensor)) return false;
+    const std::vector<TensorId>& inputs = draft_.op(draft_.producer(tensor)).inputs;
+    const auto is_constant = [&](TensorId input) { return draft_.graph[input].constant != nullptr; };
+    return !inputs.empty() && std::ranges::all_of(inputs, is_constant) && ir::fixed_extents(draft_.graph[tensor].shape);
   }
 
   bool may_pad(TensorId tensor) const {

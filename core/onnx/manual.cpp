@@ -17,7 +17,7 @@ every target. `weft inspect MODEL` lists all that a model lacks, once for each c
 | What | Taken |
 |---|---|
 | Types | bool; signed and unsigned integers of 8 to 64 bits; f16, bf16, f32, f64. Not strings or complex numbers |
-| Narrow types | Integers of 2 and 4 bits, and floats of 4, 6 and 8, in weights and between nodes, but not as the model's inputs or outputs. They can be cast, quantised, dequantised and rearranged |
+| Narrow types | Integers of 2 and 4 bits, and floats of 4, 6 and 8, in weights and between nodes, but not as the model's inputs or outputs. They can be cast, quantised, dequantised and rearranged, and [large weights stay packed](passes.md#quantised-weights) |
 | Weights | Raw, typed or sparse, in the model or in files under its folder. Links are followed within that folder, or the one that the model's own link leads to, as in the Hugging Face cache |
 | Inputs and outputs | Tensors, scalars and empty ones included. Sequences and optionals only inside the model |
 | Local functions | Written out at each call |

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include "passes/pipeline.h"
 
 // Each pass takes linear time, leaves no dead operator, and records what it did in `Graph::history`.
@@ -11,6 +13,12 @@ void remove_dead_code(graph::Graph& graph);
 /// Makes recipes of the operators that read only constants. A large result that only repeats a smaller one becomes a
 /// broadcast of that.
 void fold_constants(graph::Graph& graph);
+
+/// Of the operators that `keep_codes` makes, which `fold_constants` leaves alone.
+inline constexpr std::string_view widening_label = "widen";
+/// Stores a quantised table that is gathered from as its codes, and with `matmuls` a matmul's weight too. The floats
+/// are computed where they are read.
+void keep_codes(graph::Graph& graph, bool matmuls);
 
 /// Writes constants of one element into the definitions that read them.
 void inline_scalars(graph::Graph& graph);

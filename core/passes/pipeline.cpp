@@ -41,6 +41,8 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     apply("reorder_group_norms", reorder_group_norms);
     apply("reduce_strength", reduce_strength);
     apply("fold_scales", [&](graph::Graph& all) { fold_scales(all, options.precision); });
+    // A GPU's templates take no computed weights, and would expand them on every run.
+    apply("keep_codes", [&](graph::Graph& all) { keep_codes(all, !options.gpu); });
     apply("merge_siblings", merge_siblings);
     if (options.gpu) apply("widen_convolutions", widen_convolutions);
     apply("compose_index_maps", compose_index_maps);

@@ -46,8 +46,8 @@ HELPER $T @shift_left($T a, $T count) { return $U(count) < $BITS ? $T($U(a) << c
 //: shift_right signed scalar
 HELPER $T @shift_right($T a, $T count) { return a >> ($U(count) < $BITS ? count : $BITS - 1); }
 
-//: shift_right unsigned scalar
-HELPER $T @shift_right($T a, $T count) { return count < $BITS ? a >> count : 0; }
+//: shift_right unsigned
+HELPER $T @shift_right($T a, $T count) { return count < $BITS ? a >> count : $T{}; }
 
 //: abs signed
 HELPER $T @abs($T x) { return x < 0 ? $T(-$U(x)) : x; }

@@ -53,6 +53,7 @@ TEST(Attention, GroupedQueriesSeeNoPaddingAndAnEmptyWindowGivesZeros) {
   expect_near(prompt(4, attribute("local_window_size", 0)), {0, 0, 0, 0});
   expect_near(prompt(2, attribute("local_window_size", 2)), {1, 1.5, 2, 0});
   expect_near(prompt(2, attribute("local_window_size", 2) + attribute("softcap", 2.0)), {1, 1.5, 1.5, 1.5});
+  expect_near(prompt(2, attribute("local_window_size", 0) + attribute("softcap", 2.0)), {0, 0, 0, 0});
   expect_near(prompt(3, attribute("causal", 0)), {3, 3, 3, 3});
 }
 

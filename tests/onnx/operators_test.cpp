@@ -129,6 +129,14 @@ TEST(Operators, ACropMayReachIntoThePaddingOfTheOtherSide) {
   expect_near(result_of("y = Pad(a, b, c)", {floats({3}, {1, 2, 3}), list({-1, 1}), floats({}, {9})}), {2, 3, 9});
 }
 
+TEST(Operators, RegionsArePooledOverWholePixels) {
+  const std::vector<Array> inputs = {floats({1, 1, 1, 4}, {-1, -2, -3, -4}),
+                                     floats({2, 5}, {0, 1, 0, 6, 0, 0, 6, 0, 13, 0})};
+  expect_near(result_of("y = MaxRoiPool(a, b)", inputs,
+                        attribute("pooled_shape", Integers{1, 2}) + attribute("spatial_scale", 0.5)),
+              {-2, -3, -4, 0});
+}
+
 TEST(Operators, TakesWhatOpsets28And29Added) {
   const auto newest = [](const std::string& node, const std::vector<Array>& inputs,
                          const std::string& attributes = "") { return result_of(node, inputs, attributes, 29); };

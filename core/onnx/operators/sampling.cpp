@@ -161,6 +161,39 @@ Values roi_align(Context& c) {
                     })};
 }
 
+/// A region's corners are rounded to pixels, and neighbouring bins may share one. An empty bin gives zero.
+Values max_roi_pool(Context& c) {
+  const Operand x = c.operand(0, 4, 4);
+  const Operand regions = c.operand(1, 2, 2);
+  const Shape bins = ir::make_shape(c.integers("pooled_shape"));
+  Context::check(bins.size() == 2, "its `pooled_shape` has {} values", bins.size());
+  const double scale = c.real("spatial_scale", 1);
+  c.require_shape(regions, {regions.shape[0], 5});
+  c.require(x.shape[0] > 0 || ir::equal(regions.shape[0], 0), "it has regions and no image");
+  const Indices pixel = range_variables(part(x.shape, 2));
+  return {c.compute(
+      "max_roi_pool", x.type, join({regions.shape[0], x.shape[1]}, bins), {x, regions},
+      [&](const Sources& in, const Indices& at) {
+        const auto corner = [&](size_t column) {
+          const Expr place = in[1]({at[0], column}) * ir::real(scale, arithmetic_type(x.type));
+          return select(place < 0, unary(Op::ceil, place - like(place, 0.5)),
+                        unary(Op::floor, place + like(place, 0.5)));
+        };
+        Expr inside = ir::boolean(true);
+        for (size_t axis = 0; axis < 2; ++axis) {
+          const Expr start = corner(2 - axis);
+          const Expr width = ir::maximum(corner(4 - axis) - start + 1, 1) / cast(start->type, bins[axis]);
+          const Expr bin = cast(start->type, at[axis + 2]);
+          const Expr offset = cast(start->type, pixel[axis]) - start;
+          inside = inside && offset >= unary(Op::floor, bin * width) && offset < unary(Op::ceil, (bin + 1) * width);
+        }
+        const Expr value = in[0](join({clamp_index(to_index(in[1]({at[0], 0})), x.shape[0]), at[1]}, pixel));
+        const Expr nothing = ir::constant(value->type, ir::identity_of(Op::max, value->type));
+        const Expr peak = ir::reduce(Op::max, pixel, select(inside, value, nothing));
+        return select(ir::equal(peak, nothing), 0, peak);
+      })};
+}
+
 /// Gathers each window's displaced samples as columns, and multiplies those by the filters.
 Values deform_conv(Context& c) {
   const Operand x = c.operand(0, 3, 5);
@@ -205,6 +238,7 @@ Family sampling_operators() {
           {"AffineGrid", "fi", affine_grid},
           {"DeformConv", "FFF|FF", deform_conv},
           {"GridSample", "nf", grid_sample, "Up to four spatial dimensions."},
+          {"MaxRoiPool", "FF", max_roi_pool, "Each bin costs as much as the whole image."},
           {"RoiAlign", "FFi", roi_align, "With a `sampling_ratio` of 0, each bin costs as much as the whole image."},
       }};
 }

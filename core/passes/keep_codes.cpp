@@ -1,0 +1,221 @@
+// A quantised weight arrives as a recipe: floats from codes, scales and zero points. Running it when the plan is built
+// would store several times the file's bytes, so the arithmetic becomes an operator again, which fuses into its reader.
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/rewrite.h"
+#include "ir/shape.h"
+#include "ir/simplify.h"
+#include "passes/definitions.h"
+#include "passes/passes.h"
+#include "support/error.h"
+
+namespace weft::passes {
+namespace {
+
+using graph::Constant;
+using graph::ConstantPtr;
+using ir::Expr;
+using ir::Op;
+
+/// Smaller weights stay in the caches anyway.
+constexpr int64_t least_elements = 1 << 14;
+/// Of the expanded weight's bytes. Half would take in mere casts.
+constexpr double greatest_share = 0.45;
+constexpr uint32_t largest_definition = 2000;
+constexpr int word_bits = 32;
+
+double bytes_of(const Constant& constant) {
+  return static_cast<double>(ir::value_of(ir::element_count(ir::make_shape(constant.shape)))) * size_of(constant.type);
+}
+
+/// A compute definition over constants.
+struct Definition {
+  Expr body;
+  std::vector<ConstantPtr> inputs;
+
+  Expr read(const ConstantPtr& constant, const ir::Indices& indices) {
+    const size_t number = std::ranges::find(inputs, constant) - inputs.begin();
+    if (number == inputs.size()) inputs.push_back(constant);
+    return ir::operand(number, constant->type, indices);
+  }
+  double bytes() const {
+    double total = 0;
+    for (const ConstantPtr& input : inputs) total += bytes_of(*input);
+    return total;
+  }
+};
+
+/// A recipe as one definition over the stored constants under it.
+class Inliner {
+ public:
+  std::optional<Definition> run(const ConstantPtr& recipe) && {
+    result_.body = element(recipe, ir::axes_of(ir::make_shape(recipe->shape)));
+    if (!simple_ || result_.body->size > largest_definition) return std::nullopt;
+    result_.body = ir::simplify(result_.body);
+    return std::move(result_);
+  }
+
+ private:
+  Expr element(const ConstantPtr& constant, const ir::Indices& indices) {
+    const auto is_reduction = [](const Expr& node) { return node->op == Op::reduce; };
+    if (!constant->body.defined()) {
+      if (constant->stored.size() != 1) return result_.read(constant, indices);
+      return ir::constant(arithmetic_type(constant->type), constant->stored.at(0));
+    }
+    simple_ = simple_ && ++steps_ < largest_definition && !ir::any_of(constant->body, is_reduction);
+    if (!simple_) return result_.read(constant, indices);
+    // The indices may themselves read the result's inputs, so they go in last.
+    const ir::Indices places = [&] {
+      ir::Indices variables;
+      for (const int64_t extent : constant->shape) variables.push_back(ir::range_variable("i", extent));
+      return variables;
+    }();
+    const Expr value = ir::rewrite(ir::at(constant->body, places), [&](const Expr& node) {
+      return node->op == Op::operand ? element(constant->inputs[node->integer], node->args) : node;
+    });
+    return ir::substitute(value, places, indices);
+  }
+
+  Definition result_;
+  uint32_t steps_ = 0;
+  bool simple_ = true;
+};
+
+/// The values of a code: 2^bits of them, from `least`.
+struct CodeRange {
+  int bits = 8;
+  int64_t least = 0;
+};
+
+/// Of an 8-bit `value`, which may be a narrower field whose sign was extended.
+CodeRange range_of(const Expr& value) {
+  const bool is_signed = value->type == DType::i8;
+  const Expr& field = value->op == Op::cast ? value->args[0] : value;
+  const auto mask_of = [](const Expr& node) { return node->op == Op::bit_and ? node->args[1].as_integer().value_or(-1) : -1; };
+  if (mask_of(field) >= 0 && mask_of(field) <= 15) return {4, 0};
+  if (is_signed && field->op == Op::sub && field->args[0]->op == Op::bit_xor && field->args[0]->args[1] == field->args[1]) {
+    const int64_t sign = field->args[1].as_integer().value_or(0);
+    if ((sign == 2 || sign == 8) && mask_of(field->args[0]->args[0]) == 2 * sign - 1) return {4, -8};
+  }
+  return {8, is_signed ? -128 : 0};
+}
+
+/// Rewrites the definition of a [K, N] matrix so that neighbouring columns read neighbouring words. Each table keeps
+/// one row for a block of equal ones, and the codes of consecutive rows share a word.
+class Relayout {
+ public:
+  Relayout(const Definition& definition, const ir::Shape& shape)
+      : old_(definition), shape_(shape), axes_(ir::axes_of(shape)) {}
+
+  std::optional<Definition> run() && {
+    result_.body = convert(old_.body);
+    return regular_ ? std::optional(std::move(result_)) : std::nullopt;
+  }
+
+ private:
+  Expr convert(const Expr& node) {
+    const auto is_byte = [](const Expr& value) { return value->type == DType::u8 || value->type == DType::i8; };
+    if (node->op == Op::cast && is_byte(node->args[0])) return ir::cast(node->type, codes(node->args[0]));
+    if (node->op == Op::operand) return table(node);
+    // What else depends on the position might guard a read, which a table of all positions would not.
+    if (node->op == Op::variable) regular_ = false;
+    if (node->op == Op::variable || node->args.empty()) return node;
+    std::vector<Expr> arguments;
+    arguments.reserve(node->args.size());
+    for (const Expr& argument : node->args) arguments.push_back(convert(argument));
+    return ir::with_args(node, std::move(arguments));
+  }
+
+  /// How many consecutive rows are sure to have the same `value`.
+  int64_t block_of(const Expr& value) const {
+    const int64_t rows = ir::value_of(shape_[0]);
+    if (!ir::uses(value, axes_[0])) return rows;
+    int64_t block = 1;
+    for (; block < rows; block *= 2) {
+      const Expr inside = ir::range_variable("inside", 2 * block);
+      const Expr row = ir::range_variable("block", ir::ceil_div(rows, 2 * block)) * (2 * block) + inside;
+      if (ir::uses(ir::simplify(ir::at(value, {row, axes_[1]})), inside)) break;
+    }
+    return block;
+  }
+
+  Expr table(const Expr& value) {
+    const int64_t block = block_of(value);
+    const ir::Shape shape = {ir::ceil_div(shape_[0], block), shape_[1]};
+    const ir::Indices at = ir::axes_of(shape);
+    const Expr body = ir::at(value, {at[0] * block, at[1]});
+    const ConstantPtr values = derive(old_.inputs[value->integer]->type, shape, body);
+    return result_.read(values, {axes_[0] / block, axes_[1]});
+  }
+
+  /// In i32.
+  Expr codes(const Expr& value) {
+    const auto [bits, least] = range_of(value);
+    const int64_t block = block_of(value);
+    const int64_t in_word = word_bits / bits;
+    const int mask = (1 << bits) - 1;
+    const ir::Shape shape = {ir::ceil_div(shape_[0], block * in_word), shape_[1]};
+    const ir::Indices at = ir::axes_of(shape);
+    Expr word = ir::integer(0, DType::u32);
+    for (int64_t i = 0; i < in_word; ++i) {
+      const Expr code = ir::at(value, {ir::minimum((at[0] * in_word + i) * block, shape_[0] - 1), at[1]});
+      word = word + binary(Op::shift_left, ir::cast(DType::u32, ir::cast(DType::i32, code) - least), i * bits);
+    }
+    const Expr row = axes_[0] / block;
+    const Expr stored = result_.read(derive(DType::u32, shape, word), {row / in_word, axes_[1]});
+    const Expr field = binary(Op::shift_right, stored, ir::cast(DType::u32, row % in_word * bits));
+    return ir::cast(DType::i32, binary(Op::bit_and, field, mask)) + least;
+  }
+
+  ConstantPtr derive(DType type, const ir::Shape& shape, const Expr& body) {
+    ConstantPtr& recipe = recipes_[body];
+    if (!recipe) recipe = graph::derive_constant(type, ir::values_of(shape), ir::simplify(body), old_.inputs);
+    return recipe;
+  }
+
+  const Definition& old_;
+  ir::Shape shape_;
+  ir::Indices axes_;
+  Definition result_;
+  std::unordered_map<Expr, ConstantPtr, ir::ExprHash> recipes_;
+  bool regular_ = true;
+};
+
+void keep(Rewriter& graph, const Operator& op, bool matmuls) {
+  const bool product = matmuls && op.as<graph::Matmul>() != nullptr;
+  if (!product && op.as<graph::Gather>() == nullptr) return;
+  if (op.inputs.size() != 2) return;
+  const size_t number = product ? 1 : 0;
+  const graph::Tensor weight = graph[op.inputs[number]];
+  const auto elements = [](const ir::Shape& shape) { return ir::value_of(ir::element_count(shape)); };
+  if (!weight.constant || arithmetic_type(weight.type) != DType::f32 || elements(weight.shape) < least_elements) return;
+  if (product ? weight.shape.size() != 2 : elements(graph[op.output].shape) >= elements(weight.shape)) return;
+
+  const auto is_compact = [&](const std::optional<Definition>& definition) {
+    return definition && definition->bytes() <= greatest_share * bytes_of(*weight.constant);
+  };
+  std::optional<Definition> definition = Inliner().run(weight.constant);
+  if (is_compact(definition) && product) definition = Relayout(*definition, weight.shape).run();
+  if (!is_compact(definition)) return;
+
+  graph::Builder& builder = graph.build();
+  builder.set_origin(op.origins, weight.name + "_codes");
+  std::vector<TensorId> inputs;
+  for (const ConstantPtr& input : definition->inputs) inputs.push_back(builder.constant(input));
+  Operator reader = op;
+  reader.inputs[number] = builder.compute(std::string(widening_label), weight.type, weight.shape, inputs,
+                                          [&](const auto&, const auto&) { return definition->body; });
+  graph.redefine(std::move(reader),
+                 fmt::format("`{}` stays quantised, in {:.0f}% of the bytes, and is widened where it is read.",
+                             weight.name, 100 * definition->bytes() / bytes_of(*weight.constant)));
+}
+
+}  // namespace
+
+void keep_codes(Graph& graph, bool matmuls) {
+  Rewriter::sweep(graph, "keep_codes", [&](Rewriter& rewriter, const Operator& op) { keep(rewriter, op, matmuls); });
+}
+
+}  // namespace weft::passes
