@@ -37,11 +37,13 @@ script::Registry reference_templates(const graph::Graph& graph) {
 
 /// Stands for what a workload's candidates depend on, beside the workload.
 std::string context_of(const Compilation& compilation) {
-  const auto& [backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2] =
-      compilation.target;
+  const auto& [backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2,
+               cluster] = compilation.target;
   Hasher hasher;
   hasher.add(static_cast<int64_t>(backend)).add(name).add(architecture);
-  for (const int64_t number : {processors, capability, threads, shared, vector, registers, l1, l2}) hasher.add(number);
+  for (const int64_t number : {processors, capability, threads, shared, vector, registers, l1, l2, cluster}) {
+    hasher.add(number);
+  }
   for (const script::Template& known : compilation.registry.templates()) hasher.add(static_cast<int64_t>(known.hash));
   return hasher.digest();
 }
