@@ -69,6 +69,11 @@ int64_t elements_of(const Nest& nest) { return ir::value_of(ir::element_count(ne
 
 int64_t default_lanes(const Nest& nest, const Target& target) {
   if (nest.reduces_rows && !target.is_gpu()) return 1;
+  // On a GPU, the lanes of a window that strides would make a warp's loads span many more cache lines.
+  const auto read =
+      target.is_gpu() && trips_of(nest.value) > 1 && !nest.order.empty() ? main_read(nest, nest.value) : std::nullopt;
+  const auto last_axis = [&] { return ir::axis(nest.order.back(), nest.shape[nest.order.back()]); };
+  if (read && read->elements > elements_of(nest) && read->stride_along(last_axis()) > 1) return 1;
   // A GPU hides the latency of a long thread only behind many others.
   const int64_t threads = target.is_gpu() ? target.processors * (trips_of(nest.value) > 1 ? 128 : 32) : 0;
   const int64_t elements = elements_of(nest);
@@ -218,7 +223,7 @@ std::vector<Candidate> rule_based_candidates(const Workload& workload, const Tar
     result.push_back(std::move(tiled));
   }
   // Very many small blocks of little work wait for their launch.
-  const bool is_large = trips_of(nest.value) == 1 && elements_of(nest) / preferred >= 4096 * target.processors;
+  const bool is_large = trips_of(nest.value) <= 64 && elements_of(nest) / preferred >= 4096 * target.processors;
   for (const int64_t threads : {(is_large ? 4 : 1) * default_threads, (is_large ? 1 : 4) * default_threads}) {
     for (const Candidate& candidate : by_lanes) result.emplace_back(candidate).choices.emplace_back("threads", threads);
   }

@@ -104,6 +104,15 @@ TEST(Convolution, TakesVolumes) {
   expect_right(problem, {"convolution_wgmma", "convolution_mma", "convolution_simt"}, 1);
 }
 
+TEST(Convolution, DepthwiseTakesLargeFiltersAndVolumes) {
+  expect_right({.image = {1, 8, 9, 15}, .filter = {8, 1, 9, 9}, .pads = {4, 4}, .groups = 8},
+               {"convolution_channelwise"}, 3);
+  Problem volume = {.image = {2, 6, 3, 5, 8}, .filter = {6, 1, 3, 3, 3}, .strides = {2, 1, 1}, .groups = 6};
+  expect_right(volume, {"convolution_channelwise"}, 2);
+  volume.type = DType::f32;
+  expect_right(volume, {"convolution_depthwise"}, 1, {host_cpu()});
+}
+
 TEST(TransposedConvolution, ScattersEachInputThroughTheFilter) {
   graph::Graph graph;
   graph::Builder build(graph);
