@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/bindings.h"
+#include "compiler/earlier_kernels.h"
 #include "console.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -250,6 +251,7 @@ const Compilation& Job::compilation() {
     document.decisions.split.insert(tensor);
   }
   compile(session.target_for(document, progress).target);
+  compiler::carry_pins(*compilation_, document.decisions);
   decide_on_kernels();
   for (const std::string& sentence : compilation_->stale_decisions) print_message("warning", sentence);
   for (const fusion::Boundary& boundary : compilation_->partition.boundaries) {

@@ -2,6 +2,7 @@
 
 #include <QScopedValueRollback>
 
+#include "compiler/earlier_kernels.h"
 #include "format.h"
 #include "links.h"
 #include "measure/check.h"
@@ -107,8 +108,10 @@ void Workspace::compile(const QString& decision) {
       notify(changed::document);
     });
     now.compilation = project::compile(import, now.document, target.target, job.progress);
+    const bool pins_moved = compiler::carry_pins(*now.compilation, now.document.decisions);
     now.document.results = now.session->recall(*now.compilation, now.document);
     return [=, this] {
+      if (pins_moved) document_.decisions.pins = now.document.decisions.pins;
       document_.results = now.document.results;
       if (document_.model_hash != import->model->hash) {
         const std::vector<std::string>& stale = now.compilation->stale_decisions;

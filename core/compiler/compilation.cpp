@@ -6,6 +6,7 @@
 
 #include "compiler/bindings.h"
 #include "compiler/candidates.h"
+#include "compiler/earlier_kernels.h"
 #include "compiler/points.h"
 #include "compiler/stages.h"
 #include "ir/print.h"
@@ -17,8 +18,6 @@
 
 namespace weft::compiler {
 namespace {
-
-constexpr size_t key_digits = 16;
 
 script::Registry load_registry(const Settings& settings) {
   script::Registry registry = script::Registry::built_in();
@@ -74,7 +73,7 @@ void find_kernels(Compilation& compilation, const KernelNames& names, const Prog
     if (is_new) {
       ModelKernel& kernel = compilation.kernels.emplace_back();
       kernel.name = names.contains(workload.key) ? names.at(workload.key) : new_name(groups[group].name);
-      kernel.key = Hasher().add(workload.key).add(compilation.target.architecture).digest().substr(0, key_digits);
+      kernel.key = kernel_key(workload, compilation.target);
       kernel.workload = std::move(workload);
     }
     compilation.kernels[entry->second].groups.push_back(static_cast<fusion::GroupId>(group));
@@ -209,6 +208,7 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
   if (effort == Effort::reference) drop_winograd(compilation);
   find_fates(compilation);
   Decisions applicable = decisions;
+  if (effort == Effort::full) carry_pins(compilation, applicable);
   compilation.stale_decisions = remove_stale(compilation, applicable);
   compilation.import->model->require_unchanged();
   return std::make_shared<const Compilation>(std::move(compilation));

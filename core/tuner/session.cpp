@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/candidates.h"
+#include "compiler/earlier_kernels.h"
 #include "tuner/parts.h"
 #include "tuner/roofline.h"
 
@@ -68,6 +69,42 @@ void forget_edited(Results& results, const Compilation& compilation, const Model
     std::erase_if(kept.baselines, [](const Baseline& own) { return own.name == "untuned" || own.name == "unfused"; });
   }
   results.kernels[kernel.key] = std::make_shared<const KernelResults>(std::move(kept));
+}
+
+/// Gives the schedules that a project chose for an earlier release's kernels to their successors, and lists the rest.
+void carry_choices(const Compilation& compilation, const Decisions& decisions, Results& results,
+                   std::vector<std::string>& warnings) {
+  const auto is_orphan = [&](const auto& entry) { return !compiler::has_kernel(compilation, entry.first); };
+  const auto is_unknown = [&](const ModelKernel& kernel) {
+    return !results.chosen.contains(kernel.key) && !results.kernels.contains(kernel.key);
+  };
+  if (std::ranges::none_of(results.chosen, is_orphan) || std::ranges::none_of(compilation.kernels, is_unknown)) return;
+  for (const compiler::EarlierKernel& earlier : compiler::earlier_kernels(compilation, decisions)) {
+    const auto chosen = results.chosen.extract(earlier.key);
+    if (chosen.empty()) continue;
+    for (const KernelId id : earlier.successors)
+      results.chosen.try_emplace(compilation.kernels[id].key, chosen.mapped());
+    if (!earlier.successors.empty()) continue;
+    warnings.push_back(
+        fmt::format("The schedule '{}' that the project chose for {} no longer applies: this version of "
+                    "Weft does that work in other kernels.",
+                    to_string(chosen.mapped()), earlier.name));
+  }
+
+  // The import, or the rules of precision, may have changed a kernel too. Then only the gap that it leaves shows.
+  std::string unknown;
+  for (const ModelKernel& kernel : compilation.kernels) {
+    if (is_unknown(kernel)) unknown += (unknown.empty() ? "" : ", ") + kernel.name;
+  }
+  const bool is_tuned = 2 * std::ranges::count_if(compilation.kernels, is_unknown) <= std::ssize(compilation.kernels);
+  const bool is_plain = compilation.graph.symbols.empty() && decisions.split.empty() && decisions.fuse.empty() &&
+                        decisions.keep_in_float32.empty();
+  if (!unknown.empty() && is_tuned && is_plain && std::ranges::any_of(results.chosen, is_orphan)) {
+    warnings.push_back(
+        fmt::format("The project was tuned with other kernels in place of {}, and their schedules do not "
+                    "apply. Tune it again.",
+                    unknown));
+  }
 }
 
 }  // namespace
@@ -150,6 +187,7 @@ TargetOption Session::target_for(const Document& document, const Progress& progr
 Results Session::recall(const Compilation& compilation, const Document& document, const Progress& progress) {
   Results results = document.results;
   const protocol::Device device = known_device(*parts_, compilation.target);
+  carry_choices(compilation, document.decisions, results, parts_->warnings);
   for (const ModelKernel& kernel : compilation.kernels) {
     const std::vector<Record> records =
         parts_->database(progress).records(kernel.workload.key, device, compilation.registry);

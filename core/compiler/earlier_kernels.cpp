@@ -1,0 +1,80 @@
+#include "compiler/earlier_kernels.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "compiler/candidates.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+namespace weft::compiler {
+namespace {
+
+const std::string& anchor_name(const graph::Graph& graph, const fusion::Group& group) {
+  return graph[graph.operators[static_cast<size_t>(group.anchor)].output].name;
+}
+
+}  // namespace
+
+std::string kernel_key(const schedule::Workload& workload, const Target& target) {
+  constexpr size_t digits = 16;
+  return Hasher().add(workload.key).add(target.architecture).digest().substr(0, digits);
+}
+
+bool has_kernel(const Compilation& compilation, const std::string& key) {
+  return std::ranges::count(compilation.kernels, key, &ModelKernel::key) > 0;
+}
+
+std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const Decisions& decisions) {
+  const graph::Graph graph = passes::run(compilation.import->onnx.graph, {.precision = compilation.precision,
+                                                                          .gpu = compilation.target.is_gpu(),
+                                                                          .keep_in_float32 = decisions.keep_in_float32,
+                                                                          .generation = 1});
+  const fusion::Partition partition = fusion::partition(graph, compilation.target, compilation.registry,
+                                                        {.split = decisions.split, .fuse = decisions.fuse});
+  std::unordered_map<std::string, KernelId> by_anchor;
+  for (size_t group = 0; group < compilation.partition.groups.size(); ++group) {
+    by_anchor[anchor_name(compilation.graph, compilation.partition.groups[group])] = compilation.kernel_of[group];
+  }
+
+  std::vector<EarlierKernel> kernels;
+  std::unordered_map<std::string, size_t> numbers;
+  std::unordered_map<std::string, int> namesakes;
+  for (const fusion::Group& group : partition.groups) {
+    const std::string key = kernel_key(schedule::extract(graph, partition, group), compilation.target);
+    const auto [number, is_new] = numbers.try_emplace(key, kernels.size());
+    if (is_new) {
+      const int count = ++namesakes[group.name];
+      kernels.push_back({count == 1 ? group.name : fmt::format("{}.{}", group.name, count), key});
+    }
+    std::vector<KernelId>& successors = kernels[number->second].successors;
+    const auto found = by_anchor.find(anchor_name(graph, group));
+    if (found != by_anchor.end() && std::ranges::count(successors, found->second) == 0) {
+      successors.push_back(found->second);
+    }
+  }
+  std::erase_if(kernels, [&](const EarlierKernel& kernel) { return has_kernel(compilation, kernel.key); });
+  return kernels;
+}
+
+bool carry_pins(const Compilation& compilation, Decisions& decisions) {
+  if (std::ranges::all_of(decisions.pins, [&](const auto& pin) { return has_kernel(compilation, pin.first); })) {
+    return false;
+  }
+  bool any_moved = false;
+  for (const EarlierKernel& earlier : earlier_kernels(compilation, decisions)) {
+    const auto pin = decisions.pins.find(earlier.key);
+    if (pin == decisions.pins.end()) continue;
+    bool moved = false;
+    for (const KernelId id : earlier.successors) {
+      const ModelKernel& kernel = compilation.kernels[id];
+      if (!obstacle_to(compilation, kernel, pin->second.schedule).empty()) continue;
+      decisions.pins.try_emplace(kernel.key, Pin{kernel.name, pin->second.schedule});
+      moved = any_moved = true;
+    }
+    if (moved) decisions.pins.erase(pin);
+  }
+  return any_moved;
+}
+
+}  // namespace weft::compiler
