@@ -167,6 +167,7 @@ ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& 
                               .plugins = &registry};
   for (const auto& [input, binding] : settings.bindings) {
     options.data.try_emplace(input, read_binding(model->onnx, input, binding));
+    options.bound.insert(input);
   }
   onnx::Imported imported = onnx::import_model(model->onnx, options);
   // Only an import tells the names and the roles of the dimensions, which decide where a range is tuned.

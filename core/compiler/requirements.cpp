@@ -31,6 +31,9 @@ class Search {
  public:
   Search(const graph::Graph& graph, const ir::SymbolValues& wanted, const std::vector<std::string>& order)
       : requirements_(graph.requirements), wanted_(wanted) {
+    // A branch or a loop need not run, so what it requires does not rule a point out.
+    const graph::Regions regions(graph.controls);
+    std::erase_if(requirements_, [&](const graph::Requirement& rule) { return regions.of(rule.block) >= 0; });
     for (const std::string& name : order) {
       for (const ir::Expr& symbol : graph.symbols) {
         const auto constrains = [&](const graph::Requirement& rule) { return ir::uses(rule.condition, symbol); };
@@ -88,7 +91,7 @@ class Search {
     return false;
   }
 
-  const std::vector<graph::Requirement>& requirements_;
+  std::vector<graph::Requirement> requirements_;
   const ir::SymbolValues& wanted_;
   std::vector<ir::Expr> symbols_;  ///< Those that a requirement names.
   std::vector<ir::Expr> values_;   ///< For each: a number, a variable over part of its range, or itself.

@@ -7,7 +7,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// An extent is a number, a dimension's name, or null if it is computed from dimensions.
+/// An extent is a number, a dimension's name, or null if it is computed from dimensions or from data.
 Json describe(const std::vector<runtime::Port>& ports, const runtime::Plan& plan) {
   Json list = Json::array();
   for (const runtime::Port& port : ports) {
@@ -16,7 +16,8 @@ Json describe(const std::vector<runtime::Port>& ports, const runtime::Plan& plan
       const runtime::Expression& extent = plan.expressions[id];
       Json& entry = shape.emplace_back();
       if (extent.operation == runtime::Operation::constant) entry = extent.value;
-      if (extent.operation == runtime::Operation::symbol) entry = plan.symbols[extent.value].name;
+      if (extent.operation == runtime::Operation::symbol && plan.symbols[extent.value].giver == runtime::Giver::caller)
+        entry = plan.symbols[extent.value].name;
     }
     list.push_back({{"name", port.name}, {"type", name_of(port.type)}, {"shape", shape}});
   }
@@ -26,6 +27,7 @@ Json describe(const std::vector<runtime::Port>& ports, const runtime::Plan& plan
 Json describe_dimensions(const runtime::Plan& plan) {
   Json list = Json::array();
   for (size_t i = 0; i < plan.symbols.size(); ++i) {
+    if (plan.symbols[i].giver != runtime::Giver::caller) continue;
     Json points = Json::array();
     for (const runtime::Variant& variant : plan.variants) points.push_back(variant.point[i]);
     const runtime::Symbol& symbol = plan.symbols[i];

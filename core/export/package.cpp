@@ -65,8 +65,10 @@ std::string list_ports(const runtime::Plan& plan) {
   };
   add_ports("input", plan.inputs);
   add_ports("output", plan.outputs);
-  for (const runtime::Symbol& symbol : plan.symbols)
-    add_line(fmt::format("{}: {}..{}", symbol.name, symbol.min, symbol.max));
+  for (const runtime::Symbol& symbol : plan.symbols) {
+    if (symbol.giver == runtime::Giver::caller)
+      add_line(fmt::format("{}: {}..{}", symbol.name, symbol.min, symbol.max));
+  }
   return text;
 }
 

@@ -58,14 +58,23 @@ std::vector<graph::Array> run_library(const std::string& library_path, const std
   const std::shared_ptr<shipped::Context> owned_context(context, WEFT_FUNCTION(context_destroy));
 
   const std::vector<weft_tensor> given = tensors_of(inputs);
-  std::vector<graph::Array> outputs;
-  for (size_t i = 0; const weft_port* port = WEFT_FUNCTION(output)(i); ++i) {
-    std::vector<int64_t> shape(port->rank);
-    library.check(WEFT_FUNCTION(output_shape)(given.data(), given.size(), i, shape.data()));
-    outputs.emplace_back(static_cast<DType>(port->type), std::move(shape));
+  // With no room for any output, the run tells their shapes and holds them.
+  std::vector<std::vector<int64_t>> shapes(WEFT_FUNCTION(output_count)());
+  std::vector<weft_result> results(shapes.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    shapes[i].resize(WEFT_FUNCTION(output)(i)->rank);
+    results[i].shape = shapes[i].data();
   }
-  const std::vector<weft_tensor> wanted = tensors_of(outputs);
-  library.check(WEFT_FUNCTION(run)(context, given.data(), given.size(), wanted.data(), wanted.size(), nullptr));
+  const weft_status status =
+      WEFT_FUNCTION(run_into)(context, given.data(), given.size(), results.data(), results.size(), nullptr);
+  if (status != WEFT_TOO_SMALL) library.check(status);
+  std::vector<graph::Array> outputs;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const std::span bytes =
+        outputs.emplace_back(static_cast<DType>(WEFT_FUNCTION(output)(i)->type), shapes[i]).mutable_bytes();
+    const weft_result room = {.data = bytes.data(), .capacity = bytes.size()};
+    if (!bytes.empty()) library.check(WEFT_FUNCTION(fetch)(context, i, &room, nullptr));
+  }
   return outputs;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "graph/quantiser.h"
 
 namespace weft::fusion {
@@ -12,13 +14,25 @@ Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
       overrides(overrides),
       tensors_(graph.tensors.size()),
       operators_(graph.operators.size()) {
+  for (const graph::Control& control : graph.controls) {
+    const graph::TensorId* source = control.source();
+    if (source == nullptr || producer(*source) < 0) continue;
+    const char* use = control.as<graph::Read>() ? "a shape or a condition" : "a value that it passes on";
+    store(*source, {fmt::format("{} is stored, because {} takes it as {}.", quoted(*source), control.title, use)});
+  }
+  const graph::Regions regions(graph.controls);
   for (const graph::Operator& op : graph.operators) {
+    const auto in_another_loop = [&](graph::OperatorId reader) {
+      return regions.loop_of(this->op(reader).block) != regions.loop_of(op.block);
+    };
     if (is_output(op.output)) {
       store(op.output, {quoted(op.output) + " is an output of the model, so it is stored."});
     } else if (overrides.split.contains(graph[op.output].name)) {
       store(op.output, {"You split the group at " + quoted(op.output) + "."});
     } else if (overrides.split_all && !is_view(op.output)) {
       store(op.output, {"Fusion is turned off, so " + quoted(op.output) + " is stored."});
+    } else if (!is_view(op.output) && std::ranges::any_of(readers(op.output), in_another_loop)) {
+      store(op.output, {quoted(op.output) + " is read in a loop, so it is computed once before that, and stored."});
     } else if (graph::is_quantiser(graph, op)) {
       store(op.output, {quoted(op.output) + " is quantised, so it is stored: a check must see how its ties fell."});
     }

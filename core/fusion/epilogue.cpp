@@ -35,7 +35,11 @@ class Epilogues {
   void add(OperatorId id) {
     const Operator& op = draft_.op(id);
     Level last;
-    for (const TensorId input : op.inputs) last = std::max(last, level(input));
+    for (const TensorId input : op.inputs) {
+      // The host acts between blocks, so no kernel spans two.
+      const OperatorId anchor = level(input).anchor;
+      if (anchor >= 0 && draft_.op(anchor).block == op.block) last = std::max(last, level(input));
+    }
     if (!op.injective()) {
       level(op.output) = {last.depth + 1, id};
       draft_.decisions(id).anchor = id;

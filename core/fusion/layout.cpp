@@ -46,6 +46,7 @@ bool can_write_in_place(const Draft& draft, const Operator& op) {
         !ir::provably_multiple(start_of(draft, op, part) * stride, row_alignment / size_of(type))) {
       return false;
     }
+    if (draft.op(draft.producer(part)).block != op.block) return false;
     const OperatorDecisions& producer = draft.decisions(draft.producer(part));
     if (producer.in_place && draft.op(draft.producer(part)).as<graph::Concat>()->axis != axis) return false;
     if (producer.in_place || producer.anchor >= 0) ++free_parts;

@@ -143,6 +143,9 @@ Partition partition(const graph::Graph& graph, const Target& target, const scrip
   result.groups = ordered_groups(draft);
   result.boundaries = boundaries_of(draft, result.groups);
   for (const graph::Port& input : graph.inputs) result.layouts[input.tensor] = layout_of(draft, input.tensor);
+  for (const graph::Control& control : graph.controls) {
+    if (const auto* move = control.as<graph::Move>()) result.layouts[move->to] = layout_of(draft, move->to);
+  }
   for (OperatorId id = 0; id < draft.operator_count(); ++id) {
     const TensorId output = draft.op(id).output;
     if (draft.tensor(output).stored) result.layouts[output] = layout_of(draft, output);

@@ -21,7 +21,7 @@ constexpr double max_elements = 0x1p48;
 
 }  // namespace
 
-Builder::Builder(Graph& graph) : graph_(graph) {
+Builder::Builder(Graph& graph) : graph_(graph), block_(static_cast<BlockId>(graph.controls.size())) {
   for (const Tensor& tensor : graph.tensors) names_.emplace(tensor.name, 0);
 }
 
@@ -60,6 +60,10 @@ TensorId Builder::add_tensor(const std::string& name, DType type, ir::Shape shap
     if (!extent.as_integer()) extent = ir::simplify(extent);
   }
   check_size(name, shape);
+  for (const Expr& extent : shape) {
+    if (extent->bounds.min >= 0 || !is_found(graph_, extent)) continue;
+    require(extent >= 0, fmt::format("the shape {} has a negative extent", ir::to_string(shape)));
+  }
   graph_.tensors.push_back({unique_name(name), type, std::move(shape), nullptr});
   return static_cast<TensorId>(graph_.tensors.size() - 1);
 }
@@ -94,6 +98,7 @@ TensorId Builder::add(std::string label, Kind kind, DType type, ir::Shape shape,
   Expr body = definition(sources, ir::axes_of(graph_[output].shape));
   if (body->type != arithmetic_type(type)) body = ir::cast(arithmetic_type(type), body);
   graph_.operators.push_back({std::move(label), std::move(kind), std::move(inputs), output, body, origins_});
+  graph_.operators.back().block = block_;
   return output;
 }
 
@@ -101,8 +106,54 @@ void Builder::require(const Expr& condition, const std::string& message) {
   if (ir::provably(condition)) return;
   if (ir::provably(!condition)) fail(ErrorKind::invalid, "{}", message);
   const Expr simplified = ir::simplify(condition);
-  const auto same = [&](const Requirement& other) { return other.condition == simplified; };
-  if (std::ranges::none_of(graph_.requirements, same)) graph_.requirements.push_back({simplified, message});
+  const auto same = [&](const Requirement& other) {
+    return other.condition == simplified && (other.block == block_ || other.block == 0);
+  };
+  if (std::ranges::none_of(graph_.requirements, same)) graph_.requirements.push_back({simplified, message, block_});
+}
+
+size_t Builder::control(Action action) {
+  graph_.controls.push_back({std::move(action)});
+  block_ = static_cast<BlockId>(graph_.controls.size());
+  return graph_.controls.size() - 1;
+}
+
+std::string Builder::symbol_name() const {
+  const std::string stem = "@" + name_;
+  const auto taken = [&](const std::string& name) {
+    return graph_.found.contains(name) || name == graph::random_symbol()->name ||
+           std::ranges::any_of(graph_.symbols, [&](const Expr& symbol) { return symbol->name == name; });
+  };
+  std::string name = stem;
+  for (int number = 2; taken(name); ++number) name = fmt::format("{}.{}", stem, number);
+  return name;
+}
+
+Expr Builder::found_symbol(std::string name, ir::Interval range, int64_t typical) {
+  graph_.found.insert(name);
+  return graph_.symbols.emplace_back(ir::symbol(std::move(name), range, std::clamp(typical, range.min, range.max)));
+}
+
+Expr Builder::random_symbol() {
+  const Expr& symbol = graph::random_symbol();
+  if (std::ranges::find(graph_.symbols, symbol) == graph_.symbols.end()) graph_.symbols.push_back(symbol);
+  return symbol;
+}
+
+Builder::Checkpoint Builder::checkpoint() const {
+  return {graph_.tensors.size(), graph_.operators.size(), graph_.controls.size(), graph_.symbols.size(),
+          graph_.requirements.size()};
+}
+
+void Builder::roll_back(const Checkpoint& checkpoint) {
+  for (size_t i = checkpoint.tensors; i < graph_.tensors.size(); ++i) names_.erase(graph_.tensors[i].name);
+  for (size_t i = checkpoint.symbols; i < graph_.symbols.size(); ++i) graph_.found.erase(graph_.symbols[i]->name);
+  graph_.tensors.resize(checkpoint.tensors);
+  graph_.operators.resize(checkpoint.operators);
+  graph_.controls.resize(checkpoint.controls);
+  graph_.symbols.resize(checkpoint.symbols);
+  graph_.requirements.resize(checkpoint.requirements);
+  block_ = static_cast<BlockId>(checkpoint.controls);
 }
 
 ir::Shape Builder::common_shape(const ir::Shape& left, const ir::Shape& right) {

@@ -74,6 +74,28 @@ class Builder {
   /// The shape that both broadcast to. Only a constant 1 stretches: other extents are required to agree.
   ir::Shape common_shape(const ir::Shape& left, const ir::Shape& right);
 
+  // Control flow, as control.h describes it.
+
+  /// Operators and requirements from now on go to that block. At first they go to the last.
+  void set_block(BlockId block) { block_ = block; }
+  /// Ends the last block with a control, and returns that control's number.
+  size_t control(Action action);
+  /// A tensor for a `Move` to write.
+  TensorId variable(DType type, ir::Shape shape) { return add_tensor(name_, type, std::move(shape)); }
+  /// A name for `found_symbol` that is not taken, after the results' own.
+  std::string symbol_name() const;
+  /// A new symbol, for a control to give its value.
+  ir::Expr found_symbol(std::string name, ir::Interval range, int64_t typical);
+  ir::Expr random_symbol();
+
+  /// How much of each thing the graph has.
+  struct Checkpoint {
+    size_t tensors, operators, controls, symbols, requirements;
+  };
+  Checkpoint checkpoint() const;
+  /// Removes all that was added since.
+  void roll_back(const Checkpoint& checkpoint);
+
  private:
   std::string unique_name(const std::string& name);
   static void check_size(const std::string& name, const ir::Shape& shape);
@@ -85,6 +107,7 @@ class Builder {
   DType common_type(const std::vector<TensorId>& tensors) const;
 
   Graph& graph_;
+  BlockId block_;
   std::vector<NodeId> origins_;
   std::string name_ = "t";
   std::unordered_map<std::string, int> names_;  ///< Each name in use, and the last suffix tried after it.

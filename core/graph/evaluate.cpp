@@ -1,6 +1,7 @@
 #include "graph/evaluate.h"
 
 #include <algorithm>
+#include <map>
 
 #include "graph/interpreter.h"
 #include "ir/print.h"
@@ -16,14 +17,14 @@ class Evaluation {
   Evaluation(const Graph& graph, const std::vector<Array>& inputs, ir::SymbolValues symbols)
       : graph_(graph), symbols_(std::move(symbols)), values_(graph.tensors.size()) {
     ensure(inputs.size() == graph.inputs.size(), "{} inputs were given for {}", inputs.size(), graph.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) take_symbols(graph.inputs[i], inputs[i]);
     for (size_t i = 0; i < inputs.size(); ++i) bind(graph.inputs[i], inputs[i]);
-    for (const Requirement& requirement : graph.requirements) {
-      if (ir::value_of(requirement.condition, symbols_) == 0) fail(ErrorKind::invalid, "{}", requirement.message);
-    }
+    check_requirements(0);
   }
 
   /// Gives each of `wanted` its values, or if `lazily` a recipe for them.
   void compute(const std::vector<TensorId>& wanted, bool lazily) {
+    if (!graph_.controls.empty()) return follow_controls();
     std::vector<int> readers(values_.size());
     for (const TensorId id : wanted) ++readers[id];
     for (auto op = graph_.operators.rbegin(); op != graph_.operators.rend(); ++op) {
@@ -32,9 +33,8 @@ class Evaluation {
     }
     for (const Operator& op : graph_.operators) {
       if (readers[op.output] == 0) continue;
-      Constant recipe{graph_[op.output].type, ir::values_of(graph_[op.output].shape, symbols_), {}, op.body};
+      Constant recipe = recipe_of(op);
       for (const TensorId input : op.inputs) {
-        recipe.depth = std::max(recipe.depth, recipe.inputs.emplace_back(value(input))->depth + 1);
         if (--readers[input] == 0) values_[input] = nullptr;
       }
       values_[op.output] = lazily && recipe.depth <= max_recipe_depth
@@ -52,11 +52,101 @@ class Evaluation {
   Interpreter interpreter() const { return {symbols_, false}; }
 
  private:
-  void bind(const Port& port, const Array& values) {
+  int64_t number(const ir::Expr& expr) const { return ir::value_of(expr, symbols_); }
+
+  Constant recipe_of(const Operator& op) {
+    Constant recipe{graph_[op.output].type, ir::values_of(graph_[op.output].shape, symbols_), {}, op.body};
+    for (const TensorId input : op.inputs) {
+      recipe.depth = std::max(recipe.depth, recipe.inputs.emplace_back(value(input))->depth + 1);
+    }
+    return recipe;
+  }
+
+  void check_requirements(BlockId block) const {
+    for (const Requirement& requirement : graph_.requirements) {
+      if (requirement.block != block || number(requirement.condition) != 0) continue;
+      fail(ErrorKind::invalid, "{}", requirement.message);
+    }
+  }
+
+  void follow_controls() {
+    const Regions regions(graph_.controls);
+    for (BlockId block = 0;; block = follow(regions, block)) {
+      check_requirements(block);
+      for (const Operator& op : std::ranges::equal_range(graph_.operators, block, {}, &Operator::block)) {
+        values_[op.output] = make_constant(interpreter().whole(recipe_of(op)));
+      }
+      if (block == std::ssize(graph_.controls)) return;
+    }
+  }
+
+  /// Does what the control after `block` says, and returns the next block.
+  BlockId follow(const Regions& regions, BlockId block) {
+    const Control& control = graph_.controls[block];
+    if (const auto* read = control.as<Read>()) {
+      const Array& values = value(read->tensor)->stored;
+      for (int64_t i = 0; i < values.size(); ++i) give(control, read->symbols[i], values.at(i).integer);
+    } else if (const auto* assign = control.as<Assign>()) {
+      const std::vector<int64_t> values = ir::values_of(assign->values, symbols_);
+      for (size_t i = 0; i < values.size(); ++i) give(control, assign->symbols[i], values[i]);
+    } else if (const auto* move = control.as<Move>()) {
+      const bool later = move->role == Move::Role::carry || move->role == Move::Role::append;
+      const ConstantPtr moved = value(move->from);
+      (later ? pending_[move->to].emplace_back() : values_[move->to]) = moved;
+    } else if (const auto* branch = control.as<If>()) {
+      if (number(branch->condition) == 0) return regions.end_of(block) + 1;
+    } else if (control.as<Else>()) {
+      return regions.end_of(block) + 1;
+    } else if (const auto* loop = control.as<Loop>()) {
+      symbols_[loop->count->name] = 0;
+      return iterate(regions, block);
+    } else if (control.as<EndLoop>()) {
+      ++symbols_[std::get<Loop>(graph_.controls[regions.of(block)].action).count->name];
+      return iterate(regions, regions.of(block));
+    }
+    return block + 1;
+  }
+
+  void give(const Control& control, const ir::Expr& symbol, int64_t value) {
+    if (value < symbol->bounds.min || value > symbol->bounds.max) {
+      fail(ErrorKind::invalid, "{}: '{}' is {}, outside its range {}..{}", control.title, symbol->name, value,
+           symbol->bounds.min, symbol->bounds.max);
+    }
+    symbols_[symbol->name] = value;
+  }
+
+  BlockId iterate(const Regions& regions, int32_t region) {
+    const Loop& loop = std::get<Loop>(graph_.controls[region].action);
+    const bool again = number(loop.count < loop.trips) != 0 && number(loop.condition) != 0;
+    for (BlockId block = region + 1; block < regions.end_of(region); ++block) {
+      const auto* move = graph_.controls[block].as<Move>();
+      if (move == nullptr || regions.of(block) != region) continue;
+      std::vector<ConstantPtr>& parts = pending_[move->to];
+      if (move->role == Move::Role::append && again) continue;
+      if (move->role == Move::Role::append) values_[move->to] = stacked(graph_[move->to], parts);
+      if (move->role == Move::Role::carry && !parts.empty()) values_[move->to] = parts.back();
+      parts.clear();
+    }
+    symbols_[loop.step->name] = number(loop.count);
+    return (again ? region : regions.end_of(region)) + 1;
+  }
+
+  ConstantPtr stacked(const Tensor& tensor, const std::vector<ConstantPtr>& parts) const {
+    Array whole(tensor.type, ir::values_of(tensor.shape, symbols_));
+    auto place = whole.mutable_bytes().begin();
+    for (const ConstantPtr& part : parts) place = std::ranges::copy(part->stored.bytes(), place).out;
+    return make_constant(std::move(whole));
+  }
+
+  void take_symbols(const Port& port, const Array& values) {
     const Tensor& tensor = graph_[port.tensor];
     for (size_t i = 0; i < std::min(tensor.shape.size(), values.shape().size()); ++i) {
       if (ir::is_symbol(tensor.shape[i])) symbols_.try_emplace(tensor.shape[i]->name, values.shape()[i]);
     }
+  }
+
+  void bind(const Port& port, const Array& values) {
+    const Tensor& tensor = graph_[port.tensor];
     if (values.type() != tensor.type || values.shape() != ir::values_of(tensor.shape, symbols_)) {
       fail(ErrorKind::invalid, "the input `{}` must be {}{}, and is {}{}", port.name, name_of(tensor.type),
            ir::to_string(tensor.shape), name_of(values.type()), ir::to_string(ir::make_shape(values.shape())));
@@ -67,6 +157,7 @@ class Evaluation {
   const Graph& graph_;
   ir::SymbolValues symbols_;
   std::vector<ConstantPtr> values_;
+  std::map<TensorId, std::vector<ConstantPtr>> pending_;  ///< What moves have written, for the end of an iteration.
 };
 
 }  // namespace

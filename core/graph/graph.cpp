@@ -47,6 +47,9 @@ Uses::Uses(const Graph& graph)
     ++id;
   }
   for (const Port& port : graph.outputs) is_output[port.tensor] = true;
+  for (const Control& control : graph.controls) {
+    if (const TensorId* source = control.source()) is_output[*source] = true;
+  }
 }
 
 void verify(const Graph& graph) {
@@ -61,21 +64,38 @@ void verify(const Graph& graph) {
     defined.push_back(constant != nullptr);
   }
   const auto exists = [&](TensorId id) { return id >= 0 && id < std::ssize(defined); };
+  const Regions regions(graph.controls);
+  std::vector<BlockId> blocks(defined.size());
+  BlockId block = 0;
   const auto define = [&](TensorId id) {
     ensure(exists(id), "there is no tensor {}", id);
     ensure(!defined[id], "`{}` is defined twice", graph[id].name);
     defined[id] = true;
+    blocks[id] = block;
   };
   const auto use = [&](TensorId id) {
     ensure(exists(id), "there is no tensor {}", id);
     ensure(defined[id], "`{}` is read before it is defined", graph[id].name);
+    ensure(regions.sees(block, blocks[id]), "`{}` is read outside its region", graph[id].name);
+  };
+  const auto advance_to = [&](BlockId wanted) {
+    ensure(wanted >= block && wanted <= std::ssize(graph.controls), "an operator of block {} is out of order", wanted);
+    for (; block < wanted; ++block) {
+      if (const TensorId* source = graph.controls[block].source()) use(*source);
+      const auto* move = graph.controls[block].as<Move>();
+      if (move == nullptr) continue;
+      ensure(exists(move->to), "there is no tensor {}", move->to);
+      defined[move->to] = true;
+    }
   };
   for (const Port& port : graph.inputs) define(port.tensor);
   for (const Operator& op : graph.operators) {
+    advance_to(op.block);
     for (const TensorId input : op.inputs) use(input);
     define(op.output);
     verify_definition(graph, op);
   }
+  advance_to(static_cast<BlockId>(graph.controls.size()));
   for (const Port& port : graph.outputs) use(port.tensor);
 }
 
@@ -84,12 +104,18 @@ std::string to_string(const Graph& graph) {
     return fmt::format("{}: {}{}", graph[id].name, name_of(graph[id].type), ir::to_string(graph[id].shape));
   };
   std::string text;
+  size_t block = 0;
+  const auto advance_to = [&](size_t wanted) {
+    for (; block < wanted; ++block) text += to_string(graph, graph.controls[block]) + "\n";
+  };
   for (const Port& port : graph.inputs) text += fmt::format("input {}\n", declare(port.tensor));
   for (const Operator& op : graph.operators) {
+    advance_to(op.block);
     std::string inputs;
     for (const TensorId input : op.inputs) inputs += (inputs.empty() ? "" : ", ") + graph[input].name;
     text += fmt::format("{} = {}({})\n", declare(op.output), op.label, inputs);
   }
+  advance_to(graph.controls.size());
   for (const Port& port : graph.outputs) text += fmt::format("output {} = {}\n", port.name, graph[port.tensor].name);
   return text;
 }

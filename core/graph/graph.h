@@ -1,8 +1,10 @@
 #pragma once
 
+#include <set>
 #include <variant>
 
 #include "graph/constant.h"
+#include "graph/control.h"
 #include "graph/kinds/attention.h"
 #include "graph/kinds/concat.h"
 #include "graph/kinds/convolution.h"
@@ -41,6 +43,7 @@ struct Operator {
   ir::Expr body;
   std::vector<NodeId> origins;
   bool tf32 = false;  ///< Of a product: its float32 operands may be rounded to 10 bits of fraction.
+  BlockId block = 0;
 
   template <class K>
   const K* as() const {
@@ -68,14 +71,18 @@ struct Change {
 struct Requirement {
   ir::Expr condition;
   std::string message;
+  BlockId block = 0;  ///< It is checked whenever this one starts.
 };
 
 struct Graph {
   std::vector<Tensor> tensors;      ///< Unused ones may remain.
-  std::vector<Operator> operators;  ///< Producers first.
+  std::vector<Operator> operators;  ///< By block, and producers first.
+  std::vector<Control> controls;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::vector<ir::Expr> symbols;  ///< Each is an extent of an input.
+  /// Each is an extent of an input, or is found while the graph runs, or is `random_symbol()`.
+  std::vector<ir::Expr> symbols;
+  std::set<std::string> found;  ///< The names of those that controls give their values.
   std::vector<Requirement> requirements;
   std::vector<Change> history;  ///< Every node that is no operator's origin is in one of these.
 
@@ -85,14 +92,14 @@ struct Graph {
 /// Who writes and who reads each tensor.
 struct Uses {
   explicit Uses(const Graph& graph);
-  std::vector<OperatorId> producer;              ///< -1 for inputs and constants.
+  std::vector<OperatorId> producer;              ///< -1 for inputs, constants, and what a `Move` writes.
   std::vector<std::vector<OperatorId>> readers;  ///< Each once, in order.
-  std::vector<bool> is_output;
+  std::vector<bool> is_output;                   ///< Also if a control reads it.
 };
 
 /// Throws an internal error if the graph breaks a rule of this header.
 void verify(const Graph& graph);
-/// One line for each operator.
+/// One line for each operator and control.
 std::string to_string(const Graph& graph);
 
 // What an operator's kind says of it, beside its traits.

@@ -77,9 +77,10 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
 }
 
 std::vector<graph::TensorId> quantised_tensors(const graph::Graph& graph) {
+  const std::vector<bool> visible = visible_at_end(graph);
   std::vector<graph::TensorId> tensors;
   for (const graph::Operator& op : graph.operators) {
-    if (graph::is_quantiser(graph, op)) tensors.push_back(op.output);
+    if (visible[op.output] && graph::is_quantiser(graph, op)) tensors.push_back(op.output);
   }
   return tensors;
 }
@@ -88,6 +89,7 @@ std::vector<graph::TensorId> quantised_tensors(const graph::Graph& graph) {
 /// Each gains an output, which counts the elements that this changes.
 void follow_ties(graph::Graph& reference, const Tensors& values, double limit) {
   graph::Builder builder(reference);
+  const std::vector<bool> visible = visible_at_end(reference);
   // Of equal quantisers of one tensor, the passes keep only the first.
   std::unordered_map<graph::TensorId, const graph::Array*> by_input;
   for (graph::Operator& op : std::exchange(reference.operators, {})) {
@@ -97,7 +99,10 @@ void follow_ties(graph::Graph& reference, const Tensors& values, double limit) {
       if (namesake != values.end()) by_input[op.inputs[0]] = &namesake->second;
       other = by_input[op.inputs[0]];
     }
-    if (other != nullptr && other->type() == reference[op.output].type) {
+    if (other != nullptr && other->type() == reference[op.output].type && visible[op.output] &&
+        std::ranges::none_of(reference[op.output].shape,
+                             [&](const ir::Expr& extent) { return is_found(reference, extent); })) {
+      builder.set_block(op.block);
       const graph::TensorId changed = graph::append_following(builder, std::move(op), *other, limit);
       builder.output(reference[changed].name, changed);
     } else {
@@ -144,7 +149,9 @@ Import reference_for(const Compilation& compilation, const std::vector<graph::Te
   const graph::Graph& optimised = compilation.graph;
   Import reference = *compilation.import;
   graph::Graph& graph = reference.onnx.graph;
+  const std::vector<graph::TensorId> controlled = controlled_tensors(graph);
   for (const graph::Operator& op : graph.operators) {
+    if (std::ranges::count(controlled, op.output) > 0) continue;
     graph.tensors[op.output].type = arithmetic_type(graph[op.output].type);
   }
   std::unordered_map<std::string, graph::TensorId> namesakes;
@@ -154,10 +161,17 @@ Import reference_for(const Compilation& compilation, const std::vector<graph::Te
   graph::Builder builder(graph);
   std::unordered_map<graph::TensorId, graph::TensorId> twins;
   for (size_t i = 0; i < optimised.inputs.size(); ++i) twins[optimised.inputs[i].tensor] = graph.inputs[i].tensor;
+  for (const graph::Control& control : optimised.controls) {
+    if (const auto* move = control.as<graph::Move>()) twins[move->to] = move->to;  // The passes keep ids.
+  }
+  const std::vector<bool> visible = visible_at_end(optimised);
+  const std::vector<bool> visible_before = visible_at_end(graph);
   for (const graph::Operator& op : optimised.operators) {
+    if (!visible[op.output]) continue;
     const graph::Tensor& result = optimised[op.output];
     const auto namesake = namesakes.find(result.name);
-    if (namesake != namesakes.end() && graph[namesake->second].shape == result.shape) {
+    if (namesake != namesakes.end() && visible_before[namesake->second] &&
+        graph[namesake->second].shape == result.shape) {
       twins[op.output] = namesake->second;
       continue;
     }
@@ -283,9 +297,12 @@ Verification verify(Session& session, const Compilation& compilation, const Docu
 AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, const Document& document,
                              const Data& data, double tolerance, const Progress& progress) {
   AccuracyTrace trace{.limit = tolerance > 0 ? tolerance : default_tolerance(compilation)};
+  // What a loop or a branch computes inside is seen only in its results.
+  const std::vector<bool> visible = visible_at_end(compilation.graph);
   std::vector<graph::TensorId> stored;
   for (fusion::GroupId group = 0; group < std::ssize(compilation.partition.groups); ++group) {
     for (const graph::TensorId tensor : compilation.partition.groups[group].outputs) {
+      if (!visible[tensor]) continue;
       stored.push_back(tensor);
       trace.tensors.push_back({group, compilation.graph[tensor].name});
     }

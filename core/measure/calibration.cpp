@@ -31,11 +31,12 @@ std::vector<TensorId> narrowed_tensors(const graph::Graph& narrow, const graph::
   const graph::Uses uses(narrow);
   std::vector<TensorId> tensors;
   std::unordered_set<TensorId> seen;
+  const std::vector<bool> visible = visible_at_end(wide);
   const auto add = [&](TensorId in_narrow, TensorId in_wide) {
     // A copy that only `wide` has is of something that the model itself has in 16 bits.
     const bool has_name = in_wide < std::ssize(narrow.tensors) && narrow[in_wide].name == wide[in_wide].name;
     const bool narrowed = narrow[in_narrow].type == DType::f16 && wide[in_wide].type == DType::f32;
-    if (has_name && narrowed && seen.insert(in_wide).second) tensors.push_back(in_wide);
+    if (has_name && narrowed && visible[in_wide] && seen.insert(in_wide).second) tensors.push_back(in_wide);
   };
   for (const graph::Operator& op : wide.operators) {
     if (op.output >= std::ssize(narrow.tensors) || narrow[op.output].name != wide[op.output].name) continue;

@@ -29,7 +29,11 @@ Expr choose(const Expr& position, const std::vector<Expr>& elements, size_t firs
 }  // namespace
 
 Context::Context(graph::Graph& graph, const Model& model, const ImportOptions& options)
-    : Builder(graph), functions_(model), known_(graph, options.data), plugins_(options.plugins) {}
+    : Builder(graph),
+      functions_(model),
+      known_(graph, options),
+      plugins_(options.plugins),
+      dimensions_(options.dimensions) {}
 
 bool Context::has(size_t input) const { return input < inputs().size() && inputs()[input].kind != Value::Kind::absent; }
 
@@ -109,13 +113,14 @@ const Body& Context::subgraph(std::string_view name) {
 std::vector<Expr> Context::elements_of(TensorId tensor) {
   auto elements = known_.elements(tensor);
   if (!elements) {
-    fail(ErrorKind::unsupported, "a shape depends on the values of `{}`, which are known only when the model runs",
+    fail(ErrorKind::unsupported,
+         "it needs the values of `{}` at compile time, and they are known only when the model runs",
          (*this)[tensor].name);
   }
   return std::move(*elements);
 }
 
-ir::Shape Context::extents_of(TensorId tensor) {
+ir::Shape Context::known_extents_of(TensorId tensor) {
   check(is_integer((*this)[tensor].type), "`{}` must hold integers", (*this)[tensor].name);
   ir::Shape list;
   for (const Expr& element : elements_of(tensor)) {
@@ -129,7 +134,7 @@ ir::Shape Context::extents_of(TensorId tensor) {
   return list;
 }
 
-std::vector<int64_t> Context::integers_of(TensorId tensor) { return fixed_list(extents_of(tensor)); }
+std::vector<int64_t> Context::integers_of(TensorId tensor) { return fixed_list(known_extents_of(tensor)); }
 
 int64_t Context::integer_of(TensorId tensor) {
   const std::vector<int64_t> values = integers_of(tensor);
@@ -152,7 +157,7 @@ ir::Shape Context::extents(size_t input, std::string_view attribute_name) {
 }
 
 std::vector<int64_t> Context::integers(size_t input, std::string_view attribute_name) {
-  return fixed_list(extents(input, attribute_name));
+  return has(input) ? integers_of(operand(input)) : integers(attribute_name);
 }
 
 std::optional<Expr> Context::constant_scalar(TensorId tensor) {
@@ -190,8 +195,7 @@ void Context::require_shape(TensorId tensor, const ir::Shape& shape) {
 void Context::reserve_steps(int64_t steps, int64_t nodes_each) {
   nodes_each = std::max<int64_t>(nodes_each, 1);
   if (steps > (max_unrolled_nodes - unrolled_nodes_) / nodes_each) {
-    fail(ErrorKind::unsupported, "loops are written out step by step, and this one would pass the limit of {} nodes",
-         max_unrolled_nodes);
+    fail(ErrorKind::unsupported, "it must be unrolled, and would pass the limit of {} nodes", max_unrolled_nodes);
   }
   unrolled_nodes_ += steps * nodes_each;
 }

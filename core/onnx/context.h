@@ -42,6 +42,8 @@ struct Value {
   explicit Value(Kind special, std::vector<TensorId> members = {}) : kind(special), items(std::move(members)) {}
 
   Kind kind = Kind::absent;
+  /// Of a sequence whose length is not fixed: its tensors, along a first dimension. In the body of a loop that appends
+  /// to a sequence it is under -1, for those of the iterations before, and `items` follow them.
   TensorId tensor = -1;
   std::vector<TensorId> items;         ///< Of a sequence.
   const NarrowType* narrow = nullptr;  ///< The type in the model, of which the tensor's is the carrier.
@@ -113,10 +115,22 @@ class Context : public graph::Builder {
   const Body& subgraph(std::string_view name);
   void ignore(std::initializer_list<std::string_view> names);
 
-  // The values of tensors that determine a shape. They throw `ErrorKind::unsupported` if those cannot be known.
+  // The values of tensors that determine a shape. What the import cannot know is read during the run.
+
+  ir::Shape extents_of(TensorId tensor);
+  /// The same value, as an extent that a tensor may have. A run fails where it is negative, or beyond the limit.
+  ir::Expr as_size(const ir::Expr& value);
+  /// A tensor of one boolean, as an expression of symbols.
+  ir::Expr condition_of(TensorId tensor);
+  /// New symbols with that range, for the elements of a tensor of integers or booleans.
+  ir::Shape read(TensorId tensor, ir::Interval range, int64_t typical);
+  /// A symbol for a control to give its value. The options may narrow its range, and set its typical value.
+  ir::Expr new_symbol(ir::Interval range, int64_t typical);
+
+  // These throw `ErrorKind::unsupported` if the import cannot know the values.
 
   std::vector<ir::Expr> elements_of(TensorId tensor);
-  ir::Shape extents_of(TensorId tensor);
+  ir::Shape known_extents_of(TensorId tensor);
   std::vector<int64_t> integers_of(TensorId tensor);
   int64_t integer_of(TensorId tensor);
   std::vector<double> reals_of(TensorId tensor);
@@ -136,7 +150,7 @@ class Context : public graph::Builder {
   static size_t axis(int64_t number, size_t rank);
   static std::vector<size_t> axes(const std::vector<int64_t>& numbers, size_t rank);
   void require_shape(TensorId tensor, const ir::Shape& shape);
-  /// Accounts for a loop that is about to be written out.
+  /// Accounts for a loop that is about to be unrolled.
   void reserve_steps(int64_t steps, int64_t nodes_each);
 
   // Building.
@@ -151,7 +165,25 @@ class Context : public graph::Builder {
   /// Lowers this node, with its attributes, as an operator of another type with other inputs.
   Values lower_as(const std::string& type, Values arguments, int64_t opset = newest_opset);
 
+  // Control flow. control_flow.h builds loops and branches from these.
+
+  /// Forgets the symbols of a region that has ended, which began with that control.
+  void leave_region(size_t first_control);
+  void roll_back(const Checkpoint& checkpoint);
+  /// The steps of the loops around this node, outermost first.
+  std::vector<ir::Expr>& loop_steps() { return loop_steps_; }
+  /// Another number for each random operator.
+  uint64_t next_random_stream() { return ++random_streams_; }
+
  private:
+  /// Symbols that stand for something, from the control of that number to the end of its region.
+  struct Named {
+    size_t control = 0;
+    ir::Shape symbols;
+  };
+
+  void stretch_inputs();
+
   struct Call {
     const Node* node = nullptr;
     const Scope* scope = nullptr;
@@ -174,6 +206,13 @@ class Context : public graph::Builder {
   Functions functions_;
   KnownValues known_;
   const script::Registry* plugins_;
+  const std::map<std::string, Extent>& dimensions_;
+  std::map<TensorId, Named> reads_;
+  std::unordered_map<ir::Expr, Named, ir::ExprHash> sizes_;
+  /// Of each extent that is the broadcast of others: those.
+  std::unordered_map<ir::Expr, ir::Shape, ir::ExprHash> broadcasts_;
+  std::vector<ir::Expr> loop_steps_;
+  uint64_t random_streams_ = 0;
   Call* call_ = nullptr;
   int64_t unrolled_nodes_ = 0;
   std::unordered_map<std::string, std::string> foreign_values_;  ///< The name of each one's type.

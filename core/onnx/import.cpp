@@ -7,6 +7,7 @@
 #include "onnx/input_shapes.h"
 #include "onnx/limits.h"
 #include "onnx/refusals.h"
+#include "onnx/typical_values.h"
 
 namespace weft::onnx {
 namespace {
@@ -96,12 +97,14 @@ class Importer {
     const auto unknown = [&](const std::string& name) { return scope_.find(name).kind == Value::Kind::unknown; };
     std::string reason;
     if (std::ranges::none_of(node.inputs, unknown) && std::ranges::none_of(node.captures, unknown)) {
+      const Context::Checkpoint start = context_.checkpoint();
       try {
         context_.lower(node, id, scope_);
         return true;
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::unsupported) throw;
         reason = error.what();
+        context_.roll_back(start);
       }
     }
     std::vector<std::string> reasons = context_.missing_operators(node);
@@ -156,6 +159,7 @@ class Importer {
     std::vector<bool> live(graph.tensors.size());
     for (const graph::Port& port : graph.inputs) live[port.tensor] = true;
     for (const graph::Port& port : graph.outputs) live[port.tensor] = true;
+    for (const TensorId tensor : controlled_tensors(graph)) live[tensor] = true;
     for (const std::string& name : result_.suggested_cut) live[scope_.find(name).tensor] = true;
     for (auto op = graph.operators.rbegin(); op != graph.operators.rend(); ++op) {
       if (!live[op->output]) continue;
@@ -216,9 +220,7 @@ std::optional<Imported> import_if_valid(const Model& model, const ImportOptions&
   }
 }
 
-}  // namespace
-
-Imported import_model(const Model& model, const ImportOptions& options) {
+Imported import_at_some_shapes(const Model& model, const ImportOptions& options) {
   const InputShapes usual = bind_input_shapes(model.graph, options);
   try {
     return Importer(model, options).run(usual);
@@ -239,6 +241,26 @@ Imported import_model(const Model& model, const ImportOptions& options) {
     }
     fail(ErrorKind::invalid, "{} (assuming{})", error.what(), assumed);
   }
+}
+
+}  // namespace
+
+Imported import_model(const Model& model, const ImportOptions& options) {
+  Imported imported = import_at_some_shapes(model, options);
+  if (!imported.unsupported.empty()) return imported;
+  for (const auto& [name, extent] : options.dimensions) {
+    if (!name.starts_with('@') || imported.graph.found.contains(name) ||
+        std::ranges::count(imported.dimensions, name, &BoundDimension::name) > 0) {
+      continue;
+    }
+    fail(ErrorKind::invalid, "the model finds no extent `{}` while it runs; `weft explain` shows those that it does",
+         name);
+  }
+  auto dimensions = mend_typical_values(imported.graph, options.dimensions);
+  if (!dimensions) return imported;
+  ImportOptions mended = options;
+  mended.dimensions = std::move(*dimensions);
+  return import_at_some_shapes(model, mended);
 }
 
 void require_supported(const Imported& imported) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "graph/graph.h"
@@ -22,12 +23,14 @@ struct Extent {
 };
 
 struct ImportOptions {
-  std::map<std::string, Extent> dimensions;           ///< By `Dimension::name`, or as `INPUT[AXIS]`.
+  std::map<std::string, Extent>
+      dimensions;  ///< By `Dimension::name`, as `INPUT[AXIS]`, or by the name of a found symbol.
   std::map<std::string, std::vector<Extent>> shapes;  ///< By input name.
   /// Data by input name. It gives an input's shape where nothing above does. Its values are used only where a shape
   /// depends on them; such an input stays in the graph, with the values in `Port::required`. One of
   /// `Body::optional_inputs` that is named here or in `shapes` becomes an input, after those that the model needs.
   std::map<std::string, graph::Array> data;
+  std::set<std::string> bound;  ///< The inputs of `data` that the user has fixed, so that they may decide a branch too.
   std::vector<std::string> cut;  ///< If any, these tensors are the outputs, and only what they need is imported.
   const script::Registry* plugins = nullptr;  ///< Its formulas come before the model's functions and Weft's operators.
 };

@@ -1,6 +1,7 @@
 #include "onnx/input_shapes.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "onnx/limits.h"
 #include "support/error.h"
@@ -57,8 +58,23 @@ class Binder {
       if (!input.shape) continue;
       shape.emplace();
       for (const Dimension& dimension : *input.shape) {
-        shape->push_back(dimension.size ? ir::Expr(*dimension.size)
-                                        : extent_of(dimension.name, shape->size(), input.shape->size(), result));
+        if (dimension.size || terms_of(dimension.name).empty()) {
+          shape->push_back(dimension.size ? ir::Expr(*dimension.size)
+                                          : extent_of(dimension.name, shape->size(), input.shape->size(), result));
+        } else {
+          shape->emplace_back();
+        }
+      }
+    }
+    // The sums come last, so that each term is taken as what it is in its own input.
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      for (size_t axis = 0; result.shapes[i] && axis < result.shapes[i]->size(); ++axis) {
+        ir::Expr& extent = (*result.shapes[i])[axis];
+        if (extent.defined()) continue;
+        extent = 0;
+        for (const Dimension& term : terms_of(inputs_[i].shape.value()[axis].name)) {
+          extent = extent + (term.size ? ir::Expr(*term.size) : extent_of(term.name, 0, 0, result));
+        }
       }
     }
     return result;
@@ -105,6 +121,7 @@ class Binder {
       }
     }
     if (std::ranges::count(names, name) == 0) {
+      if (name.starts_with('@')) return;  // It is found during a run.
       fail(ErrorKind::invalid, "the model has no open dimension `{}`; it has {}", name, joined(names));
     }
     bound_[name] = {extent, "its option"};
@@ -139,6 +156,37 @@ class Binder {
       own.size_in_data.reset();
       bound_[input.shape.value()[i].name = own_name(input, i)] = own;
     }
+  }
+
+  bool is_open(const std::string& name) const {
+    return std::ranges::any_of(inputs_, [&](const Declaration& input) {
+      return input.shape && std::ranges::count(*input.shape, name, &Dimension::name) > 0;
+    });
+  }
+
+  /// Of a dimension whose name is a sum of other dimensions and numbers, such as "past + new": those. There are none if
+  /// an option binds the name itself, or if the data shows that it is no such sum.
+  std::vector<Dimension> terms_of(const std::string& name) const {
+    const auto own = bound_.find(name);
+    if (name.find('+') == std::string::npos || (own != bound_.end() && own->second.origin != Origin::data)) return {};
+    // Optimum has called a decoder's mask this, whatever the number of new tokens.
+    const bool is_mask = name == "past_sequence_length + 1" && is_open("sequence_length");
+    std::istringstream text(is_mask ? "past_sequence_length + sequence_length" : name);
+    std::vector<Dimension> terms;
+    int64_t in_data = 0;
+    for (std::string term; std::getline(text >> std::ws, term, '+');) {
+      term.erase(term.find_last_not_of(' ') + 1);
+      if (is_open(term)) {
+        terms.push_back({std::nullopt, term});
+        if (bound_.contains(term)) in_data += bound_.at(term).size_in_data.value_or(0);
+      } else if (!term.empty() && term.size() < 10 && term.find_first_not_of("0123456789") == std::string::npos) {
+        in_data += terms.emplace_back(Dimension{std::stoll(term), ""}).size.value_or(0);
+      } else {
+        return {};
+      }
+    }
+    if (own != bound_.end() && own->second.size_in_data != in_data) return {};
+    return terms;
   }
 
   ir::Expr extent_of(const std::string& name, size_t axis, size_t rank, InputShapes& result) const {

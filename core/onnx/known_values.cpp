@@ -36,6 +36,9 @@ std::optional<int64_t> short_length(const ir::Shape& shape) {
   return count && *count <= max_list_length ? count : std::nullopt;
 }
 
+/// Whether a tensor is short enough to be fixed at compile time.
+bool is_argument(const ir::Shape& shape) { return short_length(shape).value_or(max_list_length) <= max_bound_elements; }
+
 Expr divide_towards_zero(const Expr& left, const Expr& right) {
   const Expr size = ir::maximum(left, -left) / ir::maximum(right, -right);
   return ir::provably(left >= 0 && right > 0) ? left / right : ir::select(left * right < 0, -size, size);
@@ -148,6 +151,13 @@ std::optional<Expr> wrapped(const Expr& value, DType type) {
   return (value - least) % span + least;
 }
 
+/// As `as_extent`, with a boolean as 0 or 1.
+std::optional<Expr> as_number(const Expr& value) {
+  if (value->type != DType::boolean) return as_extent(value);
+  const bool is_real = ir::any_of(value, [](const Expr& node) { return is_float(node->type); });
+  return is_real ? std::nullopt : std::optional(ir::select(value, Expr(1), Expr(0)));
+}
+
 }  // namespace
 
 std::optional<Expr> as_extent(const Expr& value) {
@@ -165,15 +175,29 @@ void KnownValues::catch_up() {
   for (size_t id = facts_.size(); id < graph_.tensors.size(); ++id) {
     const graph::ConstantPtr& constant = graph_.tensors[id].constant;
     facts_.push_back({constant ? Dependence::constants : Dependence::data, -1, constant != nullptr, constant});
+    facts_.back().has_data = facts_.back().is_bound = constant != nullptr;
+    if (id >= graph_.inputs.size()) continue;
+    const std::string& name = graph_.inputs[id].name;
+    facts_.back().has_data = is_argument(graph_.tensors[id].shape) && options_.data.contains(name);
+    facts_.back().is_bound = facts_.back().has_data && options_.bound.contains(name);
   }
   for (; operators_seen_ < graph_.operators.size(); ++operators_seen_) {
     const graph::Operator& op = graph_.operators[operators_seen_];
+    const bool may_be_random = op.inputs.empty();
     Dependence most = Dependence::constants;
     for (const TensorId input : op.inputs) most = std::max(most, facts_[input].dependence);
     if (most == Dependence::constants && (!ir::fixed_extents(graph_[op.output].shape) || has_symbol(op.body))) {
       most = Dependence::shapes;
     }
-    facts_[op.output] = {most, static_cast<graph::OperatorId>(operators_seen_)};
+    const bool random = may_be_random && ir::uses(op.body, graph::random_symbol());
+    Fact& fact =
+        facts_[op.output] = {random ? Dependence::data : most, static_cast<graph::OperatorId>(operators_seen_)};
+    if (fact.dependence != Dependence::data) continue;
+    fact.has_data = fact.is_bound = !random && is_argument(graph_[op.output].shape);
+    for (const TensorId input : op.inputs) {
+      fact.has_data = fact.has_data && facts_[input].has_data;
+      fact.is_bound = fact.is_bound && facts_[input].is_bound;
+    }
   }
 }
 
@@ -188,11 +212,13 @@ void KnownValues::mark_as_shape(TensorId tensor) {
 }
 
 void KnownValues::bind(TensorId input) {
-  graph::Port& port = *std::ranges::find(graph_.inputs, input, &graph::Port::tensor);
+  const auto place = std::ranges::find(graph_.inputs, input, &graph::Port::tensor);
+  if (place == graph_.inputs.end()) return;
+  graph::Port& port = *place;
   const graph::Tensor& tensor = graph_[input];
-  if (short_length(tensor.shape).value_or(max_list_length) > max_bound_elements) return;
-  const auto found = data_.find(port.name);
-  if (found == data_.end()) {
+  if (!is_argument(tensor.shape)) return;
+  const auto found = options_.data.find(port.name);
+  if (found == options_.data.end()) {
     facts_[input].lacking = {port.name};
     return;
   }
@@ -290,6 +316,75 @@ std::optional<std::vector<Expr>> KnownValues::elements(TensorId tensor) {
     values.push_back(ir::constant(arithmetic_type(fact.recipe->type), fact.recipe->stored.at(i)));
   }
   return values;
+}
+
+bool KnownValues::is_known(TensorId tensor, bool strictly) {
+  catch_up();
+  return strictly ? facts_[tensor].is_bound : facts_[tensor].has_data;
+}
+
+void KnownValues::roll_back(const graph::Builder::Checkpoint& checkpoint) {
+  facts_.resize(std::min(facts_.size(), checkpoint.tensors));
+  operators_seen_ = std::min(operators_seen_, checkpoint.operators);
+}
+
+ir::Shape KnownValues::extents(TensorId tensor, const Reader& read) {
+  Found found;
+  return extents(tensor, read, found, 0);
+}
+
+const ir::Shape& KnownValues::extents(TensorId tensor, const Reader& read, Found& found, int depth) {
+  if (const auto earlier = found.find(tensor); earlier != found.end()) return earlier->second;
+  if (const auto known = is_known(tensor) ? elements(tensor) : std::nullopt) {
+    ir::Shape list;
+    for (const Expr& element : *known) {
+      // The device computes what is no integer arithmetic, such as a square root. Equal elements stay equal.
+      const auto extent = as_number(element);
+      list.push_back(extent ? *extent : read(tensor)[std::ranges::find(*known, element) - known->begin()]);
+    }
+    return found[tensor] = std::move(list);
+  }
+  std::optional<ir::Shape> list;
+  if (facts_[tensor].producer >= 0 && depth < max_nesting) {
+    const graph::Operator op = graph_.operators[facts_[tensor].producer];  // Reading adds operators.
+    list = through(op, read, found, depth + 1);
+  }
+  return found[tensor] = list ? std::move(*list) : read(tensor);
+}
+
+/// The result of `op` from its inputs' extents, if it is integer arithmetic on them.
+std::optional<ir::Shape> KnownValues::through(const graph::Operator& op, const Reader& read, Found& found, int depth) {
+  const auto is_list = [&](TensorId id) {
+    const DType type = graph_[id].type;
+    return is_argument(graph_[id].shape) && (type == DType::i64 || type == DType::i32 || type == DType::boolean);
+  };
+  // A remainder or a mask may well be taken of a number that is too large to be read.
+  const auto is_foreign = [](const Expr& node) {
+    const auto is_operand = [](const Expr& inner) { return inner->op == Op::operand; };
+    const auto looks_up = [&](const Expr& index) { return ir::any_of(index, is_operand); };
+    return is_float(node->type) || node->op == Op::reduce || (node->op >= Op::bit_and && node->op <= Op::shift_right) ||
+           (node->type != DType::index && (node->op == Op::rem || node->op == Op::floor_mod)) ||
+           (is_operand(node) && std::ranges::any_of(node->args, looks_up));
+  };
+  if (!is_list(op.output) || !std::ranges::all_of(op.inputs, is_list) || ir::any_of(op.body, is_foreign)) {
+    return std::nullopt;
+  }
+  const ir::Shape shape = graph_[op.output].shape;
+  ir::Shape list;
+  for (int64_t i = 0; i < short_length(shape); ++i) {
+    const Expr value = ir::rewrite(ir::at(op.body, ir::unflatten(i, shape)), [&](const Expr& node) {
+      if (node->op != Op::operand) return lift(node);
+      const TensorId input = op.inputs[node->integer];
+      const auto position = ir::flatten(node->args, graph_[input].shape).as_integer();
+      if (!position || *position < 0 || position >= short_length(graph_[input].shape)) return node;
+      const Expr& extent = extents(input, read, found, depth)[*position];
+      return node->type == DType::boolean ? ir::not_equal(extent, 0) : ir::cast(node->type, extent);
+    });
+    const auto extent = value->size <= max_expression ? as_number(ir::simplify(value)) : std::nullopt;
+    if (!extent || ir::any_of(*extent, [](const Expr& node) { return node->op == Op::operand; })) return std::nullopt;
+    list.push_back(*extent);
+  }
+  return list;
 }
 
 }  // namespace weft::onnx

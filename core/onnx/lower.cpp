@@ -133,6 +133,7 @@ void Context::lower(const Node& node, graph::NodeId origin, Scope& scope) {
   call.attributes = call.unread = resolve_attributes(node, scope.arguments);
   const auto first_new = static_cast<TensorId>(graph().tensors.size());
   const size_t first_requirement = graph().requirements.size();
+  const size_t first_control = graph().controls.size();
   Call* const outer = std::exchange(call_, &call);
   try {
     name_after_node();
@@ -150,6 +151,9 @@ void Context::lower(const Node& node, graph::NodeId origin, Scope& scope) {
   call_ = outer;
   for (size_t i = first_requirement; i < graph().requirements.size(); ++i) {
     graph().requirements[i].message.insert(0, mention(node) + ": ");
+  }
+  for (size_t i = first_control; i < graph().controls.size(); ++i) {
+    if (graph().controls[i].title.empty()) graph().controls[i].title = mention(node);
   }
 }
 
@@ -195,6 +199,7 @@ Values Context::dispatch() {
   const Lowering* lowering = find_lowering(qualified_type(node()));
   if (lowering == nullptr) fail(ErrorKind::unsupported, "Weft has no such operator");
   check_inputs(*this, lowering->inputs);
+  stretch_inputs();
   Values results = lowering->lower(*this);
   if (has(0) && std::tolower(lowering->inputs[0]) == 't') {
     for (Value& result : results) result.narrow = inputs()[0].narrow;

@@ -27,32 +27,36 @@ A broken file is refused with status 2 and its cause. A valid model that needs m
 
 ## Shapes
 
-Every shape must follow from the inputs' shapes and from constants. Arithmetic on shapes is done during the import,
-also over dimensions that have a range. So NonZero, NonMaxSuppression, Unique and Compress, whose shapes follow from
-data, are refused. `--cut TENSOR,...` compiles a model up to such a node, and the refusal suggests the tensors.
+Arithmetic on shapes is done during the import, also over dimensions that have a range. A shape that follows from data
+is [found during the run](control-flow.md): that of NonZero, NonMaxSuppression, Unique and Compress, and that of a Range,
+Slice, Reshape, Expand, TopK, Resize or the like whose arguments are computed. Only ranks, axes and a Slice's steps must
+be known at compile time. `--cut TENSOR,...` compiles a model up to a node that is refused.
 
-An input whose values determine a shape (axes, sizes, scales, pads, k) is fixed at compile time: from the data by
-`weft run` and `weft verify`, and by `--bind NAME=FILE` elsewhere. Each run then checks it.
+A short input whose values determine a shape (axes, sizes, scales, pads, k) is fixed at compile time if there is data for
+it: from `weft run`, `weft verify` or `--bind NAME=FILE`. Each run then checks it.
 
 An input that has an initializer is a weight, unless data or `--shapes` names it: then it is an input like any other.
 
 Any open dimension can be called `INPUT[AXIS]`, which sets it apart from others of its name. That also happens when the
 data or `--shapes` gives them different sizes. One that no option binds is taken as 1 for a batch,
-224 for an image's side, and otherwise 128; if the model does not take those, 512 and 32 are tried. Only a dimension
-fixed at 1 broadcasts: one that has a range must equal the other operand's, and each run checks that.
+224 for an image's side, and otherwise 128; if the model does not take those, 512 and 32 are tried.
+
+A dimension that is named as a sum of others, such as `past_sequence_length + sequence_length`, is that sum, unless an
+option binds the name itself. Optimum's `past_sequence_length + 1` counts as that sum too. In elementwise operators, a
+dimension that has a range broadcasts whenever it is 1. Elsewhere, and against arithmetic on dimensions, it must equal the
+other operand's, and each run checks that.
 
 ## Limits
 
 | What | At most |
 |---|---|
 | Nodes, with functions written out | {nodes} |
-| Nodes in all the steps of loops and recurrent layers (a recurrent step counts 12) | {unrolled} |
+| Nodes in all the steps of loops that must be unrolled | {unrolled} |
 | Nesting of subgraphs and calls | {nesting} |
 | Dimensions of a tensor | {rank} |
 | Elements of a list that determines shapes, or tensors in a sequence | {list} |
-| Elements of an input that determines a shape | {bound} |
-
-A loop over a dimension that has a range is written out to the range's end, and always costs that much.
+| Elements of an input that is fixed at compile time | {bound} |
+| An extent that is computed from data | {found} |
 
 ## Checking
 
@@ -89,7 +93,7 @@ std::string operators_manual() {
   return fmt::format(fmt::runtime(introduction), arg("oldest", oldest_opset), arg("newest", newest_opset),
                      arg("count", count), arg("nodes", max_nodes), arg("unrolled", max_unrolled_nodes),
                      arg("nesting", max_nesting), arg("rank", max_rank), arg("list", max_list_length),
-                     arg("bound", max_bound_elements)) +
+                     arg("bound", max_bound_elements), arg("found", max_found_extent)) +
          sections;
 }
 

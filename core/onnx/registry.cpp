@@ -22,6 +22,8 @@ const std::vector<Family>& families() {
       packing_operators(),
       fused_operators(),
       signal_operators(),
+      selection_operators(),
+      random_operators(),
       control_operators(),
       sequence_operators(),
       ml_operators(),

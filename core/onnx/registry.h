@@ -48,6 +48,8 @@ Family packing_operators();
 Family signal_operators();
 Family fused_operators();
 Family ml_operators();
+Family selection_operators();
+Family random_operators();
 Family control_operators();
 Family sequence_operators();
 

@@ -45,6 +45,7 @@ class Planner {
     }
     for (const graph::Port& port : graph.inputs) facts_[port.tensor].fixed = true;
     for (const graph::Port& port : graph.outputs) facts_[port.tensor].fixed = true;
+    for (const TensorId id : controlled_tensors(graph)) facts_[id].fixed = true;
     for (const Operator& op : std::views::reverse(graph.operators)) keep_sources(op);
     for (const Operator& op : graph.operators) follow(op);
     for (const Operator& op : std::views::reverse(graph.operators)) demand(op);

@@ -68,7 +68,8 @@ std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, c
     const TensorId id = sibling.result;
     if (uses.is_output[id] || uses.readers[id].size() != 1) return nullptr;
     const Operator& reader = graph.operators[uses.readers[id][0]];
-    const bool alike = graph[reader.output].type == graph[id].type && graph[reader.output].shape == graph[id].shape;
+    const bool alike = graph[reader.output].type == graph[id].type && graph[reader.output].shape == graph[id].shape &&
+                       reader.block == op.block;
     return alike && reader.traits().elementwise ? &reader : nullptr;
   };
   if (const Operator* reader = only_reader(); reader != nullptr && (sibling.bias = bias_of(graph, *reader, sibling))) {
@@ -89,13 +90,13 @@ std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, c
 
 std::vector<Family> find_families(const Graph& graph) {
   const graph::Uses uses(graph);
-  std::map<std::tuple<TensorId, size_t, DType, DType, size_t>, size_t> numbers;
+  std::map<std::tuple<TensorId, size_t, DType, DType, size_t, graph::BlockId>, size_t> numbers;
   std::vector<Family> families;
   for (const Operator& op : graph.operators) {
     std::optional<Sibling> sibling = as_sibling(graph, uses, op);
     if (!sibling) continue;
     const std::tuple key(op.inputs[0], op.kind.index(), graph[op.inputs[1]].type, graph[op.output].type,
-                         sibling->activation ? sibling->formula->hash : 0);
+                         sibling->activation ? sibling->formula->hash : 0, op.block);
     const auto [entry, added] = numbers.emplace(key, families.size());
     if (added) families.emplace_back();
     std::vector<Sibling>& siblings = families[entry->second].siblings;

@@ -68,7 +68,9 @@ void find_key_spans(graph::Graph& graph);
 /// Chooses the type that each tensor is stored in.
 void assign_precision(graph::Graph& graph, Precision precision, const std::set<std::string>& keep_in_float32);
 
-/// Copies an output that is an input, a constant or another output.
+/// Computes before a loop what is the same in each of its iterations.
+void hoist_invariants(graph::Graph& graph);
+/// Copies an output that is an input, a constant or another output; and likewise what a loop carries or stacks.
 void separate_outputs(graph::Graph& graph);
 
 }  // namespace weft::passes

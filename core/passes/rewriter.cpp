@@ -22,6 +22,17 @@ void sort_unique(std::vector<T>& values) {
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
+/// A rule may build an operator once for several readers. It moves out to a region where all of them see it.
+void widen_regions(Graph& graph) {
+  const graph::Regions regions(graph.controls);
+  std::vector<graph::BlockId> last_reader(graph.tensors.size());
+  for (auto op = graph.operators.rbegin(); op != graph.operators.rend(); ++op) {
+    while (!regions.sees(std::max(last_reader[op->output], op->block), op->block)) op->block = regions.of(op->block);
+    for (const TensorId input : op->inputs) last_reader[input] = std::max(last_reader[input], op->block);
+  }
+  sort_by_block(graph);
+}
+
 }  // namespace
 
 Rewriter::Rewriter(Graph& graph, std::string pass)
@@ -33,6 +44,9 @@ Rewriter::Rewriter(Graph& graph, std::string pass)
       released_by_(graph.tensors.size(), -1) {
   std::iota(aliases_.begin(), aliases_.end(), 0);
   for (const graph::Port& port : graph.outputs) ++uses_[port.tensor];
+  for (const graph::Control& control : graph.controls) {
+    if (const TensorId* source = control.source()) ++uses_[*source];
+  }
   for (size_t i = graph.operators.size(); i-- > 0;) {
     if (uses_[graph.operators[i].output] > 0) add_uses(graph.operators[i].inputs, 1);
   }
@@ -42,7 +56,11 @@ void Rewriter::sweep(Graph& graph, std::string pass, const Rule& rule) {
   Rewriter rewriter(graph, std::move(pass));
   for (Operator& op : std::exchange(graph.operators, {})) rewriter.visit(std::move(op), rule);
   for (graph::Port& port : graph.outputs) port.tensor = rewriter.aliases_[port.tensor];
+  for (graph::Control& control : graph.controls) {
+    if (TensorId* source = control.source()) *source = rewriter.aliases_[*source];
+  }
   rewriter.finish();
+  if (!graph.controls.empty()) widen_regions(graph);
 }
 
 const Operator* Rewriter::producer(TensorId id) const { return id < std::ssize(producers_) ? producers_[id] : nullptr; }
@@ -101,7 +119,10 @@ void Rewriter::visit(Operator op, const Rule& rule) {
 
 graph::Builder& Rewriter::build() {
   if (!builder_) builder_.emplace(graph_);
-  if (!std::exchange(building_, true)) builder_->set_origin(present_->origins, graph_[present_->output].name);
+  if (!std::exchange(building_, true)) {
+    builder_->set_origin(present_->origins, graph_[present_->output].name);
+    builder_->set_block(present_->block);
+  }
   return *builder_;
 }
 

@@ -55,12 +55,17 @@ class VariablePool {
 
 void share_common_subexpressions(Graph& graph) {
   VariablePool pool;
+  const graph::Regions regions(graph.controls);
   std::unordered_map<Computation, TensorId, ComputationHash> known;
   Rewriter::sweep(graph, "share_common_subexpressions", [&](Rewriter& rewriter, const Operator& op) {
     const graph::Tensor& result = rewriter[op.output];
     const Expr body = op.injective() ? op.body : pool.canonical(op.body);
     const auto [first, added] = known.emplace(Computation{result.type, result.shape, op.inputs, body}, op.output);
     if (added) return;
+    if (const Operator* earlier = rewriter.producer(first->second); !regions.sees(op.block, earlier->block)) {
+      first->second = op.output;
+      return;
+    }
     rewriter.replace(first->second,
                      fmt::format("`{}` is the same as `{}`.", result.name, rewriter[first->second].name));
   });

@@ -1,6 +1,7 @@
 #include "plan/arena.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 #include "runtime/plan.h"
@@ -51,17 +52,35 @@ int64_t place(std::vector<Segment>& segments, const Storage& storage, const Orde
   return begin;
 }
 
+/// Takes the free growing memory that is nearest in size, or a new one. Each is a segment from 0.
+int64_t place_growing(std::vector<Segment>& memories, const Storage& storage, const Order& order) {
+  Segment* best = nullptr;
+  for (Segment& memory : memories) {
+    const bool nearer = best == nullptr || std::abs(memory.end - storage.bytes) < std::abs(best->end - storage.bytes);
+    if (nearer && may_follow(*memory.occupant, storage, order)) best = &memory;
+  }
+  if (best == nullptr) best = &memories.emplace_back();
+  *best = {0, std::max(best->end, storage.bytes), &storage};
+  return best - memories.data();
+}
+
 }  // namespace
 
 Arena lay_out(const std::vector<Storage>& storages, const Order& order) {
   std::vector<size_t> by_birth(storages.size());
   std::iota(by_birth.begin(), by_birth.end(), 0);
-  std::erase_if(by_birth, [&](size_t i) { return storages[i].bytes == 0 || storages[i].users.empty(); });
+  std::erase_if(by_birth,
+                [&](size_t i) { return (storages[i].bytes == 0 && !storages[i].grows) || storages[i].users.empty(); });
   std::stable_sort(by_birth.begin(), by_birth.end(),
                    [&](size_t left, size_t right) { return storages[left].users[0] < storages[right].users[0]; });
   Arena arena{std::vector<int64_t>(storages.size())};
   std::vector<Segment> segments;
-  for (const size_t i : by_birth) arena.offsets[i] = place(segments, storages[i], order);
+  std::vector<Segment> growing;
+  for (const size_t i : by_birth) {
+    arena.offsets[i] =
+        storages[i].grows ? place_growing(growing, storages[i], order) : place(segments, storages[i], order);
+  }
+  arena.growing_count = static_cast<int32_t>(growing.size());
   arena.bytes = segments.empty() ? 0 : segments.back().end;
   return arena;
 }

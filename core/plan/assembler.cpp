@@ -96,7 +96,7 @@ runtime::Launch Assembler::make_launch(const EmittedKernel& kernel, std::vector<
 
 bool Assembler::never_runs(const EmittedKernel& kernel) const {
   return std::any_of(kernel.ir.grid.begin(), kernel.ir.grid.end(),
-                     [&](const ir::Expr& extent) { return expressions.upper_bound(extent) < 1; });
+                     [&](const ir::Expr& extent) { return expressions.never_positive(extent); });
 }
 
 Build Assembler::finish(runtime::Plan plan) && {

@@ -51,20 +51,22 @@ int64_t ExpressionTable::upper_bound(const ir::Expr& expr) const {
   return std::max<int64_t>(bound, 0);
 }
 
-ExprId ExpressionTable::symbol(const ir::Expr& expr) {
+bool ExpressionTable::never_positive(const ir::Expr& expr) const {
+  return fixed_ ? ir::value_of(expr, *fixed_) < 1 : std::min(expr->bounds.max, ir::simplify(expr)->bounds.max) < 1;
+}
+
+int32_t ExpressionTable::number_of(const ir::Expr& symbol) const {
   for (size_t i = 0; i < symbols_.size(); ++i) {
-    if (ir::is_symbol(expr) && symbols_[i].name == expr->name) {
-      return add(runtime::Expression{Operation::symbol, static_cast<int64_t>(i)});
-    }
+    if (ir::is_symbol(symbol) && symbols_[i].name == symbol->name) return static_cast<int32_t>(i);
   }
-  fail(ErrorKind::internal, "a launch depends on '{}', which is not a symbol of the graph", expr->name);
+  fail(ErrorKind::internal, "a launch depends on '{}', which is not a symbol of the graph", symbol->name);
 }
 
 ExprId ExpressionTable::translate(const ir::Expr& expr) {
   const auto number = [&](int64_t value) { return add(runtime::Expression{Operation::constant, value}); };
   if (fixed_) return number(ir::value_of(expr, *fixed_));
   if (const auto value = expr.as_integer()) return number(*value);
-  if (expr->op == ir::Op::variable) return symbol(expr);
+  if (expr->op == ir::Op::variable) return add(runtime::Expression{Operation::symbol, number_of(expr)});
 
   const auto refuse = [&] {
     fail(ErrorKind::unsupported, "the extent {} is not integer arithmetic, so its dimensions must be fixed",

@@ -23,12 +23,16 @@ class ExpressionTable {
   /// No less than any value that the expression has.
   int64_t upper_bound(const ir::Expr& expr) const;
 
+  /// Whether that is under 1, which it also tells of an expression without a bound.
+  bool never_positive(const ir::Expr& expr) const;
+  /// The place of a symbol among `symbols()`.
+  int32_t number_of(const ir::Expr& symbol) const;
+
   const std::vector<runtime::Symbol>& symbols() const { return symbols_; }
   const std::vector<runtime::Expression>& expressions() const { return expressions_; }
 
  private:
   runtime::ExprId translate(const ir::Expr& expr);
-  runtime::ExprId symbol(const ir::Expr& expr);
 
   std::vector<runtime::Symbol> symbols_;
   std::optional<ir::SymbolValues> fixed_;

@@ -46,6 +46,13 @@ class Renumbering {
     }
   }
 
+  void renumber(runtime::Step& step) const {
+    step.condition = expressions_[step.condition];
+    renumber(step.values);
+    if (step.action == runtime::Action::read || step.action == runtime::Action::copy) step.from = buffers_[step.from];
+    if (step.action == runtime::Action::copy) step.to = buffers_[step.to];
+  }
+
  private:
   std::vector<runtime::ExprId> expressions_;
   std::vector<int32_t> kernels_;
@@ -78,9 +85,11 @@ Build merge(const std::vector<Build>& builds) {
     const Renumbering renumbering(build, assembler);
     for (runtime::Variant variant : build.plan.variants) {
       for (runtime::Launch& launch : variant.launches) renumbering.renumber(launch);
+      for (runtime::Step& step : variant.steps) renumbering.renumber(step);
       merged.variants.push_back(std::move(variant));
     }
     merged.arena_bytes = std::max(merged.arena_bytes, build.plan.arena_bytes);
+    merged.growing_count = std::max(merged.growing_count, build.plan.growing_count);
   }
   return std::move(assembler).finish(std::move(merged));
 }

@@ -20,11 +20,18 @@ std::vector<int32_t> Order::append(std::vector<int32_t> dependencies) {
     direct.push_back(dependency);
   }
   ancestors_.push_back(ancestors);
+  barriers_.push_back(barriers_.empty() ? -1 : barriers_.back());
   return {direct.rbegin(), direct.rend()};
 }
 
+int32_t Order::barrier() {
+  append({});
+  return barriers_.back() = size() - 1;
+}
+
 bool Order::precedes(int32_t first, int32_t second) const {
-  return first < second && (serial_ || (second - first < horizon && ancestors_[second][second - first]));
+  return first < second &&
+         (serial_ || first <= barriers_[second] || (second - first < horizon && ancestors_[second][second - first]));
 }
 
 }  // namespace weft::plan

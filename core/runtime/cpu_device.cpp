@@ -18,13 +18,16 @@ double microseconds_of(const auto& work) {
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
 }
 
+/// Each thread's scratch memory. A queue runs one sequence at a time, so they share it.
+struct Scratch {
+  Allocation memory;
+  int64_t bytes = 0;  ///< For one thread.
+};
+
 class CpuSequence : public Sequence {
  public:
-  CpuSequence(Device& device, ThreadPool& pool, std::span<const Call> calls) : pool_(pool), calls_(calls) {
-    for (const Call& call : calls) scratch_bytes_ = std::max(scratch_bytes_, aligned_size(call.kernel->shared_bytes));
-    scratch_ = device.allocate(scratch_bytes_ * pool.size());
-    device.fill(scratch_.get(), {}, scratch_bytes_ * pool.size());  // Or the first run would wait for its pages.
-  }
+  CpuSequence(ThreadPool& pool, const Scratch& scratch, std::span<const Call> calls)
+      : pool_(pool), scratch_(scratch), calls_(calls) {}
 
   void run() override {
     for (const Call& call : calls_) run_call(call);
@@ -60,14 +63,13 @@ class CpuSequence : public Sequence {
   static void run_blocks(const void* data, int thread, int64_t begin, int64_t end) {
     const auto& self = *static_cast<const CpuSequence*>(data);
     const Call& call = *self.current_;
-    std::byte* scratch = self.scratch_.get() + thread * self.scratch_bytes_;
+    std::byte* scratch = self.scratch_.memory.get() + thread * self.scratch_.bytes;
     reinterpret_cast<Entry>(call.function)(call.addresses.data(), call.symbols.data(), scratch, begin, end);
   }
 
   ThreadPool& pool_;
+  const Scratch& scratch_;
   std::span<const Call> calls_;
-  int64_t scratch_bytes_ = 0;
-  Allocation scratch_;
   const Call* current_ = nullptr;
 };
 
@@ -76,12 +78,19 @@ class CpuQueue : public Queue {
   CpuQueue(Device& device, ThreadPool& pool) : device_(device), pool_(pool) {}
 
   std::unique_ptr<Sequence> prepare(std::span<const Call> calls) override {
-    return std::make_unique<CpuSequence>(device_, pool_, calls);
+    int64_t bytes = 0;
+    for (const Call& call : calls) bytes = std::max(bytes, aligned_size(call.kernel->shared_bytes));
+    if (!scratch_.memory || bytes > scratch_.bytes) {
+      scratch_ = {device_.allocate(bytes * pool_.size()), bytes};
+      device_.fill(scratch_.memory.get(), {}, bytes * pool_.size());  // Or the first run would wait for its pages.
+    }
+    return std::make_unique<CpuSequence>(pool_, scratch_, calls);
   }
 
  private:
   Device& device_;
   ThreadPool& pool_;
+  Scratch scratch_;
 };
 
 class CpuDevice : public Device {

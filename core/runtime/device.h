@@ -41,7 +41,8 @@ struct Call {
   };
   std::vector<View> views;  ///< Of the launch's tensor maps.
 
-  uint64_t revision = 0;  ///< Grows whenever one of the values above changes.
+  bool follows_previous = false;  ///< It depends on the call before it, whatever its launch says.
+  uint64_t revision = 0;          ///< Grows whenever one of the values above changes.
 
   bool empty() const { return grid[0] < 1 || grid[1] < 1 || grid[2] < 1; }
 };

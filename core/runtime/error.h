@@ -18,6 +18,9 @@ enum class Status : int {  // NOLINT(performance-enum-size): the C interface's `
   out_of_memory = 8,
   device_failed = 9,
   internal = 10,
+  too_small = 11,   ///< A buffer for an output.
+  over_limit = 12,  ///< Of memory or of iterations.
+  cancelled = 13,
 };
 
 class Error : public std::runtime_error {

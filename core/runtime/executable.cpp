@@ -2,38 +2,19 @@
 
 #include <algorithm>
 
+#include "runtime/engine.h"
 #include "runtime/fixed_input.h"
 
 namespace weft::runtime {
 namespace {
 
-/// Launches with the values that they have for one choice of shapes and addresses.
-struct Bound {
-  std::vector<Call> calls;
-  std::unique_ptr<Sequence> sequence;
-  std::vector<int64_t> symbols;
-  std::vector<void*> ports;
-};
-
-template <class T>
-void update(Call& call, T& field, T value) {
-  if (field != value) ++call.revision;
-  field = value;
-}
-
-void update(Call& call, std::span<int64_t> fields, std::span<const ExprId> values, const Shapes& shapes) {
-  for (size_t i = 0; i < fields.size(); ++i) update(call, fields[i], shapes[values[i]]);
-}
-
-Call unbound_call(const Launch& launch, const EntryPoint& kernel, void* function) {
-  Call call{.launch = &launch, .kernel = &kernel, .function = function};
-  call.addresses.resize(launch.buffers.size());
-  call.sizes.resize(launch.buffers.size());
-  call.symbols.resize(launch.symbols.size());
-  for (const TensorMap& map : launch.tensor_maps) {
-    call.views.push_back({nullptr, std::vector<int64_t>(map.extents.size()), std::vector<int64_t>(map.strides.size())});
-  }
-  return call;
+/// SplitMix64. From the seed 0 it first gives 0, which is the key that the reference evaluator takes.
+uint64_t next_random(uint64_t& state) {
+  uint64_t x = state;
+  state += 0x9E3779B97F4A7C15;
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
+  return x ^ (x >> 31);
 }
 
 bool overlap(const void* first, int64_t first_bytes, const void* second, int64_t second_bytes) {
@@ -71,14 +52,14 @@ struct Context::State {
 
   const Port& port(size_t number) const;
   std::string title(size_t number) const;
-  void* address(BufferId id, const Shapes& at) const;
-  Bound prepare(const std::vector<Launch>& launches, const Shapes& at);
-  void bind(Bound& bound, const Shapes& at) const;
-  void place(size_t number, const TensorRef& tensor);
+  void place(size_t number, const OutputBuffer& buffer);
+  bool place_all(std::span<const TensorRef> inputs, std::span<const OutputBuffer> outputs);
   void check_overlaps() const;
   bool accept(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs);
   void copy_in(std::span<const TensorRef> inputs, std::optional<Stream> stream, bool waits);
-  Sequence& timed(int repeats);
+  void execute(std::span<const TensorRef> inputs, std::optional<Stream> stream, bool waits);
+  bool copy_out(size_t output, const OutputBuffer& buffer);
+  Engine& timed(int repeats);
 
   std::shared_ptr<const Executable> model;
   const Plan& plan;
@@ -90,13 +71,15 @@ struct Context::State {
   std::vector<void*> given;    ///< The caller's tensors.
   std::vector<int64_t> sizes;
   std::map<size_t, FixedInput> fixed;  ///< By port.
+  std::vector<OutputBuffer> buffers;   ///< The outputs of `accept`.
+  std::vector<bool> held;              ///< The outputs that did not fit in the last run.
+  uint64_t random = 0;
   std::unique_ptr<Queue> queue;
-  std::vector<Bound> variants;
-  size_t current = 0;
+  std::optional<Engine> engine;
 };
 
 Context::State::State(std::shared_ptr<const Executable> shared)
-    : model(std::move(shared)), plan(model->plan_), device(*model->device_), shapes(plan) {
+    : model(std::move(shared)), plan(model->plan()), device(model->device()), shapes(plan) {
   const size_t count = plan.inputs.size() + plan.outputs.size();
   std::vector<int64_t> offsets = {aligned_size(plan.arena_bytes)};
   for (size_t i = 0; i < count; ++i) offsets.push_back(offsets.back() + aligned_size(port(i).max_bytes));
@@ -109,10 +92,10 @@ Context::State::State(std::shared_ptr<const Executable> shared)
   ports = staging;
   given.resize(count);
   sizes.resize(count);
+  buffers.resize(plan.outputs.size());
+  held.resize(plan.outputs.size());
   queue = device.make_queue();
-  for (size_t i = 0; i < plan.variants.size(); ++i) {
-    variants.push_back(prepare(plan.variants[i].launches, Shapes(plan, i)));
-  }
+  engine.emplace(*model, *queue, shapes, arena.get(), ports);
 }
 
 const Port& Context::State::port(size_t number) const {
@@ -123,58 +106,18 @@ std::string Context::State::title(size_t number) const {
   return (number < plan.inputs.size() ? "input '" : "output '") + port(number).name + "'";
 }
 
-void* Context::State::address(BufferId id, const Shapes& at) const {
-  const Buffer& buffer = plan.buffers[id];
-  const int64_t offset = at[buffer.offset];
-  switch (buffer.space) {
-    case Space::input: return static_cast<std::byte*>(ports[buffer.base]) + offset;
-    case Space::output: return static_cast<std::byte*>(ports[plan.inputs.size() + buffer.base]) + offset;
-    case Space::weights: return model->weight(buffer.base) + offset;
-    default: return arena.get() + buffer.base + offset;
-  }
-}
-
-Bound Context::State::prepare(const std::vector<Launch>& launches, const Shapes& at) {
-  Bound bound;
-  for (const Launch& launch : launches) {
-    bound.calls.push_back(unbound_call(launch, plan.kernels[launch.kernel], model->functions_[launch.kernel].get()));
-  }
-  bind(bound, at);
-  bound.sequence = queue->prepare(bound.calls);
-  return bound;
-}
-
-void Context::State::bind(Bound& bound, const Shapes& at) const {
-  bound.symbols = at.symbols();
-  bound.ports = ports;
-  for (Call& call : bound.calls) {
-    const Launch& launch = *call.launch;
-    update(call, call.grid, launch.grid, at);
-    update(call, call.symbols, launch.symbols, at);
-    for (size_t i = 0; i < launch.buffers.size(); ++i) {
-      update(call, call.addresses[i], address(launch.buffers[i], at));
-      call.sizes[i] = at[plan.buffers[launch.buffers[i]].bytes];
-    }
-    for (size_t i = 0; i < launch.tensor_maps.size(); ++i) {
-      const TensorMap& map = launch.tensor_maps[i];
-      void* start = static_cast<std::byte*>(address(map.source, at)) + at[map.offset] * size_of(map.type);
-      update(call, call.views[i].address, start);
-      update(call, call.views[i].extents, map.extents, at);
-      update(call, call.views[i].strides, map.strides, at);
-    }
-  }
-}
-
-void Context::State::place(size_t number, const TensorRef& tensor) {
-  const int64_t bytes = shapes.bytes(port(number));
+void Context::State::place(size_t number, const OutputBuffer& tensor) {
+  const int64_t needed = port(number).found ? tensor.capacity : shapes.bytes(port(number));
+  const int64_t bytes = needed <= tensor.capacity ? needed : 0;
   if (bytes > 0 && tensor.data == nullptr) throw Error(Status::invalid_argument, title(number) + " has no data");
   const bool on_device = tensor.memory == Memory::device;
   if (bytes > 0 && on_device && tensor.data != ports[number] && !device.reaches(tensor.data)) {
     throw Error(Status::invalid_argument, title(number) + " is not in the memory of the model's device");
   }
-  const size_t alignment = std::max<size_t>(device.alignment(), size_of(tensor.type));
+  const size_t alignment = std::max<size_t>(device.alignment(), size_of(port(number).type));
   const bool aligned = reinterpret_cast<uintptr_t>(tensor.data) % alignment == 0;
-  const bool in_place = bytes > 0 && aligned && (on_device || device.uses_host_memory()) && !fixed.contains(number);
+  const bool in_place = bytes > 0 && aligned && (on_device || device.uses_host_memory()) && !fixed.contains(number) &&
+                        !port(number).found;
   ports[number] = in_place ? tensor.data : staging[number];
   given[number] = tensor.data;
   sizes[number] = bytes;
@@ -191,17 +134,31 @@ void Context::State::check_overlaps() const {
 }
 
 /// Returns whether any tensor that kernels use is in host memory.
-bool Context::State::accept(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs) {
-  shapes.set_inputs(inputs);
-  shapes.check_outputs(outputs);
+bool Context::State::place_all(std::span<const TensorRef> inputs, std::span<const OutputBuffer> outputs) {
+  held.assign(held.size(), false);
   bool any_on_host = false;
   for (size_t i = 0; i < ports.size(); ++i) {
-    const TensorRef& tensor = i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
-    place(i, tensor);
-    any_on_host = any_on_host || (tensor.memory == Memory::host && sizes[i] > 0 && !fixed.contains(i));
+    const OutputBuffer buffer = i < inputs.size()
+                                    ? OutputBuffer{inputs[i].data, shapes.bytes(port(i)), inputs[i].memory}
+                                    : outputs[i - inputs.size()];
+    place(i, buffer);
+    any_on_host = any_on_host || (buffer.memory == Memory::host && sizes[i] > 0 && !fixed.contains(i));
   }
   check_overlaps();
   return any_on_host;
+}
+
+bool Context::State::accept(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs) {
+  shapes.set_inputs(inputs);
+  shapes.check_outputs(outputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    int64_t bytes = size_of(outputs[i].type);
+    for (const int64_t extent : outputs[i].shape) {
+      if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) shapes.check_output(i, outputs[i]);
+    }
+    buffers[i] = {outputs[i].data, bytes, outputs[i].memory};
+  }
+  return place_all(inputs, buffers);
 }
 
 void Context::State::copy_in(std::span<const TensorRef> inputs, std::optional<Stream> stream, bool waits) {
@@ -215,10 +172,30 @@ void Context::State::copy_in(std::span<const TensorRef> inputs, std::optional<St
   }
 }
 
-Sequence& Context::State::timed(int repeats) {
+void Context::State::execute(std::span<const TensorRef> inputs, std::optional<Stream> stream, bool waits) {
+  for (size_t i = 0; i < plan.symbols.size(); ++i) {
+    if (plan.symbols[i].giver != Giver::chance) continue;
+    shapes.assign(static_cast<int32_t>(i), static_cast<int64_t>(next_random(random)) & plan.symbols[i].max);
+  }
+  engine->cancelled = false;
+  engine->choose();
+  copy_in(inputs, stream, waits);
+  engine->run();
+}
+
+/// Returns whether it fits.
+bool Context::State::copy_out(size_t output, const OutputBuffer& buffer) {
+  const int64_t bytes = shapes.bytes(plan.outputs[output]);
+  if (bytes > buffer.capacity) return false;
+  const void* from = plan.outputs[output].found ? engine->found_output(output) : ports[plan.inputs.size() + output];
+  if (from != buffer.data) queue->copy(buffer.data, from, bytes);
+  return true;
+}
+
+Engine& Context::State::timed(int repeats) {
   if (repeats < 1) throw Error(Status::invalid_argument, "a timing needs at least one run");
   queue->begin(std::nullopt);
-  return *variants[current].sequence;
+  return *engine;
 }
 
 Context::Context(std::shared_ptr<const Executable> model) : state_(std::make_unique<State>(std::move(model))) {}
@@ -234,34 +211,67 @@ void Context::set_up(std::span<const TensorRef> inputs, std::span<const TensorRe
   State& state = *state_;
   state.accept(inputs, outputs);
   state.copy_in(inputs, std::nullopt, true);
-  const Bound setup = state.prepare(state.plan.setup.launches, state.shapes);
-  setup.sequence->run();
-  for (const auto& [to, from] : state.plan.setup.copies) {
-    state.queue->copy(state.address(to, state.shapes), state.address(from, state.shapes),
-                      state.shapes[state.plan.buffers[from].bytes]);
-  }
-  state.queue->end(true);
+  state.engine->set_up();
 }
 
 void Context::run(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs, std::optional<Stream> stream) {
   State& state = *state_;
   const bool waits = state.accept(inputs, outputs) || !stream;
-  state.current = state.shapes.variant();
-  Bound& bound = state.variants[state.current];
-  if (bound.symbols != state.shapes.symbols() || bound.ports != state.ports) state.bind(bound, state.shapes);
-
-  state.copy_in(inputs, stream, waits);
-  bound.sequence->run();
-  for (size_t i = inputs.size(); i < state.ports.size(); ++i) {
-    if (state.ports[i] != state.given[i]) state.queue->copy(state.given[i], state.ports[i], state.sizes[i]);
-  }
+  state.execute(inputs, stream, waits);
+  for (size_t i = 0; i < outputs.size(); ++i) state.copy_out(i, state.buffers[i]);
   state.queue->end(waits);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (state.plan.outputs[i].found) state.shapes.check_output(i, outputs[i]);
+  }
 }
+
+bool Context::run_into(std::span<const TensorRef> inputs, std::span<const OutputBuffer> outputs,
+                       std::optional<Stream> stream) {
+  State& state = *state_;
+  state.shapes.set_inputs(inputs);
+  if (outputs.size() != state.plan.outputs.size()) {
+    throw Error(Status::invalid_argument, "the model has " + std::to_string(state.plan.outputs.size()) +
+                                              " outputs, but the call has " + std::to_string(outputs.size()));
+  }
+  const bool waits = state.place_all(inputs, outputs) || !stream;
+  state.execute(inputs, stream, waits);
+  for (size_t i = 0; i < outputs.size(); ++i) state.held[i] = !state.copy_out(i, outputs[i]);
+  state.queue->end(waits);
+  return std::ranges::count(state.held, true) == 0;
+}
+
+void Context::fetch(size_t output, const OutputBuffer& buffer, std::optional<Stream> stream) {
+  State& state = *state_;
+  if (output >= state.held.size() || !state.held[output]) {
+    throw Error(Status::invalid_argument, "the last run left no output " + std::to_string(output) + " to fetch");
+  }
+  const std::string title = state.title(state.plan.inputs.size() + output);
+  if (buffer.data == nullptr) throw Error(Status::invalid_argument, title + " has no data");
+  if (buffer.memory == Memory::device && !state.device.reaches(buffer.data)) {
+    throw Error(Status::invalid_argument, title + " is not in the memory of the model's device");
+  }
+  state.queue->begin(stream);
+  if (!state.copy_out(output, buffer)) {
+    throw Error(Status::too_small, title + " needs " + std::to_string(state.shapes.bytes(state.plan.outputs[output])) +
+                                       " bytes, and its buffer has " + std::to_string(buffer.capacity));
+  }
+  state.queue->end(buffer.memory == Memory::host || !stream);
+}
+
+const Shapes& Context::shapes() const { return state_->shapes; }
+
+void Context::set_limits(const Limits& limits) {
+  state_->engine->limits = {std::min(limits.bytes, int64_t{1} << 60), limits.iterations};
+}
+
+void Context::seed(uint64_t seed) { state_->random = seed; }
+
+void Context::cancel() { state_->engine->cancelled = true; }
 
 double Context::time(int repeats) { return state_->timed(repeats).time(repeats); }
 
 std::vector<Interval> Context::trace() { return state_->timed(1).trace(); }
 
-const std::vector<Launch>& Context::launches() const { return state_->plan.variants[state_->current].launches; }
+const std::vector<Launch>& Context::launches() const { return state_->engine->variant().launches; }
 
 }  // namespace weft::runtime

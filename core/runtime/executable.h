@@ -22,7 +22,7 @@ class Executable {
   Device& device() const { return *device_; }
 
  private:
-  friend class Context;
+  friend class Engine;
   std::byte* weight(int64_t offset) const;
 
   std::shared_ptr<Device> device_;
@@ -32,7 +32,21 @@ class Executable {
   std::map<int64_t, Allocation> placed_;
 };
 
-/// The memory and the launches of one run at a time. A run allocates nothing.
+/// What ends a run whose data leads too far, with `Status::over_limit`.
+struct Limits {
+  int64_t bytes = int64_t{8} << 30;  ///< Of the memory for all tensors whose size is found during the run.
+  int64_t iterations = 10'000'000;   ///< Of a loop, each time that it runs.
+};
+
+/// Room for an output whose shape the caller need not know.
+struct OutputBuffer {
+  void* data = nullptr;
+  int64_t capacity = 0;  ///< In bytes.
+  Memory memory = Memory::host;
+};
+
+/// The memory and the launches of one run at a time. A run of a plan without steps allocates nothing; one with steps
+/// allocates only where it goes further than the runs before it.
 class Context {
  public:
   explicit Context(std::shared_ptr<const Executable> model);
@@ -50,11 +64,25 @@ class Context {
   /// host memory it returns when the outputs are written, and otherwise when the work is in the stream. Without a
   /// stream it uses its own, and waits.
   void run(std::span<const TensorRef> inputs, std::span<const TensorRef> outputs, std::optional<Stream> stream = {});
+  /// Likewise; `shapes()` then has the outputs' shapes. It returns false if one did not fit, which `fetch` still gives.
+  bool run_into(std::span<const TensorRef> inputs, std::span<const OutputBuffer> outputs,
+                std::optional<Stream> stream = {});
+  /// Copies an output that did not fit in the last run. It waits, as `run` does.
+  void fetch(size_t output, const OutputBuffer& buffer, std::optional<Stream> stream = {});
+  /// Those of the last run.
+  const Shapes& shapes() const;
 
-  /// Microseconds for one run, on the device's clock, as the mean of `repeats` runs back to back. It repeats the last
-  /// run without its copies from and to the host, so that run's tensors must still exist.
+  void set_limits(const Limits& limits);
+  /// Starts the random operators' numbers anew. The seed is 0 at first.
+  void seed(uint64_t seed);
+  /// Ends the run in progress at its next iteration of a loop, with `Status::cancelled`. Any thread may call it.
+  void cancel();
+
+  /// Microseconds for one run, on the device's clock, as the mean of `repeats` runs back to back (for a plan with
+  /// steps, on the host's). It repeats the last run without its copies from and to the host, so that run's tensors must
+  /// still exist.
   double time(int repeats);
-  /// Likewise repeats it once, as `Sequence::trace` does.
+  /// Likewise repeats it once, as `Sequence::trace` does. A launch in a loop has one interval for all its iterations.
   std::vector<Interval> trace();
   /// Those of the last run's variant.
   const std::vector<Launch>& launches() const;

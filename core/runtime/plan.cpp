@@ -1,5 +1,7 @@
 #include "runtime/plan.h"
 
+#include <algorithm>
+
 #include "runtime/checksum.h"
 #include "runtime/error.h"
 
@@ -15,9 +17,15 @@ concept Is = std::same_as<std::remove_const_t<T>, Like>;
 
 // Each list serves both writing and reading.
 void fields(auto& each, Is<Expression> auto& x) { each(x.operation, x.value, x.arguments); }
-void fields(auto& each, Is<Symbol> auto& x) { each(x.name, x.min, x.max); }
+void fields(auto& each, Is<Symbol> auto& x) {
+  each(x.name, x.min, x.max);
+  if (each.version >= 2) each(x.giver);
+}
 void fields(auto& each, Is<Requirement> auto& x) { each(x.condition, x.message); }
-void fields(auto& each, Is<Port> auto& x) { each(x.name, x.type, x.shape, x.max_bytes, x.required); }
+void fields(auto& each, Is<Port> auto& x) {
+  each(x.name, x.type, x.shape, x.max_bytes, x.required);
+  if (each.version >= 2) each(x.found);
+}
 void fields(auto& each, Is<Buffer> auto& x) { each(x.space, x.base, x.offset, x.bytes); }
 void fields(auto& each, Is<TensorMap> auto& x) {
   each(x.source, x.type, x.offset, x.extents, x.strides, x.box, x.swizzle, x.im2col, x.lower, x.upper, x.stride);
@@ -26,12 +34,19 @@ void fields(auto& each, Is<EntryPoint> auto& x) { each(x.entry, x.threads, x.clu
 void fields(auto& each, Is<Launch> auto& x) {
   each(x.kernel, x.group, x.grid, x.buffers, x.tensor_maps, x.symbols, x.dependencies);
 }
-void fields(auto& each, Is<Variant> auto& x) { each(x.point, x.launches); }
+void fields(auto& each, Is<Step> auto& x) {
+  each(x.action, x.first, x.count, x.target, x.condition, x.to, x.from, x.symbols, x.values, x.text);
+}
+void fields(auto& each, Is<Variant> auto& x) {
+  each(x.point, x.launches);
+  if (each.version >= 2) each(x.steps);
+}
 void fields(auto& each, Is<Copy> auto& x) { each(x.to, x.from); }
 void fields(auto& each, Is<Setup> auto& x) { each(x.launches, x.copies); }
 void fields(auto& each, Is<Plan> auto& x) {
   each(x.device, x.architecture, x.symbols, x.expressions, x.requirements, x.inputs, x.outputs, x.buffers, x.kernels,
        x.variants, x.setup, x.weight_bytes, x.arena_bytes);
+  if (each.version >= 2) each(x.growing_count);
 }
 
 template <class T>
@@ -45,6 +60,7 @@ concept List = requires(T& list) {
 
 struct Writer {
   std::string bytes;
+  uint32_t version = 0;
 
   void operator()(const auto&... values) { (write(values), ...); }
 
@@ -65,6 +81,7 @@ struct Writer {
 
 struct Reader {
   std::string_view rest;
+  uint32_t version = 0;
 
   void operator()(auto&... values) { (read(values), ...); }
 
@@ -93,8 +110,11 @@ uint64_t checksum_of(std::string_view bytes) { return Checksum().add(std::as_byt
 }  // namespace
 
 std::string serialize(const Plan& plan) {
-  Writer writer{std::string(magic)};
-  writer(plan_version, plan);
+  const bool flat =
+      std::ranges::all_of(plan.variants, [](const Variant& variant) { return variant.steps.empty(); }) &&
+      std::ranges::all_of(plan.symbols, [](const Symbol& symbol) { return symbol.giver == Giver::caller; });
+  Writer writer{std::string(magic), flat ? 1 : plan_version};
+  writer(writer.version, plan);
   writer(checksum_of(writer.bytes));
   return std::move(writer.bytes);
 }
@@ -113,6 +133,7 @@ Plan parse_plan(std::string_view bytes) {
   Reader{bytes.substr(summed)}(checksum);
   if (checksum != checksum_of(bytes.substr(0, summed))) refuse_damaged();
   Plan plan;
+  reader.version = version;
   reader(plan);
   return plan;
 }

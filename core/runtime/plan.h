@@ -27,11 +27,18 @@ struct Expression {
   auto operator<=>(const Expression&) const = default;
 };
 
-/// An extent that the caller chooses. It is the whole of some extent of an input.
+/// Who gives a symbol its value.
+enum class Giver : uint8_t {
+  caller,  ///< It is the whole of some extent of an input.
+  step,    ///< It is found during the run.
+  chance,  ///< It is drawn for each run, from the context's seed.
+};
+
 struct Symbol {
   std::string name;
   int64_t min = 0;
   int64_t max = 0;
+  Giver giver = Giver::caller;
 };
 
 struct Requirement {
@@ -46,14 +53,23 @@ struct Port {
   std::vector<ExprId> shape;
   int64_t max_bytes = 0;  ///< Over the symbols' ranges.
   std::string required;   ///< Of an input whose values were compiled into a shape: the bytes that it must hold.
+  /// Of an output whose shape is found during the run. It lies in memory that grows, and has no `max_bytes`.
+  bool found = false;
 };
 
-enum class Space : uint8_t { input, output, weights, arena };
+enum class Space : uint8_t {
+  input,
+  output,
+  weights,
+  arena,
+  growing,  ///< For tensors whose size is found during the run. It grows to hold each buffer, and keeps its contents.
+};
 
 /// Memory that a kernel takes.
 struct Buffer {
   Space space = Space::arena;
-  int64_t base = 0;   ///< The port's number, or a position in bytes in the weights or the arena.
+  int64_t base =
+      0;  ///< The number of the port or the growing memory, or a position in bytes in the weights or the arena.
   ExprId offset = 0;  ///< In bytes, from there.
   ExprId bytes = 0;
   auto operator<=>(const Buffer&) const = default;
@@ -90,13 +106,43 @@ struct Launch {
   std::vector<BufferId> buffers;
   std::vector<TensorMap> tensor_maps;
   std::vector<ExprId> symbols;
-  std::vector<int32_t> dependencies;  ///< Earlier launches, none implied by the others.
+  std::vector<int32_t>
+      dependencies;  ///< Earlier launches of its step, counted from the first; none implied by the others.
+};
+
+/// Stored plans hold these numbers, so new ones go at the end.
+enum class Action : uint8_t {
+  launch,   ///< Runs `count` launches, from `first` on.
+  read,     ///< Waits for the device, and gives the 64-bit integers of `from` to the `symbols`.
+  assign,   ///< Gives the `values` to the `symbols`, all at once.
+  require,  ///< Fails with `text` unless `condition` holds.
+  copy,     ///< The bytes of `from`, to `to`.
+  jump,     ///< To `target`, unless `condition` holds.
+  /// Runs the steps before `target` up to `values[0]` times, while `condition` holds. `symbols[0]` counts the
+  /// iterations that are done, and `symbols[1]` numbers the present one.
+  loop,
+  repeat,  ///< Ends the body of the loop at `target`.
+};
+
+/// Something that the host does. Each ends before the next one's work on the device starts.
+struct Step {
+  Action action = Action::launch;
+  int32_t first = 0;
+  int32_t count = 0;
+  int32_t target = 0;
+  ExprId condition = 0;
+  BufferId to = 0;
+  BufferId from = 0;
+  std::vector<int32_t> symbols;
+  std::vector<ExprId> values;
+  std::string text;  ///< The node that it is for.
 };
 
 /// The launches that were tuned at one point of the symbols' ranges. Each variant is right at every point.
 struct Variant {
   std::vector<int64_t> point;    ///< A value for each symbol.
   std::vector<Launch> launches;  ///< In an order that can run.
+  std::vector<Step> steps;       ///< Without any, a run is all the launches.
 };
 
 struct Copy {
@@ -124,6 +170,7 @@ struct Plan {
   Setup setup;
   int64_t weight_bytes = 0;
   int64_t arena_bytes = 0;
+  int32_t growing_count = 0;
 };
 
 /// Every weight, and every tensor in the arena, starts at a multiple of this.
@@ -132,9 +179,9 @@ constexpr int64_t aligned_size(int64_t bytes) {
   return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
 }
 
-inline constexpr uint32_t plan_version = 1;
+inline constexpr uint32_t plan_version = 2;
 
-/// Equal plans give equal bytes.
+/// Equal plans give equal bytes. A plan that needs nothing of version 2 is written in version 1, for older workers.
 std::string serialize(const Plan& plan);
 /// Throws for a damaged plan, and for one of a newer version.
 Plan parse_plan(std::string_view bytes);

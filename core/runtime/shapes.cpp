@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "runtime/error.h"
 
@@ -15,11 +16,17 @@ int64_t divide_down(int64_t left, int64_t right) {
   return left / right - (left % right != 0 && (left < 0) != (right < 0) ? 1 : 0);
 }
 
+/// Sizes that come from data may be absurd. They stay large, and so fail the limit on memory.
+int64_t saturated(__int128 value) {
+  constexpr int64_t most = int64_t{1} << 62;
+  return static_cast<int64_t>(std::clamp<__int128>(value, -most, most));
+}
+
 int64_t apply(Operation operation, int64_t first, int64_t second, int64_t third) {
   switch (operation) {
-    case Operation::add: return first + second;
-    case Operation::sub: return first - second;
-    case Operation::mul: return first * second;
+    case Operation::add: return saturated(__int128{first} + second);
+    case Operation::sub: return saturated(__int128{first} - second);
+    case Operation::mul: return saturated(__int128{first} * second);
     case Operation::div: return divide_down(first, second);
     case Operation::mod: return second == 0 ? 0 : first - divide_down(first, second) * second;
     case Operation::min: return std::min(first, second);
@@ -51,31 +58,67 @@ void check_type(const char* side, const Port& port, const TensorRef& tensor) {
                                       ", but the model has " + std::string(name_of(port.type)));
 }
 
+std::vector<std::vector<ExprId>> find_dependents(const Plan& plan) {
+  std::vector<std::vector<ExprId>> dependents(plan.symbols.size());
+  std::vector<std::vector<int64_t>> used(plan.expressions.size());
+  for (size_t id = 0; id < used.size(); ++id) {
+    const auto& [operation, value, arguments] = plan.expressions[id];
+    if (operation == Operation::symbol) used[id] = {value};
+    for (size_t i = 0; i < arguments.size() && operation > Operation::symbol; ++i) {
+      std::vector<int64_t> both;
+      std::ranges::set_union(used[id], used[arguments[i]], std::back_inserter(both));
+      used[id] = std::move(both);
+    }
+    for (const int64_t symbol : used[id]) dependents[symbol].push_back(static_cast<ExprId>(id));
+  }
+  return dependents;
+}
+
 bool allows(const Symbol& symbol, int64_t value) { return value >= symbol.min && value <= symbol.max; }
+
+}  // namespace
 
 std::string outside_range(const Symbol& symbol, int64_t value) {
   return "'" + symbol.name + "' is " + to_string(value) + ", outside its range " + to_string(symbol.min) + ".." +
          to_string(symbol.max);
 }
 
-}  // namespace
-
 Shapes::Shapes(const Plan& plan, size_t variant)
     : plan_(&plan), symbols_(plan.variants.at(variant).point), given_(symbols_), values_(plan.expressions.size()) {
   evaluate();
 }
 
-void Shapes::evaluate() {
-  for (size_t i = 0; i < values_.size(); ++i) {
-    const auto& [operation, value, arguments] = plan_->expressions[i];
-    if (operation == Operation::constant) {
-      values_[i] = value;
-    } else if (operation == Operation::symbol) {
-      values_[i] = symbols_[value];
-    } else {
-      values_[i] = apply(operation, values_[arguments[0]], values_[arguments[1]], values_[arguments[2]]);
-    }
+void Shapes::evaluate(size_t id) {
+  const auto& [operation, value, arguments] = plan_->expressions[id];
+  if (operation == Operation::constant) {
+    values_[id] = value;
+  } else if (operation == Operation::symbol) {
+    values_[id] = symbols_[value];
+  } else {
+    values_[id] = apply(operation, values_[arguments[0]], values_[arguments[1]], values_[arguments[2]]);
   }
+}
+
+void Shapes::evaluate() {
+  for (size_t id = 0; id < values_.size(); ++id) evaluate(id);
+}
+
+void Shapes::assign(int32_t symbol, int64_t value) {
+  if (dependents_.empty()) dependents_ = find_dependents(*plan_);
+  if (symbols_[symbol] == value) return;
+  symbols_[symbol] = value;
+  for (const ExprId id : dependents_[symbol]) evaluate(id);
+}
+
+void Shapes::require(ExprId condition, const std::string& message) const {
+  if (values_[condition] != 0) return;
+  const std::vector<std::vector<ExprId>> dependents = find_dependents(*plan_);
+  std::string point;
+  for (size_t i = 0; i < symbols_.size(); ++i) {
+    if (plan_->symbols[i].giver != Giver::caller && !std::ranges::binary_search(dependents[i], condition)) continue;
+    point += (point.empty() ? " (" : ", ") + plan_->symbols[i].name + " = " + to_string(symbols_[i]);
+  }
+  throw Error(Status::wrong_shape, message + point + (point.empty() ? "" : ")"));
 }
 
 void Shapes::set_symbols(std::span<const int64_t> symbols) {
@@ -88,14 +131,7 @@ void Shapes::set_symbols(std::span<const int64_t> symbols) {
     std::copy(symbols.begin(), symbols.end(), symbols_.begin());
     evaluate();
   }
-  for (const Requirement& requirement : plan_->requirements) {
-    if (values_[requirement.condition] != 0) continue;
-    std::string point;
-    for (size_t i = 0; i < symbols_.size(); ++i) {
-      point += (i == 0 ? " (" : ", ") + plan_->symbols[i].name + " = " + to_string(symbols_[i]);
-    }
-    throw Error(Status::wrong_shape, requirement.message + point + (point.empty() ? "" : ")"));
-  }
+  for (const Requirement& requirement : plan_->requirements) require(requirement.condition, requirement.message);
 }
 
 void Shapes::set_inputs(std::span<const TensorRef> inputs) {
@@ -124,8 +160,12 @@ void Shapes::check_outputs(std::span<const TensorRef> outputs) const {
   check_count("output", outputs.size(), plan_->outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     check_type("output", plan_->outputs[i], outputs[i]);
-    check_extents("output", plan_->outputs[i], outputs[i]);
+    if (!plan_->outputs[i].found) check_output(i, outputs[i]);
   }
+}
+
+void Shapes::check_output(size_t number, const TensorRef& tensor) const {
+  check_extents("output", plan_->outputs[number], tensor);
 }
 
 void Shapes::check_extents(const char* side, const Port& port, const TensorRef& tensor) const {
@@ -159,16 +199,19 @@ std::string Shapes::describe(const Port& port) const {
     if (extent.operation == Operation::constant) {
       text += to_string(extent.value);
     } else {
-      text += extent.operation == Operation::symbol ? plan_->symbols[extent.value].name : "?";
+      const bool given = extent.operation == Operation::symbol && plan_->symbols[extent.value].giver == Giver::caller;
+      text += given ? plan_->symbols[extent.value].name : "?";
     }
   }
   return "[" + text + "]";
 }
 
 size_t Shapes::variant() const {
-  const auto work = [](const std::vector<int64_t>& sizes) {
+  const auto work = [&](const std::vector<int64_t>& sizes) {
     double product = 1;
-    for (const int64_t size : sizes) product *= static_cast<double>(std::max<int64_t>(size, 1));
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (plan_->symbols[i].giver == Giver::caller) product *= static_cast<double>(std::max<int64_t>(sizes[i], 1));
+    }
     return product;
   };
   // A schedule loses little on less work than it was tuned for, and may need a whole wave more for slightly more.

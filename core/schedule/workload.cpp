@@ -83,6 +83,7 @@ Workload extract(const graph::Graph& graph, const fusion::Partition& partition, 
     graph::Operator op = graph.operators[static_cast<size_t>(member.op)];
     for (TensorId& input : op.inputs) input = local.at(input);
     op.output = adopt(op.output);
+    op.block = 0;
     workload.graph.operators.push_back(std::move(op));
     workload.roles.push_back(member.role);
   }

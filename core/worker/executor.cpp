@@ -36,8 +36,19 @@ class DeviceTensors {
   void add_outputs(const runtime::Plan& plan, const DeviceTensors& inputs) {
     runtime::Shapes shapes(plan);
     shapes.set_inputs(inputs.tensors());
-    for (const runtime::Port& port : plan.outputs) add(port.type, shapes.shape(port));
+    for (const runtime::Port& port : plan.outputs) {
+      add(port.type, port.found ? std::vector<int64_t>{0} : shapes.shape(port));
+    }
     fill_with_poison();
+  }
+
+  std::vector<runtime::OutputBuffer> buffers() const {
+    std::vector<runtime::OutputBuffer> all;
+    all.reserve(tensors_.size());
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      all.push_back({tensors_[i].data, static_cast<int64_t>(sizes_[i]), runtime::Memory::device});
+    }
+    return all;
   }
 
   void fill_with_poison() const {
@@ -331,7 +342,8 @@ Reply Executor::run(const Run& request) {
   {
     // No model takes a GPU this long. On a CPU there is no telling.
     const Deadline deadline(target_.backend == Backend::cuda ? 300 : 0);
-    model_->context->run(inputs.tensors(), outputs.tensors());
+    model_->context->seed(0);  // So that a check draws the same random numbers as its reference.
+    model_->context->run_into(inputs.tensors(), outputs.buffers());
   }
   Reply reply;
   if (!request.hold.empty()) {
@@ -341,6 +353,13 @@ Reply Executor::run(const Run& request) {
     reply.benchmark = model_->stamps ? trace(*model_->context, *model_->stamps) : benchmark(*model_->context);
   } else {
     outputs.fetch(reply.outputs);
+    const std::vector<runtime::Port>& ports = model_->model->plan().outputs;
+    for (size_t i = 0; i < ports.size(); ++i) {
+      if (!ports[i].found) continue;
+      reply.outputs[i] = graph::Array(ports[i].type, model_->context->shapes().shape(ports[i]));
+      const std::span bytes = reply.outputs[i].mutable_bytes();
+      if (!bytes.empty()) model_->context->fetch(i, {bytes.data(), std::ssize(bytes)});
+    }
   }
   return reply;
 }

@@ -33,12 +33,12 @@ TEST_F(Weft, BadUsageAndBadFilesGetStatus2AndTheirCause) {
 }
 
 TEST_F(Weft, AnUnsupportedModelGetsStatus3AndCanBeCut) {
-  write_file(folder / "odd.onnx", replaced(read_file(sample("convnet")), "GlobalAveragePool", "NonMaxSuppression"));
-  EXPECT_TRUE(refuses({"explain", "odd.onnx"}, 3, "NonMaxSuppression"));
+  write_file(folder / "odd.onnx", replaced(read_file(sample("convnet")), "GlobalAveragePool", "GlobalUnknownPool"));
+  EXPECT_TRUE(refuses({"explain", "odd.onnx"}, 3, "GlobalUnknownPool"));
   const ProcessResult inspected = weft({"inspect", "odd.onnx", "--json"});
   EXPECT_EQ(inspected.status.code, 3);
   const Json report = Json::parse(inspected.output);
-  EXPECT_EQ(report["unsupported"][0]["type"], "NonMaxSuppression");
+  EXPECT_EQ(report["unsupported"][0]["type"], "GlobalUnknownPool");
   EXPECT_GT(json({"explain", "odd.onnx", "--cut", report["suggested_cut"][0]})["groups"].size(), 1);
 }
 

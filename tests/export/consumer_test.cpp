@@ -113,6 +113,15 @@ TEST_F(Consumer, PythonRunsOnTheCpu) {
   run_python("Cpu");
 }
 
+TEST_F(Consumer, CAndPythonGetShapesFromDataAndEndLoops) {
+  plan::Build build = sample_build();
+  build.plan = testing_runtime::looping_plan("cpu", build.plan.architecture);
+  export_to(folder.path(), "net", build);
+  build_example();
+  EXPECT_EQ(output_of({folder / "example"}), "y [0, 4]\n");
+  run_python("Looping");
+}
+
 TEST_F(Consumer, PythonTakesPyTorchsBoolAndBfloat16) {
   const std::string python = python_with("torch");
   if (python.empty()) GTEST_SKIP() << "PyTorch is not installed";

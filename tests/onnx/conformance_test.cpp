@@ -15,9 +15,11 @@ namespace {
 
 constexpr const char* root = "/usr/share/libonnx-testdata/data";
 
-/// ONNX 1.12 stores bf16 data as u16, and the others contradict ONNX Runtime, which Weft follows there.
+/// ONNX 1.12 stores bf16 data as u16, and expects NumPy's random numbers. The others contradict ONNX Runtime, which
+/// Weft follows there.
 bool is_disputed(const std::string& name) {
-  return name.find("BFLOAT16") != std::string::npos || name == "test_maxunpool_export_with_output_shape" ||
+  return name.find("BFLOAT16") != std::string::npos || name.starts_with("test_bernoulli") ||
+         name == "test_maxunpool_export_with_output_shape" ||
          (name.starts_with("test_resize_downsample_scales") && name.ends_with("_align_corners"));
 }
 

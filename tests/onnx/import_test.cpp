@@ -103,7 +103,8 @@ TEST(Import, BindsOnlyTheInputsThatDetermineAShape) {
                                       .node("y = Reshape(x, shape)")
                                       .output("y")
                                       .model());
-  expect_error(ErrorKind::unsupported, {"--bind shape="}, [&] { require_supported(import_model(model)); });
+  const graph::Graph open = import_model(model).graph;
+  EXPECT_EQ(graph::evaluate(open, {Array(DType::f32, {4}), integers({2}, {-1, 1})})[0].shape(), (Integers{4, 1}));
   const Imported imported =
       import_model(model, {.data = {{"x", Array(DType::f32, {4})}, {"shape", integers({2}, {-1, 2})}}});
   EXPECT_EQ(ir::to_string(imported.tensors.at("y").shape), "[2, 2]");
@@ -115,16 +116,16 @@ TEST(Import, ListsAllThatIsMissingAndSuggestsACutThatWorks) {
   const Model model = parse_model(GraphWriter()
                                       .input("x", {"2"})
                                       .node("scores = Relu(x)")
-                                      .node("found = NonZero(scores)")
+                                      .node("found = StringNormalizer(scores)")
                                       .node("y = com.example.Wobble(found)")
                                       .node("z = Abs(x)", attribute("novel", 1))
-                                      .node("unused = Unique(x)")
+                                      .node("unused = StringSplit(x)")
                                       .output("y")
                                       .output("z")
                                       .model());
   const Imported imported = import_model(model);
   EXPECT_EQ(imported.unsupported.size(), 3);
-  expect_error(ErrorKind::unsupported, {"`found` (NonZero)", "com.example.Wobble", "`novel`", "--cut scores"},
+  expect_error(ErrorKind::unsupported, {"`found` (StringNormalizer)", "com.example.Wobble", "`novel`", "--cut scores"},
                [&] { require_supported(imported); });
   EXPECT_EQ(values_of(run(model, {floats({2}, {-1, 2})}, {.cut = imported.suggested_cut})[0]), (Reals{0, 2}));
 }
@@ -188,6 +189,36 @@ TEST(Import, ArithmeticOnExtentsWrapsAsItsTypeDoes) {
             static_cast<int64_t>(7ULL * 1103515245 * 1103515245 * 1103515245) / 1000);
 }
 
+TEST(Import, ADimensionNamedAsASumIsThatSum) {
+  const Model model = parse_model(GraphWriter()
+                                      .input("mask", {"past + new"})
+                                      .input("cache", {"past"})
+                                      .input("x", {"new"})
+                                      .node("all = Concat(cache, x)", attribute("axis", 0))
+                                      .node("y = Mul(all, mask)")
+                                      .output("y")
+                                      .model());
+  ImportOptions options{.dimensions = {{"past", {0, 8}}, {"new", {1, 4}}}};
+  const Imported imported = import_model(model, options);
+  EXPECT_EQ(imported.dimensions.size(), 2);
+  EXPECT_TRUE(imported.graph.requirements.empty());
+  EXPECT_EQ(values_of(run(model, {floats({3}, {1, 0, 1}), floats({1}, {2}), floats({2}, {3, 4})}, options)[0]),
+            (Reals{2, 0, 4}));
+  options.dimensions["past + new"] = {1, 12};
+  EXPECT_EQ(import_model(model, options).dimensions.size(), 3);
+}
+
+TEST(Import, TypicalValuesFromDataMeetTheRequirements) {
+  const Model model = parse_model(GraphWriter()
+                                      .input("x", {"6", "7"})
+                                      .input("shape", {"3"}, DType::i64)
+                                      .node("y = Reshape(x, shape)")
+                                      .output("y")
+                                      .model());
+  const std::vector<int64_t> shape = ir::values_of(import_model(model).tensors.at("y").shape);
+  EXPECT_EQ(shape[0] * shape[1] * shape[2], 42);
+}
+
 TEST(Import, AsksForValuesOnlyIfTheyWouldGiveTheShape) {
   const auto refusal = [](const std::string& length) {
     const Model model = parse_model(GraphWriter()
@@ -195,7 +226,7 @@ TEST(Import, AsksForValuesOnlyIfTheyWouldGiveTheShape) {
                                         .input("speed", {"1"}, DType::i64)
                                         .node("total = ReduceSum(durations)")
                                         .node("frames = Div(total, speed)")
-                                        .node("y = ConstantOfShape(frames)")
+                                        .node("y = Unsqueeze(speed, frames)")
                                         .output("y")
                                         .model());
     const Imported imported = import_model(model);
@@ -243,7 +274,7 @@ std::string branching(const std::string& otherwise) {
   return GraphWriter().input("c", {}, DType::boolean).input("x", {"2"}).node("y = If(c)", sides).output("y").model();
 }
 
-TEST(ControlFlow, AConditionReachesTheGraphWhenTheBranchesAgreeInShape) {
+TEST(ControlFlow, AConditionReachesTheGraphWhenTheBranchesAgreeInRank) {
   const Array x = floats({2}, {1, 2});
   const Imported imported = import_model(parse_model(branching("Add(x, x)")), {.data = {{"c", truth(true)}}});
   EXPECT_EQ(imported.graph.inputs[0].required, nullptr);
@@ -251,7 +282,7 @@ TEST(ControlFlow, AConditionReachesTheGraphWhenTheBranchesAgreeInShape) {
   EXPECT_EQ(values_of(graph::evaluate(imported.graph, {truth(false), x})[0]), (Reals{2, 4}));
 
   EXPECT_EQ(values_of(run(branching("ReduceSum(x)"), {truth(false), x})[0]), Reals{3});
-  EXPECT_EQ(import_model(parse_model(branching("ReduceSum(x)"))).unsupported.size(), 1);
+  EXPECT_EQ(import_model(parse_model(branching("Flatten(x)"))).unsupported.size(), 1);
 }
 
 TEST(ControlFlow, ASideThatDoesNotSuitTheShapesMattersOnlyIfItIsTaken) {
@@ -282,7 +313,7 @@ TEST(ControlFlow, ALoopStopsAtARunTimeCondition) {
   EXPECT_EQ(values_of(graph::evaluate(graph, {floats({}, {0.25})})[0]), Reals{4});
 }
 
-TEST(ControlFlow, AWhileLoopOverConstantsIsWrittenOutAndAnEndlessOneRefused) {
+TEST(ControlFlow, AWhileLoopStacksAsManySlicesAsItRuns) {
   const auto counting_from = [](double start) {
     return GraphWriter()
         .weight("x", floats({}, {start}))
@@ -292,7 +323,6 @@ TEST(ControlFlow, AWhileLoopOverConstantsIsWrittenOutAndAnEndlessOneRefused) {
         .model();
   };
   EXPECT_EQ(values_of(run(counting_from(2), {})[0]), (Reals{0, 1, 2}));
-  expect_error(ErrorKind::unsupported, {"limit"}, [&] { run(counting_from(0), {}); });
 }
 
 TEST(ControlFlow, AScanRunsBackwardsOverARangeOfLengths) {

@@ -338,5 +338,16 @@ TEST_F(Cuda, AnyFailingCallIsNamedAndLeaksNothing) {
   }
 }
 
+TEST_F(Cuda, ACountedLoopGoesToTheGpuManyIterationsAtATime) {
+  plan = looping_plan("cuda", "sm_90");
+  load();
+  for (const auto& [trips, kept] : {std::pair(1, 2), {0, 3}, {5, 0}, {4200, 1}, {100, 64}}) {
+    EXPECT_EQ(run_loop(*context, trips, kept), expected_of_loop(trips, kept));
+  }
+  calls();
+  EXPECT_EQ(run_loop(*context, 100, 64), expected_of_loop(100, 64));
+  EXPECT_EQ(std::ranges::count_if(calls(), [](const std::string& line) { return line.find("graph") != line.npos; }), 4);
+}
+
 }  // namespace
 }  // namespace weft::runtime

@@ -164,6 +164,38 @@ TEST(Model, ChecksRequirementsAndRequiredValues) {
   }
 }
 
+std::shared_ptr<Executable> load_loop() { return load(looping_plan("cpu", cpu_plan().architecture)); }
+
+TEST(Steps, FollowTheDataAndGrowTheirMemory) {
+  Context context(load_loop());
+  for (const auto& [trips, kept] : {std::pair(3, 2), {0, 5}, {4, 0}, {70, 64}, {1, 1}}) {
+    EXPECT_EQ(run_loop(context, trips, kept), expected_of_loop(trips, kept));
+  }
+  EXPECT_EQ(refusal([&] { run_loop(context, 1, 65); }), "3: node `read`: '@kept' is 65, outside its range 0..64");
+}
+
+TEST(Steps, EndAtTheLimitsAndRunAfterwards) {
+  Context context(load_loop());
+  context.set_limits({.bytes = 1000, .iterations = 10});
+  EXPECT_EQ(refusal([&] { run_loop(context, 11, 1); }),
+            "12: node `loop`: it has not ended after 10 iterations, which is the limit");
+  EXPECT_TRUE(refusal([&] { run_loop(context, 1, 64); }).starts_with("12: node `loop`: it leads to a tensor of 1024"));
+  EXPECT_EQ(run_loop(context, 10, 8), expected_of_loop(10, 8));
+}
+
+TEST(Steps, AreCancelledFromAnotherThread) {
+  Context context(load_loop());
+  context.set_limits({.iterations = INT32_MAX});
+  {
+    const std::jthread canceller([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) context.cancel();
+    });
+    EXPECT_TRUE(
+        refusal([&] { run_loop(context, INT32_MAX, 1); }).starts_with("13: node `loop`: the run was cancelled"));
+  }
+  EXPECT_EQ(run_loop(context, 2, 2), expected_of_loop(2, 2));
+}
+
 TEST(Model, RefusesAProcessorWithoutItsInstructions) {
   const std::string other = processor_runs("neon") ? "avx2" : "neon";
   EXPECT_EQ(refusal([&] { load(sample_plan("cpu", other)); }),

@@ -32,6 +32,18 @@ TEST(PlanFormat, ReadsTheStoredSampleOfVersion1) {
   EXPECT_EQ(plan.arena_bytes, 2048);
 }
 
+TEST(PlanFormat, ReadsTheStoredSampleOfVersion2) {
+  std::ifstream file("tests/runtime/version_2.plan", std::ios::binary);
+  const Plan plan = parse_plan(std::string(std::istreambuf_iterator<char>(file), {}));
+  EXPECT_EQ(serialize(plan), serialize(looping_plan("cuda", "sm_90")));
+  EXPECT_EQ(plan.symbols[1].giver, Giver::step);
+  EXPECT_TRUE(plan.outputs[0].found);
+  EXPECT_EQ(plan.variants[0].steps[2].action, Action::loop);
+  EXPECT_EQ(plan.growing_count, 1);
+}
+
+TEST(PlanFormat, WritesAFlatPlanInVersion1) { EXPECT_EQ(serialize(full_plan())[8], 1); }
+
 TEST(PlanFormat, RefusesEveryCutAndEveryChangedByte) {
   const std::string whole = serialize(full_plan());
   for (size_t i = 0; i < whole.size(); ++i) {
@@ -44,8 +56,8 @@ TEST(PlanFormat, RefusesEveryCutAndEveryChangedByte) {
 
 TEST(PlanFormat, RefusesANewerVersionByName) {
   std::string bytes = serialize(full_plan());
-  bytes[8] = 2;
-  EXPECT_EQ(refusal([&] { parse_plan(bytes); }), "1: the plan has version 2, and this runtime reads up to 1");
+  bytes[8] = 3;
+  EXPECT_EQ(refusal([&] { parse_plan(bytes); }), "1: the plan has version 3, and this runtime reads up to 2");
 }
 
 TEST(Checksum, IsTheSameHoweverTheBytesAreSplit) {

@@ -119,7 +119,24 @@ std::vector<Array> run(const graph::Graph& graph, const plan::Build& build, cons
     std::fill(bytes.begin(), bytes.end(), std::byte{0xFF});  // NaN in every float type
   }
   const std::vector<Array> inputs = inputs_of(graph, trial);
-  runtime::Context(model).run(tensors_of(inputs), tensors_of(outputs));
+  std::vector<runtime::OutputBuffer> buffers;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::span bytes = outputs[i].mutable_bytes();
+    buffers.push_back({bytes.data(), build.plan.outputs[i].found ? 0 : std::ssize(bytes)});
+  }
+  runtime::Context context(model);
+  context.run_into(tensors_of(inputs), buffers);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const runtime::Port& port = build.plan.outputs[i];
+    if (!port.found && context.shapes().shape(port) == outputs[i].shape()) continue;
+    const Array written = std::exchange(outputs[i], Array(port.type, context.shapes().shape(port)));
+    const std::span bytes = outputs[i].mutable_bytes();
+    if (std::ssize(bytes) > buffers[i].capacity) {
+      context.fetch(i, {bytes.data(), std::ssize(bytes)});
+    } else {
+      std::ranges::copy(written.bytes().first(bytes.size()), bytes.begin());
+    }
+  }
   return outputs;
 }
 

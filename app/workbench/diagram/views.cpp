@@ -109,6 +109,22 @@ QStringList scope_of(const project::Compilation& compilation, const graph::Opera
   return scope.value_or(QStringList());
 }
 
+/// The loops and branches around a block, outermost first: "node `decode` (Loop): up to steps times".
+QStringList regions_around(const graph::Graph& graph, const graph::Regions& regions, graph::BlockId block) {
+  QStringList titles;
+  for (int region = regions.of(block); region >= 0; region = regions.of(region)) {
+    const graph::Control& control = graph.controls[region];
+    std::string what = control.as<graph::If>() ? "then" : "else";
+    if (const auto* loop = control.as<graph::Loop>()) {
+      const bool counted = loop->condition.as_integer() == 1 && loop->trips->bounds.max < INT32_MAX;
+      what = counted ? ir::to_string(loop->trips) + " times" : "while the data says";
+    }
+    titles.prepend(to_text(control.title + ": " + what));
+    if (control.as<graph::Else>()) region = regions.of(region);
+  }
+  return titles;
+}
+
 void add_chips(const graph::Graph& graph, const fusion::Group& group, Builder& builder, Item& hull) {
   std::map<graph::TensorId, int> writers;
   for (const fusion::Member& member : group.members) {
@@ -153,21 +169,41 @@ Diagram group_diagram(const project::Compilation& compilation, const project::De
                 names(op.inputs), names({op.output}));
   };
 
+  // A move takes a tensor into a loop, on to its next iteration, or out of a region.
+  const graph::Regions regions(graph.controls);
+  graph::BlockId block = 0;
+  const auto draw_moves_before = [&](graph::BlockId end) {
+    for (; block < end; ++block) {
+      const auto* move = graph.controls[block].as<graph::Move>();
+      if (move == nullptr) continue;
+      constexpr std::array titles = {"enter", "carry", "carry", "stack", "result"};
+      builder.add({.title = titles[static_cast<size_t>(move->role)],
+                   .detail = type_text(graph[move->to]),
+                   .scope = regions_around(graph, regions, block),
+                   .subject = Subject::tensor(graph[move->to].name),
+                   .family = Family::movement},
+                  names({move->from, move->to}), names({move->to}));
+    }
+  };
+
   for (int id = 0; id < std::ssize(compilation.partition.groups); ++id) {
     const fusion::Group& group = compilation.partition.groups[id];
     const project::ModelKernel& kernel = compilation.kernels[compilation.kernel_of[id]];
     const graph::Operator& anchor = graph.operators[group.anchor];
+    draw_moves_before(anchor.block);
+    const QStringList around = regions_around(graph, regions, anchor.block);
     for (graph::TensorId input : group.inputs) draw_concatenation(input);
     Item item{.form = form,
               .title = to_text(kernel.name),
               .detail = to_text(project::problem_text(kernel)),
-              .scope = scope_of(compilation, anchor),
+              .scope = around.isEmpty() ? scope_of(compilation, anchor) : around,
               .subject = Subject::group(id),
               .family = family_of(anchor),
               .group = id};
     if (form == Item::Form::hull) add_chips(graph, group, builder, item);
     builder.add(std::move(item), names(group.inputs), names(group.outputs));
   }
+  draw_moves_before(static_cast<graph::BlockId>(graph.controls.size()));
   for (const graph::Port& port : graph.outputs) {
     draw_concatenation(port.tensor);
     builder.add_terminal(port.name, graph[port.tensor].name, type_text(graph[port.tensor]), false);

@@ -19,13 +19,17 @@ struct ModelHandle {
 
 struct Context {
   explicit Context(const ModelHandle& model)
-      : inner(model.loaded), inputs(model.loaded->plan().inputs.size()), outputs(model.loaded->plan().outputs.size()) {
+      : inner(model.loaded),
+        inputs(model.loaded->plan().inputs.size()),
+        outputs(model.loaded->plan().outputs.size()),
+        buffers(outputs.size()) {
     inner.claim_memory();
   }
 
   runtime::Context inner;
   std::vector<runtime::TensorRef> inputs;
   std::vector<runtime::TensorRef> outputs;
+  std::vector<runtime::OutputBuffer> buffers;
   std::atomic<bool> running = false;
 };
 
@@ -34,7 +38,7 @@ namespace {
 using runtime::Error;
 using runtime::Status;
 
-static_assert(WEFT_INTERNAL == static_cast<int>(Status::internal) && WEFT_FLOAT64 == static_cast<int>(DType::f64));
+static_assert(WEFT_CANCELLED == static_cast<int>(Status::cancelled) && WEFT_FLOAT64 == static_cast<int>(DType::f64));
 
 /// Not a string, whose destructor would keep the library loaded until every thread that called it had ended.
 thread_local std::array<char, 1024> message;
@@ -103,8 +107,9 @@ class Description {
     for (const runtime::ExprId id : port.shape) {
       const runtime::Expression& extent = plan.expressions[id];
       arrays.shape.push_back(extent.operation == runtime::Operation::constant ? extent.value : -1);
-      arrays.dimensions.push_back(extent.operation == runtime::Operation::symbol ? &dimensions_[extent.value]
-                                                                                 : nullptr);
+      const bool chosen =
+          extent.operation == runtime::Operation::symbol && plan.symbols[extent.value].giver == runtime::Giver::caller;
+      arrays.dimensions.push_back(chosen ? &dimensions_[extent.value] : nullptr);
     }
     return {.name = port.name.c_str(),
             .name_length = port.name.size(),
@@ -132,25 +137,47 @@ std::span<const weft_port> ports(std::vector<weft_port> Description::*side) {
   return found;
 }
 
+runtime::Memory memory_of(weft_memory memory) {
+  require(memory == WEFT_HOST || memory == WEFT_DEVICE, "a tensor's memory is neither WEFT_HOST nor WEFT_DEVICE");
+  require(memory == WEFT_HOST || description().plan.device != "cpu",
+          "this library runs on the CPU, and takes only host memory");
+  return static_cast<runtime::Memory>(memory);
+}
+
+runtime::OutputBuffer buffer_of(const weft_result& result) {
+  return {result.data, static_cast<int64_t>(std::min<size_t>(result.capacity, size_t{1} << 60)),
+          memory_of(result.memory)};
+}
+
 void convert(const weft_tensor* given, size_t count, std::vector<runtime::TensorRef>& tensors) {
   require(count == 0 || given != nullptr, "the list of tensors is null");
   tensors.resize(count);
   for (size_t i = 0; i < count; ++i) {
     const auto& [data, shape, rank, type, memory] = given[i];
     require(rank == 0 || (rank > 0 && shape != nullptr), "a tensor has a negative rank, or no shape");
-    require(memory == WEFT_HOST || memory == WEFT_DEVICE, "a tensor's memory is neither WEFT_HOST nor WEFT_DEVICE");
-    require(memory == WEFT_HOST || description().plan.device != "cpu",
-            "this library runs on the CPU, and takes only host memory");
     if (type < WEFT_BOOL || type > WEFT_FLOAT64)
       throw Error(Status::wrong_type, std::to_string(type) + " is not a weft_type");
-    tensors[i] = {
-        data, static_cast<DType>(type), {shape, static_cast<size_t>(rank)}, static_cast<runtime::Memory>(memory)};
+    tensors[i] = {data, static_cast<DType>(type), {shape, static_cast<size_t>(rank)}, memory_of(memory)};
   }
 }
 
-bool any_on_device(const std::vector<runtime::TensorRef>& tensors) {
-  return std::any_of(tensors.begin(), tensors.end(),
-                     [](const runtime::TensorRef& tensor) { return tensor.memory == runtime::Memory::device; });
+/// Host tensors have no order to keep with the default stream, and there the contexts would wait for each other.
+std::optional<runtime::Stream> stream_for(void* stream, const auto& inputs, const auto& outputs) {
+  const auto on_device = [](const auto& tensor) { return tensor.memory == runtime::Memory::device; };
+  const bool own =
+      stream == nullptr && std::ranges::none_of(inputs, on_device) && std::ranges::none_of(outputs, on_device);
+  return own ? std::nullopt : std::optional(stream);
+}
+
+/// As `guarded`, for one thread at a time.
+weft_status with_context(Context* context, const auto& action) {
+  if (context == nullptr) return report(Status::invalid_argument, "the context is null");
+  if (context->running.exchange(true, std::memory_order_acquire)) {
+    return report(Status::invalid_argument, "another thread is running this context; give each thread its own");
+  }
+  const weft_status status = guarded(action);
+  context->running.store(false, std::memory_order_release);
+  return status;
 }
 
 /// A later header's options are accepted while the fields that this library does not know keep their defaults.
@@ -184,6 +211,7 @@ weft_status output_shape(const weft_tensor* inputs, size_t count, size_t index, 
   return guarded([&] {
     const runtime::Plan& plan = description().plan;
     require(index < plan.outputs.size(), "the model has no output of that number");
+    require(!plan.outputs[index].found, "the output's shape follows from data, so only a run tells it: call run_into");
     require(shape != nullptr || plan.outputs[index].shape.empty(), "the place for the shape is null");
     std::vector<runtime::TensorRef> tensors;
     convert(inputs, count, tensors);
@@ -226,19 +254,64 @@ void context_destroy(Context* context) { delete context; }
 
 weft_status run(Context* context, const weft_tensor* inputs, size_t inputs_given, const weft_tensor* outputs,
                 size_t outputs_given, void* stream) {
-  if (context == nullptr) return report(Status::invalid_argument, "the context is null");
-  if (context->running.exchange(true, std::memory_order_acquire)) {
-    return report(Status::invalid_argument, "another thread is running this context; give each thread its own");
-  }
-  const weft_status status = guarded([&] {
+  return with_context(context, [&] {
     convert(inputs, inputs_given, context->inputs);
     convert(outputs, outputs_given, context->outputs);
-    // Host tensors have no order to keep with the default stream, and there the contexts would wait for each other.
-    const bool own_stream = stream == nullptr && !any_on_device(context->inputs) && !any_on_device(context->outputs);
-    context->inner.run(context->inputs, context->outputs, own_stream ? std::nullopt : std::optional(stream));
+    context->inner.run(context->inputs, context->outputs, stream_for(stream, context->inputs, context->outputs));
   });
-  context->running.store(false, std::memory_order_release);
-  return status;
+}
+
+int32_t output_is_found(size_t index) {
+  return index < output_count() && description().plan.outputs[index].found ? 1 : 0;
+}
+
+weft_status run_into(Context* context, const weft_tensor* inputs, size_t inputs_given, weft_result* outputs,
+                     size_t outputs_given, void* stream) {
+  return with_context(context, [&] {
+    convert(inputs, inputs_given, context->inputs);
+    require(outputs_given == 0 || outputs != nullptr, "the list of results is null");
+    context->buffers.resize(outputs_given);
+    std::transform(outputs, outputs + outputs_given, context->buffers.begin(), buffer_of);
+    context->inner.run_into(context->inputs, context->buffers, stream_for(stream, context->inputs, context->buffers));
+    const runtime::Shapes& shapes = context->inner.shapes();
+    std::string lacking;
+    for (size_t i = 0; i < outputs_given; ++i) {
+      const runtime::Port& port = description().plan.outputs[i];
+      weft_result& result = outputs[i];
+      for (size_t axis = 0; axis < port.shape.size() && result.shape != nullptr; ++axis) {
+        result.shape[axis] = shapes[port.shape[axis]];
+      }
+      result.size = shapes.bytes(port);
+      if (result.size <= result.capacity || !lacking.empty()) continue;
+      lacking = "output '" + port.name + "' needs " + std::to_string(result.size) + " bytes, and its buffer has " +
+                std::to_string(result.capacity);
+    }
+    if (!lacking.empty()) throw Error(Status::too_small, lacking);
+  });
+}
+
+weft_status fetch(Context* context, size_t index, const weft_result* output, void* stream) {
+  return with_context(context, [&] {
+    require(output != nullptr, "the result is null");
+    const std::array buffer = {buffer_of(*output)};
+    context->inner.fetch(index, buffer[0], stream_for(stream, buffer, buffer));
+  });
+}
+
+weft_status set_limits(Context* context, int64_t bytes, int64_t iterations) {
+  return with_context(context, [&] {
+    require(bytes >= 0 && iterations >= 0, "a limit is negative");
+    const runtime::Limits usual;
+    context->inner.set_limits({bytes > 0 ? bytes : usual.bytes, iterations > 0 ? iterations : usual.iterations});
+  });
+}
+
+weft_status seed(Context* context, uint64_t value) {
+  return with_context(context, [&] { context->inner.seed(value); });
+}
+
+void cancel(Context* context) {
+  if (context != nullptr) context->inner.cancel();
 }
 
 }  // namespace weft::shipped

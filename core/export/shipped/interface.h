@@ -39,5 +39,12 @@ weft_status context_create(const ModelHandle* model, Context** context);
 void context_destroy(Context* context);
 weft_status run(Context* context, const weft_tensor* inputs, size_t inputs_given, const weft_tensor* outputs,
                 size_t outputs_given, void* stream);
+int32_t output_is_found(size_t index);
+weft_status run_into(Context* context, const weft_tensor* inputs, size_t inputs_given, weft_result* outputs,
+                     size_t outputs_given, void* stream);
+weft_status fetch(Context* context, size_t index, const weft_result* output, void* stream);
+weft_status set_limits(Context* context, int64_t bytes, int64_t iterations);
+weft_status seed(Context* context, uint64_t value);
+void cancel(Context* context);
 
 }  // namespace weft::shipped

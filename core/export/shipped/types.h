@@ -82,3 +82,25 @@ typedef struct weft_options {
 
 /* NOLINTEND */
 #endif
+
+#ifndef WEFT_TYPES_2
+#define WEFT_TYPES_2
+/* NOLINTBEGIN: this is C. */
+
+enum {
+  WEFT_TOO_SMALL = 11,  /* A buffer for an output. */
+  WEFT_OVER_LIMIT = 12, /* Of memory or of iterations. */
+  WEFT_CANCELLED = 13
+};
+
+/* Room for an output whose shape the caller need not know. */
+typedef struct weft_result {
+  void* data;
+  size_t capacity; /* In bytes. With 0, `data` may be NULL. */
+  weft_memory memory;
+  int64_t* shape; /* Room for the port's `rank` extents, which the run writes; or NULL. */
+  size_t size;    /* The run writes the bytes that the output has. */
+} weft_result;
+
+/* NOLINTEND */
+#endif

@@ -9,6 +9,8 @@ from __future__ import annotations
 import copy
 import ctypes
 import importlib
+import itertools
+import math
 import os
 import sys
 import weakref
@@ -22,7 +24,7 @@ import numpy as np
 __all__ = ["Dimension", "Error", "Model", "Port"]
 
 _NAME = "@NAME@"
-_INVALID_ARGUMENT, _WRONG_TYPE = 1, 2
+_INVALID_ARGUMENT, _WRONG_TYPE, _TOO_SMALL = 1, 2, 11
 _HOST, _DEVICE = 0, 1
 
 # In the order of weft_type: the name in NumPy and PyTorch, and DLPack's code and bits.
@@ -58,7 +60,7 @@ class Dimension(NamedTuple):
 
 
 class Port(NamedTuple):
-    """An input or an output. An extent is None if it is computed from dimensions."""
+    """An input or an output. An extent is None if it is computed from dimensions or from data."""
 
     name: str
     dtype: str
@@ -73,6 +75,16 @@ class _Tensor(ctypes.Structure):
         ("rank", c_int32),
         ("type", c_int32),
         ("memory", c_int32),
+    )
+
+
+class _Result(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("capacity", c_size_t),
+        ("memory", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("size", c_size_t),
     )
 
 
@@ -136,7 +148,12 @@ _model_create = _function("model_create", c_int32, POINTER(_Options), POINTER(c_
 _model_destroy = _function("model_destroy", None, c_void_p)
 _context_create = _function("context_create", c_int32, c_void_p, POINTER(c_void_p))
 _context_destroy = _function("context_destroy", None, c_void_p)
-_run = _function("run", c_int32, c_void_p, POINTER(_Tensor), c_size_t, POINTER(_Tensor), c_size_t, c_void_p)
+_output_is_found = _function("output_is_found", c_int32, c_size_t)
+_run_into = _function("run_into", c_int32, c_void_p, POINTER(_Tensor), c_size_t, POINTER(_Result), c_size_t, c_void_p)
+_fetch = _function("fetch", c_int32, c_void_p, c_size_t, POINTER(_Result), c_void_p)
+_set_limits = _function("set_limits", c_int32, c_void_p, c_int64, c_int64)
+_seed = _function("seed", c_int32, c_void_p, c_uint64)
+_cancel = _function("cancel", None, c_void_p)
 _capsule_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
@@ -266,6 +283,28 @@ def _empty(port: Port, shape: Sequence[int], like: Any) -> Any:
         raise Error(f"{port.name!r} is bfloat16: install ml_dtypes, or pass PyTorch tensors", _WRONG_TYPE) from None
 
 
+def _room(port: Port, array: Any, stream: int, alive: list[Any]) -> _Result:
+    """Describes an array that an output is written to. None stands for no room."""
+    shape = (c_int64 * len(port.shape))()
+    if array is None:
+        return _Result(shape=shape)
+    if isinstance(array, np.ndarray):
+        usable = array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative
+    else:
+        usable = _is_torch(array) and array.is_contiguous() and not array.is_neg()
+    if not usable:
+        raise Error(f"the array for {port.name!r} must be a contiguous, writable NumPy array or PyTorch tensor")
+    tensor = _borrow(port.name, array, stream, alive)
+    name, _, bits = _TYPES[tensor.type]
+    if name != port.dtype:
+        raise Error(f"the array for {port.name!r} has type {name}, but the model has {port.dtype}", _WRONG_TYPE)
+    return _Result(tensor.data, math.prod(array.shape) * bits // 8, tensor.memory, shape)
+
+
+def _shaped(array: Any, shape: tuple[int, ...]) -> Any:
+    return array if tuple(array.shape) == shape else array.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+
 def _release(model: c_void_p, contexts: list[c_void_p]) -> None:
     while contexts:
         _context_destroy(contexts.pop())
@@ -287,21 +326,38 @@ class Model:
     inputs: Sequence[Port] = tuple(_ports("input"))
     outputs: Sequence[Port] = tuple(_ports("output"))
 
-    def __init__(self, weights: str | os.PathLike[str] | None = None, *, gpu: int = 0, threads: int = 0) -> None:
-        """Loads the weights, by default from beside the library. With 0 threads, the CPU uses all that it may."""
+    def __init__(
+        self,
+        weights: str | os.PathLike[str] | None = None,
+        *,
+        gpu: int = 0,
+        threads: int = 0,
+        seed: int = 0,
+        max_bytes: int = 0,
+        max_iterations: int = 0,
+    ) -> None:
+        """Loads the weights, by default from beside the library. With 0 threads, the CPU uses all that it may.
+
+        `seed` is for random operators. The limits are those of the header's `set_limits`, where 0 is the default.
+        """
         options = _Options(ctypes.sizeof(_Options), None if weights is None else os.fsencode(weights), gpu, threads)
         self._model = c_void_p()
         _check(_model_create(options, self._model))
         self._idle: list[c_void_p] = []
-        self._owner = _Owner(self._model, self._idle)
+        self._contexts: list[c_void_p] = []
+        self._seeds = itertools.count(seed)
+        self._limits = max_bytes, max_iterations
+        self._owner = _Owner(self._model, self._contexts)
         self._idle.append(self._take_context())
 
     def __deepcopy__(self, _: object) -> Model:
         """Weights never change, so even a deep copy shares them."""
         return copy.copy(self)
 
-    def run(self, inputs: Mapping[str, Any], *, stream: int | None = None) -> list[Any]:
-        """Returns the outputs, as new arrays.
+    def run(
+        self, inputs: Mapping[str, Any], *, out: Sequence[Any] | None = None, stream: int | None = None
+    ) -> list[Any]:
+        """Returns the outputs, as new arrays, or in those of `out` that are not None, which may be larger.
 
         Inputs are NumPy arrays, or anything that speaks DLPack; contiguous ones are not copied. If one is a PyTorch
         tensor the outputs are too, on its device. With all on the GPU, the call returns once the work is in PyTorch's
@@ -319,20 +375,37 @@ class Model:
 
         alive: list[Any] = []
         given = (_Tensor * len(names))(*(_borrow(name, inputs[name], stream or 0, alive) for name in names))
-        results = []
+        arrays: list[Any] = [None] * len(self.outputs) if out is None else list(out)
+        if len(arrays) != len(self.outputs):
+            raise Error(f"the model has {len(self.outputs)} outputs, but `out` has {len(arrays)}")
+        rooms = (_Result * len(arrays))()
         for index, port in enumerate(self.outputs):
-            shape = (c_int64 * len(port.shape))()
-            _check(_output_shape(given, len(given), index, shape))
-            results.append(_empty(port, tuple(shape), like))
-        wanted = (_Tensor * len(results))(
-            *(_borrow(port.name, results[index], stream or 0, alive) for index, port in enumerate(self.outputs))
-        )
+            if arrays[index] is None and not _output_is_found(index):
+                shape = (c_int64 * len(port.shape))()
+                _check(_output_shape(given, len(given), index, shape))
+                arrays[index] = _empty(port, tuple(shape), like)
+            rooms[index] = _room(port, arrays[index], stream or 0, alive)
         context = self._take_context()
         try:
-            _check(_run(context, given, len(given), wanted, len(wanted), stream))
+            status = _run_into(context, given, len(given), rooms, len(rooms), stream)
+            if status != _TOO_SMALL:
+                _check(status)
+            for index, port in enumerate(self.outputs):
+                room = rooms[index]
+                extents = tuple(room.shape[: len(port.shape)])
+                if arrays[index] is None:
+                    arrays[index] = _empty(port, extents, like)
+                if room.size > room.capacity:
+                    _check(_fetch(context, index, _room(port, arrays[index], stream or 0, alive), stream))
+                arrays[index] = _shaped(arrays[index], extents)
         finally:
             self._idle.append(context)
-        return results
+        return arrays
+
+    def cancel(self) -> None:
+        """From another thread: makes each run in progress raise an error, at its next iteration of a loop."""
+        for context in list(self._contexts):
+            _cancel(context)
 
     def _take_context(self) -> c_void_p:
         try:
@@ -340,4 +413,7 @@ class Model:
         except IndexError:
             context = c_void_p()
             _check(_context_create(self._model, context))
+            self._contexts.append(context)
+            _check(_set_limits(context, *self._limits))
+            _check(_seed(context, next(self._seeds) % 2**64))
             return context

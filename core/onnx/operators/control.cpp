@@ -1,5 +1,6 @@
-// Control flow leaves no trace in the graph: a branch is chosen, or both are computed; a loop is written out.
+// If, Loop and Scan. They become the graph's own control flow, unless the import can decide or unroll them.
 
+#include "onnx/control_flow.h"
 #include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
@@ -16,184 +17,216 @@ TensorId as_condition(Context& c, const Value& value) {
   return as_scalar(c, condition);
 }
 
-/// The value of a condition on which a shape depends.
+/// The value of a condition that the import must know.
 bool decide(Context& c, TensorId condition) { return c.reals_of(condition)[0] != 0; }
 
-bool interchangeable(Context& c, const Value& left, const Value& right) {
-  const auto same = [&](TensorId a, TensorId b) {
-    return c[a].type == c[b].type && ir::provably_equal(c[a].shape, c[b].shape);
-  };
-  return left.kind == right.kind && std::ranges::equal(left.items, right.items, same) &&
-         (left.kind != Value::Kind::tensor || same(left.tensor, right.tensor));
+/// Returns the error of `kind` that `action` throws, if any, and then undoes all that it has built.
+std::optional<Error> attempt(Context& c, ErrorKind kind, const std::function<void()>& action) {
+  const Context::Checkpoint start = c.checkpoint();
+  try {
+    action();
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() != kind) throw;
+    c.roll_back(start);
+    return error;
+  }
 }
 
-/// Chooses when the model runs, if the two sides have the same shapes.
-std::optional<Values> choose(Context& c, TensorId condition, Values if_true, const Values& if_false) {
-  const auto same = [&](const Value& left, const Value& right) { return interchangeable(c, left, right); };
-  if (!std::ranges::equal(if_true, if_false, same)) return std::nullopt;
-  const auto merge = [&](TensorId& chosen, TensorId other) {
-    if (chosen != other) chosen = where(c, condition, chosen, other);
-  };
-  for (size_t i = 0; i < if_true.size(); ++i) {
-    merge(if_true[i].tensor, if_false[i].tensor);
-    for (size_t j = 0; j < if_true[i].items.size(); ++j) merge(if_true[i].items[j], if_false[i].items[j]);
+/// Each tensor that the values hold, in order.
+std::vector<TensorId*> tensors_in(Values& values) {
+  std::vector<TensorId*> tensors;
+  for (Value& value : values) {
+    if (value.tensor >= 0) tensors.push_back(&value.tensor);
+    for (TensorId& item : value.items) tensors.push_back(&item);
   }
-  return if_true;
+  return tensors;
 }
 
-/// One side of an If. That it does not suit these shapes is no fault of the model's, so long as it is not taken.
-struct Side {
-  Side(Context& c, const Body& body) {
-    std::swap(requirements, c.graph().requirements);
-    try {
-      results = c.run(body, {});
-    } catch (const Error& error) {
-      fault = error;
-    }
-    std::swap(requirements, c.graph().requirements);
-    if (fault && fault->kind() != ErrorKind::invalid) throw Error(*fault);
+/// Nothing if the sides' results differ in more than their extents.
+std::optional<Values> choose(Context& c, const Expr& condition, const std::array<const Body*, 2>& bodies,
+                             size_t& building) {
+  std::array<Values, 2> results;
+  const auto side = [&](size_t number) {
+    return [&, number] {
+      building = number;
+      results[number] = c.run(*bodies[number], {});
+      Tensors tensors;
+      for (const TensorId* tensor : tensors_in(results[number])) tensors.push_back(*tensor);
+      return tensors;
+    };
+  };
+  const Context::Checkpoint start = c.checkpoint();
+  const std::optional<Tensors> chosen = build_branch(c, condition, side(0), side(1));
+  const auto alike = [](const Value& left, const Value& right) {
+    return left.kind == right.kind && left.items.size() == right.items.size() && left.narrow == right.narrow &&
+           std::min(left.tensor, 0) == std::min(right.tensor, 0);
+  };
+  if (!chosen || !std::ranges::equal(results[0], results[1], alike)) {
+    c.roll_back(start);
+    return std::nullopt;
   }
-
-  Values take(Context& c) const {
-    if (fault) throw Error(*fault);
-    for (const graph::Requirement& requirement : requirements) c.require(requirement.condition, requirement.message);
-    return results;
-  }
-
-  Values results;
-  std::vector<graph::Requirement> requirements;
-  std::optional<Error> fault;
-};
+  const std::vector<TensorId*> places = tensors_in(results[0]);
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = (*chosen)[i];
+  return results[0];
+}
 
 Values branch(Context& c) {
-  const TensorId condition = as_condition(c, c.inputs()[0]);
-  const Body& if_true = c.subgraph("then_branch");
-  const Body& if_false = c.subgraph("else_branch");
-  if (c.constant_scalar(condition)) return c.run(decide(c, condition) ? if_true : if_false, {});
-  const Side first(c, if_true);
-  const Side second(c, if_false);
-  if (first.fault || second.fault) {
-    try {
-      return (decide(c, condition) ? first : second).take(c);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::unsupported) throw;
-      return (first.fault ? first : second).take(c);
-    }
+  const TensorId flag = as_condition(c, c.inputs()[0]);
+  const std::array bodies = {&c.subgraph("then_branch"), &c.subgraph("else_branch")};
+  const Context::Checkpoint start = c.checkpoint();
+  const Expr condition = c.condition_of(flag);
+  if (const auto known = condition.as_integer()) return c.run(*bodies[*known != 0 ? 0 : 1], {});
+
+  std::optional<Values> results;
+  size_t building = 0;
+  // That a side does not suit these shapes is no fault of the model's, so long as it is not taken.
+  const auto fault = attempt(c, ErrorKind::invalid, [&] { results = choose(c, condition, bodies, building); });
+  if (fault) {
+    c.require(building == 0 ? !condition : condition,
+              fmt::format("the branch that it takes does not suit these shapes: {}", fault->what()));
+    return c.run(*bodies[1 - building], {});
   }
-  const auto chosen = choose(c, condition, first.results, second.results);
-  if (!chosen) return (decide(c, condition) ? first : second).take(c);
-  first.take(c);
-  second.take(c);
-  return *chosen;
+  if (results) return *results;
+  c.roll_back(start);
+  return c.run(*bodies[decide(c, flag) ? 0 : 1], {});
 }
-
-/// The values that a loop's body carries from step to step, and those that it gathers.
-class LoopState {
- public:
-  LoopState(Context& c, Values carried, size_t results) : c_(c), carried_(std::move(carried)) {
-    Context::check(results >= carried_.size(), "its body returns fewer values than it carries");
-    gathered_.resize(results - carried_.size());
-  }
-
-  const Values& carried() const { return carried_; }
-  std::vector<std::vector<TensorId>>& gathered() { return gathered_; }
-
-  /// Takes the body's results, and returns the carried ones.
-  Values gather(Values results) {
-    for (size_t i = 0; i < gathered_.size(); ++i) gathered_[i].push_back(tensor_in(c_, results[carried_.size() + i]));
-    results.resize(carried_.size());
-    return results;
-  }
-
-  void advance(const Unrolling& unrolling, int64_t step, Values next) {
-    for (size_t i = 0; i < next.size(); ++i) {
-      if (next[i].kind == Value::Kind::tensor && carried_[i].kind == Value::Kind::tensor) {
-        next[i] = unrolling.advance(step, carried_[i].tensor, next[i].tensor);
-      } else if (!unrolling.always_runs(step)) {
-        fail(ErrorKind::unsupported, "it carries a sequence: fix the number of steps");
-      }
-    }
-    carried_ = std::move(next);
-  }
-
- private:
-  Context& c_;
-  Values carried_;
-  std::vector<std::vector<TensorId>> gathered_;
-};
 
 class Loop {
  public:
   explicit Loop(Context& c)
       : c_(c),
         body_(c.subgraph("body")),
-        state_(c, {c.inputs().begin() + std::min<ptrdiff_t>(2, std::ssize(c.inputs())), c.inputs().end()},
-               std::max<size_t>(body_.outputs.size(), 1) - 1),
-        running_(c.has(1) ? as_condition(c, c.inputs()[1]) : scalar(c, DType::boolean, 1)) {
+        initial_(c.inputs().begin() + std::min<ptrdiff_t>(2, std::ssize(c.inputs())), c.inputs().end()) {
     Context::check(!body_.outputs.empty() && (c.has(0) || c.has(1)), "nothing ends it");
+    Context::check(body_.outputs.size() > initial_.size(), "its body returns fewer values than it carries");
   }
 
+  /// A loop with a fixed number of steps can go either way, and what one way lacks the other may have.
   Values lower() {
-    const Expr trips = c_.has(0) ? ir::maximum(c_.extents_of(as_scalar(c_, c_.operand(0)))[0], 0) : Expr(INT64_MAX);
-    // Exporters give a while loop the largest count.
-    if (trips.as_integer() > max_unrolled_nodes && c_.has(1)) return lower_while();
-    const Unrolling unrolling(c_, trips, std::ssize(body_.nodes));
-    int64_t step = 0;
-    for (; step < trips->bounds.max && may_run(); ++step) take_step(unrolling, step, unrolling.position(step));
-    return finish(ir::minimum(trips, step), step);
+    const Expr trips = count_trips();
+    const int64_t steps = trips.as_integer().value_or(0);
+    const auto is_tensor = [](const Value& value) { return value.kind == Value::Kind::tensor; };
+    const bool is_short = steps <= max_short_loop_nodes / std::max<int64_t>(std::ssize(body_.nodes), 1);
+    const bool unroll_first = is_short || (steps <= max_list_length && !std::ranges::all_of(initial_, is_tensor));
+    if (steps == 0) return looped(trips);
+    Values results;
+    const auto build = [&](bool unroll) {
+      return attempt(c_, ErrorKind::unsupported,
+                     [&] { results = unroll ? unrolled(steps, !unroll_first) : looped(trips); });
+    };
+    const std::optional<Error> first = build(unroll_first);
+    if (const std::optional<Error> second = first ? build(!unroll_first) : std::nullopt) {
+      throw Error(unroll_first ? *second : *first);
+    }
+    return results;
   }
 
  private:
-  Values lower_while() {
-    int64_t step = 0;
-    for (; decide(c_, running_); ++step) {
-      running_ = scalar(c_, DType::boolean, 1);
-      take_step(Unrolling(c_, 1, std::ssize(body_.nodes)), 0, step);
+  Expr count_trips() {
+    Expr trips = max_found_value;
+    if (c_.has(0)) {
+      TensorId count = c_.cast(as_scalar(c_, c_.operand(0)), DType::i64);
+      if (c_.known().is_known(count)) {
+        trips = c_.extents_of(count)[0];
+        trips = trips.as_integer() ? Expr(std::clamp<int64_t>(*trips.as_integer(), 0, max_found_value)) : trips;
+      } else {
+        // Exporters give a while loop the largest count.
+        count = map(c_, "clip", count, [](const Expr& x) { return clamp(x, like(x, 0), like(x, max_found_value)); });
+        trips = c_.read(count, {0, max_found_value}, 8)[0];
+      }
     }
-    return finish(step, step);
+    // An endless loop stays one whose count is unknown.
+    if (c_.has(1)) trips = select(c_.condition_of(as_condition(c_, c_.inputs()[1])), trips, Expr(0));
+    return ir::simplify(trips);
   }
 
-  /// The length of what is gathered depends on the condition, so then it must be known.
-  bool may_run() {
-    if (state_.gathered().empty() && !c_.constant_scalar(running_)) return true;
-    const bool runs = decide(c_, running_);
-    running_ = scalar(c_, DType::boolean, runs ? 1 : 0);
-    return runs;
-  }
-
-  /// The body's condition, and its carried values.
-  std::pair<TensorId, Values> run_body(const Expr& position) {
-    Values arguments = {c_.literal(DType::i64, {}, {position}), running_};
-    arguments.insert(arguments.end(), state_.carried().begin(), state_.carried().end());
-    const Values results = c_.run(body_, arguments);
-    return {as_condition(c_, results[0]), state_.gather({results.begin() + 1, results.end()})};
-  }
-
-  void take_step(const Unrolling& unrolling, int64_t step, const Expr& position) {
-    auto [again, next] = run_body(position);
-    if (!c_.constant_scalar(running_)) {
-      const std::optional<Values> chosen = choose(c_, running_, next, state_.carried());
-      if (!chosen && !decide(c_, running_)) return;
-      next = chosen.value_or(next);
-      again = c_.binary(Op::logical_and, running_, again);
-    }
-    state_.advance(unrolling, step, std::move(next));
-    if (c_.has(1)) running_ = again;
-  }
-
-  Values finish(const Expr& length, int64_t steps) {
-    // Even an empty result has the shape of a step's.
-    if (steps == 0 && !state_.gathered().empty()) run_body(0);
-    Values results = state_.carried();
-    for (std::vector<TensorId>& parts : state_.gathered())
-      results.emplace_back(c_.slice(stack(c_, parts, 0), 0, 0, length));
+  /// The body's condition, then what it carries, and then what it stacks.
+  Values run_body(const Expr& step, const Values& carried) {
+    Values arguments = {c_.literal(DType::i64, {}, {step}), scalar(c_, DType::boolean, 1)};
+    arguments.insert(arguments.end(), carried.begin(), carried.end());
+    Values results = c_.run(body_, arguments);
+    results[0] = c_.has(1) ? as_condition(c_, results[0]) : arguments[1].tensor;
     return results;
+  }
+
+  /// As the `last_resort`, it binds the inputs that its condition depends on.
+  Values unrolled(int64_t steps, bool last_resort) {
+    Values carried = initial_;
+    std::vector<Tensors> slices(body_.outputs.size() - 1 - carried.size());
+    for (int64_t step = 0; step < steps; ++step) {
+      c_.reserve_steps(1, std::ssize(body_.nodes));
+      const Values results = run_body(step, carried);
+      carried.assign(results.begin() + 1, results.begin() + 1 + std::ssize(initial_));
+      for (size_t i = 0; i < slices.size(); ++i) slices[i].push_back(tensor_in(c_, results[1 + carried.size() + i]));
+      if (step + 1 == steps) break;
+      if (!last_resort && !c_.known().is_known(results[0].tensor, true)) {
+        fail(ErrorKind::unsupported, "its condition is known only when the model runs");
+      }
+      if (!decide(c_, results[0].tensor)) break;
+    }
+    for (const Tensors& parts : slices) carried.emplace_back(stack(c_, parts, 0));
+    return carried;
+  }
+
+  /// A sequence is not carried: what each iteration appends to it is stacked.
+  Values looped(const Expr& trips) {
+    Tensors initial;
+    for (const Value& value : initial_) {
+      if (value.kind == Value::Kind::absent) fail(ErrorKind::unsupported, "it carries an empty optional");
+      if (value.kind == Value::Kind::tensor) initial.push_back(value.tensor);
+    }
+    std::vector<bool> appends;
+    const LoopResults loop = build_loop(c_, trips, initial, [&](const Expr& step, const Tensors& tensors) {
+      Values carried = initial_;
+      auto next = tensors.begin();
+      for (size_t i = 0; i < carried.size(); ++i) {
+        carried[i].items.clear();
+        carried[i].tensor = carried[i].kind == Value::Kind::tensor ? *next++ : earlier_items(i);
+      }
+      const Values results = run_body(step, carried);
+      Iteration iteration;
+      appends.clear();
+      for (size_t i = 0; i + 1 < results.size(); ++i) {
+        const Value& result = results[i + 1];
+        if (i >= carried.size()) {
+          iteration.stacked.push_back(tensor_in(c_, result));
+        } else if (carried[i].kind == Value::Kind::tensor) {
+          iteration.carried.push_back(tensor_in(c_, result));
+        } else if (result.tensor != earlier_items(i)) {
+          fail(ErrorKind::unsupported, "it does more than append to a sequence: fix the number of steps");
+        } else {
+          appends.push_back(!result.items.empty());
+          if (appends.back()) iteration.stacked.push_back(stacked_items(c_, Value(result.kind, result.items)));
+        }
+      }
+      iteration.again = c_.condition_of(results[0].tensor);
+      return iteration;
+    });
+
+    Values results = initial_;
+    auto carried = loop.carried.begin();
+    auto stacked = loop.stacked.begin();
+    auto appended = appends.begin();
+    for (Value& value : results) {
+      if (value.kind == Value::Kind::tensor) {
+        value.tensor = *carried++;
+      } else if (*appended++) {
+        value = followed_by(c_, value, merge_axes(c_, *stacked++, 0, 2));
+      }
+    }
+    results.insert(results.end(), stacked, loop.stacked.end());
+    return results;
+  }
+
+  /// What stands in the body for a sequence as it was before this iteration. No two open loops use the same.
+  TensorId earlier_items(size_t carried) const {
+    return -2 - static_cast<TensorId>(carried * (max_nesting + 1) + c_.loop_steps().size());
   }
 
   Context& c_;
   const Body& body_;
-  LoopState state_;
-  TensorId running_;
+  Values initial_;
 };
 
 Values loop(Context& c) { return Loop(c).lower(); }
@@ -204,12 +237,13 @@ std::vector<int64_t> for_each_scanned(Context& c, std::string_view name, size_t 
   return values;
 }
 
-Values scan_tensors(Context& c, const std::vector<TensorId>& inputs) {
+Tensors scan_tensors(Context& c, const Tensors& inputs) {
   const Body& body = c.subgraph("body");
   const int64_t count = c.integer("num_scan_inputs");
   Context::check(count > 0 && count <= std::ssize(inputs), "it scans {} of {} inputs", count, inputs.size());
-  const std::vector<TensorId> scanned(inputs.end() - count, inputs.end());
-  LoopState state(c, {inputs.begin(), inputs.end() - count}, body.outputs.size());
+  const Tensors initial(inputs.begin(), inputs.end() - count);
+  const Tensors scanned(inputs.end() - count, inputs.end());
+  Context::check(body.outputs.size() >= initial.size(), "its body returns fewer values than it carries");
   const auto backwards = for_each_scanned(c, c.opset() < 9 ? "directions" : "scan_input_directions", scanned.size());
   std::vector<size_t> axes;
   for (const int64_t axis : for_each_scanned(c, "scan_input_axes", scanned.size())) {
@@ -218,47 +252,47 @@ Values scan_tensors(Context& c, const std::vector<TensorId>& inputs) {
   const Expr length = c[scanned[0]].shape[axes[0]];
   for (size_t i = 0; i < scanned.size(); ++i) c.require_shape(scanned[i], with(c[scanned[i]].shape, axes[i], length));
 
-  const Unrolling unrolling(c, length, std::ssize(body.nodes));
-  for (int64_t step = 0; step < unrolling.steps(); ++step) {
-    Values arguments = state.carried();
+  LoopResults loop = repeat(c, length, std::ssize(body.nodes), initial, [&](const Expr& step, const Tensors& carried) {
+    Values arguments(carried.begin(), carried.end());
     for (size_t i = 0; i < scanned.size(); ++i) {
-      arguments.emplace_back(unrolling.read(scanned[i], axes[i], step, backwards[i] != 0));
+      arguments.emplace_back(pick(c, scanned[i], axes[i], backwards[i] != 0 ? length - 1 - step : step));
     }
-    state.advance(unrolling, step, state.gather(c.run(body, arguments)));
-  }
+    Iteration iteration;
+    for (const Value& result : c.run(body, arguments)) {
+      (iteration.carried.size() < carried.size() ? iteration.carried : iteration.stacked)
+          .push_back(tensor_in(c, result));
+    }
+    return iteration;
+  });
 
-  const auto output_axes = for_each_scanned(c, "scan_output_axes", state.gathered().size());
-  const auto prepended = for_each_scanned(c, "scan_output_directions", state.gathered().size());
-  Values results = state.carried();
+  const auto output_axes = for_each_scanned(c, "scan_output_axes", loop.stacked.size());
+  const auto prepended = for_each_scanned(c, "scan_output_directions", loop.stacked.size());
   for (size_t i = 0; i < output_axes.size(); ++i) {
-    const std::vector<TensorId>& parts = state.gathered()[i];
-    const size_t axis = Context::axis(output_axes[i], c[parts[0]].shape.size() + 1);
-    results.emplace_back(unrolling.collect(parts, axis, prepended[i] != 0));
+    const TensorId ordered = prepended[i] != 0 ? c.slice(loop.stacked[i], 0, length - 1, length, -1) : loop.stacked[i];
+    loop.carried.push_back(move_axis(c, ordered, 0, Context::axis(output_axes[i], c[ordered].shape.size())));
   }
-  return results;
+  return loop.carried;
+}
+
+/// At opset 8, everything has a batch dimension that the body does not see.
+Tensors scan_batch(Context& c) {
+  if (c.has(0)) fail(ErrorKind::unsupported, "Weft does not take its `sequence_lens`");
+  const Expr batch = c.operand(1, 1, max_rank).shape[0];
+  for (size_t i = 1; i < c.inputs().size(); ++i) {
+    const Operand input = c.operand(i, 1, max_rank);
+    c.require_shape(input, with(input.shape, 0, batch));
+  }
+  const auto scan_item = [&](const Expr& item, const Tensors& /*carried*/) {
+    Tensors inputs = c.operands(1);
+    for (TensorId& input : inputs) input = pick(c, input, 0, item);
+    return Iteration{{}, scan_tensors(c, inputs)};
+  };
+  return repeat(c, batch, max_short_loop_nodes, {}, scan_item).stacked;
 }
 
 Values scan(Context& c) {
-  if (c.opset() >= 9) return scan_tensors(c, c.operands());
-  // At opset 8, everything has a batch dimension that the body does not see.
-  if (c.has(0)) fail(ErrorKind::unsupported, "Weft does not take its `sequence_lens`");
-  const Expr batch = c.operand(1, 1, max_rank).shape[0];
-  const Unrolling unrolling(c, batch, 1);
-  std::vector<std::vector<TensorId>> gathered;
-  for (int64_t item = 0; item < unrolling.steps(); ++item) {
-    std::vector<TensorId> inputs;
-    for (size_t i = 1; i < c.inputs().size(); ++i) {
-      const Operand input = c.operand(i, 1, max_rank);
-      c.require_shape(input, with(input.shape, 0, batch));
-      inputs.push_back(unrolling.read(input, 0, item));
-    }
-    const Values results = scan_tensors(c, inputs);
-    gathered.resize(results.size());
-    for (size_t i = 0; i < results.size(); ++i) gathered[i].push_back(tensor_in(c, results[i]));
-  }
-  Values results;
-  for (const std::vector<TensorId>& parts : gathered) results.emplace_back(unrolling.collect(parts, 0));
-  return results;
+  const Tensors results = c.opset() >= 9 ? scan_tensors(c, c.operands()) : scan_batch(c);
+  return {results.begin(), results.end()};
 }
 
 }  // namespace
@@ -268,12 +302,12 @@ Family control_operators() {
       "Control flow",
       {
           {"If", "b", branch,
-           "With a condition that is known only at run time, both branches are computed. If their results differ in "
-           "shape, the condition determines a shape."},
+           "Only the branch that is taken runs. If the results differ in rank, the condition must be known at compile "
+           "time."},
           {"Loop", "|ibv+", loop,
-           "Written out. The trip count determines a shape; so does the condition, unless there is a trip count and "
-           "every result is carried, with one shape."},
-          {"Scan", "|t+", scan, "Written out. No `sequence_lens` at opset 8."},
+           "A carried tensor may change its extents. A sequence may only be appended to, with tensors of one shape. A "
+           "loop that needs more is unrolled, if its trip count and its condition are known at compile time."},
+          {"Scan", "|t+", scan, "No `sequence_lens` at opset 8."},
       }};
 }
 

@@ -1,5 +1,6 @@
-// Operators that carry a state along a sequence.
+// Operators that carry a state along a sequence. Each is a loop, and what needs no state is computed before it.
 
+#include "onnx/control_flow.h"
 #include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
@@ -11,6 +12,7 @@ constexpr int64_t nodes_in_a_step = 12;
 struct Gate {
   const Activation* function = nullptr;
   std::array<double, 2> parameters = {};
+  bool operator==(const Gate&) const = default;
 };
 
 /// The activations of every direction in turn, each of which takes what it needs from the lists of parameters.
@@ -34,14 +36,14 @@ std::vector<Gate> read_activations(Context& c, const std::vector<std::string>& d
   return gates;
 }
 
-/// One direction of a recurrent layer.
+/// Directions of a recurrent layer that step together. Every tensor has a first dimension for them.
 struct Cell {
   Context& c;
   Expr hidden;
   std::vector<Gate> activations;
-  TensorId recurrence = -1;                ///< [hidden, gates * hidden].
-  TensorId recurrence_bias = -1;           ///< [gates * hidden].
-  std::optional<TensorId> peepholes = {};  ///< [3 * hidden].
+  TensorId recurrence = -1;                ///< [directions, hidden, gates * hidden].
+  TensorId recurrence_bias = -1;           ///< [directions, 1, gates * hidden].
+  std::optional<TensorId> peepholes = {};  ///< [directions, 1, 3 * hidden].
   bool quantised = false;
 
   /// `count` gates, from gate `first` on, of a tensor whose last dimension holds them all.
@@ -137,13 +139,19 @@ class Layer {
 
   Values lower() {
     std::vector<std::vector<TensorId>> parts(1 + kind_.states);
-    for (size_t direction = 0; direction < directions_; ++direction) {
-      const std::vector<TensorId> results = run(direction);
+    // Both directions share each step's kernels, unless their activations differ, or each quantises its own state.
+    const auto each = std::ssize(kind_.activations);
+    const size_t together =
+        !kind_.quantised && std::equal(activations_.begin() + each, activations_.end(), activations_.begin())
+            ? directions_
+            : 1;
+    for (size_t direction = 0; direction < directions_; direction += together) {
+      const Tensors results = run(direction, together);
       for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
     }
-    const TensorId outputs = stack(c_, parts[0], 1);
-    Values results = {batch_first_ ? move_axis(c_, outputs, 2, 0) : outputs};
-    for (size_t i = 1; i < parts.size(); ++i) results.emplace_back(stack(c_, parts[i], batch_first_ ? 1 : 0));
+    Values results(1);
+    if (c_.wants(0)) results[0] = move_axis(c_, c_.concat(parts[0], 1), 2, batch_first_ ? 0 : 2);
+    for (size_t i = 1; i < parts.size(); ++i) results.emplace_back(time_first(c_.concat(parts[i], 0)));
     return results;
   }
 
@@ -162,57 +170,77 @@ class Layer {
     return c_.describe(c_.transpose(dequantise(c_, given, scales, for_columns(scale + 1), -1), {0, 2, 1}));
   }
 
-  State initial_state(size_t direction) const {
+  State initial_state(size_t first, size_t count) const {
     const Shape shape = {directions_, x_.shape[1], hidden_};
     State state;
     for (size_t input = 5; input < 5 + kind_.states; ++input) {
       const TensorId all = c_.has(input) ? time_first(c_.operand(input, 3, 3)) : filled(c_, x_.type, shape, 0);
       c_.require_shape(all, shape);
-      state.push_back(pick(c_, all, 0, direction));
+      state.push_back(c_.slice(all, 0, first, count));
     }
     return state;
   }
 
-  /// `inside` for the sequences that reach `position`, else `beyond`.
-  TensorId within_length(const Expr& position, TensorId inside, TensorId beyond) const {
+  /// Where a direction is in the sequence at a step; and the other way round.
+  Expr position(const Expr& direction, const Expr& step) const {
+    const Expr backwards = direction_ == "reverse" ? Expr(1) : direction;
+    return step + backwards * (x_.shape[0] - 1 - step * 2);
+  }
+
+  /// `inside` for the sequences that reach their direction's position, else `beyond`.
+  TensorId within_length(size_t first, const Expr& step, TensorId inside, TensorId beyond) const {
     if (!c_.has(4)) return inside;
-    return c_.elementwise("where", x_.type, {unsqueeze(c_, c_.operand(4), 1), inside, beyond},
-                          [&](const Elements& in) { return select(position < to_index(in[0]), in[1], in[2]); });
+    const TensorId reached = c_.compute(
+        "less", DType::boolean, with(c_[inside].shape, 2, 1), {c_.operand(4)},
+        [&](const Sources& in, const Indices& at) { return position(at[0] + first, step) < to_index(in[0]({at[1]})); });
+    return where(c_, reached, inside, beyond);
   }
 
-  /// Every step's output, then the last state.
-  std::vector<TensorId> run(size_t direction) const {
-    const bool backwards = direction == 1 || direction_ == "reverse";
-    const auto own = [&](TensorId both) { return pick(c_, both, 0, direction); };
+  /// Of `count` directions from `first` on: every step's output, then the last state.
+  Tensors run(size_t first, size_t count) const {
+    const auto own = [&](TensorId all) { return c_.slice(all, 0, first, count); };
     const auto each = std::ssize(kind_.activations);
-    const auto first = activations_.begin() + static_cast<ptrdiff_t>(direction) * each;
-    Cell cell{c_, hidden_, {first, first + each}, c_.transpose(own(recurrence_), {1, 0})};
+    const auto activations = activations_.begin() + static_cast<ptrdiff_t>(first) * each;
+    Cell cell{c_, hidden_, {activations, activations + each}, c_.transpose(own(recurrence_), {0, 2, 1})};
     cell.quantised = kind_.quantised;
-    cell.recurrence_bias = cell.gates(own(bias_), kind_.gates, kind_.gates);
-    if (c_.has(7)) cell.peepholes = own(c_.operand(7));
-    const TensorId projected =
-        c_.matmul(kind_.quantised ? through_bytes(c_, x_) : x_.id, c_.transpose(own(weight_), {1, 0}));
-    const TensorId inputs = cell.add(projected, cell.gates(own(bias_), 0, kind_.gates));
+    cell.recurrence_bias = unsqueeze(c_, cell.gates(own(bias_), kind_.gates, kind_.gates), 1);
+    if (c_.has(7)) cell.peepholes = unsqueeze(c_, own(c_.operand(7)), 1);
+    // One matmul takes the inputs of all steps and directions.
+    const TensorId weights = c_.transpose(merge_axes(c_, own(weight_), 0, 2), {1, 0});
+    const TensorId bias = merge_axes(c_, cell.gates(own(bias_), 0, kind_.gates), 0, 2);
+    const TensorId inputs = cell.add(c_.matmul(kind_.quantised ? through_bytes(c_, x_) : x_.id, weights), bias);
     const TensorId zero = scalar(c_, x_.type, 0);
+    const Expr width = hidden_ * kind_.gates;
 
-    const Unrolling unrolling(c_, x_.shape[0], nodes_in_a_step);
-    State state = initial_state(direction);
-    std::vector<TensorId> outputs;
-    for (int64_t step = 0; step < unrolling.steps(); ++step) {
-      const Expr position = unrolling.position(step, backwards);
-      const State next = kind_.step(cell, unrolling.read(inputs, 0, step, backwards), state);
-      outputs.push_back(within_length(position, next[0], zero));
+    const auto take_step = [&](const Expr& step, const State& state) {
+      const Shape shape = {count, x_.shape[1], width};
+      const Indices at = ir::axes_of(shape);
+      const TensorId input =
+          c_.index_map("slice", inputs, shape, {position(at[0] + first, step), at[1], at[0] * width + at[2]});
+      Iteration iteration{kind_.step(cell, input, state)};
+      if (c_.wants(0)) iteration.stacked = {within_length(first, step, iteration.carried[0], zero)};
       for (size_t i = 0; i < state.size(); ++i) {
-        state[i] = unrolling.advance(step, state[i], within_length(position, next[i], state[i]));
+        iteration.carried[i] = within_length(first, step, iteration.carried[i], state[i]);
       }
-    }
+      return iteration;
+    };
+    LoopResults loop = repeat(c_, x_.shape[0], nodes_in_a_step, initial_state(first, count), take_step);
     // As in ONNX Runtime, an empty sequence ends in zeros and not in its initial state.
-    for (size_t i = 0; i < state.size(); ++i) {
-      if (c_.has(5 + i))
-        state[i] = unrolling.advance(0, filled(c_, x_.type, c_[state[i]].shape, 0), within_length(0, state[i], zero));
+    for (size_t i = 0; i < loop.carried.size(); ++i) {
+      if (!c_.has(5 + i) || (!c_.has(4) && ir::provably(x_.shape[0] > 0))) continue;
+      const TensorId lengths = c_.has(4) ? unsqueeze(c_, c_.operand(4), 1) : scalar(c_, DType::i32, 1);
+      loop.carried[i] = c_.elementwise("where", x_.type, {lengths, loop.carried[i]}, [&](const Elements& in) {
+        return select(in[0] > 0 && x_.shape[0] > 0, in[1], 0);
+      });
     }
-    state.insert(state.begin(), unrolling.collect(outputs, 0, backwards));
-    return state;
+    TensorId outputs = c_.wants(0) ? loop.stacked[0] : -1;
+    if (c_.wants(0) && direction_ != "forward") {
+      const Shape shape = c_[outputs].shape;
+      const Indices at = ir::axes_of(shape);
+      outputs = c_.index_map("reverse", outputs, shape, with(at, 0, position(at[1] + first, at[0])));
+    }
+    loop.carried.insert(loop.carried.begin(), outputs);
+    return loop.carried;
   }
 
   Context& c_;
@@ -258,29 +286,24 @@ Values linear_attention(Context& c) {
   const TensorId rate =
       rule.ends_with("delta") ? in_heads(5, c.operand(5, 3, 3).shape[2].as_integer() == 1 ? 1 : heads).id : -1;
   const Shape state_shape = {q.shape[0], heads, k.shape[3], v.shape[3]};
-  TensorId state = c.has(3) ? c.cast(c.operand(3), type) : filled(c, type, state_shape, 0);
+  const TensorId state = c.has(3) ? c.cast(c.operand(3), type) : filled(c, type, state_shape, 0);
   c.require_shape(state, state_shape);
 
-  const Unrolling unrolling(c, q.shape[2], nodes_in_a_step);
-  std::vector<TensorId> outputs;
-  std::vector<TensorId> states;
-  for (int64_t step = 0; step < unrolling.steps(); ++step) {
-    const auto now = [&](TensorId x, size_t new_axis) { return unsqueeze(c, unrolling.read(x, 2, step), new_axis); };
-    TensorId next = decay < 0 ? state : c.binary(Op::mul, state, now(decay, 3));
-    TensorId value = now(v, 2);
-    if (rate >= 0) {
-      value = c.binary(Op::sub, value, c.matmul(now(k, 2), next));
-      value = c.binary(Op::mul, value, now(rate, 2));
-    }
-    next = c.binary(Op::add, next, c.binary(Op::mul, value, now(k, 3)));
-    const TensorId queries = c.reshape(unrolling.read(q, 2, step), {q.shape[0], heads, q.shape[1] / heads, q.shape[3]});
-    outputs.push_back(merge_axes(c, c.matmul(queries, next), 1, 4));
-    state = states.emplace_back(unrolling.advance(step, state, next));
-  }
-  const TensorId output = scaled_for_attention(c, unrolling.collect(outputs, 1), q.shape[3]);
-  const DType state_type = c.has(3) ? c.operand(3).type : query.type;
-  return {c.cast(output, query.type), c.cast(state, state_type),
-          c.wants(2) ? Value(c.cast(unrolling.collect(states, 1), state_type)) : Value()};
+  const LoopResults loop =
+      repeat(c, q.shape[2], nodes_in_a_step, {state}, [&](const Expr& step, const Tensors& carried) {
+        const auto now = [&](TensorId x, size_t new_axis) { return unsqueeze(c, pick(c, x, 2, step), new_axis); };
+        TensorId next = decay < 0 ? carried[0] : c.binary(Op::mul, carried[0], now(decay, 3));
+        TensorId value = now(v, 2);
+        if (rate >= 0) {
+          value = c.binary(Op::sub, value, c.matmul(now(k, 2), next));
+          value = c.binary(Op::mul, value, now(rate, 2));
+        }
+        next = c.binary(Op::add, next, c.binary(Op::mul, value, now(k, 3)));
+        const TensorId queries = c.reshape(pick(c, q, 2, step), {q.shape[0], heads, q.shape[1] / heads, q.shape[3]});
+        return Iteration{{next}, {merge_axes(c, c.matmul(queries, next), 1, 4)}};
+      });
+  const TensorId output = scaled_for_attention(c, move_axis(c, loop.stacked[0], 0, 1), q.shape[3]);
+  return {c.cast(output, query.type), c.cast(loop.carried[0], c.has(3) ? c.operand(3).type : query.type)};
 }
 
 Values causal_convolution(Context& c) {
@@ -308,15 +331,14 @@ Values causal_convolution(Context& c) {
 }  // namespace
 
 Family recurrent_operators() {
-  constexpr std::string_view unrolled = "Written out, so compiling takes longer with each step.";
   return {
       "Recurrent layers",
       {
           {"CausalConvWithState", "FF|FF", causal_convolution},
-          {"GRU", "FFF|FiF", gru, unrolled},
-          {"LinearAttention", "FFF|fff", linear_attention, unrolled},
-          {"LSTM", "FFF|FiFFF", lstm, unrolled},
-          {"RNN", "FFF|FiF", rnn, unrolled},
+          {"GRU", "FFF|FiF", gru},
+          {"LinearAttention", "FFF|fff", linear_attention},
+          {"LSTM", "FFF|FiFFF", lstm},
+          {"RNN", "FFF|FiF", rnn},
           {"com.microsoft.DynamicQuantizeLSTM", "Fii|FiFFFFiFi", quantised_lstm, "As LSTM and DynamicQuantizeLinear."},
       }};
 }

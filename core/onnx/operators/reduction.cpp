@@ -162,22 +162,16 @@ Values cumulative_log_sum_exp(Context& c) {
       })};
 }
 
-/// An integer that sorts as the element does, with NaN above everything.
-Expr sort_key(const Expr& element) {
-  if (!is_float(element->type)) return element;
-  const DType type = element->type == DType::f64 ? DType::i64 : DType::i32;
-  const Expr size = ir::bitcast(type, unary(Op::abs, element));
-  return select(is_nan(element), ir::constant(type, ir::identity_of(Op::min, type)), select(element < 0, -size, size));
-}
-
 Values top_k(Context& c) {
   c.ignore({"sorted"});
   const Operand x = c.operand(0);
   const size_t axis = Context::axis(c.integer("axis", -1), x.rank());
   const bool largest = c.flag("largest", true);
   const Expr& extent = x.shape[axis];
-  const Expr k = c.has(1) ? c.extents_of(as_scalar(c, c.operand(1)))[0] : c.integer("k");
-  c.require(k >= 0 && k <= extent, fmt::format("it takes {} of {} elements", ir::to_string(k), ir::to_string(extent)));
+  const Expr wanted = c.has(1) ? c.extents_of(as_scalar(c, c.operand(1)))[0] : c.integer("k");
+  c.require(wanted >= 0 && wanted <= extent,
+            fmt::format("it takes {} of {} elements", ir::to_string(wanted), ir::to_string(extent)));
+  const Expr k = is_found(c.graph(), wanted) ? ir::simplify(clamp(wanted, 0, extent)) : wanted;
   const Shape shape = with(x.shape, axis, k);
   const size_t last = x.rank() - 1;
   const TensorId rows = merge_axes(c, move_axis(c, x, axis, last), 0, last);

@@ -42,13 +42,16 @@ struct Stretch {
   size_t axis = 0;
   Expr from;
   Expr to;
-  Expr scale;  ///< In f32.
+  Expr scale;                   ///< In f32.
+  TensorId scale_in_data = -1;  ///< If it comes from data: the scalar that `scale` reads, as the first input.
 };
 
 /// Where each element of the result lies in the input. `region` holds the axis's start and end, if it crops.
 TensorId coordinates(Context& c, const Settings& settings, const Stretch& stretch,
                      const std::vector<TensorId>& region) {
-  return c.compute("coordinates", DType::f32, {stretch.to}, region, [&](const Sources& in, const Indices& at) {
+  std::vector<TensorId> inputs = region;
+  if (stretch.scale_in_data >= 0) inputs.insert(inputs.begin(), stretch.scale_in_data);
+  return c.compute("coordinates", DType::f32, {stretch.to}, inputs, [&](const Sources& in, const Indices& at) {
     const std::string& kind = settings.coordinates;
     const Expr half = ir::real(0.5);
     const Expr x = real(at[0]);
@@ -63,8 +66,8 @@ TensorId coordinates(Context& c, const Settings& settings, const Stretch& stretc
       return real(stretch.from) * half * (1 - real(stretch.to) / (stretch.scale * real(stretch.from))) + centred;
     }
     if (!settings.crops()) return Expr(centred);
-    const Expr start = real(in[0]({}));
-    const Expr end = real(in[1]({}));
+    const Expr start = real(in.end()[-2]({}));
+    const Expr end = real(in.back()({}));
     return select(stretch.to > 1, start * last + x * (end - start) * last / steps, half * (start + end) * last);
   });
 }
@@ -75,18 +78,20 @@ std::optional<int64_t> repetition(const Settings& settings, const Stretch& stret
   const bool centred = settings.coordinates.ends_with("half_pixel") && settings.rounding.starts_with("round");
   const bool aligned = centred || (settings.coordinates == "asymmetric" && settings.rounding == "floor");
   const auto whole = static_cast<double>(factor);
-  const bool exact =
-      ir::provably_equal(stretch.to, stretch.from * factor) && stretch.scale.as_real().value_or(whole) == whole;
+  const bool exact = ir::provably_equal(stretch.to, stretch.from * factor) && stretch.scale_in_data < 0 &&
+                     stretch.scale.as_real().value_or(whole) == whole;
   return settings.mode == "nearest" && aligned && exact && factor > 0 ? std::optional(factor) : std::nullopt;
 }
 
 TensorId nearest(Context& c, const Settings& settings, const Operand& x, const Stretch& stretch, TensorId positions) {
-  const TensorId sources = c.elementwise("nearest", DType::i32, {positions}, [&](const Elements& in) {
+  std::vector<TensorId> inputs = {positions};
+  if (stretch.scale_in_data >= 0) inputs.push_back(stretch.scale_in_data);
+  const TensorId sources = c.elementwise("nearest", DType::i32, inputs, [&](const Elements& in) {
     const Expr low = unary(Op::floor, in[0]);
     const Expr rest = in[0] - low;
-    if (settings.rounding == "ceil" || (settings.shrinking_rounds_up && stretch.scale.as_real() < 1.0)) {
-      return unary(Op::ceil, in[0]);
-    }
+    if (settings.rounding == "ceil") return unary(Op::ceil, in[0]);
+    if (settings.shrinking_rounds_up)
+      return select((in.size() > 1 ? in[1] : stretch.scale) < 1, unary(Op::ceil, in[0]), low);
     if (settings.rounding == "floor") return Expr(low);
     return select(settings.rounding == "round_prefer_floor" ? rest > ir::real(0.5) : rest >= ir::real(0.5), low + 1,
                   low);
@@ -152,27 +157,38 @@ TensorId resize_axis(Context& c, const Settings& settings, const Operand& x, con
       });
 }
 
-Expr whole_part(const Expr& size) {
-  const auto extent = as_extent(cast(DType::i64, size));
-  if (!extent)
-    fail(ErrorKind::unsupported, "the extent {} is not integer arithmetic: fix the size of its dimensions",
-         ir::to_string(size));
-  return ir::simplify(*extent);
+/// The extent that a float rounds down to. Where that is no integer arithmetic, the device computes it.
+Expr whole_part(Context& c, const Expr& size, const std::vector<TensorId>& inputs = {}) {
+  if (const auto extent = as_extent(cast(DType::i64, size))) return ir::simplify(*extent);
+  const TensorId whole =
+      c.compute("extent", DType::i64, {}, inputs, [&](const Sources&, const Indices&) { return size; });
+  return c.read(whole, {0, max_found_extent}, 128)[0];
 }
 
-std::vector<Stretch> by_scales(const Operand& x, const std::vector<size_t>& axes, const std::vector<double>& scales) {
-  Context::check(scales.size() == axes.size(), "it has {} scales for {} axes", scales.size(), axes.size());
+std::vector<Stretch> by_scales(Context& c, const std::vector<size_t>& axes, TensorId scales) {
+  const Operand x = c.operand(0);
+  const Expr count = ir::element_count(c[scales].shape);
+  Context::check(count.as_integer() == std::ssize(axes), "it has {} scales for {} axes", ir::to_string(count),
+                 axes.size());
+  const auto known = c.known().is_known(scales) ? c.known().elements(scales) : std::nullopt;
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < axes.size(); ++i) {
-    Context::check(scales[i] > 0, "it has the scale {}", scales[i]);
     const Expr& from = x.shape[axes[i]];
-    const Expr scale = ir::real(scales[i]);
-    stretches.push_back({axes[i], from, scales[i] == 1 ? from : whole_part(real(from) * scale), scale});
+    Stretch stretch{axes[i], from, from, known ? real((*known)[i]) : ir::operand(0, DType::f32, {})};
+    if (!known) stretch.scale_in_data = c.cast(pick(c, c.reshape(scales, {count}), 0, i), DType::f32);
+    // An extent over itself is 1.
+    if (stretch.scale->op == Op::div && stretch.scale->args[0] == stretch.scale->args[1]) stretch.scale = ir::real(1);
+    Context::check(stretch.scale.as_real().value_or(1) > 0, "it has the scale {}", ir::to_string(stretch.scale));
+    if (stretch.scale.as_real() != 1.0) {
+      stretch.to = whole_part(c, real(from) * stretch.scale,
+                              known ? std::vector<TensorId>() : std::vector{stretch.scale_in_data});
+    }
+    stretches.push_back(stretch);
   }
   return stretches;
 }
 
-std::vector<Stretch> by_sizes(const Operand& x, const std::vector<size_t>& axes, const Shape& sizes,
+std::vector<Stretch> by_sizes(Context& c, const Operand& x, const std::vector<size_t>& axes, const Shape& sizes,
                               std::string_view policy) {
   Context::check(sizes.size() == axes.size(), "it has {} sizes for {} axes", sizes.size(), axes.size());
   std::vector<Stretch> stretches;
@@ -184,7 +200,7 @@ std::vector<Stretch> by_sizes(const Operand& x, const std::vector<size_t>& axes,
     common = i == 0 ? scale : binary(policy == "not_larger" ? Op::min : Op::max, common, scale);
   }
   for (size_t i = 0; i < axes.size() && policy != "stretch"; ++i) {
-    stretches[i].to = whole_part(real(stretches[i].from) * common + ir::real(0.5));
+    stretches[i].to = whole_part(c, real(stretches[i].from) * common + ir::real(0.5));
     stretches[i].scale = common;
   }
   return stretches;
@@ -211,13 +227,14 @@ TensorId resize(Context& c, const Settings& settings, const std::vector<Stretch>
 Values upsample(Context& c) {
   const Operand x = c.operand(0);
   const auto* listed = c.attribute<std::vector<double>>("scales");
-  const std::vector<double> scales = listed != nullptr ? *listed : c.reals_of(c.operand(1));
+  const TensorId scales =
+      listed != nullptr ? c.constant(graph::Array::of(DType::f32, {std::ssize(*listed)}, *listed)) : c.operand(1).id;
   Settings settings(c);
   settings.coordinates = "asymmetric";
   // The specification is silent here. ONNX Runtime rounds down when it enlarges, and up when it shrinks.
   settings.rounding = "floor";
   settings.shrinking_rounds_up = true;
-  return {resize(c, settings, by_scales(x, axis_range(0, x.rank()), scales))};
+  return {resize(c, settings, by_scales(c, axis_range(0, x.rank()), scales))};
 }
 
 Values resize_operator(Context& c) {
@@ -226,9 +243,10 @@ Values resize_operator(Context& c) {
   std::vector<size_t> axes = Context::axes(c.integers("axes"), x.rank());
   if (axes.empty()) axes = axis_range(0, x.rank());
   const std::string policy = c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  const Shape sizes = c.has(3) ? c.extents_of(c.operand(3)) : Shape();
-  return {resize(c, Settings(c),
-                 sizes.empty() ? by_scales(x, axes, c.reals_of(c.operand(2))) : by_sizes(x, axes, sizes, policy))};
+  Shape sizes = c.has(3) ? c.extents_of(c.operand(3)) : Shape();
+  for (Expr& size : sizes) size = c.as_size(size);
+  return {
+      resize(c, Settings(c), sizes.empty() ? by_scales(c, axes, c.operand(2)) : by_sizes(c, x, axes, sizes, policy))};
 }
 
 }  // namespace
@@ -245,7 +263,7 @@ Family resize_operators() {
       "Resizing",
       {
           {"Resize", "a|ffi", resize_operator,
-           "Over a dimension that has a range, a scale must be a multiple of 1/1024, and antialiasing is refused. "
+           "With antialiasing, the scales must be known at compile time. "
            "Interpolated integers are rounded to the nearest. `tf_crop_and_resize` crops an axis of scale 1 too, as "
            "specified; ONNX Runtime does not. The region never changes the result's size, as in ONNX's reference."},
           {"Upsample", "a|f", upsample, "As Resize."},

@@ -16,12 +16,18 @@ Expr within_reach(const Expr& position) {
   return value ? std::clamp(*value, -far, far) : position;
 }
 
-Shape checked_extents(Context& c, TensorId list) {
+Shape listed_extents(Context& c, TensorId list) {
   Shape shape = c.extents_of(list);
   if (shape.size() > max_rank) fail(ErrorKind::unsupported, "its result has more than {} dimensions", max_rank);
   for (const Expr& extent : shape) {
     Context::check(within_reach(extent) == extent, "the shape {} is too large", ir::to_string(shape));
   }
+  return shape;
+}
+
+Shape checked_extents(Context& c, TensorId list) {
+  Shape shape = listed_extents(c, list);
+  for (Expr& extent : shape) extent = c.as_size(extent);
   return shape;
 }
 
@@ -87,9 +93,26 @@ Expr range_length(const Expr& start, const Expr& limit, const Expr& step) {
   return last + 1;
 }
 
+/// The device computes its length, so its ends may be any numbers.
+TensorId range_from_data(Context& c, DType type) {
+  std::vector<TensorId> given = c.operands();
+  for (TensorId& input : given) input = as_scalar(c, input);
+  const TensorId length = c.elementwise("length", DType::i64, given, [&](const Elements& in) {
+    if (is_float(type))
+      return cast(DType::i64, unary(Op::ceil, cast(DType::f64, in[1] - in[0]) / cast(DType::f64, in[2])));
+    return -binary(Op::floor_div, cast(DType::i64, in[0]) - cast(DType::i64, in[1]), cast(DType::i64, in[2]));
+  });
+  const TensorId size = map(c, "max", length, [](const Expr& x) { return ir::maximum(x, 0); });
+  return c.compute(
+      "range", type, c.read(size, {0, max_found_extent}, 128), {given[0], given[2]},
+      [](const Sources& in, const Indices& at) { return in[0]({}) + cast(in[0]({})->type, at[0]) * in[1]({}); });
+}
+
 Values range(Context& c) {
   c.ignore({"stash_type"});  // 16-bit floats are computed in f32 anyway.
   const DType type = c.operand(0).type;
+  const auto is_known = [&](size_t input) { return c.known().is_known(c.operand(input)); };
+  if (!is_known(0) || !is_known(2) || (is_float(type) && !is_known(1))) return {range_from_data(c, type)};
   Elements given;
   for (const TensorId input : c.operands()) {
     const TensorId value = as_scalar(c, input);
@@ -112,8 +135,8 @@ Values range(Context& c) {
       step = cast(type, step);
     }
   }
-  if (!count) fail(ErrorKind::unsupported, "its length is not integer arithmetic: fix the size of its dimensions");
-  return {generate(c, "range", type, {ir::maximum(*count, 0)},
+  if (!count) return {range_from_data(c, type)};
+  return {generate(c, "range", type, {c.as_size(ir::maximum(*count, 0))},
                    [&](const Indices& at) { return start + cast(start->type, at[0]) * step; })};
 }
 
@@ -136,10 +159,29 @@ Expr inferred_extent(Shape from, Shape others) {
   return ir::element_count(from) / ir::element_count(others);
 }
 
+/// An extent from data may turn out to be 0 or -1, with the meanings that those have in a Reshape.
+void resolve_found_extents(Context& c, const Shape& from, Shape& shape, bool literal_zero) {
+  const auto is_unsure = [&](const Expr& extent) { return extent->bounds.min < 0 && is_found(c.graph(), extent); };
+  if (std::ranges::none_of(shape, is_unsure)) return;
+  Shape given = shape;
+  Expr others = 1;
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (!literal_zero && i < from.size()) given[i] = select(ir::equal(given[i], 0), from[i], given[i]);
+    others = others * select(ir::equal(given[i], -1), Expr(1), given[i]);
+  }
+  const bool has_open = std::ranges::count(shape, Expr(-1)) > 0;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (!is_unsure(shape[i])) continue;
+    shape[i] =
+        c.as_size(has_open ? given[i] : select(ir::equal(given[i], -1), ir::element_count(from) / others, given[i]));
+  }
+}
+
 Values reshape(Context& c) {
   const Operand x = c.operand(0);
   const bool literal_zero = c.flag("allowzero");
-  Shape shape = checked_extents(c, c.operand(1));
+  Shape shape = listed_extents(c, c.operand(1));
+  resolve_found_extents(c, x.shape, shape, literal_zero);
   std::optional<size_t> open;
   double span = 1;
   for (size_t i = 0; i < shape.size(); ++i) {

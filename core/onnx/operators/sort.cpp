@@ -41,7 +41,7 @@ Sorted sorted_runs(Context& c, const Operand& keys, const Expr& runs, const Expr
 }
 
 /// Merges each pair of runs, and keeps the least `kept`. Of equal keys, the first run's come first.
-Sorted merged(Context& c, const Sorted& runs, int64_t kept) {
+Sorted merged(Context& c, const Sorted& runs, const Expr& kept) {
   const Operand keys = c.describe(runs.keys);
   const int64_t length = keys.shape[2]->bounds.max;
   const Shape shape = {keys.shape[0], ir::ceil_div(keys.shape[1], 2), kept};
@@ -68,6 +68,13 @@ Sorted merged(Context& c, const Sorted& runs, int64_t kept) {
 
 }  // namespace
 
+Expr sort_key(const Expr& element) {
+  if (!is_float(element->type)) return element;
+  const DType type = element->type == DType::f64 ? DType::i64 : DType::i32;
+  const Expr size = ir::bitcast(type, unary(Op::abs, element));
+  return select(is_nan(element), ir::constant(type, ir::identity_of(Op::min, type)), select(element < 0, -size, size));
+}
+
 Expr count_leading(int64_t most, const std::function<Expr(const Expr&)>& holds) {
   // Each digit of the count is a reduction that mentions those before it, so there must be few.
   const double span = static_cast<double>(most) + 1;
@@ -87,7 +94,11 @@ Expr count_leading(int64_t most, const std::function<Expr(const Expr&)>& holds) 
 Sorted sort_rows(Context& context, const Operand& keys, const Expr& count) {
   const int64_t longest = keys.shape[1]->bounds.max;
   if (longest > INT32_MAX / 4) fail(ErrorKind::unsupported, "it sorts over {} elements", INT32_MAX / 4);
-  const auto kept_of = [&](int64_t length) { return std::min({length, longest, count->bounds.max}); };
+  const auto kept_of = [&](int64_t length) {
+    const Expr most = std::min({length, longest, count->bounds.max});
+    // The bound of an extent from data may be far above its value.
+    return is_found(context.graph(), count) ? ir::simplify(ir::minimum(most, count)) : most;
+  };
   Sorted runs;
   if (longest <= longest_ranked_row) {
     runs = sorted_runs(context, keys, 1, keys.shape[1], count);

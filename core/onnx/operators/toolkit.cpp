@@ -178,36 +178,4 @@ TensorId add_channel_bias(Context& context, TensorId result, size_t bias) {
   return context.binary(Op::add, result, along_axis(context, context.operand(bias), context.describe(result), 1));
 }
 
-Unrolling::Unrolling(Context& context, const Expr& length, int64_t nodes_each)
-    : context_(context), length_(ir::simplify(length)), steps_(std::max<int64_t>(length_->bounds.max, 1)) {
-  context.reserve_steps(steps_, nodes_each);
-}
-
-Expr Unrolling::position(int64_t step, bool backwards) const {
-  return ir::simplify(clamp_index(backwards ? length_ - 1 - step : Expr(step), length_));
-}
-
-TensorId Unrolling::read(TensorId x, size_t axis, int64_t step, bool backwards) const {
-  if (always_runs(0)) return pick(context_, x, axis, position(step, backwards));
-  return context_.compute("slice", context_[x].type, without(context_[x].shape, axis), {x},
-                          [&](const Sources& in, const Indices& at) {
-                            return select(length_ > 0, in[0](inserted(at, axis, position(step, backwards))), 0);
-                          });
-}
-
-TensorId Unrolling::advance(int64_t step, TensorId previous, TensorId next) const {
-  const Expr running = ir::simplify(step < length_);
-  if (const auto known = running.as_integer()) return *known != 0 ? next : previous;
-  if (context_[previous].shape != context_[next].shape) {
-    fail(ErrorKind::unsupported, "a value changes shape from step to step: fix the number of steps");
-  }
-  return context_.elementwise("where", context_[next].type, {next, previous},
-                              [&](const Elements& in) { return select(running, in[0], in[1]); });
-}
-
-TensorId Unrolling::collect(std::vector<TensorId> results, size_t axis, bool backwards) const {
-  const TensorId all = stack(context_, std::move(results), axis);
-  return context_.slice(all, axis, backwards ? length_ - 1 : 0, length_, backwards ? -1 : 1);
-}
-
 }  // namespace weft::onnx

@@ -82,29 +82,12 @@ TensorId as_scalar(Context& context, TensorId x);
 /// `result` plus the optional input `bias`, which has an element for each channel.
 TensorId add_channel_bias(Context& context, TensorId result, size_t bias);
 
-/// A recurrence written out step by step. Over a length that has a range there is a step for each position up to its
-/// greatest, and those beyond the actual length change nothing.
-class Unrolling {
- public:
-  Unrolling(Context& context, const Expr& length, int64_t nodes_each);
+// Sequences whose length is not fixed.
 
-  /// At least one, which gives the shapes of the results.
-  int64_t steps() const { return steps_; }
-  /// Always inside the length.
-  Expr position(int64_t step, bool backwards = false) const;
-  bool always_runs(int64_t step) const { return ir::provably(step < length_); }
-  /// The step's slice of `x`, whose `axis` has the length.
-  TensorId read(TensorId x, size_t axis, int64_t step, bool backwards = false) const;
-  /// `next`, unless the step is beyond the length.
-  TensorId advance(int64_t step, TensorId previous, TensorId next) const;
-  /// One tensor of each step's result, with the steps along `axis`.
-  TensorId collect(std::vector<TensorId> results, size_t axis, bool backwards = false) const;
-
- private:
-  Context& context_;
-  Expr length_;
-  int64_t steps_;
-};
+/// All of a sequence's tensors, which must have one shape, along a new first dimension.
+TensorId stacked_items(Context& context, const Value& sequence);
+/// The sequence, and then the slices of `more` along its first dimension.
+Value followed_by(Context& context, const Value& sequence, TensorId more);
 
 // Sorting.
 
@@ -112,12 +95,18 @@ class Unrolling {
 /// at most `most`, and false for every position after that.
 Expr count_leading(int64_t most, const std::function<Expr(const Expr& position)>& holds);
 
+/// An integer that sorts as the element does, with NaN above everything.
+Expr sort_key(const Expr& element);
+
 struct Sorted {
   TensorId keys = -1;
   TensorId positions = -1;  ///< Where each was in its row, in i32.
 };
 /// The least `count` of each row of a matrix of integers, in order. Equal keys keep their order.
 Sorted sort_rows(Context& context, const Operand& keys, const Expr& count);
+
+/// Where a vector of booleans is true, in order, in i64. Unless it is given, their number is found during the run.
+TensorId true_positions(Context& context, const Operand& flags, const std::optional<Expr>& count = std::nullopt);
 
 // Lowerings that other families build on.
 

@@ -119,7 +119,7 @@ class GraphSequence : public Sequence {
   }
 
   std::vector<int32_t> dependencies(size_t index) const {
-    if (policy_.serial && index > 0) return {static_cast<int32_t>(index - 1)};
+    if ((policy_.serial || calls_[index].follows_previous) && index > 0) return {static_cast<int32_t>(index - 1)};
     return calls_[index].launch->dependencies;
   }
 

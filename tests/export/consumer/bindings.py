@@ -161,6 +161,41 @@ class MockGpu(Arrays):
             model.run({"x": Foreign(ramp(5), device=2)})
 
 
+class Looping(unittest.TestCase):
+    """Here `net` computes (trips + 1) x[:kept]."""
+
+    def inputs(self, trips: int, kept: int) -> dict[str, Any]:
+        return {"x": ramp(64), "arguments": np.array([trips, kept])}
+
+    def test_returns_any_shape(self) -> None:
+        model = net.Model()
+        self.assertEqual(model.outputs[0].shape, (None, 4))
+        for kept in (3, 0, 64):
+            np.testing.assert_array_equal(model.run(self.inputs(2, kept))[0], 3 * ramp(kept))
+
+    def test_fills_the_start_of_out(self) -> None:
+        model = net.Model()
+        room = np.zeros(20, np.float32)
+        (y,) = model.run(self.inputs(1, 3), out=[room])
+        np.testing.assert_array_equal(y, 2 * ramp(3))
+        self.assertTrue(np.shares_memory(y, room))
+        with self.assertRaisesRegex(net.Error, "'y' needs 96 bytes, and its buffer has 80"):
+            model.run(self.inputs(1, 6), out=[room])
+        with self.assertRaisesRegex(net.Error, "contiguous"):
+            model.run(self.inputs(1, 1), out=[room[::2]])
+
+    def test_ends_a_long_loop(self) -> None:
+        with self.assertRaisesRegex(net.Error, "after 5 iterations"):
+            net.Model(max_iterations=5).run(self.inputs(6, 1))
+        model = net.Model(max_iterations=2**31)
+        with ThreadPoolExecutor(1) as pool:
+            endless = pool.submit(model.run, self.inputs(2**31 - 1, 1))
+            while not endless.done():
+                model.cancel()
+        self.assertIn("cancelled", str(endless.exception()))
+        np.testing.assert_array_equal(model.run(self.inputs(1, 1))[0], 2 * ramp(1))
+
+
 class Names(unittest.TestCase):
     def test_stay_text(self) -> None:
         folder = Path(str(sys.modules["net"].__file__)).parent
