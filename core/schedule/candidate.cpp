@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "schedule/lower.h"
 #include "schedule/templated.h"
 #include "support/error.h"
 
@@ -55,7 +56,7 @@ std::string to_string(const Candidate& candidate) {
 
 std::vector<Candidate> candidates(const Workload& workload, const Target& target, const script::Registry& registry) {
   std::vector<Candidate> result = template_candidates(workload, target, registry);
-  std::vector<Candidate> fallbacks = rule_based_candidates(workload, target);
+  std::vector<Candidate> fallbacks = rule_based_candidates(with_fitting_indices(workload, target), target);
   const bool come_first = has_rows_side_by_side(workload, target);
   if (!come_first && std::any_of(result.begin(), result.end(), is_live)) fallbacks.resize(1);
   result.insert(come_first ? result.begin() : result.end(), fallbacks.begin(), fallbacks.end());
@@ -64,7 +65,7 @@ std::vector<Candidate> candidates(const Workload& workload, const Target& target
 }
 
 Candidate reference_candidate(const Workload& workload, const Target& target) {
-  return rule_based_candidates(workload, target).front();
+  return rule_based_candidates(with_fitting_indices(workload, target), target).front();
 }
 
 }  // namespace weft::schedule

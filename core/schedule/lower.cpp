@@ -54,13 +54,6 @@ bool needs_wide_indices(const Workload& workload, const std::map<ir::Buffer, Fla
          std::ranges::any_of(globals, [](const auto& entry) { return is_large(entry.second.buffer->shape[0]); });
 }
 
-/// With definitions that are right at the width that the kernel's indices will have.
-Workload with_fitting_indices(Workload workload, const Target& target) {
-  if (!target.is_gpu() || has_large_tensor(workload)) return workload;
-  for (graph::Operator& op : workload.graph.operators) op.body = ir::fit_to_32_bits(op.body);
-  return workload;
-}
-
 FusedKernel fused_kernel(const Workload& workload, const Fused& fused, const Candidate& candidate, const Target& target,
                          const script::Registry& registry) {
   if (!candidate.rejection.empty()) fail(ErrorKind::unsupported, "{}", candidate.rejection);
@@ -81,6 +74,12 @@ void drop_unused_bindings(Program& program) {
 }
 
 }  // namespace
+
+Workload with_fitting_indices(Workload workload, const Target& target) {
+  if (!target.is_gpu() || has_large_tensor(workload)) return workload;
+  for (graph::Operator& op : workload.graph.operators) op.body = ir::fit_to_32_bits(op.body);
+  return workload;
+}
 
 Program lower(const Workload& given, const Candidate& candidate, const Target& target, const script::Registry& registry,
               Weights weights) {

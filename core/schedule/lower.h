@@ -19,6 +19,9 @@ struct Program {
   std::vector<script::MappingUse> mappings;
 };
 
+/// With definitions that are right at the width that the kernel's indices will have.
+Workload with_fitting_indices(Workload workload, const Target& target);
+
 enum class Weights {
   packed,     ///< Constants are bound as `weight`s.
   on_device,  ///< Constants are bound as the tensors that they are, so that tuning needs none of the model's values.
