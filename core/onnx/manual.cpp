@@ -20,6 +20,7 @@ every target. `weft inspect MODEL` lists all that a model lacks, once for each c
 | Narrow types | Integers of 2 and 4 bits, and floats of 4, 6 and 8, in weights and between nodes, but not as the model's inputs or outputs. They can be cast, quantised, dequantised and rearranged, and [large weights stay packed](passes.md#quantised-weights) |
 | Weights | Raw, typed or sparse, in the model or in files under its folder. Links are followed within that folder, or the one that the model's own link leads to, as in the Hugging Face cache |
 | Inputs and outputs | Tensors, scalars and empty ones included. Sequences and optionals only inside the model |
+| Not taken | DequantizePacked; ZipMap, which makes a list of maps: `--cut` at its input gives the same numbers as a matrix |
 | Local functions | Written out at each call |
 | Attributes | One that Weft does not know is refused, never ignored |
 
