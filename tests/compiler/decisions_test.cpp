@@ -46,22 +46,22 @@ TEST(Decisions, LeaveTheNamesOfOtherKernelsAlone) {
 }
 
 TEST(Decisions, FuseAWholeChainAndTakeItBack) {
-  // Two products read the end of a chain, whose links fusion would otherwise store one after another.
+  // Two kernels read the end of a chain, whose links fusion would otherwise store one after another.
   ModelFile model = *perceptron();
   const auto node = [](const std::string& type, std::vector<std::string> inputs, const std::string& output) {
     return onnx::Node{.name = output, .type = type, .inputs = std::move(inputs), .outputs = {output}};
   };
-  model.onnx.graph.nodes = {node("Neg", {"x"}, "a"), node("Abs", {"a"}, "b"), node("MatMul", {"b", "w1"}, "y"),
-                            node("ReduceMax", {"b"}, "z")};
+  model.onnx.graph.nodes = {node("Neg", {"x"}, "u"), node("Abs", {"u"}, "v"), node("MatMul", {"v", "w1"}, "y"),
+                            node("ReduceMax", {"v"}, "z")};
   model.onnx.graph.outputs = {{"y", DType::f32, "f32"}, {"z", DType::f32, "f32"}};
   const ModelPtr file = std::make_shared<const ModelFile>(model);
   const CompilationPtr before = compile_for(file, {}, host_cpu());
   Document document;
-  fuse_across(*before, "b", Reach::here, document.decisions);
-  EXPECT_EQ(document.decisions.fuse, (Names{"a", "b"}));
+  fuse_across(*before, "v", Reach::here, document.decisions);
+  EXPECT_EQ(document.decisions.fuse, (Names{"u", "v"}));
   const CompilationPtr after = compile_for(file, document, host_cpu());
   EXPECT_EQ(after->partition.groups.size(), before->partition.groups.size() - 1);
-  EXPECT_EQ(reset_fusion(*after, "b", Reach::here, document.decisions), 2);
+  EXPECT_EQ(reset_fusion(*after, "v", Reach::here, document.decisions), 2);
 }
 
 TEST(Stages, RunAgainOnlyIfTheirInputsChange) {
