@@ -254,13 +254,13 @@ Table advice_table(const std::vector<advice::Finding>& findings) {
   Table table{"advice",
               "Findings",
               {{"No.", Unit::count},
-               {"What to try"},
                {"Measured gain", Unit::microseconds},
-               {"Above roofline (estimate)", Unit::microseconds}}};
+               {"Above roofline (estimate)", Unit::microseconds},
+               {"What to try"}}};
   for (const advice::Finding& finding : findings) {
     const Cell stake = finding.stake_us;
-    table.rows.push_back({static_cast<double>(table.rows.size() + 1), finding.title, finding.gain ? stake : Cell(),
-                          finding.gain ? Cell() : stake});
+    table.rows.push_back({static_cast<double>(table.rows.size() + 1), finding.gain ? stake : Cell(),
+                          finding.gain ? Cell() : stake, finding.title});
   }
   return table;
 }

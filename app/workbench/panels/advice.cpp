@@ -51,16 +51,17 @@ class AdvicePanel : public Panel {
     state_->setText(stale ? "The model has changed since: these figures are out of date." : "");
     Rows rows{.table = report::advice_table(findings()),
               .current = findings().empty() ? -1 : static_cast<int>(chosen_)};
-    rows.table.columns.push_back({"Tried"});
+    rows.table.columns.insert(rows.table.columns.end() - 1, report::Column{"Tried"});
     for (int row = 0; row < std::ssize(findings()); ++row) {
       const auto attempt = advised.attempts.find(findings()[row].title);
       const bool tried = attempt != advised.attempts.end();
-      rows.table.rows[row][1] = prose(findings()[row].title).toStdString();
-      rows.table.rows[row].emplace_back(!tried                        ? ""
-                                        : !attempt->second.comparison ? "no change"
-                                        : attempt->second.kept        ? "kept"
-                                                                      : "undone");
-      rows.cell_tones[{row, 3}] = Tone::muted;
+      const char* outcome = !tried                        ? ""
+                            : !attempt->second.comparison ? "no change"
+                            : attempt->second.kept        ? "kept"
+                                                          : "undone";
+      rows.table.rows[row].back() = std::string(outcome);
+      rows.table.rows[row].emplace_back(prose(findings()[row].title).toStdString());
+      rows.cell_tones[{row, 2}] = Tone::muted;
       if (stale) rows.tones[row] = Tone::muted;
     }
     table_->show_rows(std::move(rows));

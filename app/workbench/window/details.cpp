@@ -46,7 +46,9 @@ Details::Details(Workspace& workspace) : tasks_(new QButtonGroup(this)) {
     button->setText(name);
     button->setCheckable(true);
     button->setAutoRaise(true);
-    button->setStyleSheet("font-weight: bold");
+    QFont bold = button->font();
+    bold.setBold(true);
+    button->setFont(bold);
     tasks_->addButton(button, task);
     buttons->layout()->addWidget(button);
   };
