@@ -75,3 +75,34 @@ HELPER f32 @erf(f32 x) {
   const f32 s = fminf(x * x, 16.0f);
   return @tanh(x * ((-0.0016151417f * s + 0.10364077f) * s + 1.1283139f));
 }
+
+//: sine_after f32
+// sin(x + quarters * pi / 2), for 0 or 1 quarters, within 2e-7. The library's sinf is so long that an epilogue with one
+// for each of its registers takes seconds to compile, and runs several times slower.
+HELPER f32 @sine_after(f32 x, u32 quarters) {
+  // x is some half turns and r.
+  const f32 shifted = fmaf(x, 0.318309873f, 0.5f * quarters) + 0x1.8p23f;
+  const f32 halves = shifted - 0x1.8p23f - 0.5f * quarters;
+  f32 r = fmaf(halves, 3.43024902e-15f, fmaf(halves, 8.74227766e-08f, fmaf(halves, -3.14159274f, x)));
+  u32 sign = __float_as_uint(shifted) << 31;
+  if (fabsf(x) > 0x1p17f) {
+    // Payne and Hanek: only 64 bits of 1 / (2 pi), chosen by the exponent, decide the fraction of a turn.
+    const u32 bits = __float_as_uint(x);
+    const u32 place = (bits >> 23 & 255) - 86;
+    const u64 high = place < 64 ? 0 : place < 128 ? 0x28be60db9391054aull : 0x7f09d5f47d4d3770ull;
+    const u64 low = place < 64 ? 0x28be60db9391054aull : place < 128 ? 0x7f09d5f47d4d3770ull : 0x36d8a5664f10e410ull;
+    const u64 size = ((bits & 0x7fffff) | 0x800000) * (high << place % 64 | low >> 1 >> (63 - place % 64));
+    const u32 turn = u32((x < 0 ? 0 - size : size) >> 32) + (quarters << 30);
+    r = i32(turn << 1) * 7.3145906e-10f + (x - x);
+    sign = (turn + (1u << 30)) & 0x80000000u;
+  }
+  const f32 s = r * r;
+  const f32 p = (((-2.3812051e-08f * s + 2.75209482e-06f) * s - 0.000198407797f) * s + 0.00833333004f) * s - 0.166666672f;
+  return __uint_as_float(__float_as_uint(r * fmaf(p, s, 1.0f)) ^ sign);
+}
+
+//: sin f32
+HELPER f32 @sin(f32 x) { return x == 0.0f ? x : @sine_after(x, 0); }
+
+//: cos f32
+HELPER f32 @cos(f32 x) { return @sine_after(x, 1); }

@@ -144,5 +144,25 @@ class FixedInput(unittest.TestCase):
         self.assertRaisesRegex(self.net.Error, "an earlier run", self.run_with, self.forms[1])
 
 
+class Arithmetic(unittest.TestCase):
+    def test_sine_and_cosine_hold_for_any_argument(self) -> None:
+        x = np.arange(0, 1 << 32, 65521, dtype=np.uint32).view(np.float32)
+        x = x[np.isfinite(x)]
+        graph = f"(float[{x.size}] x) => (float[{x.size}] s, float[{x.size}] c) {{s = Sin(x) c = Cos(x)}}"
+        results = export("waves", graph).Model().run({"x": torch.from_numpy(x).cuda()})
+        for result, function in zip(results, (np.sin, np.cos), strict=True):
+            np.testing.assert_allclose(result.cpu().numpy(), function(x.astype(np.float64)), rtol=0, atol=2e-7)
+
+    def test_an_index_beyond_32_bits_does_not_wrap(self) -> None:
+        model = export("lookup", "(float[8] x, int64[2] i) => (float[2] y) {y = Gather(x, i)}").Model()
+        indices = torch.tensor([(1 << 32) + 3, 3], device="cuda")
+        self.assertEqual(model.run({"x": torch.arange(8.0, device="cuda"), "i": indices})[0].tolist(), [7, 3])
+
+    def test_a_bool_of_any_byte_is_true(self) -> None:
+        model = export("truth", "(bool[3] b) => (float[3] y, bool[3] n) {y = Cast<to=1>(b) n = Not(b)}").Model()
+        y, negated = model.run({"b": torch.tensor([255, 0, 1], dtype=torch.uint8, device="cuda").view(torch.bool)})
+        self.assertEqual((y.tolist(), negated.tolist()), ([1, 0, 1], [False, True, False]))
+
+
 if __name__ == "__main__":
     unittest.main()
