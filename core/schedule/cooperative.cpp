@@ -17,9 +17,7 @@ using ir::Expr;
 using ir::Op;
 
 /// Fewer terms than this for each result, over all its reductions, are quicker on one thread.
-constexpr double fewest_terms = 96;
-/// The same where the terms are neighbours in memory, which one thread for each result would read uncoalesced.
-constexpr double fewest_terms_in_row = 24;
+constexpr double fewest_terms = 24;
 constexpr int64_t least_threads = 256;
 /// Threads on each multiprocessor that are enough to hide the latency of memory.
 constexpr int64_t busy_threads = 2048;
@@ -111,7 +109,7 @@ std::optional<Walk> walk_of(const Nest& nest) {
   Collector collector(serial);
   collector.visit(nest.value, false);
   const double terms = trips_of(nest.value) * static_cast<double>(collector.reductions.size());
-  if (!collector.can_share || terms < fewest_terms_in_row) return std::nullopt;
+  if (!collector.can_share || terms < fewest_terms) return std::nullopt;
 
   Walk walk{std::move(collector.reductions)};
   for (const size_t axis : nest.order) (serial.contains(axis) ? walk.serial : walk.parallel).push_back(axis);
@@ -141,7 +139,6 @@ std::optional<Walk> walk_of(const Nest& nest) {
   for (const size_t axis : walk.parallel) {
     if (stride(axis) > 0 && (stride(axis) < term_stride || term_stride == 0)) walk.lane_axis = axis;
   }
-  if (terms < fewest_terms && (walk.lane_axis || term_stride != 1)) return std::nullopt;
   walk.element_bytes = first_read->element_bytes;
   return walk;
 }
