@@ -3,7 +3,7 @@
 
     tests/bench/bench.py resnet50 bert_base:1,32 [--target cpu]      (NAME[:BATCH,BATCH...])
 
-"all" takes the first zoo's 14 workloads, and "wide" the wide zoo's 12.
+"all" takes the first zoo's 14 workloads, "wide" the wide zoo's 12, and "further" the models of further.py.
 
 Times and errors are those of the exported library, called from C. The reference is ONNX Runtime in float32. On a GPU
 the peer is PyTorch's stored best; on the CPU it is ONNX Runtime, timed in turn with Weft on the same threads.
@@ -32,7 +32,7 @@ import onnxruntime
 
 HERE = Path(__file__).resolve().parent
 STORED = json.loads((HERE / "peers-h100.json").read_text())
-ZOOS = {"all": STORED["workloads"], "wide": STORED["wide"]}
+ZOOS = {"all": STORED["workloads"], "wide": STORED["wide"], "further": STORED["further"]}
 FP32_LIMIT = 1e-4
 WARM_SAMPLES = 2
 CPU_TURNS = 4
@@ -257,8 +257,9 @@ def table_row(row: Row, gpu: bool) -> str:
 
 
 def class_of(row: Row) -> str:
-    if any(w["model"] == row.model for w in ZOOS["wide"]):
-        return "on the wide zoo"
+    for name in ("wide", "further"):
+        if any(w["model"] == row.model for w in ZOOS[name]):
+            return f"on the {name} zoo"
     return "at batch 1" if row.batch == 1 else "at larger batches"
 
 
