@@ -76,11 +76,13 @@ std::vector<Point> ladder(const onnx::Imported& imported, const Point& ranges, b
 Point allowed(const onnx::Imported& imported, Point point, const std::set<std::string>& chosen = {}) {
   ir::SymbolValues wanted;
   std::vector<std::string> order;
+  std::set<std::string> ones;
   for (const auto& [name, extent] : point) {
+    if (chosen.contains(name) && extent.typical == 1) ones.insert(name);
     wanted[name] = extent.typical.value_or(extent.max);
     order.insert(chosen.contains(name) ? order.begin() : order.end(), name);
   }
-  for (const auto& [name, size] : nearest_allowed(imported.graph, wanted, order)) point[name].typical = size;
+  for (const auto& [name, size] : nearest_allowed(imported.graph, wanted, order, ones)) point[name].typical = size;
   return point;
 }
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <utility>
 
 #include "support/error.h"
 
@@ -27,10 +29,25 @@ bool always_fails(const ir::Expr& condition) {
   }
 }
 
+/// Of `a == b || a == 1 || b == 1`, the first: callers seldom mean one dimension to stretch to the other.
+std::optional<ir::Expr> without_stretching(const ir::Expr& condition, const std::set<std::string>& ones) {
+  if (condition->op != ir::Op::logical_or) return std::nullopt;
+  for (const ir::Expr& alternative : condition->args) {
+    if (auto found = without_stretching(alternative, ones)) return found;
+    const std::vector<ir::Expr> symbols = ir::free_variables(alternative);
+    const auto is_one = [&](const ir::Expr& symbol) { return ones.contains(symbol->name); };
+    if (alternative->op == ir::Op::equal && symbols.size() > 1 && std::ranges::none_of(symbols, is_one)) {
+      return alternative;
+    }
+  }
+  return std::nullopt;
+}
+
 class Search {
  public:
-  Search(const graph::Graph& graph, const ir::SymbolValues& wanted, const std::vector<std::string>& order)
-      : requirements_(graph.requirements), wanted_(wanted) {
+  Search(const graph::Graph& graph, std::vector<graph::Requirement> requirements, const ir::SymbolValues& wanted,
+         const std::vector<std::string>& order)
+      : requirements_(std::move(requirements)), wanted_(wanted) {
     // A branch or a loop need not run, so what it requires does not rule a point out.
     const graph::Regions regions(graph.controls);
     std::erase_if(requirements_, [&](const graph::Requirement& rule) { return regions.of(rule.block) >= 0; });
@@ -43,11 +60,13 @@ class Search {
     values_ = symbols_;
   }
 
-  ir::SymbolValues run() {
-    if (!choose(0)) {
-      fail(ErrorKind::invalid, "{} sizes in the ranges suit the model: {}",
-           steps_ < most_steps ? "no" : "none of the tried", obstacle_->message);
-    }
+  std::string refusal() const {
+    return fmt::format("{} sizes in the ranges suit the model: {}", steps_ < most_steps ? "no" : "none of the tried",
+                       obstacle_->message);
+  }
+
+  std::optional<ir::SymbolValues> run() {
+    if (!choose(0)) return std::nullopt;
     ir::SymbolValues found = wanted_;
     for (size_t i = 0; i < symbols_.size(); ++i) found[symbols_[i]->name] = values_[i]->value.integer;
     return found;
@@ -102,8 +121,15 @@ class Search {
 }  // namespace
 
 ir::SymbolValues nearest_allowed(const graph::Graph& graph, const ir::SymbolValues& wanted,
-                                 const std::vector<std::string>& order) {
-  return Search(graph, wanted, order).run();
+                                 const std::vector<std::string>& order, const std::set<std::string>& ones) {
+  std::vector<graph::Requirement> stricter = graph.requirements;
+  for (graph::Requirement& rule : stricter) {
+    rule.condition = without_stretching(rule.condition, ones).value_or(rule.condition);
+  }
+  if (auto found = Search(graph, std::move(stricter), wanted, order).run()) return *found;
+  Search search(graph, graph.requirements, wanted, order);
+  if (auto found = search.run()) return *found;
+  fail(ErrorKind::invalid, "{}", search.refusal());
 }
 
 }  // namespace weft::compiler

@@ -42,7 +42,9 @@ class SampleBuilder {
       const int64_t depth = pick({21, 200, 64});
       const TensorId a = input({pick({1, 1, 3}), pick({37, 70, 33}), depth});
       const int64_t columns = pick({13, 136, 40});
-      result = builder_.matmul(a, number < 2 ? weight({depth, columns}) : input({3, depth, columns}));
+      // Some templates are for a right operand that is computed, and shared by all the batches.
+      const bool is_weight = number == 1 || (number == 0 && sample_.type != DType::f32);
+      result = builder_.matmul(a, is_weight ? weight({depth, columns}) : input({pick({1, 1, 3}), depth, columns}));
     } else if (form == "convolution") {
       const int64_t channels = pick({5, 64, 24});
       const int64_t groups = pick({1, 1, channels});

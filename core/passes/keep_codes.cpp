@@ -93,9 +93,12 @@ struct CodeRange {
 CodeRange range_of(const Expr& value) {
   const bool is_signed = value->type == DType::i8;
   const Expr& field = value->op == Op::cast ? value->args[0] : value;
-  const auto mask_of = [](const Expr& node) { return node->op == Op::bit_and ? node->args[1].as_integer().value_or(-1) : -1; };
+  const auto mask_of = [](const Expr& node) {
+    return node->op == Op::bit_and ? node->args[1].as_integer().value_or(-1) : -1;
+  };
   if (mask_of(field) >= 0 && mask_of(field) <= 15) return {4, 0};
-  if (is_signed && field->op == Op::sub && field->args[0]->op == Op::bit_xor && field->args[0]->args[1] == field->args[1]) {
+  if (is_signed && field->op == Op::sub && field->args[0]->op == Op::bit_xor &&
+      field->args[0]->args[1] == field->args[1]) {
     const int64_t sign = field->args[1].as_integer().value_or(0);
     if ((sign == 2 || sign == 8) && mask_of(field->args[0]->args[0]) == 2 * sign - 1) return {4, -8};
   }

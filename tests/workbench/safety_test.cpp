@@ -52,7 +52,7 @@ TEST_F(Workbench, AnUnsupportedNodeIsMarkedAndThePartBeforeItCompiles) {
 }
 
 TEST_F(Workbench, AsksForTheShapesAndValuesThatAModelLeavesOpen) {
-  write_open_reshape(model);
+  write_open_unsqueeze(model);
   user->open(model);
   EXPECT_FALSE(mentions(user->text("Notice") + user->text("Inspector"), "--"));
   user->answer([&] {
@@ -62,11 +62,11 @@ TEST_F(Workbench, AsksForTheShapesAndValuesThatAModelLeavesOpen) {
   user->click_link("Give its shape");
   user->settle();
   EXPECT_FALSE(mentions(user->text("Notice") + user->text("Inspector"), "--"));
-  write_file(folder / "sizes.pb", list_file({4, 3}));
-  user->answer_with_file(folder / "sizes.pb");
+  write_file(folder / "axes.pb", list_file({0, 2}));
+  user->answer_with_file(folder / "axes.pb");
   user->click_link("Choose its values");
   user->settle();
-  EXPECT_TRUE(mentions(user->text("Inspector"), "f32[4, 3]"));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "f32[1, 2, 1, 6]"));
   EXPECT_TRUE(user->is_enabled("Tune"));
 }
 

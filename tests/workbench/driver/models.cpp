@@ -83,12 +83,12 @@ void write_scaled(const std::string& path) {
                         output("y", 8));
 }
 
-void write_open_reshape(const std::string& path) {
+void write_open_unsqueeze(const std::string& path) {
   const auto declared = [](int field, const std::string& name, const std::string& type) {
     return nested(field, nested(1, name) + nested(2, nested(1, type)));
   };
-  write_model(path, node("reshape", "Reshape", {"x", "sizes"}, "y") + declared(11, "x", number(1, 1)) +
-                        declared(11, "sizes", number(1, 7) + nested(2, nested(1, number(1, 2)))) +
+  write_model(path, node("unsqueeze", "Unsqueeze", {"x", "axes"}, "y") + declared(11, "x", number(1, 1)) +
+                        declared(11, "axes", number(1, 7) + nested(2, nested(1, number(1, 2)))) +
                         declared(12, "y", number(1, 1)));
 }
 

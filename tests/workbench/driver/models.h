@@ -21,8 +21,8 @@ void write_perceptron(const std::string& path, const Perceptron& model = {});
 void write_fork(const std::string& path);
 /// x[batch, 8] times a weight that two nodes derive.
 void write_scaled(const std::string& path);
-/// x, whose shape is not declared, reshaped to the input `sizes`.
-void write_open_reshape(const std::string& path);
+/// x, whose shape is not declared, with two more dimensions where the input `axes` says.
+void write_open_unsqueeze(const std::string& path);
 /// The bytes of a file of one list of int64.
 std::string list_file(const std::vector<int64_t>& values);
 /// The bytes of a file of one float32 tensor, whose values are seeded.
