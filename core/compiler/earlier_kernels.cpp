@@ -30,8 +30,9 @@ std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const
                                                                           .gpu = compilation.target.is_gpu(),
                                                                           .keep_in_float32 = decisions.keep_in_float32,
                                                                           .generation = 1});
-  const fusion::Partition partition = fusion::partition(graph, compilation.target, compilation.registry,
-                                                        {.split = decisions.split, .fuse = decisions.fuse});
+  const fusion::Partition partition =
+      fusion::partition(graph, compilation.target, compilation.registry,
+                        {.split = decisions.split, .fuse = decisions.fuse, .row_major_signals = true});
   std::unordered_map<std::string, KernelId> by_anchor;
   for (size_t group = 0; group < compilation.partition.groups.size(); ++group) {
     by_anchor[anchor_name(compilation.graph, compilation.partition.groups[group])] = compilation.kernel_of[group];

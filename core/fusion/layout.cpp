@@ -5,6 +5,7 @@
 
 #include "fusion/draft.h"
 #include "fusion/view.h"
+#include "graph/channels.h"
 #include "ir/shape.h"
 
 namespace weft::fusion {
@@ -58,20 +59,20 @@ bool can_write_in_place(const Draft& draft, const Operator& op) {
 }  // namespace
 
 void choose_dimension_orders(Draft& draft) {
-  const auto rank = [&](TensorId tensor) { return draft.graph[tensor].shape.size(); };
-  const auto spread = [&](TensorId from, TensorId to) {
-    if (draft.tensor(from).channels_last && rank(from) == rank(to)) draft.tensor(to).channels_last = true;
+  const auto spread = [&](const Operator& op, TensorId input, TensorId from, TensorId to) {
+    if (!draft.tensor(from).channels_last || !shares_channel_order(draft.graph, op, input)) return;
+    if (!draft.overrides.row_major_signals || !changes_signal_rank(draft.graph, op))
+      draft.tensor(to).channels_last = true;
   };
   for (const Operator& op : draft.graph.operators) {
     if (channel_order(op) == graph::ChannelOrder::last) {
       draft.tensor(op.inputs[0]).channels_last = draft.tensor(op.output).channels_last = true;
-    } else if (channel_order(op) == graph::ChannelOrder::kept) {
-      for (const TensorId input : op.inputs) spread(input, op.output);
     }
+    for (const TensorId input : op.inputs) spread(op, input, input, op.output);
   }
   for (OperatorId id = draft.operator_count(); id-- > 0;) {
-    if (channel_order(draft.op(id)) != graph::ChannelOrder::kept) continue;
-    for (const TensorId input : draft.op(id).inputs) spread(draft.op(id).output, input);
+    const Operator& op = draft.op(id);
+    for (const TensorId input : op.inputs) spread(op, input, op.output, input);
   }
 }
 

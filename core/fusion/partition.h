@@ -51,6 +51,8 @@ struct Overrides {
   std::set<std::string> split;  ///< Store these.
   std::set<std::string> fuse;   ///< Do not store these, where that is legal.
   bool split_all = false;       ///< Give every operator but a view a kernel of its own.
+  /// Lays out tensors between 1-D convolutions as the first release did, which gives its kernels' keys again.
+  bool row_major_signals = false;
 };
 
 struct Partition {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/channels.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
@@ -167,9 +168,11 @@ Rows rows_of(const Rewriter& graph, const Operator& op, size_t axis, const std::
   return groups_channels ? Rows{view->inputs[0], 2, group, true} : plain;
 }
 
-bool is_worth_splitting(const Rows& rows, int64_t count, int64_t length) {
-  // One kernel would read a row of an image in vectors no wider than its channels allow.
-  const int64_t slowdown = 16 / (rows.channels_last ? std::gcd(ir::value_of(rows.group), 8) : 8);
+bool is_worth_splitting(const Rows& rows, size_t rank, int64_t count, int64_t length) {
+  // One kernel would read a row of an image in vectors no wider than its channels allow, and only if
+  // `reorder_group_norms` has it go pixel by pixel.
+  const int64_t lanes = rank == 4 ? std::gcd(ir::value_of(rows.group), 8) : 1;
+  const int64_t slowdown = 16 / (rows.channels_last ? lanes : 8);
   if (length < 8 * least_part_terms || count * length * slowdown < 8 * least_elements) {
     return length > 16 * most_terms;
   }
@@ -190,7 +193,8 @@ void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is
   const ir::Shape slice(source.begin() + static_cast<ptrdiff_t>(rows.axis), source.end());
   const ir::Shape row_shape = leading(result.shape, norm.axis);
   const Expr length = ir::simplify(ir::element_count(slice) * rows.group);
-  if (!is_never_empty(slice) || !is_worth_splitting(rows, count_of(row_shape), ir::value_of(length))) return;
+  if (!is_never_empty(slice) || !is_worth_splitting(rows, source.size(), count_of(row_shape), ir::value_of(length)))
+    return;
 
   const DType type = arithmetic_type(result.type);
   const Cut cut(slice, count_of(slices));
@@ -248,12 +252,8 @@ void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is
 std::vector<bool> images_of(const Graph& graph) {
   std::vector<bool> is_image(graph.tensors.size());
   for (const Operator& op : graph.operators) {
-    const auto passes_on = [&](TensorId id) {
-      return is_image[id] && graph[id].shape.size() == graph[op.output].shape.size();
-    };
-    const graph::ChannelOrder order = channel_order(op);
-    is_image[op.output] = order == graph::ChannelOrder::last ||
-                          (order == graph::ChannelOrder::kept && std::ranges::any_of(op.inputs, passes_on));
+    const auto passes_on = [&](TensorId id) { return is_image[id] && shares_channel_order(graph, op, id); };
+    is_image[op.output] = channel_order(op) == graph::ChannelOrder::last || std::ranges::any_of(op.inputs, passes_on);
   }
   return is_image;
 }

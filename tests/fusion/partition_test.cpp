@@ -63,6 +63,17 @@ TEST_F(Fusion, AnAnchorTakesItsConsumersUpToTheNextAnchor) {
   EXPECT_FALSE(boundary(hidden).forcible);
 }
 
+TEST_F(Fusion, ASignalBetweenConvolutionsIsChannelsLast) {
+  const auto convolve_signal = [&](TensorId x) {
+    const TensorId row = build.reshape(x, {1, 64, 1, 500});
+    return build.reshape(build.convolution(row, weight({64, 64, 1, 3}), {{1, 1}, {1, 1}, {0, 1}, {0, 1}}),
+                         {1, 64, 500});
+  };
+  const TensorId residual = build.unary(Op::tanh, convolve_signal(build.unary(Op::abs, input({1, 64, 500}))));
+  EXPECT_EQ(groups(build.binary(Op::add, convolve_signal(residual), residual)), "abs conv_tanh conv_add");
+  EXPECT_EQ(ir::to_string(parts.layouts.at(residual).strides), "[32000, 1, 64]");
+}
+
 TEST_F(Fusion, TheLongerBranchTakesTheResidualSum) {
   const TensorId x = build.unary(Op::abs, input({1, 64, 28, 28}));
   const TensorId deep = convolve(convolve(x));
