@@ -50,7 +50,7 @@ void Context::stretch_inputs() {
     if (sources.size() == own || !may_be_one(left)) return left;
     if (sources.size() == others.size() || !may_be_one(right)) return right;
     const bool empty = left->bounds.min < 1 || right->bounds.min < 1;
-    const Expr common = ir::simplify(empty ? ir::select(ir::equal(left, 1), right, left) : ir::maximum(left, right));
+    Expr common = ir::simplify(empty ? ir::select(ir::equal(left, 1), right, left) : ir::maximum(left, right));
     broadcasts_.emplace(common, std::move(sources));
     return common;
   };

@@ -1,5 +1,7 @@
 #include "script/elaborator.h"
 
+#include <algorithm>
+
 #include <utility>
 
 #include "ir/simplify.h"
