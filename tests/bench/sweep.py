@@ -179,7 +179,8 @@ def elements_moved(model: onnx.ModelProto, number: int, case: Case) -> int:
     graph = model.graph
     sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
     for value in (*graph.input, *graph.value_info, *graph.output):
-        sizes[value.name] = math.prod(dimension.dim_value for dimension in value.type.tensor_type.shape.dim)
+        if value.type.tensor_type.HasField("shape"):
+            sizes[value.name] = math.prod(dimension.dim_value for dimension in value.type.tensor_type.shape.dim)
     (node,) = (node for node in graph.node if node.name == str(number))
     return sum(sizes.get(name, 0) for name in node.input) + sizes.get(node.output[0], math.prod(case.shape))
 
