@@ -1,6 +1,7 @@
 #include "script/registry.h"
 
 #include <algorithm>
+#include <map>
 
 #include "script/syntax.h"
 #include "support/embedded.h"
@@ -13,8 +14,26 @@ std::span<const EmbeddedFile> built_in_kernels();
 
 namespace weft::script {
 
+namespace {
+
+/// The definitions of a built-in file that its replacement lacks, as one written for an earlier release does. Null if
+/// there are none.
+std::shared_ptr<const Module> remainder_of(const Module& built_in, const Module& replacement) {
+  Module rest{built_in.file, "# " + digest(built_in.source), built_in.imports, built_in.definitions};
+  std::erase_if(rest.definitions, [&](const Clause& definition) {
+    return std::ranges::any_of(replacement.definitions,
+                               [&](const Clause& other) { return other.names.front() == definition.names.front(); });
+  });
+  return rest.definitions.empty() ? nullptr : std::make_shared<const Module>(std::move(rest));
+}
+
+}  // namespace
+
 struct Registry::Files {
-  Modules modules;  ///< In the order that they were first added.
+  Modules modules;   ///< In the order that they were first added.
+  Modules built_in;  ///< Those that came with Weft, replaced or not.
+  /// For each replaced built-in file: what the other built-in files may still need of it.
+  std::map<std::string, std::shared_ptr<const Module>> remainders;
 
   void put(const std::string& file, std::string source) {
     // A line may also end in a lone CR.
@@ -22,6 +41,9 @@ struct Registry::Files {
       if (source[i] == '\r' && source[i + 1] != '\n') source[i] = '\n';
     }
     auto module = std::make_shared<const Module>(parse(file, source));
+    if (const auto own = std::ranges::find(built_in, file, &Module::file); own != built_in.end()) {
+      remainders[file] = remainder_of(**own, *module);
+    }
     const auto old = std::ranges::find(modules, file, &Module::file);
     (old == modules.end() ? modules.emplace_back() : *old) = std::move(module);
   }
@@ -33,12 +55,18 @@ struct Registry::Files {
 
   /// Appends what `module` imports, and then `module`. `open` holds the files on the way here.
   void collect(const std::shared_ptr<const Module>& module, Modules& open, Modules& closed) const {
+    const auto remainder = [&](const std::string& file) {
+      return remainders.contains(file) ? remainders.at(file) : nullptr;
+    };
+    const bool is_built_in = std::ranges::count(built_in, module) > 0 || remainder(module->file) == module;
     open.push_back(module);
     for (const Import& import : module->imports) {
       const std::shared_ptr<const Module> imported = find(import.file);
       if (imported == nullptr) fail_at(import.location, "there is no file \"{}\" to import", import.file);
       if (std::ranges::count(open, imported) > 0) fail_at(import.location, "\"{}\" would import itself", import.file);
       if (std::ranges::count(closed, imported) == 0) collect(imported, open, closed);
+      const std::shared_ptr<const Module> rest = is_built_in ? remainder(import.file) : nullptr;
+      if (rest != nullptr && std::ranges::count(closed, rest) == 0) collect(rest, open, closed);
     }
     open.pop_back();
     closed.push_back(module);
@@ -125,6 +153,7 @@ const Registry& Registry::built_in() {
     }
     Files files;
     for (const EmbeddedFile& file : built_in_kernels()) files.put(std::string(file.name), std::string(file.content));
+    files.built_in = files.modules;
     result.link(std::move(files));
     return result;
   }();

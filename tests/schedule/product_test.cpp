@@ -42,6 +42,14 @@ TEST(Matmul, InPersistentBlocksIsRightAtOddSizes) {
   expect_right(dense_layer(DType::f16, 600, 251, 203), small_hopper(2), "matmul_persistent staged=1", 3);
 }
 
+TEST(Matmul, StillRunsUnderAPluginThatReplacesAFileWithAnEarlierOne) {
+  // The first release's hopper.weft had no `pitched_descriptor`.
+  Trial trial{.wanted = "matmul_wgmma"};
+  trial.registry.add("hopper.weft", R"(import "fragments.weft"
+    fn require_tensor_cores(A, B) { require device.capability == 90, "wgmma needs sm_90" })");
+  EXPECT_LT(error_of(dense_layer(DType::f16, 20, 24, 40), trial), limit_for(DType::f16));
+}
+
 TEST(Matmul, InFloat32IsRightAtOddSizes) {
   expect_right(dense_layer(DType::f32, 67, 71, 37), small_hopper(), "matmul_simt", 6);
 }
