@@ -153,7 +153,7 @@ struct Rows {
 /// Looks through a view that groups the channels of an image, so that sums can run along them as they lie in memory.
 Rows rows_of(const Rewriter& graph, const Operator& op, size_t axis, const std::vector<bool>& is_image) {
   const TensorId x = op.inputs[0];
-  const Rows plain{x, axis, 1, is_image[x] && axis == 2};
+  Rows plain{x, axis, 1, is_image[x] && axis == 2};
   const Operator* view = graph.producer_as<graph::IndexMap>(x);
   if (view == nullptr || axis != 2 || !is_image[view->inputs[0]]) return plain;
   const std::optional<ir::Indices>& places = view->as<graph::IndexMap>()->inverse;
