@@ -1,5 +1,7 @@
 // The commands that time a whole model: `bench` and `advise`.
 
+#include <algorithm>
+
 #include "commands.h"
 #include "console.h"
 #include "json.h"

@@ -1,5 +1,7 @@
 #include "tuner/roofline.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "ir/rewrite.h"
