@@ -15,13 +15,6 @@ namespace {
 using graph::Assign;
 using graph::Move;
 
-/// Whether an extent uses none of the symbols that were made since the checkpoint.
-bool is_from_outside(Context& c, const Expr& extent, const Context::Checkpoint& start) {
-  const auto inner = std::span(c.graph().symbols).subspan(start.symbols);
-  return std::ranges::none_of(ir::free_variables(extent),
-                              [&](const Expr& symbol) { return std::ranges::find(inner, symbol) != inner.end(); });
-}
-
 template <class Action>
 Action& action_at(Context& c, size_t control) {
   return std::get<Action>(c.graph().controls[control].action);
@@ -202,6 +195,12 @@ LoopResults repeat(Context& context, const Expr& trips, int64_t nodes, const Ten
   }
   for (const Tensors& parts : slices) results.stacked.push_back(stack(context, parts, 0));
   return results;
+}
+
+bool is_from_outside(Context& c, const Expr& extent, const Context::Checkpoint& start) {
+  const auto inner = std::span(c.graph().symbols).subspan(start.symbols);
+  return std::ranges::none_of(ir::free_variables(extent),
+                              [&](const Expr& symbol) { return std::ranges::find(inner, symbol) != inner.end(); });
 }
 
 std::optional<Tensors> build_branch(Context& context, const Expr& condition, const Side& if_true,

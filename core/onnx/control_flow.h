@@ -29,6 +29,9 @@ LoopResults build_loop(Context& context, const ir::Expr& trips, const Tensors& i
 LoopResults repeat(Context& context, const ir::Expr& trips, int64_t nodes, const Tensors& initial,
                    const LoopBody& body);
 
+/// Whether an extent uses none of the symbols that were made since the checkpoint.
+bool is_from_outside(Context& c, const ir::Expr& extent, const Context::Checkpoint& start);
+
 using Side = std::function<Tensors()>;
 
 /// Runs one side. If their results differ in number, type or rank, it adds nothing to the graph, and returns nothing.

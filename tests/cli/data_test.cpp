@@ -118,6 +118,26 @@ TEST_F(Data, BindTakesValuesAndAProjectKeepsThem) {
   EXPECT_TRUE(refuses({"explain", "m.onnx", "--bind", "sizes=1,2,3"}, 2, "gives it 3 values"));
 }
 
+TEST_F(Data, DataFixesAConditionThatDeterminesAShape) {
+  const GraphWriter yes = GraphWriter().node("t = Concat(x, x)", onnx::attribute("axis", 0)).output("t");
+  const GraphWriter no = GraphWriter().node("e = Neg(x)").output("e");
+  model(GraphWriter()
+            .input("x", {"3"})
+            .input("flag", {}, DType::boolean)
+            .node("y = If(flag)", yes.as("then_branch") + no.as("else_branch"))
+            .output("y"));
+  onnx::write_tensor(folder / "data/x.npy", {"", floats({3}, {1, 2, 3})});
+  onnx::write_tensor(folder / "data/flag.npy", {"", graph::Array(DType::boolean, {})});
+  const auto exported_shape = [&](const Command& options) {
+    Command words = {"export", "m.onnx", "--target", "cpu", "-o", "out", "--name", "net"};
+    words.insert(words.end(), options.begin(), options.end());
+    json(words);
+    return nlohmann::json::parse(read_file(folder / "out/net.json"))["outputs"][0]["shape"].dump();
+  };
+  EXPECT_EQ(exported_shape({"--data", "data"}), "[3]");
+  EXPECT_EQ(exported_shape({}), "[null]");
+}
+
 TEST_F(Data, RandomIdsMasksPositionsAndLengthsMakeSense) {
   model(GraphWriter()
             .input("input_ids", {"2", "n"}, DType::i64)

@@ -17,6 +17,12 @@ TensorId as_condition(Context& c, const Value& value) {
   return as_scalar(c, condition);
 }
 
+/// Whether constants and the inputs' data give a condition one value for the whole run.
+bool has_value(Context& c, TensorId condition) {
+  const auto elements = c.known().is_known(condition) ? c.known().elements(condition) : std::nullopt;
+  return elements && elements->front().as_integer().has_value();
+}
+
 /// The value of a condition that the import must know.
 bool decide(Context& c, TensorId condition) { return c.reals_of(condition)[0] != 0; }
 
@@ -87,7 +93,12 @@ Values branch(Context& c) {
               fmt::format("the branch that it takes does not suit these shapes: {}", fault->what()));
     return c.run(*bodies[1 - building], {});
   }
-  if (results) return *results;
+  // A condition that determines a shape is fixed if there is data for it, like any other such input.
+  const auto has_new_extent = [&](const TensorId* result) {
+    return !std::ranges::all_of(c[*result].shape,
+                                [&](const Expr& extent) { return is_from_outside(c, extent, start); });
+  };
+  if (results && !(std::ranges::any_of(tensors_in(*results), has_new_extent) && has_value(c, flag))) return *results;
   c.roll_back(start);
   return c.run(*bodies[decide(c, flag) ? 0 : 1], {});
 }
