@@ -1,6 +1,7 @@
 #include "project/library_key.h"
 
 #include "project/project.h"
+#include "script/registry.h"
 #include "support/file.h"
 #include "support/hash.h"
 
@@ -11,9 +12,7 @@ namespace {
 void add_plugins(Hasher& hasher, const std::string& path) {
   const std::string folder = is_folder(path) ? path : parent_path(path);
   if (!is_folder(path)) hasher.add(read_file(path));
-  for (const std::string& name : list_folder(folder)) {
-    if (file_extension(name) == ".weft") hasher.add(read_file(join_path(folder, name)));
-  }
+  for (const auto& [name, where] : script::scripts_in(folder)) hasher.add(read_file(where));
 }
 
 }  // namespace

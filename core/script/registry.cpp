@@ -139,6 +139,22 @@ void add_template(std::vector<Template>& templates, const KernelDefinition& defi
 
 }  // namespace
 
+std::map<std::string, std::string> scripts_in(const std::string& folder) {
+  std::vector<std::string> folders = {join_path(folder, "cpu"), join_path(folder, "cuda"), join_path(folder, "lib")};
+  if (!std::ranges::all_of(folders, is_folder)) folders.clear();
+  folders.push_back(folder);
+
+  std::map<std::string, std::string> paths;
+  for (const std::string& each : folders) {
+    for (const std::string& name : list_folder(each)) {
+      if (file_extension(name) != ".weft") continue;
+      const auto [earlier, is_new] = paths.emplace(name, join_path(each, name));
+      if (!is_new) fail(ErrorKind::invalid, "{} and {} have the same name", earlier->second, join_path(each, name));
+    }
+  }
+  return paths;
+}
+
 bool Template::takes(const std::string& form_name) const {
   return form == form_name || std::ranges::count(other_forms, form_name) > 0;
 }
@@ -151,8 +167,10 @@ const Registry& Registry::built_in() {
       result.load(folder);
       return result;
     }
+    std::map<std::string, std::string_view> sources;  // In the order that a folder of them is loaded.
+    for (const EmbeddedFile& file : built_in_kernels()) sources[file_name(std::string(file.name))] = file.content;
     Files files;
-    for (const EmbeddedFile& file : built_in_kernels()) files.put(std::string(file.name), std::string(file.content));
+    for (const auto& [name, source] : sources) files.put(name, std::string(source));
     files.built_in = files.modules;
     result.link(std::move(files));
     return result;
@@ -169,13 +187,16 @@ void Registry::add(const std::string& file, const std::string& source) {
 std::vector<std::string> Registry::load(const std::string& path) {
   const bool whole_folder = is_folder(path);
   const std::string folder = whole_folder ? path : parent_path(path);
-  std::vector<std::string> named = whole_folder ? list_folder(path) : std::vector{file_name(path)};
-  std::erase_if(named, [&](const std::string& name) { return whole_folder && file_extension(name) != ".weft"; });
+  const std::map<std::string, std::string> paths =
+      whole_folder ? scripts_in(path) : std::map<std::string, std::string>{{file_name(path), path}};
+  std::vector<std::string> named;
+  named.reserve(paths.size());
+  for (const auto& [name, where] : paths) named.push_back(name);
 
   Files files = files_ != nullptr ? *files_ : Files();
   std::vector<std::string> needed = named;
   for (size_t i = 0; i < needed.size(); ++i) {
-    files.put(needed[i], read_file(join_path(folder, needed[i])));
+    files.put(needed[i], read_file(i < named.size() ? paths.at(needed[i]) : join_path(folder, needed[i])));
     for (const Import& import : files.find(needed[i])->imports) {
       const bool beside = import.file == file_name(import.file) && exists(join_path(folder, import.file));
       if (beside && std::ranges::count(needed, import.file) == 0) needed.push_back(import.file);

@@ -1,8 +1,14 @@
 #pragma once
 
+#include <map>
+
 #include "script/formula.h"
 
 namespace weft::script {
+
+/// The path of each `.weft` file of a folder, by the bare name that it is imported by. A folder that is laid out like
+/// `resources/kernels`, with `cpu`, `cuda` and `lib` in it, includes those three.
+std::map<std::string, std::string> scripts_in(const std::string& folder);
 
 /// The templates and custom operators that a compilation may use. Copies are cheap, and reading is safe from any
 /// thread.

@@ -6,7 +6,7 @@
 set -eu
 kernels=$(mktemp -d)
 trap 'rm -rf "$kernels"' EXIT
-for file in "$(dirname "$0")"/../../resources/kernels/*.weft; do
+for file in "$(dirname "$0")"/../../resources/kernels/*/*.weft; do
   sed 's/device\.capability/80/g; s/device\.shared_bytes/166912/g' "$file" >"$kernels/${file##*/}"
 done
 WEFT_KERNELS=$kernels WEFT_CUDA_PDL=0 "$@"
