@@ -9,6 +9,10 @@
 // Each gives an immutable value, which any thread may read. A step within `compile` runs again only if its inputs have
 // changed.
 
+namespace weft::decoder {
+struct Decoder;
+}
+
 namespace weft::compiler {
 
 struct ModelFile {
@@ -45,6 +49,9 @@ struct Import {
   ModelPtr model;
   onnx::Imported onnx;
   Remembered remembered;
+  /// With `Settings::context`: the language model, of whose entry of that name `onnx` is the graph.
+  std::shared_ptr<const decoder::Decoder> decoder;
+  std::string entry;
 };
 using ImportPtr = std::shared_ptr<const Import>;
 

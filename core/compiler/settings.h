@@ -30,6 +30,9 @@ struct Settings {
   std::map<std::string, std::string> bindings;              ///< For inputs that determine a shape; see bindings.h.
   std::vector<std::string> cut;                             ///< If any, the model ends at these tensors.
   std::vector<std::string> plugins;                         ///< Weft Script files.
+  int64_t context = 0;    ///< Unless 0, the model is a language model that keeps so many tokens of each sequence.
+  int64_t sequences = 1;  ///< How many it keeps at once.
+  std::string entry;      ///< The entry of such a model that a compilation shows. Empty is "step".
   bool operator==(const Settings&) const = default;
 };
 

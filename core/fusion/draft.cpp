@@ -27,6 +27,8 @@ Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
     };
     if (is_output(op.output)) {
       store(op.output, {quoted(op.output) + " is an output of the model, so it is stored."});
+    } else if (op.as<graph::Append>() != nullptr) {
+      store(op.output, {quoted(op.output) + " is written to the cache."});
     } else if (overrides.split.contains(graph[op.output].name)) {
       store(op.output, {"You split the group at " + quoted(op.output) + "."});
     } else if (overrides.split_all && !is_view(op.output)) {

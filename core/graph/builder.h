@@ -68,6 +68,10 @@ class Builder {
   TensorId attention(TensorId q, TensorId k, TensorId v, std::optional<TensorId> bias, Attention attributes);
   /// The fifth input of an `Attention`, from its bias of rank 4.
   TensorId key_spans(TensorId bias);
+  TensorId append(TensorId fresh, const CacheView& view);
+  /// `more` are its inputs after the counts.
+  TensorId cached_attention(TensorId q, const CacheView& view, CachedAttention attributes,
+                            const std::vector<TensorId>& more = {});
 
   /// Accepts what is provable, refuses what is provably false, and leaves the rest to be checked on each run.
   void require(const ir::Expr& condition, const std::string& message);

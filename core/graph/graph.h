@@ -6,6 +6,7 @@
 #include "graph/constant.h"
 #include "graph/control.h"
 #include "graph/kinds/attention.h"
+#include "graph/kinds/cache.h"
 #include "graph/kinds/concat.h"
 #include "graph/kinds/convolution.h"
 #include "graph/kinds/elementwise.h"
@@ -31,7 +32,7 @@ struct Tensor {
 
 /// Kernels' keys hold a kind's position here, so new kinds go at the end.
 using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention,
-                          TransposedConvolution>;
+                          TransposedConvolution, Append, CachedAttention>;
 
 struct Operator {
   std::string label;  ///< What it does, as a lower-case identifier: "matmul", "relu", "max_pool".

@@ -54,6 +54,8 @@ class SampleBuilder {
                                     {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
     } else if (form == "attention") {
       result = attention(pick({19, 70, 33}), pick({23, 150, 33}), pick({10, 64, 40}), number != 1);
+    } else if (form == "cached_attention") {
+      result = cached_attention(number);
     } else if (form == "softmax" || form == "norm") {
       const TensorId x = input({pick({7, 37, 3}), pick({45, 264, 2056})});
       result = form == "softmax" ? builder_.softmax(x, 1) : builder_.norm(x, {1, 1e-5, number != 1});
@@ -87,6 +89,26 @@ class SampleBuilder {
     const TensorId v = input({1, 1, keys, size});
     const auto bias = biased ? std::optional(input({queries, keys}, DType::f32)) : std::nullopt;
     return builder_.attention(q, k, v, bias, {0.2, biased});
+  }
+
+  TensorId integers(const std::vector<double>& values) {
+    const TensorId given = builder_.constant(Array::of(DType::i32, {std::ssize(values)}, values));
+    const TensorId copy = builder_.elementwise("copy", DType::i32, {given}, [](const auto& x) { return x[0]; });
+    sample_.overrides.split.insert(builder_[copy].name);
+    return copy;
+  }
+
+  /// A step with every option, a prompt that follows earlier tokens, and a plain step.
+  TensorId cached_attention(size_t number) {
+    const bool is_prompt = number == 1;
+    const int64_t size = number == 0 ? 32 : 64;
+    const TensorId q = input({is_prompt ? 1 : 3, 6, is_prompt ? 70 : 1, size});
+    const graph::CacheView view = {input({3, 256, 2, 2 * size}), is_prompt ? integers({1}) : integers({2, 0, 1}),
+                                   is_prompt ? integers({151}) : integers({203, 1, 64})};
+    if (number > 0) return builder_.cached_attention(q, view, {.scale = 0.2});
+    return builder_.cached_attention(q, view,
+                                     {.scale = 0.2, .window = 90, .cap = 2, .has_bias = true, .has_sinks = true},
+                                     {input({3, 6, 1, 256}, DType::f32), input({6})});
   }
 
   TensorId custom(const script::Formula& formula, const std::vector<int64_t>& sizes) {

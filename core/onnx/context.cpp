@@ -33,7 +33,8 @@ Context::Context(graph::Graph& graph, const Model& model, const ImportOptions& o
       functions_(model),
       known_(graph, options),
       plugins_(options.plugins),
-      dimensions_(options.dimensions) {}
+      dimensions_(options.dimensions),
+      whole_attention_(options.whole_attention) {}
 
 bool Context::has(size_t input) const { return input < inputs().size() && inputs()[input].kind != Value::Kind::absent; }
 

@@ -79,6 +79,7 @@ class Context : public graph::Builder {
   /// A sentence for each node, in or under `node`, whose type has no lowering.
   std::vector<std::string> missing_operators(const Node& node) const;
   KnownValues& known() { return known_; }
+  bool wants_whole_attention() const { return whole_attention_; }
 
   // The node.
 
@@ -207,6 +208,7 @@ class Context : public graph::Builder {
   KnownValues known_;
   const script::Registry* plugins_;
   const std::map<std::string, Extent>& dimensions_;
+  bool whole_attention_;
   std::map<TensorId, Named> reads_;
   std::unordered_map<ir::Expr, Named, ir::ExprHash> sizes_;
   /// Of each extent that is the broadcast of others: those.

@@ -33,6 +33,9 @@ struct ImportOptions {
   std::set<std::string> bound;  ///< The inputs of `data` that the user has fixed, so that they may decide a branch too.
   std::vector<std::string> cut;  ///< If any, these tensors are the outputs, and only what they need is imported.
   const script::Registry* plugins = nullptr;  ///< Its formulas come before the model's functions and Weft's operators.
+  /// Makes GroupQueryAttention one `graph::CachedAttention`. It is for one sequence without padding, as decoders are
+  /// recognised.
+  bool whole_attention = false;
 };
 
 /// An open dimension of the inputs, and what it was taken to be.

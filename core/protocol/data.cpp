@@ -26,6 +26,7 @@ uint64_t split_mix(uint64_t& state) {
 }
 
 ir::Scalar draw(const Fill& fill, uint64_t bits) {
+  if (fill.distribution == Distribution::constant) return {.integer = static_cast<int64_t>(fill.scale)};
   if (!is_float(fill.type)) return {.integer = static_cast<int64_t>(bits % (static_cast<uint64_t>(fill.scale) + 1))};
   const auto part = [&](int number) { return static_cast<double>(bits >> (16 * number) & 0xFFFFU) / 65535; };
   if (fill.distribution == Distribution::positive) return {.real = fill.scale * (0.5 + part(0))};
@@ -42,7 +43,9 @@ int64_t count_of(const std::vector<int64_t>& shape) {
 graph::Array make_pool(const Fill& fill) {
   graph::Array pool(fill.type, {std::min(period, count_of(fill.shape))});
   uint64_t state = fill.seed;
-  for (int64_t i = 0; i < pool.size(); ++i) pool.set(i, draw(fill, split_mix(state)));
+  for (int64_t i = 0; i < pool.size(); ++i) {
+    pool.set(i, fill.distribution == Distribution::counting ? ir::Scalar{.integer = i} : draw(fill, split_mix(state)));
+  }
   return pool;
 }
 

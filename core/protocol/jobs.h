@@ -30,7 +30,12 @@ struct Piece {
   std::string bytes;  ///< If there is no digest.
 };
 
-enum class Distribution : uint8_t { centred, positive };
+enum class Distribution : uint8_t {
+  centred,
+  positive,
+  constant,  ///< Integers that all equal the scale.
+  counting,  ///< The integers 0, 1, 2 and so on.
+};
 
 /// Seeded values that the front end and the worker can each make (data.h).
 struct Fill {

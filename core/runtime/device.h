@@ -79,6 +79,21 @@ class Queue {
   /// Either side may be host memory.
   virtual void copy(void* to, const void* from, size_t bytes);
   virtual void end(bool /*wait*/) {}
+  /// Remembers the work so far under a small number, so that the host can wait for it while later work runs.
+  virtual void mark(size_t /*number*/) {}
+  virtual void wait_for(size_t /*number*/) {}
+};
+
+/// A range of addresses, each page of which has memory only while it is mapped.
+class Reservation {
+ public:
+  virtual ~Reservation() = default;
+  virtual std::byte* address() const = 0;
+  virtual int64_t page_bytes() const = 0;
+  /// Throws `Status::out_of_memory`.
+  virtual void map(int64_t page) = 0;
+  /// No work that uses the page may be pending.
+  virtual void unmap(int64_t page) = 0;
 };
 
 /// Safe to use from several threads. The defaults suit a device that works in host memory.
@@ -96,6 +111,7 @@ class Device {
   /// Whether kernels can reach an address that a caller says is the device's.
   virtual bool reaches(const void* /*address*/) const { return true; }
   virtual Allocation allocate(size_t bytes);
+  virtual std::unique_ptr<Reservation> reserve(int64_t bytes);
   /// Host memory that a queue can copy to without waiting.
   virtual Allocation allocate_pinned(size_t bytes) { return Device::allocate(bytes); }
   /// Either side may be host memory. This and `fill` return when they are done.

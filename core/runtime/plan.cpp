@@ -40,6 +40,15 @@ void fields(auto& each, Is<Step> auto& x) {
 void fields(auto& each, Is<Variant> auto& x) {
   each(x.point, x.launches);
   if (each.version >= 2) each(x.steps);
+  if (each.version >= 3) each(x.entry, x.least, x.most);
+}
+void fields(auto& each, Is<State> auto& x) { each(x.name, x.bytes, x.token_bytes, x.of_source); }
+void fields(auto& each, Is<Sampling> auto& x) {
+  each(x.temperature, x.top_k, x.top_p, x.repetition_penalty, x.seed, x.max_new_tokens, x.stop_tokens);
+}
+void fields(auto& each, Is<Generation> auto& x) {
+  each(x.context, x.sequences, x.vocabulary, x.sampling, x.start_tokens, x.source_type, x.source_shape,
+       x.source_vocabulary, x.source_tokens);
 }
 void fields(auto& each, Is<Copy> auto& x) { each(x.to, x.from); }
 void fields(auto& each, Is<Setup> auto& x) { each(x.launches, x.copies); }
@@ -47,6 +56,7 @@ void fields(auto& each, Is<Plan> auto& x) {
   each(x.device, x.architecture, x.symbols, x.expressions, x.requirements, x.inputs, x.outputs, x.buffers, x.kernels,
        x.variants, x.setup, x.weight_bytes, x.arena_bytes);
   if (each.version >= 2) each(x.growing_count);
+  if (each.version >= 3) each(x.states, x.generation);
 }
 
 template <class T>
@@ -113,7 +123,8 @@ std::string serialize(const Plan& plan) {
   const bool flat =
       std::ranges::all_of(plan.variants, [](const Variant& variant) { return variant.steps.empty(); }) &&
       std::ranges::all_of(plan.symbols, [](const Symbol& symbol) { return symbol.giver == Giver::caller; });
-  Writer writer{std::string(magic), flat ? 1 : plan_version};
+  const uint32_t stateless_version = flat ? 1 : 2;
+  Writer writer{std::string(magic), plan.states.empty() ? stateless_version : plan_version};
   writer(writer.version, plan);
   writer(checksum_of(writer.bytes));
   return std::move(writer.bytes);

@@ -63,13 +63,14 @@ enum class Space : uint8_t {
   weights,
   arena,
   growing,  ///< For tensors whose size is found during the run. It grows to hold each buffer, and keeps its contents.
+  state,    ///< Outlives a run, and is shared by the plan's entries.
 };
 
 /// Memory that a kernel takes.
 struct Buffer {
   Space space = Space::arena;
-  int64_t base =
-      0;  ///< The number of the port or the growing memory, or a position in bytes in the weights or the arena.
+  /// The number of the port, the state or the growing memory, or a position in bytes in the weights or the arena.
+  int64_t base = 0;
   ExprId offset = 0;  ///< In bytes, from there.
   ExprId bytes = 0;
   auto operator<=>(const Buffer&) const = default;
@@ -138,11 +139,48 @@ struct Step {
   std::string text;  ///< The node that it is for.
 };
 
-/// The launches that were tuned at one point of the symbols' ranges. Each variant is right at every point.
+/// The launches that were tuned at one point of the symbols' ranges. Each variant is right at every point, unless it
+/// belongs to an entry.
 struct Variant {
   std::vector<int64_t> point;    ///< A value for each symbol.
   std::vector<Launch> launches;  ///< In an order that can run.
   std::vector<Step> steps;       ///< Without any, a run is all the launches.
+  std::string entry;             ///< In a plan with state: the name of what it does.
+  std::vector<int64_t> least;    ///< With `most`, the range of each symbol that such a variant takes.
+  std::vector<int64_t> most;
+};
+
+/// Memory that the entries of a plan pass their values in, in place of ports.
+struct State {
+  std::string name;
+  int64_t bytes = 0;
+  /// Of a key-value cache, which has an equal slot for each sequence and is backed by memory only where it is in use.
+  int64_t token_bytes = 0;
+  bool of_source = false;  ///< That cache holds what an encoder gave, and not the sequence's own tokens.
+};
+
+/// How a sequence's next token is chosen.
+struct Sampling {
+  float temperature = 0;  ///< 0 takes the likeliest token.
+  int32_t top_k = 0;      ///< 0 keeps all.
+  float top_p = 1;
+  float repetition_penalty = 1;
+  uint64_t seed = 0;
+  int64_t max_new_tokens = 0;  ///< 0 sets no limit.
+  std::vector<int32_t> stop_tokens;
+};
+
+/// What a language model's plan can generate. generator.h describes its entries.
+struct Generation {
+  int64_t context = 0;  ///< The most tokens of a sequence. It is 0 for any other plan.
+  int64_t sequences = 0;
+  int64_t vocabulary = 0;
+  Sampling sampling;                  ///< What the model's own configuration asks for.
+  std::vector<int32_t> start_tokens;  ///< What an encoder-decoder's sequences begin with.
+  DType source_type = DType::i32;     ///< Of an encoder's input: token ids, or floats.
+  std::vector<int64_t> source_shape;  ///< Of ids, their greatest number. Empty without an encoder.
+  int64_t source_vocabulary = 0;      ///< Of those ids.
+  int64_t source_tokens = 0;          ///< What an encoder of floats gives.
 };
 
 struct Copy {
@@ -171,6 +209,8 @@ struct Plan {
   int64_t weight_bytes = 0;
   int64_t arena_bytes = 0;
   int32_t growing_count = 0;
+  std::vector<State> states;
+  Generation generation;
 };
 
 /// Every weight, and every tensor in the arena, starts at a multiple of this.
@@ -179,9 +219,9 @@ constexpr int64_t aligned_size(int64_t bytes) {
   return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
 }
 
-inline constexpr uint32_t plan_version = 2;
+inline constexpr uint32_t plan_version = 3;
 
-/// Equal plans give equal bytes. A plan that needs nothing of version 2 is written in version 1, for older workers.
+/// Equal plans give equal bytes. A plan is written in the earliest version that holds it, for older workers.
 std::string serialize(const Plan& plan);
 /// Throws for a damaged plan, and for one of a newer version.
 Plan parse_plan(std::string_view bytes);

@@ -163,6 +163,16 @@ void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& bloc
     }
   }
 
+  for (const graph::Operator& op : workload_.graph.operators) {
+    for (const Elements& elements : parts) {
+      if (op.as<graph::Append>() == nullptr || !elements.contains(op.output)) continue;
+      const auto& [place, element] = elements.at(op.output);
+      const ir::Buffer& cache = buffers_.at(op.inputs[1]);
+      const ir::Indices token = graph::Append::place(workload_.graph, op, place, read(op.inputs[2], {place[0]}),
+                                                     read(op.inputs[3], {place[0]}));
+      block.push_back({ir::Store{cache, token, ir::cast(cache->type, element)}});
+    }
+  }
   for (const graph::Port& output : workload_.graph.outputs) {
     const ir::Buffer& buffer = buffers_.at(output.tensor);
     for (const Elements& elements : parts) {

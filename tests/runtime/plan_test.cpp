@@ -56,8 +56,8 @@ TEST(PlanFormat, RefusesEveryCutAndEveryChangedByte) {
 
 TEST(PlanFormat, RefusesANewerVersionByName) {
   std::string bytes = serialize(full_plan());
-  bytes[8] = 3;
-  EXPECT_EQ(refusal([&] { parse_plan(bytes); }), "1: the plan has version 3, and this runtime reads up to 2");
+  bytes[8] = 4;
+  EXPECT_EQ(refusal([&] { parse_plan(bytes); }), "1: the plan has version 4, and this runtime reads up to 3");
 }
 
 TEST(Checksum, IsTheSameHoweverTheBytesAreSplit) {

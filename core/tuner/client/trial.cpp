@@ -56,7 +56,19 @@ struct Needs {
   std::set<TensorId> positions;  ///< They say where another tensor is read.
   std::set<TensorId> zeros;      ///< A hint, and what it describes: random values would disagree.
   std::map<TensorId, double> scales;
+  std::set<TensorId> slots;            ///< Of a cache: each row has its own.
+  std::map<TensorId, int64_t> counts;  ///< Of the tokens in those slots.
 };
+
+void add_cache(const Graph& graph, const graph::Operator& op, Needs& needs) {
+  const auto* attention = op.as<graph::CachedAttention>();
+  if (attention == nullptr && op.as<graph::Append>() == nullptr) return;
+  needs.slots.merge(sources_of(graph, op.inputs[2]));
+  for (const TensorId source : sources_of(graph, op.inputs[3])) {
+    needs.counts.try_emplace(source, attention != nullptr ? attention->typical_count(graph, op)
+                                                          : ir::value_of(graph[op.inputs[1]].shape[1]));
+  }
+}
 
 /// Scales one operand of each sum of products by its length, so that the sums stay near 1.
 void add_scales(const Graph& graph, const graph::Operator& op, Needs& needs) {
@@ -73,6 +85,8 @@ void add_scales(const Graph& graph, const graph::Operator& op, Needs& needs) {
     const double scale = std::sqrt(over_root(graph[op.inputs[0]].shape.back()) / std::abs(attention->scale));
     scale_sources(op.inputs[0], scale);
     scale_sources(op.inputs[1], scale);
+  } else if (const auto* cached = op.as<graph::CachedAttention>(); cached != nullptr && cached->scale != 0) {
+    scale_sources(op.inputs[1], over_root(graph[op.inputs[0]].shape.back()) / std::abs(cached->scale));
   }
 }
 
@@ -80,6 +94,7 @@ Needs find_needs(const Graph& graph) {
   Needs needs;
   for (const graph::Operator& op : graph.operators) {
     add_scales(graph, op, needs);
+    add_cache(graph, op, needs);
     const graph::Form form = graph::form(graph, op).value_or(graph::Form{});
     for (size_t i = 1; i < form.operands.size(); ++i) {
       if (!form.operands[i].is_hint || form.operands[i].tensor < 0) continue;
@@ -119,6 +134,11 @@ std::vector<Fill> choose_inputs(const schedule::Workload& workload) {
     if (is_float(tensor.type) && needs.scales.contains(port.tensor)) fill.scale = needs.scales.at(port.tensor);
     if (needs.positive.contains(port.tensor)) fill.distribution = Distribution::positive;
     if (needs.zeros.contains(port.tensor)) fill.scale = 0;
+    if (is_integer(tensor.type) && needs.slots.contains(port.tensor)) fill.distribution = Distribution::counting;
+    if (is_integer(tensor.type) && needs.counts.contains(port.tensor)) {
+      fill.distribution = Distribution::constant;
+      fill.scale = static_cast<double>(needs.counts.at(port.tensor));
+    }
     fills.push_back(std::move(fill));
   }
   return fills;
