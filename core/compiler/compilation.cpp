@@ -193,6 +193,7 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
   progress.report("Optimising the graph");
   const passes::Options options = {.precision = compilation.precision,
                                    .gpu = target.is_gpu(),
+                                   .capability = target.capability,
                                    .optimise = effort == Effort::full,
                                    .keep_in_float32 = decisions.keep_in_float32};
   compilation.graph = *optimise(*compilation.import, options);

@@ -100,7 +100,7 @@ class Epilogues {
   /// A GPU thread can hold a column of each, if packing the weights puts them side by side.
   bool takes_gated_half(const Operator& op, OperatorId anchor) const {
     const Operator& product = draft_.op(anchor);
-    if (!gpu_ || !product.as<graph::Matmul>() || !draft_.graph[product.inputs[1]].constant ||
+    if (!gpu_ || !product.traits().permutes_columns || !draft_.graph[product.inputs[1]].constant ||
         !half_taken(draft_.graph, op))
       return false;
     const TensorId whole = op.inputs[0];

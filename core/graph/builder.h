@@ -59,6 +59,8 @@ class Builder {
   /// A sum divided by the count, in one operator.
   TensorId mean(TensorId x, const std::vector<size_t>& axes, bool keep_dimensions);
   TensorId matmul(TensorId a, TensorId b);
+  /// Sets the attributes that say which operands it has.
+  TensorId linear(const Linear::Operands& operands, Linear attributes, DType type);
   TensorId convolution(TensorId x, TensorId weight, Convolution attributes);
   /// `extents` are the result's spatial ones.
   TensorId transposed_convolution(TensorId x, TensorId weight, TransposedConvolution attributes,

@@ -12,6 +12,7 @@
 #include "graph/kinds/elementwise.h"
 #include "graph/kinds/gather.h"
 #include "graph/kinds/index_map.h"
+#include "graph/kinds/linear.h"
 #include "graph/kinds/matmul.h"
 #include "graph/kinds/norm.h"
 #include "graph/kinds/reduce.h"
@@ -32,7 +33,7 @@ struct Tensor {
 
 /// Kernels' keys hold a kind's position here, so new kinds go at the end.
 using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention,
-                          TransposedConvolution, Append, CachedAttention>;
+                          TransposedConvolution, Append, CachedAttention, Linear>;
 
 struct Operator {
   std::string label;  ///< What it does, as a lower-case identifier: "matmul", "relu", "max_pool".

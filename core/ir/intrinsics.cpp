@@ -36,6 +36,7 @@ std::vector<Intrinsic> make_table() {
   const Parameter b_fragment = run("b", DType::u32, Access::read, 2);
   const Parameter matrices = run("to", DType::u32, Access::write, 4);
   const auto real = [](std::string_view name) { return scalar(name, DType::f32); };
+  const auto word = [](std::string_view name) { return scalar(name, DType::u32); };
   return {
       {"sync_threads", {}, "bar.sync 0;"},
       {"sync_warp", {}, "bar.warp.sync -1;"},
@@ -142,6 +143,17 @@ std::vector<Intrinsic> make_table() {
        .least_capability = ampere,
        .result = Result::u32,
        .has_effect = false},
+      {.name = "fma_pair",
+       .parameters = {half, word("a"), word("b"), word("c")},
+       .ptx = "fma.rn.$0x2 $r, $1, $2, $3;",
+       .least_capability = ampere,
+       .result = Result::u32,
+       .has_effect = false},
+      {.name = "and_or",
+       .parameters = {word("a"), word("b"), word("c")},
+       .ptx = "lop3.b32 $r, $0, $1, $2, 0xEA;",
+       .result = Result::u32,
+       .has_effect = false},
       {.name = "to_tf32",
        .parameters = {real("x")},
        .ptx = "cvt.rna.tf32.f32 $r, $0;",
@@ -160,6 +172,10 @@ std::vector<Intrinsic> make_table() {
        .result = Result::f32,
        .has_effect = false},
       {"prefetch", {{"element", global_address}}, "prefetch.L2 [$0];", anywhere},
+      {.name = "prefetch_bytes",
+       .parameters = {{"first", global_address}, scalar("bytes")},
+       .ptx = "cp.async.bulk.prefetch.L2.global [$0], $1;",
+       .ignored_below = hopper},
 
       {"fetch_weights", {{"element", output}, scalar("slot")}, std::nullopt, anywhere},
       {"fetch", {{"element", output}, scalar("slot")}, std::nullopt, anywhere},

@@ -4,6 +4,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "passes/definitions.h"
+#include "passes/lines.h"
 #include "passes/passes.h"
 #include "passes/wide_tensors.h"
 #include "support/error.h"
@@ -14,48 +15,8 @@ namespace {
 using ir::Expr;
 using ir::Op;
 
-/// Far more than a batch norm has. `as_line` walks a formula as a tree.
-constexpr uint32_t max_nodes = 256;
-
 /// A larger shift cancels most of the scaled sum, and leaves the error of rounding the weights again.
 constexpr double greatest_shift = 32;
-
-/// `scale * x + shift`. An undefined part is zero.
-struct Line {
-  Expr scale;
-  Expr shift;
-};
-
-Expr sum(const Expr& left, const Expr& right) {
-  if (!left.defined()) return right;
-  return right.defined() ? left + right : left;
-}
-
-template <class Function>
-Line each_part(const Line& line, const Function& function) {
-  return {line.scale.defined() ? function(line.scale) : Expr(), line.shift.defined() ? function(line.shift) : Expr()};
-}
-
-/// `expr` as a line in input number `x`, if it is one.
-std::optional<Line> as_line(const Expr& expr, int64_t x) {
-  const auto is_x = [&](const Expr& node) { return node->op == Op::operand && node->integer == x; };
-  if (is_x(expr)) return Line{ir::real(1, expr->type), {}};
-  if (!ir::any_of(expr, is_x)) return Line{{}, expr};
-  if (expr->op != Op::add && expr->op != Op::sub && expr->op != Op::mul && expr->op != Op::div) return std::nullopt;
-  const std::optional<Line> left = as_line(expr->args[0], x);
-  const std::optional<Line> right = as_line(expr->args[1], x);
-  // With x on both sides, x - x would lose its NaNs.
-  if (!left || !right || (left->scale.defined() && right->scale.defined())) return std::nullopt;
-  if (expr->op == Op::add || expr->op == Op::sub) {
-    const Line second = expr->op == Op::add ? *right : each_part(*right, [](const Expr& part) { return -part; });
-    return Line{sum(left->scale, second.scale), sum(left->shift, second.shift)};
-  }
-  if (left->scale.defined()) {
-    return each_part(*left, [&](const Expr& part) { return ir::binary(expr->op, part, right->shift); });
-  }
-  if (expr->op == Op::div) return std::nullopt;
-  return each_part(*right, [&](const Expr& part) { return left->shift * part; });
-}
 
 /// The only input of an Elementwise operator that is no constant, if it is read by nothing else and keeps its shape.
 std::optional<TensorId> private_input(const Rewriter& graph, const Operator& op) {
@@ -66,30 +27,6 @@ std::optional<TensorId> private_input(const Rewriter& graph, const Operator& op)
   const bool alike = graph[x].shape == result.shape && arithmetic_type(graph[x].type) == arithmetic_type(result.type);
   if (graph.uses(x) != 1 || !alike) return std::nullopt;
   return x;
-}
-
-bool is_finite(const graph::Constant& constant) {
-  const graph::Array values = graph::materialize(constant);
-  for (int64_t i = 0; i < values.size(); ++i) {
-    if (!std::isfinite(values.real_at(i))) return false;
-  }
-  return true;
-}
-
-/// A part of a line as a constant of `rank` dimensions with the channels along `axis`, or null if it is not finite.
-graph::ConstantPtr per_channel(const Rewriter& graph, Operator op, const Expr& part, const ChannelAxes& axes,
-                               size_t rank, size_t axis) {
-  const ir::Shape& result = graph[op.output].shape;
-  ir::Shape shape(rank, 1);
-  shape[axis] = result[axes.result];
-  ir::Indices indices(result.size(), 0);
-  indices[axes.result] = ir::axis(axis, shape[axis]);
-  op.body = ir::at(part, indices);
-  prune_inputs(op);
-  std::vector<graph::ConstantPtr> inputs;
-  for (const TensorId input : op.inputs) inputs.push_back(graph[input].constant);
-  auto constant = graph::derive_constant(part->type, ir::values_of(shape), op.body, std::move(inputs));
-  return is_finite(*constant) ? constant : nullptr;
 }
 
 /// Whether each channel of the scaled weight, along `axis`, is as safe in float16 as it was before.
@@ -152,7 +89,7 @@ void fold(Rewriter& graph, const Operator& last, Precision precision, bool shift
   const std::optional<ChannelAxes> axes =
       product != nullptr ? weight_channels(graph.tensors(), *product) : std::nullopt;
   const size_t rank = graph[op.output].shape.size();
-  if (!axes || op.body->size > max_nodes) return;
+  if (!axes || op.body->size > max_line_nodes) return;
   const auto fits = [&](TensorId id) { return id == *x || is_per_channel(graph[id], rank, axes->result); };
   if (!std::ranges::all_of(op.inputs, fits) || uses_symbols(op.body)) return;
   const std::optional<Line> line = as_line(op.body, std::ranges::find(op.inputs, *x) - op.inputs.begin());
@@ -162,8 +99,8 @@ void fold(Rewriter& graph, const Operator& last, Precision precision, bool shift
   if (!scales && !(earlier && shifts)) return;
 
   const TensorId weight = product->inputs[1];
-  const auto scale = per_channel(graph, op, line->scale, *axes, graph[weight].shape.size(), axes->weight);
-  const auto shift = shifts ? per_channel(graph, op, line->shift, *axes, rank - axes->result, 0) : nullptr;
+  const auto scale = per_channel(graph, op, line->scale, axes->result, graph[weight].shape.size(), axes->weight);
+  const auto shift = shifts ? per_channel(graph, op, line->shift, axes->result, rank - axes->result, 0) : nullptr;
   if (scale == nullptr || (shifts && shift == nullptr)) return;
   const DType stored = stored_type(graph[weight].type, precision);
   if (scales && is_half(stored) && (shifted_later || (shifts && is_large(*shift)))) return;

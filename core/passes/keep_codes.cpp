@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
+#include "passes/codes.h"
 #include "passes/definitions.h"
 #include "passes/passes.h"
 #include "support/error.h"
@@ -23,96 +24,26 @@ using ir::Op;
 constexpr int64_t least_elements = 1 << 14;
 /// Of the expanded weight's bytes. Half would take in mere casts.
 constexpr double greatest_share = 0.45;
-constexpr uint32_t largest_definition = 2000;
 constexpr int word_bits = 32;
 
 double bytes_of(const Constant& constant) {
   return static_cast<double>(ir::value_of(ir::element_count(ir::make_shape(constant.shape)))) * size_of(constant.type);
 }
 
-/// A compute definition over constants.
-struct Definition {
-  Expr body;
-  std::vector<ConstantPtr> inputs;
-
-  Expr read(const ConstantPtr& constant, const ir::Indices& indices) {
-    const size_t number = std::ranges::find(inputs, constant) - inputs.begin();
-    if (number == inputs.size()) inputs.push_back(constant);
-    return ir::operand(number, constant->type, indices);
-  }
-  double bytes() const {
-    double total = 0;
-    for (const ConstantPtr& input : inputs) total += bytes_of(*input);
-    return total;
-  }
-};
-
-/// A recipe as one definition over the stored constants under it.
-class Inliner {
- public:
-  std::optional<Definition> run(const ConstantPtr& recipe) && {
-    result_.body = element(recipe, ir::axes_of(ir::make_shape(recipe->shape)));
-    if (!simple_ || result_.body->size > largest_definition) return std::nullopt;
-    result_.body = ir::simplify(result_.body);
-    return std::move(result_);
-  }
-
- private:
-  Expr element(const ConstantPtr& constant, const ir::Indices& indices) {
-    const auto is_reduction = [](const Expr& node) { return node->op == Op::reduce; };
-    if (!constant->body.defined()) {
-      if (constant->stored.size() != 1) return result_.read(constant, indices);
-      return ir::constant(arithmetic_type(constant->type), constant->stored.at(0));
-    }
-    simple_ = simple_ && ++steps_ < largest_definition && !ir::any_of(constant->body, is_reduction);
-    if (!simple_) return result_.read(constant, indices);
-    // The indices may themselves read the result's inputs, so they go in last.
-    const ir::Indices places = [&] {
-      ir::Indices variables;
-      for (const int64_t extent : constant->shape) variables.push_back(ir::range_variable("i", extent));
-      return variables;
-    }();
-    const Expr value = ir::rewrite(ir::at(constant->body, places), [&](const Expr& node) {
-      return node->op == Op::operand ? element(constant->inputs[node->integer], node->args) : node;
-    });
-    return ir::substitute(value, places, indices);
-  }
-
-  Definition result_;
-  uint32_t steps_ = 0;
-  bool simple_ = true;
-};
-
-/// The values of a code: 2^bits of them, from `least`.
-struct CodeRange {
-  int bits = 8;
-  int64_t least = 0;
-};
-
-/// Of an 8-bit `value`, which may be a narrower field whose sign was extended.
-CodeRange range_of(const Expr& value) {
-  const bool is_signed = value->type == DType::i8;
-  const Expr& field = value->op == Op::cast ? value->args[0] : value;
-  const auto mask_of = [](const Expr& node) {
-    return node->op == Op::bit_and ? node->args[1].as_integer().value_or(-1) : -1;
-  };
-  if (mask_of(field) >= 0 && mask_of(field) <= 15) return {4, 0};
-  if (is_signed && field->op == Op::sub && field->args[0]->op == Op::bit_xor &&
-      field->args[0]->args[1] == field->args[1]) {
-    const int64_t sign = field->args[1].as_integer().value_or(0);
-    if ((sign == 2 || sign == 8) && mask_of(field->args[0]->args[0]) == 2 * sign - 1) return {4, -8};
-  }
-  return {8, is_signed ? -128 : 0};
+double bytes_of(const StoredDefinition& definition) {
+  double total = 0;
+  for (const ConstantPtr& input : definition.inputs) total += bytes_of(*input);
+  return total;
 }
 
 /// Rewrites the definition of a [K, N] matrix so that neighbouring columns read neighbouring words. Each table keeps
 /// one row for a block of equal ones, and the codes of consecutive rows share a word.
 class Relayout {
  public:
-  Relayout(const Definition& definition, const ir::Shape& shape)
+  Relayout(const StoredDefinition& definition, const ir::Shape& shape)
       : old_(definition), shape_(shape), axes_(ir::axes_of(shape)) {}
 
-  std::optional<Definition> run() && {
+  std::optional<StoredDefinition> run() && {
     result_.body = convert(old_.body);
     return regular_ ? std::optional(std::move(result_)) : std::nullopt;
   }
@@ -131,21 +62,8 @@ class Relayout {
     return ir::with_args(node, std::move(arguments));
   }
 
-  /// How many consecutive rows are sure to have the same `value`.
-  int64_t block_of(const Expr& value) const {
-    const int64_t rows = ir::value_of(shape_[0]);
-    if (!ir::uses(value, axes_[0])) return rows;
-    int64_t block = 1;
-    for (; block < rows; block *= 2) {
-      const Expr inside = ir::range_variable("inside", 2 * block);
-      const Expr row = ir::range_variable("block", ir::ceil_div(rows, 2 * block)) * (2 * block) + inside;
-      if (ir::uses(ir::simplify(ir::at(value, {row, axes_[1]})), inside)) break;
-    }
-    return block;
-  }
-
   Expr table(const Expr& value) {
-    const int64_t block = block_of(value);
+    const int64_t block = equal_rows(value, shape_);
     const ir::Shape shape = {ir::ceil_div(shape_[0], block), shape_[1]};
     const ir::Indices at = ir::axes_of(shape);
     const Expr body = ir::at(value, {at[0] * block, at[1]});
@@ -155,8 +73,8 @@ class Relayout {
 
   /// In i32.
   Expr codes(const Expr& value) {
-    const auto [bits, least] = range_of(value);
-    const int64_t block = block_of(value);
+    const auto [bits, least] = code_range(value);
+    const int64_t block = equal_rows(value, shape_);
     const int64_t in_word = word_bits / bits;
     const int mask = (1 << bits) - 1;
     const ir::Shape shape = {ir::ceil_div(shape_[0], block * in_word), shape_[1]};
@@ -178,10 +96,10 @@ class Relayout {
     return recipe;
   }
 
-  const Definition& old_;
+  const StoredDefinition& old_;
   ir::Shape shape_;
   ir::Indices axes_;
-  Definition result_;
+  StoredDefinition result_;
   std::unordered_map<Expr, ConstantPtr, ir::ExprHash> recipes_;
   bool regular_ = true;
 };
@@ -196,10 +114,10 @@ void keep(Rewriter& graph, const Operator& op, bool matmuls) {
   if (!weight.constant || arithmetic_type(weight.type) != DType::f32 || elements(weight.shape) < least_elements) return;
   if (product ? weight.shape.size() != 2 : elements(graph[op.output].shape) >= elements(weight.shape)) return;
 
-  const auto is_compact = [&](const std::optional<Definition>& definition) {
-    return definition && definition->bytes() <= greatest_share * bytes_of(*weight.constant);
+  const auto is_compact = [&](const std::optional<StoredDefinition>& definition) {
+    return definition && bytes_of(*definition) <= greatest_share * bytes_of(*weight.constant);
   };
-  std::optional<Definition> definition = Inliner().run(weight.constant);
+  std::optional<StoredDefinition> definition = inline_recipe(weight.constant);
   if (is_compact(definition) && product) definition = Relayout(*definition, weight.shape).run();
   if (!is_compact(definition)) return;
 
@@ -212,7 +130,7 @@ void keep(Rewriter& graph, const Operator& op, bool matmuls) {
                                           [&](const auto&, const auto&) { return definition->body; });
   graph.redefine(std::move(reader),
                  fmt::format("`{}` stays quantised, in {:.0f}% of the bytes, and is widened where it is read.",
-                             weight.name, 100 * definition->bytes() / bytes_of(*weight.constant)));
+                             weight.name, 100 * bytes_of(*definition) / bytes_of(*weight.constant)));
 }
 
 }  // namespace

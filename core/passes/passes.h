@@ -59,6 +59,12 @@ void fold_upsampling(graph::Graph& graph);
 /// A concatenation takes a tensor in place of all its slices, so that the tensor can be written straight into it.
 void rejoin_slices(graph::Graph& graph);
 
+/// On a GPU, a 16-bit matmul keeps its weight as codes, and takes in the norm before it if it has few rows.
+void form_linears(graph::Graph& graph);
+
+/// On Hopper, a matmul of many rows takes in the norm before it, whose gain and shift go into its weight and bias.
+void fold_norms(graph::Graph& graph);
+
 /// Computes norms and reductions with few, long rows in parts, across the whole device.
 void split_reductions(graph::Graph& graph);
 

@@ -41,7 +41,7 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     apply("reorder_group_norms", reorder_group_norms);
     apply("reduce_strength", reduce_strength);
     apply("fold_scales", [&](graph::Graph& all) { fold_scales(all, options.precision); });
-    // A GPU's templates take no computed weights, and would expand them on every run.
+    // A GPU's matmuls keep theirs in `form_linears`, once their precision is known.
     apply("keep_codes", [&](graph::Graph& all) { keep_codes(all, !options.gpu); });
     apply("merge_siblings", merge_siblings);
     if (options.gpu) apply("widen_convolutions", widen_convolutions);
@@ -53,6 +53,8 @@ graph::Graph run(graph::Graph graph, const Options& options) {
         [&](graph::Graph& all) { assign_precision(all, options.precision, options.keep_in_float32); });
   if (options.optimise && options.generation >= 2) {
     // These add tensors of their own types, which the rules of precision need not understand.
+    if (options.capability >= 80) apply("form_linears", form_linears);
+    if (options.capability == 90) apply("fold_norms", fold_norms);
     apply("split_reductions", split_reductions);
     apply("find_key_spans", find_key_spans);
   }

@@ -1,5 +1,7 @@
 #include "schedule/pairs.h"
 
+#include <span>
+
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
 #include "support/error.h"
@@ -115,10 +117,12 @@ std::vector<Expr> parts_of(const Expr& value) {
 }
 
 void interleave_halves(fusion::Form& form) {
-  for (fusion::FormOperand* operand : {&form.operands[1], &form.operands[2]}) {
-    ir::Indices axes = ir::axes_of(operand->shape);
-    axes.back() = axes.back() % 2 * (operand->shape.back() / 2) + axes.back() / 2;
-    for (Expr& index : operand->place) index = ir::simplify(ir::at(index, axes));
+  // Of the operands after the rows, every matrix has the result's columns.
+  for (fusion::FormOperand& operand : std::span(form.operands).subspan(1)) {
+    if (operand.shape.size() < 2) continue;
+    ir::Indices axes = ir::axes_of(operand.shape);
+    axes.back() = axes.back() % 2 * (operand.shape.back() / 2) + axes.back() / 2;
+    for (Expr& index : operand.place) index = ir::simplify(ir::at(index, axes));
   }
 }
 

@@ -75,8 +75,8 @@ struct Registry::Files {
 
 namespace {
 
-constexpr std::array<std::string_view, 7> built_in_forms = {"matmul", "convolution", "convolution3d",   "softmax",
-                                                            "norm",   "attention",   "cached_attention"};
+constexpr std::array<std::string_view, 8> built_in_forms = {
+    "matmul", "fused_linear", "convolution", "convolution3d", "softmax", "norm", "attention", "cached_attention"};
 
 uint64_t hash_of(const Modules& modules) {
   std::string texts;

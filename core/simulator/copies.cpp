@@ -141,6 +141,18 @@ void tma_prefetch(const Step& step) {
   for_lanes(step.lanes, [&](int lane) { coordinates_of(step, lane, view, 1, step.call->arguments.size()); });
 }
 
+void prefetch_bytes(const Step& step) {
+  const Array& source = step.array(0);
+  for_lanes(step.lanes, [&](int lane) {
+    const int64_t start = step.integer(0, lane) * size_of(source.buffer->type);
+    const int64_t bytes = step.integer(1, lane);
+    if (start % chunk_bytes != 0 || bytes % chunk_bytes != 0 || bytes <= 0) {
+      step.fault(only(lane), "misaligned: a prefetch of `{}` must take whole chunks of 16 bytes", source.buffer->name);
+    }
+    step.global_bytes(lane, source.start, start, bytes);
+  });
+}
+
 void store_remote(const Step& step) {
   for_lanes(step.lanes, [&](int lane) {
     const int64_t address = step.address(0, lane);
@@ -196,6 +208,7 @@ constexpr std::array meanings = {
     Meaning{"tma_load_multicast", Party::thread, tma_load_multicast},
     Meaning{"tma_load_im2col", Party::thread, tma_load_im2col},
     Meaning{"tma_prefetch", Party::thread, tma_prefetch},
+    Meaning{"prefetch_bytes", Party::thread, prefetch_bytes},
     Meaning{"store_remote", Party::thread, store_remote},
     Meaning{"copy_async", Party::thread, copy_async},
     Meaning{"copy_commit", Party::thread, copy_commit},

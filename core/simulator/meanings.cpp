@@ -26,6 +26,27 @@ void pack_pair(const Step& step) {
   });
 }
 
+void fma_pair(const Step& step) {
+  const bool is_f16 = static_cast<DType>(step.uniform(0)) == DType::f16;
+  for_lanes(step.lanes, [&](int lane) {
+    int64_t pair = 0;
+    for (const int shift : {0, 16}) {
+      const auto part = [&](size_t position) {
+        return (is_f16 ? from_f16 : from_bf16)(static_cast<uint16_t>(step.integer(position, lane) >> shift));
+      };
+      pair |= int64_t{(is_f16 ? to_f16 : to_bf16)(std::fma(part(1), part(2), part(3)))} << shift;
+    }
+    step.warp.slots[step.result][lane].integer = pair;
+  });
+}
+
+void and_or(const Step& step) {
+  for_lanes(step.lanes, [&](int lane) {
+    step.warp.slots[step.result][lane].integer =
+        (step.integer(0, lane) & step.integer(1, lane)) | step.integer(2, lane);
+  });
+}
+
 /// Rounds to 10 bits of fraction, halves away from zero.
 void to_tf32(const Step& step) {
   for_lanes(step.lanes, [&](int lane) {
@@ -52,6 +73,8 @@ constexpr std::array value_meanings = {
     Meaning{"shuffle_xor", Party::warp, shuffle<true>},
     Meaning{"shuffle", Party::warp, shuffle<false>},
     Meaning{"pack_pair", Party::thread, pack_pair},
+    Meaning{"fma_pair", Party::thread, fma_pair},
+    Meaning{"and_or", Party::thread, and_or},
     Meaning{"to_tf32", Party::thread, to_tf32},
     Meaning{"exp2", Party::thread, special_function<power_of_two>},
     Meaning{"reciprocal", Party::thread, special_function<reciprocal>},

@@ -26,6 +26,7 @@ using TensorId = int32_t;  ///< Into `Graph::tensors`; stable through the passes
 
 struct Graph;
 struct Operator;
+struct Source;
 
 /// What an operator wants of the place of dimension 1, the channels, in memory.
 enum class ChannelOrder : uint8_t {
@@ -45,6 +46,8 @@ struct Traits {
   bool normalises = false;
   bool free_inputs = false;    ///< Only its definition gives its inputs a meaning, so passes may drop or reorder them.
   size_t matmul_operands = 0;  ///< How many leading inputs go to tensor cores.
+  /// Its templates pack a constant second input, and so can give the columns of the result in any order.
+  bool permutes_columns = false;
   ChannelOrder channel_order = ChannelOrder::unrelated;
 };
 

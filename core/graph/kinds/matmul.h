@@ -6,7 +6,7 @@ namespace weft::graph {
 
 /// [..., M, K] by [..., K, N], with the leading dimensions broadcast.
 struct Matmul {
-  static constexpr Traits traits = {.matmul_operands = 2};
+  static constexpr Traits traits = {.matmul_operands = 2, .permutes_columns = true};
   static double flops(const Graph& graph, const Operator& op);
   static std::optional<Form> form(const Graph& graph, const Operator& op);
   static ir::Expr summed_terms(const Graph& graph, const Operator& op);

@@ -7,25 +7,42 @@
 #include "ir/shape.h"
 
 namespace weft::graph {
+namespace {
 
 using ir::Expr;
 using ir::Op;
 
+Expr row_mean(const Norm& norm, const Source& x, const ir::Indices& at, const std::function<Expr(const Expr&)>& term) {
+  const Expr count = ir::element_count({x.shape.begin() + static_cast<ptrdiff_t>(norm.axis), x.shape.end()});
+  return reduce_over(Op::add, x, at, norm.axis, x.shape.size(), term) / ir::cast(arithmetic_type(x.type), count);
+}
+
+/// Takes the mean of the row of `at` from a value, if the norm does.
+std::function<Expr(const Expr&)> centring(const Norm& norm, const Source& x, const ir::Indices& at) {
+  if (!norm.centred) return std::identity();
+  return [mean = row_mean(norm, x, at, std::identity())](const Expr& value) { return value - mean; };
+}
+
+Expr deviation_around(const Norm& norm, const Source& x, const ir::Indices& at,
+                      const std::function<Expr(const Expr&)>& centre) {
+  const Expr variance = row_mean(norm, x, at, [&](const Expr& value) { return centre(value) * centre(value); });
+  return ir::unary(Op::sqrt, variance + ir::real(norm.epsilon, arithmetic_type(x.type)));
+}
+
+}  // namespace
+
+Expr Norm::deviation(const Source& x, const ir::Indices& at) const {
+  return deviation_around(*this, x, at, centring(*this, x, at));
+}
+
+Expr Norm::element(const Source& x, const ir::Indices& at) const {
+  const auto centre = centring(*this, x, at);
+  return centre(x(at)) / deviation_around(*this, x, at, centre);
+}
+
 TensorId Builder::norm(TensorId x, Norm attributes) {
-  const ir::Shape shape = graph_[x].shape;
-  const DType type = arithmetic_type(graph_[x].type);
-  const Expr count =
-      ir::cast(type, ir::element_count({shape.begin() + static_cast<ptrdiff_t>(attributes.axis), shape.end()}));
-  return add(attributes.centred ? "norm" : "rms_norm", attributes, graph_[x].type, shape, {x},
-             [&](const std::vector<Source>& in, const ir::Indices& axes) {
-               const auto mean_of = [&](const std::function<Expr(const Expr&)>& term) {
-                 return reduce_over(Op::add, in[0], axes, attributes.axis, shape.size(), term) / count;
-               };
-               const Expr mean = mean_of(std::identity());
-               const auto centre = [&](const Expr& element) { return attributes.centred ? element - mean : element; };
-               const Expr variance = mean_of([&](const Expr& element) { return centre(element) * centre(element); });
-               return centre(in[0](axes)) / ir::unary(Op::sqrt, variance + ir::real(attributes.epsilon, type));
-             });
+  return add(attributes.centred ? "norm" : "rms_norm", attributes, graph_[x].type, graph_[x].shape, {x},
+             [&](const std::vector<Source>& in, const ir::Indices& axes) { return attributes.element(in[0], axes); });
 }
 
 double Norm::flops(const Graph& graph, const Operator& op) { return 5 * count_of(graph[op.output].shape); }

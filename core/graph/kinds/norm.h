@@ -10,6 +10,11 @@ struct Norm {
   double epsilon = 0;
   bool centred = true;  ///< False for an RMS norm, whose mean is taken as zero.
 
+  /// What the row of `at` is divided by.
+  ir::Expr deviation(const Source& x, const ir::Indices& at) const;
+  /// The element of the result at `at`.
+  ir::Expr element(const Source& x, const ir::Indices& at) const;
+
   static constexpr Traits traits = {.normalises = true};
   static double flops(const Graph& graph, const Operator& op);
   std::optional<Form> form(const Graph& graph, const Operator& op) const;

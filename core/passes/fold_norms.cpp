@@ -1,0 +1,130 @@
+// (gain * (x - mean) / deviation + shift) W  =  (x / deviation) W' + shift W,  where W' is gain * W less the mean of
+// each of its columns. So a matmul can read x itself, sum its squares on the way, and divide its results.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <set>
+
+#include "ir/shape.h"
+#include "passes/definitions.h"
+#include "passes/lines.h"
+#include "passes/normalised_rows.h"
+#include "passes/passes.h"
+#include "passes/wide_tensors.h"
+#include "support/error.h"
+
+namespace weft::passes {
+namespace {
+
+using graph::ConstantPtr;
+using ir::Expr;
+using ir::Op;
+
+/// Shorter rows have a kernel that is bound by its epilogue, to which this would add.
+constexpr int64_t least_depth = 64;
+/// If a typical gain is further below the greatest, the scaled weights near the subnormal numbers.
+constexpr double greatest_spread = 64;
+
+/// What the gain is divided by, so that no weight grows. Nothing if too many would then shrink too far.
+std::optional<double> gain_peak(const ConstantPtr& gain) {
+  if (gain == nullptr) return 1;
+  const graph::Array values = graph::materialize(*gain);
+  const double peak = peak_of(values, 0, values.size());
+  int64_t small = 0;
+  for (int64_t i = 0; i < values.size(); ++i) small += std::abs(values.real_at(i)) * greatest_spread < peak ? 1 : 0;
+  return peak > 0 && 2 * small < values.size() ? std::optional(peak) : std::nullopt;
+}
+
+/// The sum of each column of `factor[k] * weight[k, n]`, where a null `factor` is ones, times `scale`.
+ConstantPtr column_sums(const ConstantPtr& weight, const ConstantPtr& factor, double scale) {
+  const Expr k = ir::range_variable("k", weight->shape[0]);
+  const Expr element = ir::operand(0, weight->type, {k, ir::axis(0, weight->shape[1])});
+  const Expr term = factor ? element * ir::operand(1, factor->type, {k}) : element;
+  return graph::derive_constant(DType::f32, {weight->shape[1]}, ir::reduce(Op::add, k, term) * ir::real(scale),
+                                factor ? std::vector{weight, factor} : std::vector{weight});
+}
+
+ConstantPtr folded_weight(const ConstantPtr& weight, const NormalisedRows& rows, double peak) {
+  const ir::Indices at = ir::axes_of(ir::make_shape(weight->shape));
+  std::vector<ConstantPtr> inputs = {weight};
+  const auto read = [&](const ConstantPtr& vector, const Expr& index) {
+    inputs.push_back(vector);
+    return ir::operand(inputs.size() - 1, vector->type, {index});
+  };
+  Expr element = ir::operand(0, weight->type, at);
+  if (rows.gain) element = element * read(rows.gain, at[0]) * ir::real(1 / peak);
+  if (rows.norm.centred) {
+    element = element - read(column_sums(weight, rows.gain, 1 / peak / static_cast<double>(weight->shape[0])), at[1]);
+  }
+  return graph::derive_constant(weight->type, weight->shape, element, std::move(inputs));
+}
+
+TensorId scaled_and_shifted(graph::Builder& builder, TensorId x, double scale, const ConstantPtr& shift, DType type) {
+  std::vector<TensorId> inputs = {x};
+  if (shift) inputs.push_back(builder.constant(shift));
+  return builder.elementwise(shift ? "add" : "mul", type, inputs, [&](const std::vector<Expr>& in) {
+    return shift ? in[0] * ir::real(scale) + in[1] : in[0] * ir::real(scale);
+  });
+}
+
+/// Returns whether it did.
+bool fold_norm(Rewriter& graph, const Operator& op) {
+  if (op.as<graph::Matmul>() == nullptr) return false;
+  const graph::Tensor left = graph[op.inputs[0]];
+  const graph::Tensor weight = graph[op.inputs[1]];
+  if (!weight.constant || weight.shape.size() != 2 || !is_half(left.type) || weight.type != left.type) return false;
+  if (weight.constant->shape[0] < least_depth) return false;
+  const std::optional<NormalisedRows> rows = find_normalised_rows(graph, op);
+  if (!rows || (rows->is_shared && !std::getenv("WEFT_X_SHARED")) || graph[rows->x].type != left.type) return false;
+  if (std::getenv("WEFT_X_NOFOLD")) return false;
+  const std::optional<double> peak = gain_peak(rows->gain);
+  if (!peak) return false;
+
+  graph::Builder& builder = graph.build();
+  const graph::Linear::Operands operands = {unnormalised(graph, *rows, left.shape),
+                                            builder.constant(folded_weight(weight.constant, *rows, *peak))};
+  const TensorId product =
+      builder.linear(operands, {.operand_type = left.type, .norm = rows->norm, .only_scales = true}, DType::f32);
+  const ConstantPtr shift = rows->shift ? column_sums(weight.constant, rows->shift, 1) : nullptr;
+  graph.replace(
+      scaled_and_shifted(builder, product, *peak, shift, graph[op.output].type),
+      fmt::format("The norm that gives `{}` is folded into `{}`, and into its matmul.", left.name, weight.name));
+  return true;
+}
+
+/// Adds the matmul's own bias to the one that its norm left, so that the epilogue loads only one.
+void merge_bias(Rewriter& graph, Operator op, TensorId folded) {
+  const size_t last = graph[op.output].shape.size() - 1;
+  const auto suits = [&](TensorId id) { return id == folded || is_per_channel(graph[id], last + 1, last); };
+  if (!op.traits().elementwise || graph.uses(folded) != 1 || graph[op.output].shape != graph[folded].shape) return;
+  if (!std::ranges::all_of(op.inputs, suits) || op.body->size > max_line_nodes || uses_symbols(op.body)) return;
+  const TensorId product = graph.producer(folded)->inputs[0];
+  inline_producers(graph, op, [&](TensorId id) { return id == folded; });
+  const std::optional<Line> line = as_line(op.body, std::ranges::find(op.inputs, product) - op.inputs.begin());
+  const std::optional<double> scale = line && line->scale.defined() ? line->scale.as_real() : std::nullopt;
+  if (!line || !scale || !line->shift.defined()) return;
+  if (const ConstantPtr shift = per_channel(graph, op, line->shift, last, 1, 0)) {
+    graph.replace(scaled_and_shifted(graph.build(), product, *scale, shift, graph[op.output].type),
+                  fmt::format("The bias of `{}` is added to the one that its norm left.", graph[folded].name));
+  }
+}
+
+}  // namespace
+
+void fold_norms(Graph& graph) {
+  // A language model's step takes the same weights as its prompt, and they must be stored once.
+  const auto has_cache = [](const Operator& op) { return op.as<graph::CachedAttention>() != nullptr; };
+  if (std::ranges::any_of(graph.operators, has_cache)) return;
+  std::set<TensorId> folded;
+  Rewriter::sweep(graph, "fold_norms", [&](Rewriter& rewriter, const Operator& op) {
+    const auto input = std::ranges::find_if(op.inputs, [&](TensorId id) { return folded.contains(id); });
+    if (fold_norm(rewriter, op)) {
+      folded.insert(op.output);
+    } else if (input != op.inputs.end()) {
+      merge_bias(rewriter, op, *input);
+    }
+  });
+}
+
+}  // namespace weft::passes

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "passes/rewriter.h"
+
+namespace weft::passes {
+
+/// gain * norm(x) + shift, where the rows of `x` may have been rearranged or some picked.
+struct NormalisedRows {
+  graph::Norm norm;
+  TensorId x = -1;
+  ir::Indices place;         ///< In `x`, over the axes of the matmul's rows.
+  graph::ConstantPtr gain;   ///< f32 [K], or null for ones.
+  graph::ConstantPtr shift;  ///< f32 [K], or null for zeros.
+  bool is_shared = false;    ///< Something else reads the norm's result too, so its kernel will stay.
+};
+
+/// The left operand of `matmul` in that form, if it has it.
+std::optional<NormalisedRows> find_normalised_rows(const Rewriter& graph, const Operator& matmul);
+/// The rows before their norm, as a tensor of `shape`.
+TensorId unnormalised(Rewriter& graph, const NormalisedRows& rows, const ir::Shape& shape);
+
+}  // namespace weft::passes

@@ -1,0 +1,131 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "passes/pipeline.h"
+#include "schedule/harness.h"
+
+namespace weft::schedule::test {
+namespace {
+
+using graph::TensorId;
+using ir::Op;
+
+struct Layer {
+  DType type = DType::f16;
+  ir::Expr rows = 1;
+  int64_t depth = 328;
+  int64_t columns = 84;
+  int bits = 0;
+  int64_t block = 32;
+  bool zeros = false;
+  std::optional<graph::Norm> norm;
+  bool gated = false;
+};
+
+TensorId random_codes(Model& model, const std::vector<int64_t>& shape, int bits) {
+  graph::Array bytes(DType::u8, shape);
+  std::mt19937 random(model.graph.tensors.size());
+  for (int64_t i = 0; i < bytes.size(); ++i) bytes.set(i, {.integer = static_cast<int64_t>(random() % 256)});
+  return model.build.elementwise("unpack", DType::u8, {model.build.constant(bytes)}, [&](const auto& in) {
+    return ir::cast(DType::u8, binary(Op::bit_and, ir::cast(DType::i32, in[0]), (1 << bits) - 1));
+  });
+}
+
+TensorId weight_of(Model& model, const Layer& layer) {
+  if (layer.bits == 0) return model.weight(layer.type, {layer.depth, layer.columns}, 0.1);
+  const std::vector<int64_t> table = {(layer.depth + layer.block - 1) / layer.block, layer.columns};
+  const std::vector<TensorId> parts = {random_codes(model, {layer.depth, layer.columns}, layer.bits),
+                                       random_codes(model, table, layer.bits),
+                                       model.weight(layer.type, table, 0.2 / (1 << layer.bits))};
+  return model.build.compute(
+      "dequantise", layer.type, {layer.depth, layer.columns}, parts, [&](const auto& in, const ir::Indices& at) {
+        const ir::Indices block = {at[0] / layer.block, at[1]};
+        const ir::Expr zero = layer.zeros ? ir::cast(DType::f32, in[1](block)) : ir::real(1 << (layer.bits - 1));
+        return (ir::cast(DType::f32, in[0](at)) - zero) * in[2](block);
+      });
+}
+
+/// A norm with its gain and shift, a matmul or a gated pair of them, and a residual.
+graph::Graph graph_of(const Layer& layer) {
+  Model model;
+  graph::Builder& build = model.build;
+  TensorId x = model.relu(model.input(layer.type, {layer.rows, layer.depth}));
+  if (layer.norm) x = build.binary(Op::mul, build.norm(x, *layer.norm), model.weight(layer.type, {layer.depth}));
+  if (layer.norm && layer.norm->centred) x = build.binary(Op::add, x, model.weight(layer.type, {layer.depth}));
+  TensorId y = build.matmul(x, weight_of(model, layer));
+  if (layer.gated) y = build.binary(Op::mul, y, build.matmul(x, weight_of(model, layer)));
+  model.output(build.binary(Op::add, y, model.input(layer.type, {layer.rows, layer.columns})));
+  return model.graph;
+}
+
+graph::Graph optimised(const graph::Graph& graph) { return passes::run(graph, {.gpu = true, .capability = 90}); }
+
+/// Runs `count` candidates, and compares each with the graph as it was before any pass.
+void expect_right(const Layer& layer, const std::string& schedule, size_t count, Trial trial = {small_hopper(8)}) {
+  const graph::Graph original = graph_of(layer);
+  const graph::Graph graph = optimised(original);
+  const graph::Array expected = expected_of(original, trial)[0];
+  const std::vector<std::string> candidates = live_candidates(graph, trial.target, schedule);
+  ASSERT_FALSE(candidates.empty()) << schedule;
+  for (const std::string& candidate : spread(candidates, count)) {
+    trial.wanted = candidate;
+    EXPECT_LT(graph::relative_error(run(graph, trial)[0], expected), layer.type == DType::f16 ? 1e-3 : 8e-3)
+        << candidate;
+  }
+}
+
+constexpr graph::Norm rms_norm = {1, 1e-6, false};
+constexpr graph::Norm layer_norm = {1, 1e-5, true};
+
+TEST(StreamedMatmul, IsRightAtOddSizes) {
+  expect_right({.depth = 1031, .columns = 75}, "matmul_stream", 6);
+  expect_right({.type = DType::bf16, .rows = 19, .depth = 530}, "matmul_stream", 5);
+}
+
+TEST(StreamedMatmul, TakesInTheNormBeforeIt) {
+  expect_right({.depth = 1100, .norm = rms_norm}, "linear_stream", 4);
+  expect_right({.rows = 3, .depth = 523, .norm = layer_norm}, "linear_stream", 4);
+  expect_right({.rows = 13, .depth = 520, .columns = 40, .norm = rms_norm, .gated = true}, "linear_stream", 4);
+}
+
+TEST(StreamedMatmul, WidensCodesOfEachWidthAndBlock) {
+  for (const DType type : {DType::f16, DType::bf16}) {
+    for (const int bits : {4, 8}) {
+      for (const int64_t block : {16, 32, 128, 1024}) {
+        expect_right({.type = type, .rows = 2, .bits = bits, .block = block, .zeros = (block != 32) == (bits == 4)},
+                     "linear_stream", 1);
+      }
+    }
+  }
+}
+
+TEST(StreamedMatmul, GatesCodesAfterANorm) {
+  expect_right({.depth = 1088, .columns = 48, .bits = 4, .norm = rms_norm, .gated = true}, "linear_stream", 4);
+}
+
+TEST(StreamedMatmul, ServesARangeOfRows) {
+  for (const int64_t rows : {1, 9, 40}) {
+    expect_right({.rows = ir::symbol("rows", {1, 40}, 16), .bits = 4}, "linear_stream", 1,
+                 {small_hopper(8), "", {{"rows", rows}}});
+  }
+}
+
+TEST(TiledLinear, IsRightOnWgmmaAndOnMma) {
+  const Layer layer = {.rows = 150, .depth = 331, .columns = 72, .bits = 4, .zeros = true, .gated = true};
+  expect_right(layer, "linear_tiled", 3);
+  expect_right(layer, "linear_tiled", 2, {typical_gpu("sm_80", Backend::sim)});
+  expect_right({.type = DType::bf16, .rows = 33, .bits = 8, .block = 64}, "linear_tiled", 1);
+}
+
+TEST(Linear, KeepsTheNormApartFromManyRows) {
+  const auto norms = [](int64_t rows) {
+    const graph::Graph graph = optimised(graph_of({.rows = rows, .norm = rms_norm}));
+    return std::ranges::count(graph.operators, "rms_norm", &graph::Operator::label);
+  };
+  EXPECT_EQ(norms(16), 0);
+  EXPECT_EQ(norms(17), 1);
+}
+
+}  // namespace
+}  // namespace weft::schedule::test
