@@ -190,4 +190,9 @@ std::optional<Expr> in_every_lane(const Expr& edge, const Expr& lane) {
   return (*stride > 0) != negated ? last : first;
 }
 
+bool rounds_to_byte(const Expr& node) {
+  return node->op == Op::cast && is_code(node->type) && is_integer(node->type) && node->args[0]->op == Op::round &&
+         node->args[0]->type == DType::f32;
+}
+
 }  // namespace weft::codegen

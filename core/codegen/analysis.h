@@ -41,4 +41,7 @@ std::optional<ir::Expr> run_start(const ir::Expr& index, const ir::Expr& lane);
 /// A condition without `lane` that says whether `edge` holds in every lane, if `edge` is monotonic in the lane.
 std::optional<ir::Expr> in_every_lane(const ir::Expr& edge, const ir::Expr& lane);
 
+/// Whether `node` rounds an f32 to the nearest i8 or u8, which takes fewer instructions than its two steps.
+bool rounds_to_byte(const ir::Expr& node);
+
 }  // namespace weft::codegen

@@ -25,6 +25,8 @@ int64_t dynamic_shared_bytes(const ir::Kernel& kernel);
 ///
 /// `shared` is `kernel.shared_bytes` of the calling thread's own, aligned to 64.
 Source emit_cpu(const ir::Kernel& kernel, const Target& target);
+/// Whether it has an instruction that a processor with plain AVX-512 lacks.
+bool needs_vnni(const Source& source);
 
 /// What NVRTC or the C++ compiler needs for that text on `target`.
 std::vector<std::string> compiler_flags(const Target& target);

@@ -28,8 +28,10 @@ bool has_vector_form(const Expr& node) {
   const Expr& operand = node->args[0];
   if (node->op == Op::cast) {
     const bool saturates = is_float(operand->type) && is_integer(node->type);
-    return !saturates && size_of(lane_type(operand)) <= 4 && size_of(lane_type(node)) <= 4;
+    return (!saturates || is_code(node->type)) && size_of(lane_type(operand)) <= 4 && size_of(lane_type(node)) <= 4;
   }
+  if (node->op == Op::call) return node->name == "dot_bytes";
+  if (node->op >= Op::bit_and && node->op <= Op::bit_xor && is_code(node->type)) return true;
   if (!is_word(node) || !std::ranges::all_of(node->args, is_word)) return false;
   switch (node->op) {
     case Op::select:
@@ -37,6 +39,7 @@ bool has_vector_form(const Expr& node) {
     case Op::logical_or:
     case Op::logical_not: return true;
     case Op::div:
+    case Op::round:
     case Op::exp:
     case Op::log:
     case Op::erf:
@@ -56,6 +59,11 @@ bool has_vector_form(const Expr& node) {
     case Op::bit_not: return operand->type != DType::boolean;
     default: return ir::is_comparison(node->op) && operand->type != DType::boolean;
   }
+}
+
+/// Whether a mask keeps each byte of `word` below 128.
+bool has_small_bytes(const Expr& word) {
+  return word->op == Op::bit_and && (word->args[1].as_integer().value_or(-1) & 0x80808080) == 0;
 }
 
 /// Lanes are the vector extensions of GCC and Clang, at most one register of 32-bit elements wide.
@@ -100,11 +108,14 @@ class CpuVectorLoop final : public VectorLoop {
       return helper("load", value->type, {place(value->buffer, *start)});
     }
     if (!has_vector_form(value)) return std::nullopt;
+    const bool quantises = rounds_to_byte(value);
     std::vector<Text> operands;
-    for (const Expr& argument : value->args) {
+    for (const Expr& argument : quantises ? value->args[0]->args : value->args) {
       const std::optional<Text> text = as_expression(argument, guard);
       operands.push_back(text ? *text : Text{named(argument, guard)});
     }
+    if (quantises) return helper("quantise", value->type, operands);
+    if (value->op == Op::call) return helper(has_small_bytes(value->args[1]) ? "dot_small_bytes" : "dot_bytes", value->type, operands);
     return value->op == Op::select ? conditional_text(operands[0], operands[1], operands[2])
                                    : operators_.apply(value, operands);
   }
@@ -133,7 +144,9 @@ class CpuVectorLoop final : public VectorLoop {
 };
 
 std::vector<std::string_view> features_of(const Target& target) {
-  if (target.architecture == "avx2" || target.architecture == "avx512") return {"x86_v3"};
+  if (target.vnni != 0) return {"x86_v3", "x86_v4", "vnni"};
+  if (target.architecture == "avx512") return {"x86_v3", "x86_v4"};
+  if (target.architecture == "avx2") return {"x86_v3"};
   return {};
 }
 
@@ -209,6 +222,10 @@ class CpuEmitter final : public Emitter {
   Text intrinsic(const Expr& call, const std::vector<Text>& arguments) override {
     if (call->name == "wait_for_inputs" || call->name == "launch_next") return {};
     if (call->name == "exp2") return call_text("__builtin_exp2f", arguments);
+    if (call->name == "dot_bytes") return call_text(helpers().function(call->name, {call->type}), arguments);
+    if (call->name == "load_word")
+      return call_text(helpers().function("load", {call->type}),
+                       {{"(const u32*)" + arguments[0].within(Precedence::prefix)}});
     if (call->name == "prefetch") return call_text("__builtin_prefetch", arguments);
     fail(ErrorKind::unsupported, "the CPU has no intrinsic '{}'", call->name);
   }
@@ -219,5 +236,7 @@ class CpuEmitter final : public Emitter {
 }  // namespace
 
 Source emit_cpu(const ir::Kernel& kernel, const Target& target) { return CpuEmitter(kernel, target).source(); }
+
+bool needs_vnni(const Source& source) { return source.text.find("\"vpdpbusd ") != std::string::npos; }
 
 }  // namespace weft::codegen

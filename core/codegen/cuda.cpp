@@ -18,14 +18,19 @@ int64_t offset_of(const ir::Kernel& kernel, const ir::Buffer& buffer) {
   return found == kernel.shared.end() ? 0 : found->offset;
 }
 
-/// A kernel that stores only 16-bit floats may use functions that are as accurate as those, and much cheaper.
-std::vector<std::string_view> features_of(const ir::Kernel& kernel) {
-  const auto is_long = [](const ir::GlobalBuffer& global) { return global.written && !is_half(global.buffer->type); };
-  if (std::ranges::any_of(kernel.globals, is_long)) return {};
-  return {"short_results"};
+/// A kernel that stores only floats of 16 bits or fewer may use functions that are as accurate as those, and much
+/// cheaper.
+std::vector<std::string_view> features_of(const ir::Kernel& kernel, const Target& target) {
+  const auto is_long = [](const ir::GlobalBuffer& global) {
+    return global.written && !is_only_stored(global.buffer->type);
+  };
+  std::vector<std::string_view> features;
+  if (std::ranges::none_of(kernel.globals, is_long)) features.emplace_back("short_results");
+  if (target.has_fp8()) features.emplace_back("fp8");
+  return features;
 }
 
-/// Lanes are arrays, which unrolling turns into registers. Only accesses and roundings to 16 bits are vectors.
+/// Lanes are arrays, which unrolling turns into registers. Only accesses and roundings to 16 or 8 bits are vectors.
 class CudaVectorLoop final : public VectorLoop {
  public:
   CudaVectorLoop(Emitter& emitter, const ir::Kernel& kernel, int lanes) : VectorLoop(emitter, lanes), kernel_(kernel) {}
@@ -38,7 +43,8 @@ class CudaVectorLoop final : public VectorLoop {
   bool has_masks() const override { return false; }
 
   bool is_vector_operation(const Expr& node) const override {
-    return node->op == Op::cast && is_half(node->type) && node->args[0]->type == DType::f32 && lanes() % 2 == 0;
+    if (node->op != Op::cast || node->args[0]->type != DType::f32) return false;
+    return (is_half(node->type) && lanes() % 2 == 0) || (is_code(node->type) && lanes() % 4 == 0);
   }
 
   bool as_statements(const std::string& name, const Expr& value, const Guard& guard) override {
@@ -53,7 +59,14 @@ class CudaVectorLoop final : public VectorLoop {
       return true;
     }
     if (!is_vector_operation(value)) return false;
-    const std::string singles = named(value->args[0], guard);
+    const bool rounds = rounds_to_byte(value);
+    const std::string singles = named(rounds ? value->args[0]->args[0] : value->args[0], guard);
+    if (is_code(value->type)) {
+      const std::string narrow = emitter().helpers().function(rounds ? "round_four" : "narrow_four", {value->type});
+      emitter().loop("four", {std::to_string(lanes() / 4)}, lanes() / 4,
+                     [&] { emitter().line("((u32*){})[four] = {}(&{}[4 * four]);", name, narrow, singles); });
+      return true;
+    }
     const std::string narrow = emitter().helpers().function("narrow_pair", {value->type});
     emitter().loop("pair", {std::to_string(lanes() / 2)}, lanes() / 2, [&] {
       emitter().line("((u32*){0})[pair] = {1}({2}[2 * pair], {2}[2 * pair + 1]);", name, narrow, singles);
@@ -96,7 +109,8 @@ class CudaVectorLoop final : public VectorLoop {
 class CudaEmitter final : public Emitter {
  public:
   CudaEmitter(const ir::Kernel& kernel, const Target& target)
-      : Emitter(kernel, Helpers("cuda.inc", features_of(kernel)), kernel.wide_indices ? DType::i64 : DType::i32, ""),
+      : Emitter(kernel, Helpers("cuda.inc", features_of(kernel, target)), kernel.wide_indices ? DType::i64 : DType::i32,
+                ""),
         target_(target) {}
 
   Source source() {

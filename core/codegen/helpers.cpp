@@ -80,6 +80,7 @@ void Helpers::read(std::string_view file) {
 bool Helpers::holds(std::string_view tag, Type type) const {
   if (tag == "scalar") return type.lanes == 1;
   if (tag == "vector") return type.lanes > 1;
+  if (tag == "register") return type.lanes >= 4;
   if (tag == "float") return is_float(type.element);
   if (tag == "half") return is_half(type.element);
   if (tag == "integer") return is_integer(type.element);
@@ -108,7 +109,7 @@ std::string Helpers::function(std::string_view name, Type type) {
 }
 
 std::string Helpers::type(Type type) {
-  if (type.lanes > 1) function("type", type);
+  if (type.lanes > 1 || type.element == DType::e4m3) function("type", type);
   return spelling(type);
 }
 

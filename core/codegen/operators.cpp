@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "support/e4m3.h"
 #include "support/error.h"
 #include "support/half.h"
 
@@ -101,6 +102,7 @@ Text Operators::constant(const ir::Expr& node) const {
   switch (node->type) {
     case DType::f16: return {integer_literal(to_f16(static_cast<float>(value.real)), node->type)};
     case DType::bf16: return {integer_literal(to_bf16(static_cast<float>(value.real)), node->type)};
+    case DType::e4m3: return {integer_literal(to_e4m3(static_cast<float>(value.real)), DType::u8)};
     case DType::f32: {
       const auto single = static_cast<float>(value.real);
       return std::isfinite(single) ? real_literal(single, "f") : from_bits(std::bit_cast<uint32_t>(single));
@@ -126,10 +128,18 @@ Text Operators::apply(const ir::Expr& node, const std::vector<Text>& operands) c
 
 Text Operators::cast(const Text& value, Type from, Type to) const {
   if (from.element == to.element) return value;
-  if (is_half(from.element)) return cast(helper("widen", from, {value}), from.with(DType::f32), to);
-  if (is_half(to.element)) return helper("narrow", to, {cast(value, from, to.with(DType::f32))});
+  if (is_only_stored(from.element)) return cast(helper("widen", from, {value}), from.with(DType::f32), to);
+  if (is_only_stored(to.element)) return helper("narrow", to, {cast(value, from, to.with(DType::f32))});
   if (is_float(from.element) && is_integer(to.element)) return helper("saturate", to, {value});
+  if (to.element == DType::f32 && helpers_.has("widen", from)) return helper("widen", from, {value});
   if (lanes_ == 1) return construct(to, value);
+  // Compilers convert bytes lane by lane, or in several steps.
+  if (is_code(from.element) && size_of(to.element) == 4) {
+    return cast(helper("extend", from, {value}), from.with(DType::i32), to);
+  }
+  if (is_code(to.element) && size_of(from.element) == 4) {
+    return helper("low_bytes", to, {cast(value, from, to.with(DType::i32))});
+  }
   if (to.element == DType::boolean) return helper("convert", to, {infix(value, "!=", {"0"}, Precedence::comparison)});
   return helper("convert", to, {from.element == DType::boolean ? prefix("-", value) : value});
 }
@@ -174,7 +184,9 @@ Text Operators::on_integers(const ir::Expr& node, const std::vector<Text>& opera
   if (helpers_.has(ir::name_of(op), type)) return helper(ir::name_of(op), type, operands);
   if (op == Op::abs) return operands[0];
   const Type wrapping = wrapping_type(type);
-  if (node->type == DType::index || node->type == wrapping.element) return required_built_in(op, operands);
+  const bool is_bitwise = lanes_ > 1 && op >= Op::bit_and && op <= Op::bit_xor;
+  if (node->type == DType::index || node->type == wrapping.element || is_bitwise)
+    return required_built_in(op, operands);
   std::vector<Text> wrapped = operands;
   for (Text& operand : wrapped) operand = construct(wrapping, operand);
   return construct(type, required_built_in(op, wrapped));

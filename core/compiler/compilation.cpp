@@ -36,11 +36,11 @@ script::Registry reference_templates(const graph::Graph& graph) {
 
 /// Stands for what a workload's candidates depend on, beside the workload.
 std::string context_of(const Compilation& compilation) {
-  const auto& [backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2,
-               cluster] = compilation.target;
+  const auto& [backend, name, architecture, processors, capability, threads, shared, vector, registers, l1, l2, cluster,
+               vnni] = compilation.target;
   Hasher hasher;
   hasher.add(static_cast<int64_t>(backend)).add(name).add(architecture);
-  for (const int64_t number : {processors, capability, threads, shared, vector, registers, l1, l2, cluster}) {
+  for (const int64_t number : {processors, capability, threads, shared, vector, registers, l1, l2, cluster, vnni}) {
     hasher.add(number);
   }
   for (const script::Template& known : compilation.registry.templates()) hasher.add(static_cast<int64_t>(known.hash));
@@ -194,6 +194,7 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
   const passes::Options options = {.precision = compilation.precision,
                                    .gpu = target.is_gpu(),
                                    .capability = target.capability,
+                                   .fp8 = target.has_fp8(),
                                    .optimise = effort == Effort::full,
                                    .keep_in_float32 = decisions.keep_in_float32};
   compilation.graph = *optimise(*compilation.import, options);

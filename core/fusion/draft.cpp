@@ -35,8 +35,6 @@ Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
       store(op.output, {"Fusion is turned off, so " + quoted(op.output) + " is stored."});
     } else if (!is_view(op.output) && std::ranges::any_of(readers(op.output), in_another_loop)) {
       store(op.output, {quoted(op.output) + " is read in a loop, so it is computed once before that, and stored."});
-    } else if (graph::is_quantiser(graph, op)) {
-      store(op.output, {quoted(op.output) + " is quantised, so it is stored: a check must see how its ties fell."});
     }
   }
 }
@@ -46,6 +44,10 @@ bool Draft::store(graph::TensorId id, Reason reason) {
   if (reason.forcible && overrides.fuse.contains(graph[id].name)) return stored.has_value();
   if (!stored || (stored->forcible && !reason.forcible)) stored = std::move(reason);
   return true;
+}
+
+bool Draft::is_free(graph::TensorId id) const {
+  return is_view(id) || (producer(id) >= 0 && graph::is_dequantiser(graph, op(producer(id))));
 }
 
 std::string Draft::quoted(graph::TensorId id) const { return "`" + graph[id].name + "`"; }

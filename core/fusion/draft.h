@@ -53,6 +53,8 @@ class Draft {
   /// Whether Weft, and not the caller or the model, decides where the tensor lies.
   bool is_internal(graph::TensorId id) const { return producer(id) >= 0 && !is_output(id); }
   bool is_view(graph::TensorId id) const { return producer(id) >= 0 && op(producer(id)).traits().view; }
+  /// Whether it is best computed by each kernel that reads it: a view, or dequantised codes.
+  bool is_free(graph::TensorId id) const;
 
   /// Keeps the first reason that is binding. Returns false where the user has overruled a forcible one.
   bool store(graph::TensorId id, Reason reason);

@@ -6,6 +6,7 @@
 
 #include "fusion/draft.h"
 #include "fusion/view.h"
+#include "graph/quantiser.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
@@ -156,6 +157,14 @@ std::string separation(const Draft& draft, OperatorId anchor, OperatorId reader)
 void grow_epilogues(Draft& draft, const Target& target) {
   Epilogues epilogues(draft, target.is_gpu());
   for (OperatorId id = 0; id < draft.operator_count(); ++id) epilogues.add(id);
+  for (OperatorId id = 0; id < draft.operator_count(); ++id) {
+    // Integer sums are the same under every schedule, so a check can compute what follows from them again.
+    const OperatorId anchor = draft.decisions(id).anchor;
+    const bool exact = anchor >= 0 && draft.op(anchor).body->type == DType::i32;
+    if (exact || !graph::is_quantiser(draft.graph, draft.op(id))) continue;
+    const TensorId codes = draft.op(id).output;
+    draft.store(codes, {draft.quoted(codes) + " is quantised, so it is stored: a check must see how its ties fell."});
+  }
 }
 
 void close_epilogues(Draft& draft) {
@@ -165,7 +174,7 @@ void close_epilogues(Draft& draft) {
     const TensorId result = draft.op(id).output;
     const std::vector<OperatorId>& readers = draft.readers(result);
     const auto inside = [&](OperatorId reader) { return draft.decisions(reader).anchor == anchor; };
-    if (draft.is_view(result) && !draft.tensor(result).stored && std::none_of(readers.begin(), readers.end(), inside)) {
+    if (draft.is_free(result) && !draft.tensor(result).stored && std::none_of(readers.begin(), readers.end(), inside)) {
       draft.decisions(id).anchor = -1;
     } else if (const auto outside = std::find_if_not(readers.begin(), readers.end(), inside);
                outside != readers.end()) {

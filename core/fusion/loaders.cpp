@@ -144,7 +144,7 @@ class Loaders {
       if (converts || !fits(tensor, place, operand.shape, strided)) continue;
       served_.insert(tensor);
       const OperatorId producer = draft_.producer(tensor);
-      if (producer < 0 || (draft_.decisions(producer).anchor >= 0 && !draft_.is_view(tensor))) return;
+      if (producer < 0 || (draft_.decisions(producer).anchor >= 0 && !draft_.is_free(tensor))) return;
       const char* state = draft_.is_view(tensor) ? "is stored in this order, and not read as a view,"
                                                  : "is stored, and not fused into its reader,";
       draft_.store(tensor, {fmt::format("{} {} because {}.", draft_.quoted(tensor), state, why),

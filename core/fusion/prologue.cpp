@@ -130,7 +130,7 @@ std::optional<Reason> reason_to_store(const Draft& draft, const Operator& op, co
   if (op.inputs.size() > 1 && operands + 4 * op.inputs.size() > most_operands) {
     return Reason{fmt::format("Computing {} where it is read would give a kernel too many parameters.", name)};
   }
-  if (op.traits().view) return std::nullopt;
+  if (draft.is_free(op.output) && (op.traits().view || demand.copies <= most_copies)) return std::nullopt;
   if (demand.kernels.size() > 1 && !op.inputs.empty()) {
     return Reason{fmt::format("{} is read by {} kernels, so computing it in each costs more than storing it.", name,
                               demand.kernels.size()),

@@ -63,7 +63,7 @@ std::pair<Expr, Expr> unify(Op op, const Expr& left, const Expr& right) {
 }
 
 bool defined_on(Op op, DType type) {
-  if (is_half(type)) return false;
+  if (is_only_stored(type)) return false;
   if (op == Op::logical_and || op == Op::logical_or || op == Op::logical_not) return type == DType::boolean;
   if (op == Op::pow || op >= Op::floor) return is_float(type);
   if (op == Op::bit_not) return is_integer(type);

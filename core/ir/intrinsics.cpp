@@ -18,6 +18,7 @@ Parameter run(std::string_view name, DType type, Access access, int length) {
 std::vector<Intrinsic> make_table() {
   constexpr int anywhere = 0;
   constexpr int ampere = 80;
+  constexpr int ada = 89;
   constexpr int hopper = 90;
   const Parameter barrier = {"barrier", shared_address};
   const Parameter to = {"to", shared_address};
@@ -25,6 +26,7 @@ std::vector<Intrinsic> make_table() {
   const Parameter map = {"map", tensor_map};
   const Parameter corner = {"coordinates", coordinates};
   const Parameter half = {"T", half_type};
+  const Parameter byte = {"T", byte_type};
   const Parameter threads = {"threads", ParameterKind::constant};
   const Parameter pending = {"pending", ParameterKind::constant};
   const Parameter n = {"n", ParameterKind::constant};
@@ -102,6 +104,22 @@ std::vector<Intrinsic> make_table() {
        "wgmma.mma_async.sync.aligned.m64n$4k16.f32.$5.$5 {$0}, {$1}, $2, p, 1, 1, $6; }",
        hopper,
        hopper},
+      {"wgmma_int8",
+       {{"sum", registers, DType::i32, Access::update, 0, 4, 2},
+        scalar("a", DType::u64),
+        scalar("b", DType::u64),
+        accumulate,
+        n,
+        byte},
+       "{ .reg .pred p; setp.ne.b32 p, $3, 0; wgmma.mma_async.sync.aligned.m64n$4k32.s32.$5.s8 {$0}, $1, $2, p; }",
+       hopper,
+       hopper},
+      {"wgmma_fp8",
+       {wide_sum, scalar("a", DType::u64), scalar("b", DType::u64), accumulate, n},
+       "{ .reg .pred p; setp.ne.b32 p, $3, 0; "
+       "wgmma.mma_async.sync.aligned.m64n$4k32.f32.e4m3.e4m3 {$0}, $1, $2, p, 1, 1; }",
+       hopper,
+       hopper},
       {"wgmma_fence", {}, "wgmma.fence.sync.aligned;", hopper, hopper},
       {"wgmma_commit", {}, "wgmma.commit_group.sync.aligned;", hopper, hopper},
       {"wgmma_wait", {pending}, "wgmma.wait_group.sync.aligned $0;", hopper, hopper},
@@ -136,6 +154,26 @@ std::vector<Intrinsic> make_table() {
        {narrow_sum, a_fragment, b_fragment},
        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {$0}, {$1}, {$2}, {$0};",
        ampere},
+      {"mma_int8",
+       {run("sum", DType::i32, Access::update, 4), a_fragment, b_fragment, byte},
+       "mma.sync.aligned.m16n8k32.row.col.s32.$3.s8.s32 {$0}, {$1}, {$2}, {$0};",
+       ampere},
+      {"mma_fp8",
+       {narrow_sum, a_fragment, b_fragment},
+       "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {$0}, {$1}, {$2}, {$0};",
+       ada},
+      {.name = "dot_bytes",
+       .parameters = {scalar("sum", DType::i32), scalar("unsigned_bytes", DType::u32),
+                      scalar("signed_bytes", DType::u32)},
+       .ptx = "dp4a.u32.s32 $r, $1, $2, $0;",
+       .least_capability = anywhere,
+       .result = Result::as_first_argument,
+       .has_effect = false},
+      {.name = "load_word",
+       .parameters = {from},
+       .ptx = "ld.shared.u32 $r, [$0];",
+       .least_capability = anywhere,
+       .result = Result::u32},
 
       {.name = "pack_pair",
        .parameters = {half, real("low"), real("high")},
@@ -291,6 +329,7 @@ class Wrapper {
     switch (parameter.kind) {
       case ParameterKind::constant: return specialise(std::to_string(constant_of(argument)));
       case half_type: return specialise(std::string(name_of(static_cast<DType>(constant_of(argument)))));
+      case byte_type: return specialise(is_unsigned(static_cast<DType>(constant_of(argument))) ? "u8" : "s8");
       case registers: return bind_run(parameter, position);
       case coordinates: return bind_coordinates(position);
       case shared_address: return add_input(cuda_type(DType::u32), parameter.name, position);

@@ -13,6 +13,7 @@ enum class ParameterKind : uint8_t {
   value,           ///< A scalar of `type`; without a type, any 32-bit number or an `index` that fits in 32 bits.
   constant,        ///< An integer or boolean known at compile time.
   half_type,       ///< `f16` or `bf16`, passed as the `index` constant of its DType.
+  byte_type,       ///< `i8` or `u8`, likewise.
   shared_address,  ///< An `index`: the address of a shared buffer's element, or arithmetic on one.
   registers,       ///< The `address` of the first of a run of registers of `type`; without a type, of any 32-bit one.
   global_address,  ///< The `address` of an element in global memory.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "support/e4m3.h"
 #include "support/error.h"
 #include "support/half.h"
 
@@ -25,6 +26,7 @@ Scalar rounded(double value, DType type) {
   switch (type) {
     case DType::f16: return {.real = from_f16(to_f16(static_cast<float>(value)))};
     case DType::bf16: return {.real = from_bf16(to_bf16(static_cast<float>(value)))};
+    case DType::e4m3: return {.real = from_e4m3(to_e4m3(static_cast<float>(value)))};
     case DType::f32: return {.real = static_cast<float>(value)};
     default: return {.real = value};
   }
@@ -215,6 +217,7 @@ Scalar read_scalar(const void* place, DType type) {
   switch (type) {
     case DType::f16: return {.real = from_f16(read<uint16_t>(place))};
     case DType::bf16: return {.real = from_bf16(read<uint16_t>(place))};
+    case DType::e4m3: return {.real = from_e4m3(read<uint8_t>(place))};
     case DType::f32: return {.real = read<float>(place)};
     case DType::f64: return {.real = read<double>(place)};
     default: break;
@@ -231,6 +234,7 @@ void write_scalar(void* place, DType type, Scalar value) {
   switch (type) {
     case DType::f16: write(place, to_f16(static_cast<float>(value.real))); return;
     case DType::bf16: write(place, to_bf16(static_cast<float>(value.real))); return;
+    case DType::e4m3: write(place, to_e4m3(static_cast<float>(value.real))); return;
     case DType::f32: write(place, static_cast<float>(value.real)); return;
     case DType::f64: write(place, value.real); return;
     default: break;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -21,7 +23,8 @@ double default_tolerance(const Compilation& compilation) {
                                [&](const graph::Operator& op) { return compilation.graph[op.output].type == type; });
   };
   if (stores(DType::bf16) || compilation.precision == passes::Precision::bf16) return 1e-1;
-  if (stores(DType::f16) || compilation.precision == passes::Precision::fp16) return 2e-2;
+  if (std::ranges::any_of(compilation.graph.operators, graph::rounds_in_blocks)) return 5e-2;
+  if (stores(DType::f16) || stores(DType::e4m3) || compilation.precision == passes::Precision::fp16) return 2e-2;
   return compilation.precision == passes::Precision::tf32 ? 1e-2 : 1e-4;
 }
 
@@ -57,32 +60,86 @@ OutputError compare(const std::string& name, const graph::Array& actual, const g
   return result;
 }
 
+/// The group that has `op` as its anchor or in its epilogue, or -1.
+fusion::GroupId owner_of(const fusion::Partition& partition, graph::OperatorId op) {
+  const auto owns = [&](const fusion::Member& member) {
+    return member.op == op && member.role != fusion::Role::prologue;
+  };
+  for (fusion::GroupId group = 0; group < std::ssize(partition.groups); ++group) {
+    if (std::ranges::any_of(partition.groups[group].members, owns)) return group;
+  }
+  return -1;
+}
+
 /// A graph and a partition with the same groups as the compilation's, and then one more for each of `tensors`,
-/// which copies it to a new output.
+/// which copies it to a new output. Each is a view of what is stored, or of what an epilogue can store.
 std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compilation,
                                                        const std::vector<graph::TensorId>& tensors) {
   graph::Graph graph = compilation.graph;
   fusion::Partition partition = compilation.partition;
   graph::Builder builder(graph);
+  const auto lay_out = [&](graph::TensorId tensor) {
+    const ir::Shape& shape = graph[tensor].shape;
+    partition.layouts[tensor] = {tensor, 0, ir::contiguous_strides(shape), ir::element_count(shape)};
+  };
+  const graph::Uses uses(compilation.graph);
   for (const graph::TensorId tensor : tensors) {
-    const graph::TensorId copy = builder.elementwise("probe", graph[tensor].type, {tensor},
-                                                     [](const std::vector<ir::Expr>& elements) { return elements[0]; });
+    fusion::Group group{"probe"};
+    graph::TensorId source = tensor;
+    for (; !partition.layouts.contains(source) && compilation.graph.operators[uses.producer[source]].traits().view;
+         source = compilation.graph.operators[uses.producer[source]].inputs[0]) {
+      group.members.insert(group.members.begin(), {uses.producer[source], fusion::Role::prologue});
+    }
+    if (!partition.layouts.contains(source)) {
+      partition.groups[owner_of(partition, uses.producer[source])].outputs.push_back(source);
+      lay_out(source);
+    }
+    const graph::TensorId copy =
+        builder.elementwise("probe", graph[tensor].type == DType::e4m3 ? DType::f16 : graph[tensor].type, {tensor},
+                            [](const std::vector<ir::Expr>& elements) { return elements[0]; });
     graph.outputs.push_back({graph[copy].name, copy});
-    const auto op = static_cast<graph::OperatorId>(graph.operators.size() - 1);
-    partition.groups.push_back({"probe", {{op, fusion::Role::anchor}}, op, {tensor}, {copy}});
-    const ir::Shape& shape = graph[copy].shape;
-    partition.layouts[copy] = {copy, 0, ir::contiguous_strides(shape), ir::element_count(shape)};
+    group.anchor = static_cast<graph::OperatorId>(graph.operators.size() - 1);
+    group.members.push_back({group.anchor, fusion::Role::anchor});
+    group.inputs = {source};
+    group.outputs = {copy};
+    partition.groups.push_back(std::move(group));
+    lay_out(copy);
   }
   return {std::move(graph), std::move(partition)};
 }
 
-std::vector<graph::TensorId> quantised_tensors(const graph::Graph& graph) {
+/// The tensors that a probe can see, and that a quantiser gives in the import.
+std::vector<graph::TensorId> quantised_tensors(const Compilation& compilation) {
+  const graph::Graph& imported = compilation.import->onnx.graph;
+  std::set<std::string> names;
+  for (const graph::Operator& op : imported.operators) {
+    if (graph::is_quantiser(imported, op)) names.insert(imported[op.output].name);
+  }
+  const graph::Graph& graph = compilation.graph;
   const std::vector<bool> visible = visible_at_end(graph);
+  std::vector<bool> seen(graph.tensors.size());
   std::vector<graph::TensorId> tensors;
-  for (const graph::Operator& op : graph.operators) {
-    if (visible[op.output] && graph::is_quantiser(graph, op)) tensors.push_back(op.output);
+  for (graph::OperatorId id = 0; id < std::ssize(graph.operators) && !names.empty(); ++id) {
+    const graph::Operator& op = graph.operators[id];
+    seen[op.output] = compilation.partition.layouts.contains(op.output) ||
+                      (op.traits().view ? seen[op.inputs[0]]
+                                        : graph::is_quantiser(graph, op) && owner_of(compilation.partition, id) >= 0);
+    if (seen[op.output] && visible[op.output] && names.contains(graph[op.output].name)) tensors.push_back(op.output);
   }
   return tensors;
+}
+
+/// For each tensor, the values of the first namesake in `values` that it leads to through elementwise operators. A
+/// quantiser that the passes dropped has the codes of the next, wherever that does not clamp them.
+std::vector<const graph::Array*> later_values(const graph::Graph& graph, const Tensors& values) {
+  std::vector<const graph::Array*> later(graph.tensors.size());
+  for (const graph::Operator& op : std::views::reverse(graph.operators)) {
+    if (const auto namesake = values.find(graph[op.output].name); namesake != values.end())
+      later[op.output] = &namesake->second;
+    if (op.traits().elementwise && graph[op.inputs[0]].shape == graph[op.output].shape)
+      later[op.inputs[0]] = later[op.output];
+  }
+  return later;
 }
 
 /// Makes the quantisers of `reference` break their ties as their namesakes in `values` did.
@@ -92,14 +149,15 @@ void follow_ties(graph::Graph& reference, const Tensors& values, double limit) {
   const std::vector<bool> visible = visible_at_end(reference);
   // Of equal quantisers of one tensor, the passes keep only the first.
   std::unordered_map<graph::TensorId, const graph::Array*> by_input;
+  const std::vector<const graph::Array*> later = later_values(reference, values);
   for (graph::Operator& op : std::exchange(reference.operators, {})) {
     const graph::Array* other = nullptr;
     if (graph::is_quantiser(reference, op)) {
       const auto namesake = values.find(reference[op.output].name);
       if (namesake != values.end()) by_input[op.inputs[0]] = &namesake->second;
-      other = by_input[op.inputs[0]];
+      other = by_input[op.inputs[0]] != nullptr ? by_input[op.inputs[0]] : later[op.output];
     }
-    if (other != nullptr && other->type() == reference[op.output].type && visible[op.output] &&
+    if (other != nullptr && arithmetic_type(other->type()) == reference[op.output].type && visible[op.output] &&
         std::ranges::none_of(reference[op.output].shape,
                              [&](const ir::Expr& extent) { return is_found(reference, extent); })) {
       builder.set_block(op.block);
@@ -120,7 +178,7 @@ struct Expectation {
 Expectation expect(Session& session, const Compilation& compilation, const Document& document, Import reference,
                    const Tensors& inputs, double limit, const Progress& progress) {
   const size_t count = reference.onnx.graph.outputs.size();
-  const std::vector<graph::TensorId> quantised = quantised_tensors(compilation.graph);
+  const std::vector<graph::TensorId> quantised = quantised_tensors(compilation);
   int64_t elements = 0;
   if (!quantised.empty()) {
     const std::vector<graph::Array> arrays = probe(session, compilation, document, inputs, quantised, progress);
@@ -254,7 +312,7 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
   const auto compare_with_own = [&] {
     return compare_with(expect(session, compilation, document, *compilation.import, data.inputs, limit, progress));
   };
-  const bool has_ties = !quantised_tensors(compilation.graph).empty();
+  const bool has_ties = !quantised_tensors(compilation).empty();
   if (given) {
     return with_note(
         compare_with({data.expected, "the expected outputs"}),

@@ -21,7 +21,7 @@ constexpr size_t most_names = 12;
 
 /// The same graph as `narrow`, with the same tensor ids, but with float32 wherever that has chosen float16.
 graph::Graph widened(const Compilation& narrow) {
-  passes::Options options{.precision = narrow.precision, .gpu = narrow.target.is_gpu()};
+  passes::Options options{.precision = narrow.precision, .gpu = narrow.target.is_gpu(), .fp8 = narrow.target.has_fp8()};
   for (const graph::Tensor& tensor : narrow.graph.tensors) options.keep_in_float32.insert(tensor.name);
   return passes::run(narrow.import->onnx.graph, options);
 }

@@ -12,8 +12,11 @@ using ir::Expr;
 using ir::Op;
 using enum NarrowType::Specials;
 
+/// The one that kernels have a type for.
+constexpr int e4m3_number = 17;
+
 constexpr std::array<NarrowType, 12> narrow_types = {{
-    {17, 8, DType::f32, 3, 7, 448, highest_is_nan},
+    {e4m3_number, 8, DType::f32, 3, 7, 448, highest_is_nan},
     {18, 8, DType::f32, 3, 8, 240, minus_zero_is_nan},
     {19, 8, DType::f32, 2, 15, 57344, ieee},
     {20, 8, DType::f32, 2, 16, 57344, minus_zero_is_nan},
@@ -88,6 +91,7 @@ Expr packed_code(const std::function<Expr(const Expr&)>& byte, const Expr& count
 }
 
 Expr decode(const NarrowType& type, const Expr& code) {
+  if (type.number == e4m3_number) return cast(DType::f32, bitcast(DType::e4m3, cast(DType::u8, code)));
   if (type.carrier == DType::f32) return type.fraction_bits == 0 ? decode_power(code) : decode_float(type, code);
   const int sign = type.carrier == DType::i8 ? 1 << (type.bits - 1) : 0;
   return cast(type.carrier, sign == 0 ? code : binary(Op::bit_xor, code, sign) - sign);
@@ -95,6 +99,7 @@ Expr decode(const NarrowType& type, const Expr& code) {
 
 Expr round_to_narrow_float(const NarrowType& type, const Expr& value, bool saturate, Op power_rounding) {
   const Expr x = cast(DType::f32, value);
+  if (type.number == e4m3_number && saturate) return cast(DType::f32, cast(DType::e4m3, x));
   if (type.fraction_bits == 0) return round_to_power(unary(Op::abs, x), saturate, power_rounding);
   const bool clamps = saturate || type.specials == none;
   const double limit = type.largest * (clamps ? 1 : 2);

@@ -3,6 +3,7 @@
 #include <map>
 #include <ranges>
 
+#include "graph/quantiser.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "passes/definitions.h"
@@ -22,7 +23,7 @@ using ir::Op;
 
 constexpr int64_t least_table_elements = 1 << 16;
 
-bool is_adjustable(DType type) { return arithmetic_type(type) == DType::f32; }
+bool is_adjustable(DType type) { return arithmetic_type(type) == DType::f32 && !is_code(type); }
 
 /// These can cost nothing, but only between tensors of one type.
 bool only_moves(const Operator& op) { return op.traits().only_moves; }
@@ -94,6 +95,9 @@ class Planner {
     result.activation =
         product_operands(op) > 0 || (is_adjustable(result.type) && !is_statistic(graph_, op) &&
                                      any_input([&](TensorId id) { return facts_[id].activation || is_table(op, id); }));
+    // An accumulator of codes is far beyond 16 bits until it is scaled.
+    if (graph::multiplies_codes(graph_, op)) result.fixed = true;
+    result.activation = result.activation || scales_codes(graph_, op);
     for (const TensorId input : op.inputs) ++facts_[input].other_reads;
     if (result.fixed) return;
     if (result.activation) result.type = result.narrow;

@@ -77,7 +77,9 @@ graph::ConstantPtr recipe_for(const Rewriter& graph, const Operator& op, const i
 
 std::optional<ChannelAxes> weight_channels(const Graph& graph, const Operator& op) {
   const std::optional<ChannelAxes> axes = channel_axes(graph, op);
-  return axes && graph[op.inputs[1]].constant && is_float(graph[op.inputs[1]].type) ? axes : std::nullopt;
+  if (!axes) return std::nullopt;
+  const graph::Tensor& weight = graph[op.inputs[1]];
+  return weight.constant && is_float(weight.type) && !is_code(weight.type) ? axes : std::nullopt;
 }
 
 bool is_per_channel(const graph::Tensor& tensor, size_t rank, size_t axis) {

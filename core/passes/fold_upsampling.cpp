@@ -44,7 +44,7 @@ void fold(Rewriter& graph, const Operator& op) {
   }
   const graph::Tensor weight = graph[op.inputs[1]];
   const graph::Tensor result = graph[op.output];
-  if (weight.constant == nullptr || !is_float(weight.type)) return;
+  if (weight.constant == nullptr || !is_float(weight.type) || is_code(weight.type)) return;
 
   graph::TransposedConvolution transposed{*factors, convolution->dilations};
   ir::Shape filter = weight.shape;

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/quantiser.h"
+#include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "passes/definitions.h"
@@ -22,6 +24,7 @@ struct Sibling {
   Operator product;
   ChannelAxes axes;
   int64_t channels = 0;
+  std::vector<Operator> scaling;  ///< Of a product of codes: what turns its accumulator into floats.
   std::optional<TensorId> bias;
   std::vector<NodeId> bias_origins;
   std::optional<Operator> activation;
@@ -33,11 +36,6 @@ struct Family {
   std::vector<Sibling> siblings;
   TensorId merged = -1;
 };
-
-/// The formula of a one-input Elementwise operator, applied to `x`.
-Expr formula_at(const Operator& op, const Expr& x) {
-  return ir::rewrite(op.body, [&](const Expr& node) { return node->op == Op::operand ? x : node; });
-}
 
 bool is_pointwise(const Graph& graph, const Operator& op) {
   const auto* convolution = op.as<graph::Convolution>();
@@ -57,28 +55,64 @@ std::optional<TensorId> bias_of(const Graph& graph, const Operator& op, const Si
   return fits ? std::optional(bias) : std::nullopt;
 }
 
+/// Whether each input of `op` but the first is a single value, or a constant with a value for each channel.
+bool scales_channels(const Graph& graph, const Operator& op, const Sibling& sibling) {
+  const auto fits = [&](TensorId id) {
+    return graph[id].shape.empty() || (is_per_channel(graph[id], graph[op.output].shape.size(), sibling.axes.result) &&
+                                       ir::element_count(graph[id].shape).as_integer() == sibling.channels);
+  };
+  return op.inputs[0] == sibling.result && std::all_of(op.inputs.begin() + 1, op.inputs.end(), fits);
+}
+
+/// The formula of an Elementwise operator, applied to other elements.
+Expr formula_over(const Operator& op, const std::vector<Expr>& elements) {
+  return ir::rewrite(op.body,
+                     [&](const Expr& node) { return node->op == Op::operand ? elements[node->integer] : node; });
+}
+
+/// What siblings must share of their scaling: its formulas, and its single values.
+std::string scaling_key(const Graph& graph, const Sibling& sibling) {
+  std::string key;
+  for (const Operator& op : sibling.scaling) {
+    std::vector<Expr> elements;
+    for (const TensorId id : op.inputs) {
+      elements.push_back(ir::operand(elements.size(), graph[id].type, {}));
+      key += fmt::format("{} ", graph[id].shape.empty() ? id : -1);
+    }
+    key += ir::to_string(formula_over(op, elements)) + fmt::format(" {} ", formula_over(op, elements)->hash);
+  }
+  return key;
+}
+
 std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, const Operator& op) {
-  const std::optional<ChannelAxes> axes = weight_channels(graph, op);
+  const bool has_codes = graph::multiplies_codes(graph, op) && graph[op.inputs[1]].constant != nullptr;
+  const std::optional<ChannelAxes> axes = has_codes ? channel_axes(graph, op) : weight_channels(graph, op);
   if (!axes || !is_pointwise(graph, op)) return std::nullopt;
   Sibling sibling{op, *axes, graph[op.inputs[1]].constant->shape[axes->weight]};
   if (sibling.channels == 0 || sibling.channels % channel_multiple != 0) return std::nullopt;
   sibling.result = op.output;
 
-  const auto only_reader = [&]() -> const Operator* {
+  const auto only_reader = [&](bool converts = false) -> const Operator* {
     const TensorId id = sibling.result;
     if (uses.is_output[id] || uses.readers[id].size() != 1) return nullptr;
     const Operator& reader = graph.operators[uses.readers[id][0]];
-    const bool alike = graph[reader.output].type == graph[id].type && graph[reader.output].shape == graph[id].shape &&
-                       reader.block == op.block;
+    const bool alike = (converts || graph[reader.output].type == graph[id].type) &&
+                       graph[reader.output].shape == graph[id].shape && reader.block == op.block;
     return alike && reader.traits().elementwise ? &reader : nullptr;
   };
+  while (has_codes && (sibling.scaling.empty() || !is_float(graph[sibling.result].type))) {
+    const Operator* reader = only_reader(true);
+    if (reader == nullptr || graph::is_quantiser(graph, *reader) || !scales_channels(graph, *reader, sibling))
+      return std::nullopt;
+    sibling.result = sibling.scaling.emplace_back(*reader).output;
+  }
   if (const Operator* reader = only_reader(); reader != nullptr && (sibling.bias = bias_of(graph, *reader, sibling))) {
     sibling.bias_origins = reader->origins;
     sibling.result = reader->output;
   }
   if (const Operator* reader = only_reader(); reader != nullptr && reader->inputs.size() == 1) {
     sibling.activation = *reader;
-    sibling.formula = formula_at(*reader, ir::operand(0, graph[op.output].type, {}));
+    sibling.formula = formula_over(*reader, {ir::operand(0, graph[sibling.result].type, {})});
     sibling.result = reader->output;
   }
   // A product can write an output, or its part of a concatenation, by itself. A slice would have to be copied there.
@@ -90,13 +124,13 @@ std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, c
 
 std::vector<Family> find_families(const Graph& graph) {
   const graph::Uses uses(graph);
-  std::map<std::tuple<TensorId, size_t, DType, DType, size_t, graph::BlockId>, size_t> numbers;
+  std::map<std::tuple<TensorId, size_t, DType, DType, size_t, graph::BlockId, std::string>, size_t> numbers;
   std::vector<Family> families;
   for (const Operator& op : graph.operators) {
     std::optional<Sibling> sibling = as_sibling(graph, uses, op);
     if (!sibling) continue;
-    const std::tuple key(op.inputs[0], op.kind.index(), graph[op.inputs[1]].type, graph[op.output].type,
-                         sibling->activation ? sibling->formula->hash : 0, op.block);
+    const std::tuple key(op.inputs[0], op.kind.index(), graph[op.inputs[1]].type, graph[sibling->result].type,
+                         sibling->activation ? sibling->formula->hash : 0, op.block, scaling_key(graph, *sibling));
     const auto [entry, added] = numbers.emplace(key, families.size());
     if (added) families.emplace_back();
     std::vector<Sibling>& siblings = families[entry->second].siblings;
@@ -121,6 +155,26 @@ TensorId merged_bias(Rewriter& graph, const std::vector<Sibling>& siblings) {
   return graph.fold(builder.concat(parts, 0));
 }
 
+/// Step `number` of the siblings' scaling, applied to their merged product `x`.
+TensorId merged_scaling(Rewriter& graph, const std::vector<Sibling>& siblings, size_t number, TensorId x) {
+  graph::Builder& builder = graph.build();
+  const Operator& op = siblings[0].scaling[number];
+  std::vector<TensorId> inputs = op.inputs;
+  inputs[0] = x;
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    if (graph[inputs[i]].shape.empty()) continue;
+    std::vector<TensorId> parts;
+    for (const Sibling& sibling : siblings) {
+      ir::Shape shape(graph[x].shape.size() - sibling.axes.result, 1);
+      shape[0] = sibling.channels;
+      parts.push_back(graph.fold(builder.reshape(sibling.scaling[number].inputs[i], shape)));
+    }
+    inputs[i] = graph.fold(builder.concat(parts, 0));
+  }
+  return builder.elementwise(op.label, graph[op.output].type, inputs,
+                             [&](const std::vector<Expr>& in) { return formula_over(op, in); });
+}
+
 TensorId merge(Rewriter& graph, const std::vector<Sibling>& siblings) {
   const Sibling& first = siblings[0];
   const TensorId input = first.product.inputs[0];
@@ -132,6 +186,7 @@ TensorId merge(Rewriter& graph, const std::vector<Sibling>& siblings) {
   for (const Sibling& sibling : siblings) {
     weights.push_back(sibling.product.inputs[1]);
     add_origins(0, sibling.product.origins);
+    for (const Operator& step : sibling.scaling) add_origins(0, step.origins);
     add_origins(1, sibling.bias_origins);
     if (sibling.activation) add_origins(2, sibling.activation->origins);
   }
@@ -143,6 +198,7 @@ TensorId merge(Rewriter& graph, const std::vector<Sibling>& siblings) {
   const auto* convolution = first.product.as<graph::Convolution>();
   TensorId result =
       convolution != nullptr ? builder.convolution(input, weight, *convolution) : builder.matmul(input, weight);
+  for (size_t i = 0; i < first.scaling.size(); ++i) result = merged_scaling(graph, siblings, i, result);
   if (std::ranges::any_of(siblings, [](const Sibling& sibling) { return sibling.bias.has_value(); })) {
     builder.set_origin(origins[1], name + "_bias");
     const TensorId bias = merged_bias(graph, siblings);
@@ -152,7 +208,7 @@ TensorId merge(Rewriter& graph, const std::vector<Sibling>& siblings) {
   if (first.activation) {
     builder.set_origin(origins[2], name + "_" + first.activation->label);
     result = builder.elementwise(first.activation->label, graph[result].type, {result},
-                                 [&](const std::vector<Expr>& x) { return formula_at(*first.activation, x[0]); });
+                                 [&](const std::vector<Expr>& x) { return formula_over(*first.activation, x); });
   }
   return result;
 }

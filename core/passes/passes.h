@@ -20,6 +20,23 @@ inline constexpr std::string_view widening_label = "widen";
 /// are computed where they are read.
 void keep_codes(graph::Graph& graph, bool matmuls);
 
+/// Of the views of a constant that `multiply_codes` makes, which `fold_constants` leaves alone.
+inline constexpr std::string_view border_label = "border";
+/// Of the operators that scale the accumulator of a product of codes.
+inline constexpr std::string_view scaling_label = "rescale";
+/// A matmul or a convolution of dequantised operands multiplies their codes, and its result is corrected and scaled.
+/// It must see the operators as the import made them. 8-bit floats are taken only with `fp8`.
+void multiply_codes(graph::Graph& graph, bool fp8);
+/// Dynamic quantisation finds both ends of its range in one pass. It too must see the import's operators.
+void share_ranges(graph::Graph& graph);
+/// Drops quantisers that repeat one another, keeps codes through views, pooling and concatenation, and folds a
+/// quantiser's scale into the scales before it.
+void simplify_quantisers(graph::Graph& graph);
+/// Records the quantisers whose codes no matmul or convolution reads.
+void note_stray_quantisers(graph::Graph& graph);
+/// On the CPU, a matmul whose weight has 4-bit codes in blocks rounds its other operand to bytes, if the model allows.
+void multiply_blocks(graph::Graph& graph);
+
 /// Writes constants of one element into the definitions that read them.
 void inline_scalars(graph::Graph& graph);
 

@@ -22,6 +22,11 @@ graph::Graph run(graph::Graph graph, const Options& options) {
 
   check("the import");
   apply("remove_dead_code", remove_dead_code);
+  const bool keeps_bytes = options.optimise && options.generation >= 2;
+  if (keeps_bytes) {
+    apply("multiply_codes", [&](graph::Graph& all) { multiply_codes(all, options.fp8); });
+    apply("share_ranges", share_ranges);
+  }
   if (options.optimise) {
     // Repeated work on constants, such as each layer's copy of a mask, must be shared while it is still operators.
     apply("inline_scalars", inline_scalars);
@@ -37,6 +42,10 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     if (options.generation >= 2) {
       apply("rejoin_slices", rejoin_slices);
       apply("fold_upsampling", fold_upsampling);
+    }
+    if (keeps_bytes) {
+      apply("simplify_quantisers", simplify_quantisers);
+      apply("note_stray_quantisers", note_stray_quantisers);
     }
     apply("reorder_group_norms", reorder_group_norms);
     apply("reduce_strength", reduce_strength);

@@ -15,6 +15,7 @@ struct Options {
   Precision precision = Precision::model;
   bool gpu = false;
   int64_t capability = 0;                 ///< The GPU's: 90 for sm_90.
+  bool fp8 = false;                       ///< Whether the target multiplies 8-bit floats.
   bool optimise = true;                   ///< False runs only what the later stages rely on.
   std::set<std::string> keep_in_float32;  ///< Names of tensors that a lower precision leaves alone.
   /// Leaves out the passes that came after that one. A project names kernels by keys, which an earlier generation's

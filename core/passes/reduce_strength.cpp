@@ -31,8 +31,8 @@ Expr expand_power(const Expr& node) {
 
 // Outer products make rotary angles from positions, which must not be rounded as a product's operands are.
 bool is_outer_product(const Rewriter& graph, const Operator& op) {
-  return op.as<graph::Matmul>() != nullptr && graph[op.inputs[0]].shape.back().as_integer() == 1 &&
-         graph[op.inputs[1]].shape.end()[-2].as_integer() == 1;
+  return op.as<graph::Matmul>() != nullptr && !is_code(graph[op.inputs[0]].type) &&
+         graph[op.inputs[0]].shape.back().as_integer() == 1 && graph[op.inputs[1]].shape.end()[-2].as_integer() == 1;
 }
 
 void reduce(Rewriter& graph, const Operator& original) {

@@ -144,7 +144,7 @@ class Analysis {
 
   void estimate(const Operator& op) {
     if (!is_float(op.body->type)) return;
-    if (is_layer(op)) {
+    if (is_layer(op) || scales_codes(graph_, op)) {
       sizes_[op.output] = Size{.power = op.as<graph::Softmax>() != nullptr ? 0.0 : 1.0, .computed = true};
       return;
     }
@@ -255,7 +255,7 @@ class Analysis {
   }
 
   bool has_wide_operands(const Operator& op) {
-    if (product_operands(op) == 0) return false;
+    if (product_operands(op) == 0 || graph::multiplies_codes(graph_, op)) return false;
     if (transforms_positions(op)) return true;
     const auto is_unsafe = [&](TensorId id) {
       // A weighted sum of squares under a root or a logarithm is a norm or a spectrum, and no ordinary layer.

@@ -4,7 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/quantiser.h"
+#include "passes/passes.h"
 
 // The rules that keep values out of 16-bit storage. They look at the graph and its constants, never at data.
 
@@ -40,5 +41,10 @@ bool is_statistic(const graph::Graph& graph, const graph::Operator& op);
 
 /// The greatest finite magnitude among `count` elements from position `first` on.
 double peak_of(const graph::Array& values, int64_t first, int64_t count);
+
+/// Whether `op` makes floats of quantised codes, or of the accumulator of their product.
+inline bool scales_codes(const graph::Graph& graph, const graph::Operator& op) {
+  return op.label == scaling_label || graph::is_dequantiser(graph, op);
+}
 
 }  // namespace weft::passes

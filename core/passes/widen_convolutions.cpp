@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/quantiser.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
 #include "passes/definitions.h"
@@ -16,11 +17,11 @@ namespace {
 using graph::Source;
 using ir::Expr;
 
-/// The copy engine moves rows of 16 bytes.
-constexpr int64_t channel_multiple = 8;
+constexpr int64_t fewest_channels = 8;
 
 struct Cells {
   int64_t image_channels;
+  int64_t channel_multiple;  ///< TMA moves rows of 16 bytes.
   std::array<int64_t, 2> stride;
   std::array<int64_t, 2> size;    ///< The pixels of a cell that any tap reads.
   std::array<int64_t, 2> filter;  ///< In cells.
@@ -35,19 +36,21 @@ struct Cells {
     at.end()[-2] = at.end()[-2] * stride[0] + channel / size[1] % size[0] - pads.end()[-2];
     at.back() = at.back() * stride[1] + channel % size[1] - pads.back();
     const ir::Indices indices = ir::simplify(at);
-    return ir::select(ir::in_bounds(indices, source.shape), source(indices), ir::real(0));
+    return ir::select(ir::in_bounds(indices, source.shape), source(indices),
+                      ir::integer(0, arithmetic_type(source.type)));
   }
 };
 
 std::optional<Cells> cells_of(const Rewriter& graph, const Operator& op) {
   const auto* convolution = op.as<graph::Convolution>();
   if (convolution == nullptr || convolution->groups != 1 || convolution->strides.size() < 2 ||
-      convolution->dilations.back() * convolution->dilations.end()[-2] != 1 || op.body->type != DType::f32) {
+      convolution->dilations.back() * convolution->dilations.end()[-2] != 1 ||
+      (op.body->type != DType::f32 && !graph::multiplies_codes(graph.tensors(), op))) {
     return std::nullopt;
   }
   const auto filter = ir::fixed_extents(graph[op.inputs[1]].shape);
-  if (!filter || (*filter)[1] >= channel_multiple || std::ranges::count(*filter, 0) > 0) return std::nullopt;
-  Cells cells{(*filter)[1]};
+  if (!filter || (*filter)[1] >= fewest_channels || std::ranges::count(*filter, 0) > 0) return std::nullopt;
+  Cells cells{(*filter)[1], is_code(graph[op.inputs[0]].type) ? 16 : 8};
   for (size_t d = 0; d < 2; ++d) {
     const int64_t taps = (*filter)[filter->size() - 2 + d];
     cells.stride[d] = convolution->strides[convolution->strides.size() - 2 + d];

@@ -104,6 +104,7 @@ Build Assembler::finish(runtime::Plan plan) && {
   plan.expressions = expressions.expressions();
   plan.buffers = std::move(buffers_);
   plan.kernels = std::move(kernels_);
+  if (std::ranges::any_of(sources_, codegen::needs_vnni)) plan.architecture = "avx512vnni";
   plan.weight_bytes = weights_.bytes();
   return {std::move(plan), std::move(sources_), weights_.weights()};
 }

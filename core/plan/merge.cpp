@@ -66,8 +66,10 @@ bool same_interface(const runtime::Plan& left, const runtime::Plan& right) {
   const auto same_symbols = [](const runtime::Symbol& one, const runtime::Symbol& other) {
     return one.name == other.name && one.min == other.min && one.max == other.max;
   };
-  return left.device == right.device && left.architecture == right.architecture &&
-         std::ranges::equal(left.symbols, right.symbols, same_symbols) &&
+  // Only some variants may need an extension of the architecture.
+  const bool same_family =
+      left.architecture.starts_with(right.architecture) || right.architecture.starts_with(left.architecture);
+  return left.device == right.device && same_family && std::ranges::equal(left.symbols, right.symbols, same_symbols) &&
          std::ranges::equal(left.inputs, right.inputs, same_ports) &&
          std::ranges::equal(left.outputs, right.outputs, same_ports);
 }

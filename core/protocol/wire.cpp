@@ -47,7 +47,7 @@ WEFT_MESSAGE(TimeBaseline, problem, length, weight_copies, effort)
 WEFT_MESSAGE(TimeHeld, name, seconds)
 WEFT_MESSAGE(Release, name)
 WEFT_MESSAGE(Target, backend, name, architecture, processors, capability, max_threads, shared_bytes, vector_bytes,
-             vector_registers, l1_bytes, l2_bytes, max_cluster)
+             vector_registers, l1_bytes, l2_bytes, max_cluster, vnni)
 WEFT_MESSAGE(FlatArray, type, shape, bytes)
 WEFT_MESSAGE(codegen::Source, text, entry)
 WEFT_MESSAGE(Module, plan, sources, binaries)
@@ -155,7 +155,7 @@ void read_field(const Message& message, const FieldDescriptor* field, T& value, 
 }
 
 graph::Array to_array(const FlatArray& flat) {
-  if (flat.type >= DType::index) malformed();
+  if (flat.type == DType::index || static_cast<size_t>(flat.type) >= dtypes.size()) malformed();
   double size = size_of(flat.type);
   for (const int64_t extent : flat.shape) {
     if (extent < 0) malformed();

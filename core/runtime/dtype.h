@@ -9,7 +9,8 @@ namespace weft {
 
 /// An element type. Stored plans hold these numbers, so new types go at the end.
 /// `index` is the type of extents and positions: a signed integer as wide as the kernel needs. No tensor holds it.
-enum class DType : uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, index };
+/// `e4m3` is the 8-bit float of tensor cores. Only kernels exchange it: it is never a model's input or output.
+enum class DType : uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, index, e4m3 };
 
 enum class Numbers : uint8_t { boolean, signed_integer, unsigned_integer, real };
 
@@ -36,6 +37,7 @@ inline constexpr auto dtypes = std::to_array<DTypeInfo>({
     {"f32", 32, Numbers::real, DType::f32},
     {"f64", 64, Numbers::real, DType::f64},
     {"index", 64, Numbers::signed_integer, DType::index},
+    {"e4m3", 8, Numbers::real, DType::f32},
 });
 
 constexpr const DTypeInfo& info_of(DType type) { return dtypes[static_cast<size_t>(type)]; }
@@ -57,7 +59,11 @@ constexpr bool is_half(DType type) { return is_float(type) && bits_of(type) == 1
 constexpr bool is_unsigned(DType type) { return info_of(type).numbers == Numbers::unsigned_integer; }
 constexpr bool is_integer(DType type) { return is_unsigned(type) || info_of(type).numbers == Numbers::signed_integer; }
 
-/// The type in which values of `type` are computed: 16-bit floats are only ever stored.
+/// Whether it is a type of quantised codes: i8, u8 or e4m3.
+constexpr bool is_code(DType type) { return bits_of(type) == 8 && type != DType::boolean; }
+
+/// The type in which values of `type` are computed: floats of under 32 bits are only ever stored.
 constexpr DType arithmetic_type(DType type) { return info_of(type).arithmetic; }
+constexpr bool is_only_stored(DType type) { return arithmetic_type(type) != type; }
 
 }  // namespace weft

@@ -56,6 +56,7 @@ bool processor_runs(std::string_view architecture) {
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (architecture == "avx512vnni") return avx512 && __builtin_cpu_supports("avx512vnni");
   return architecture == "sse2" || (architecture == "avx2" && avx2) || (architecture == "avx512" && avx512);
 #elif defined(__aarch64__)
   return architecture == "neon";

@@ -14,7 +14,7 @@ std::optional<int64_t> cgroup_processor_limit(const std::string& root = {});
 /// How many threads this process's affinity and its control groups let run at once.
 int usable_processors();
 
-/// Whether this processor has the instructions of "sse2", "avx2", "avx512" or "neon".
+/// Whether this processor has the instructions of "sse2", "avx2", "avx512", "avx512vnni" or "neon".
 bool processor_runs(std::string_view architecture);
 
 }  // namespace weft::runtime

@@ -101,6 +101,10 @@ void advance(const graph::Operator& op, const Reader& outside, Elements& element
 }  // namespace
 
 Expr named(const std::string& name, const Expr& value, ir::Block& block) {
+  // Codes that are stored are then not rounded a second time.
+  if (value->op == ir::Op::cast && value->args[0]->type == DType::e4m3) {
+    return ir::cast(value->type, named(name, value->args[0], block));
+  }
   Binder binder(value, block);
   return binder.let(name, binder.bound(value));
 }

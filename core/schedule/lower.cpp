@@ -17,7 +17,7 @@ using Constants = std::map<ir::Buffer, graph::ConstantPtr>;
 
 /// `value` in its arithmetic type, without the last rounding: a recipe does that as it stores.
 Expr unrounded(const Expr& value) {
-  if (!is_half(value->type)) return value;
+  if (!is_only_stored(value->type)) return value;
   if (value->op == ir::Op::select)
     return ir::select(value->args[0], unrounded(value->args[1]), unrounded(value->args[2]));
   return ir::cast(DType::f32, value->op == ir::Op::cast ? value->args[0] : value);

@@ -34,7 +34,8 @@ void append_at(const ir::Indices& indices, const ir::Block& block, ir::Block& ou
 
 /// Undoes the widening of a 16-bit float that `Fused::read` does.
 Expr as_stored(const Expr& value) {
-  return value->op == Op::cast && is_half(value->args[0]->type) && value->type == DType::f32 ? value->args[0] : value;
+  return value->op == Op::cast && is_only_stored(value->args[0]->type) && value->type == DType::f32 ? value->args[0]
+                                                                                                    : value;
 }
 
 struct View {
@@ -106,7 +107,8 @@ class Fuser {
       const Expr value = ir::at(element_of(fused_, *operand), node->args);
       if (node->op == Op::address) return address_of(value);
       Expr stored = ir::cast(node->type, value);
-      if (stored->op == Op::cast && is_half(stored->type) && stored->args[0] == value) narrowed.insert(stored.get());
+      if (stored->op == Op::cast && is_only_stored(stored->type) && stored->args[0] == value)
+        narrowed.insert(stored.get());
       return stored;
     });
   }
@@ -149,7 +151,7 @@ class Fuser {
       return ir::cast(value->type, ir::load(buffer, {args.back()}));
     };
     ir::Block discarded;
-    const Expr unknown = ir::variable("result", DType::f32);
+    const Expr unknown = ir::variable("result", instance_.operands.back()->type);
     const Expr placeholder = fused_.takes_pairs() ? pair_of(unknown, unknown) : unknown;
     fused_.write(output.place, fetching ? placeholder : args[1], fetching ? discarded : epilogue, side);
     append(args[0]->args);

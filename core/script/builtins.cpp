@@ -215,6 +215,7 @@ Value device_number(const Target& target, std::string_view name) {
       {"shared_bytes", &Target::shared_bytes},
       {"vector_bytes", &Target::vector_bytes},
       {"vector_registers", &Target::vector_registers},
+      {"vnni", &Target::vnni},
       {"l1_bytes", &Target::l1_bytes},
       {"l2_bytes", &Target::l2_bytes},
   });

@@ -37,6 +37,7 @@ class Emitter {
   void launch(const Launch& launch);
 
   /// From here on there are no statements, only the definitions of an operator's outputs.
+  bool is_in_pack() const { return without_statements_ == in_a_pack; }
   void begin_formula() { without_statements_ = "in a formula"; }
   /// Checks that a compute definition depends on nothing of a running kernel's. Says whether it reads only constants.
   bool check_definition(const std::string& name, const ir::Expr& definition) const;
@@ -73,6 +74,7 @@ class Emitter {
 
  private:
   static constexpr std::string_view before_launch = "before `launch`";
+  static constexpr std::string_view in_a_pack = "in a pack";
 
   void require_statements() const;
   void emit(ir::Statement statement);

@@ -20,9 +20,12 @@ Expr constant_argument(const Value& value, std::string_view what) {
   return to_constant(known, what);
 }
 
-Expr type_argument(const Value& value, std::string_view what) {
+Expr type_argument(ParameterKind kind, const Value& value, std::string_view what) {
   const DType type = expect<DType>(value, what, "a type");
-  if (!is_half(type)) mistake("{} must be f16 or bf16, but is {}", what, name_of(type));
+  const bool wants_half = kind == ParameterKind::half_type;
+  if (wants_half ? !is_half(type) : !is_code(type) || is_float(type)) {
+    mistake("{} must be {}, but is {}", what, wants_half ? "f16 or bf16" : "i8 or u8", name_of(type));
+  }
   return static_cast<int>(type);
 }
 
@@ -50,7 +53,8 @@ Expr argument(const ir::Parameter& parameter, const Value& value, std::string_vi
   switch (parameter.kind) {
     case ParameterKind::value: return value_argument(parameter, value, what);
     case ParameterKind::constant: return constant_argument(value, what);
-    case ParameterKind::half_type: return type_argument(value, what);
+    case ParameterKind::half_type:
+    case ParameterKind::byte_type: return type_argument(parameter.kind, value, what);
     case ParameterKind::tensor_map: return expect<TensorMapValue>(value, what, "a tensor map").address;
     case ParameterKind::coordinates: return to_index(value, what);
     case ParameterKind::shared_address: return to_index(expect<Expr>(value, what, "an address in shared memory"), what);

@@ -104,7 +104,7 @@ const Tensor* Emitter::add_pack(const std::string& name, DType type, std::span<c
   if (type == DType::index) mistake("a pack cannot hold `index`, whose width varies: use `i32` or `i64`");
   ir::Shape shape;
   for (const Value& extent : extents) shape.push_back(to_extent(extent));
-  without_statements_ = "in a pack";
+  without_statements_ = in_a_pack;
   const Expr element = to_expr(body(ir::axes_of(shape)), type, "the pack's element");
   without_statements_ = {};
   const bool constant = check_definition(name, element);

@@ -229,7 +229,8 @@ void Elaborator::define_output(const Clause& clause) {
 }
 
 Value Elaborator::reduction(const Term& term) {
-  if (!application_) mistake("only a formula has reductions; a kernel writes its own loops");
+  if (!application_ && !emitter_.is_in_pack())
+    mistake("only a formula has reductions, or a pack; a kernel writes its own loops");
   const Expr counter = ir::range_variable(term.text, to_extent(evaluate(term.parts[0])));
   const Binding* outer = scope_;
   define(term.text, counter);

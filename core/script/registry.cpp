@@ -75,8 +75,9 @@ struct Registry::Files {
 
 namespace {
 
-constexpr std::array<std::string_view, 8> built_in_forms = {
-    "matmul", "fused_linear", "convolution", "convolution3d", "softmax", "norm", "attention", "cached_attention"};
+constexpr auto built_in_forms = std::to_array<std::string_view>(
+    {"matmul", "fused_linear", "convolution", "convolution3d", "softmax", "norm", "attention", "cached_attention", "quantised_matmul",
+     "quantised_convolution", "quantised_convolution3d", "range", "block_matmul"});
 
 uint64_t hash_of(const Modules& modules) {
   std::string texts;

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 
 #include "support/half.h"
 
@@ -56,6 +57,27 @@ void to_tf32(const Step& step) {
   });
 }
 
+void dot_bytes(const Step& step) {
+  for_lanes(step.lanes, [&](int lane) {
+    int64_t sum = step.integer(0, lane);
+    for (int shift = 0; shift < 32; shift += 8) {
+      sum += (step.integer(1, lane) >> shift & 0xFF) * static_cast<int8_t>(step.integer(2, lane) >> shift);
+    }
+    step.warp.slots[step.result][lane].integer = static_cast<int32_t>(sum);
+  });
+}
+
+void load_word(const Step& step) {
+  SharedMemory& shared = step.block().shared;
+  for_lanes(step.lanes, [&](int lane) {
+    uint32_t word = 0;
+    const int64_t address = step.address(0, lane);
+    shared.check_range(step, lane, address, sizeof word, sizeof word);
+    std::memcpy(&word, shared.load(step, lane, address, sizeof word), sizeof word);
+    step.warp.slots[step.result][lane].integer = word;
+  });
+}
+
 /// The special function unit flushes subnormals to zero, on the way in and out.
 template <float (*Function)(float)>
 void special_function(const Step& step) {
@@ -76,6 +98,8 @@ constexpr std::array value_meanings = {
     Meaning{"fma_pair", Party::thread, fma_pair},
     Meaning{"and_or", Party::thread, and_or},
     Meaning{"to_tf32", Party::thread, to_tf32},
+    Meaning{"dot_bytes", Party::thread, dot_bytes},
+    Meaning{"load_word", Party::thread, load_word},
     Meaning{"exp2", Party::thread, special_function<power_of_two>},
     Meaning{"reciprocal", Party::thread, special_function<reciprocal>},
     Meaning{"launch_next", Party::thread, no_effect},

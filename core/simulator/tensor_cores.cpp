@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "simulator/meanings.h"
+#include "support/e4m3.h"
 #include "support/half.h"
 
 // `wgmma`, `mma.sync` and `ldmatrix`, with the fragment layouts of the PTX manual.
@@ -12,15 +13,26 @@ constexpr int chunk_bytes = SharedMemory::chunk_bytes;
 constexpr int chunk_halves = 8;
 constexpr int warp_rows = 16;
 constexpr int depth = 16;
+constexpr int byte_depth = 32;
 constexpr int widest = 256;
 
-/// Rows of A, or columns of B: each runs along k.
-using Line = std::array<float, depth>;
+/// Rows of A, or columns of B: each runs along k. One of 16-bit values has zeros in its second half.
+using Line = std::array<float, byte_depth>;
 using Chunk = std::array<uint16_t, chunk_halves>;
 
 float widen(uint32_t bits, DType type) {
   return type == DType::f16 ? from_f16(static_cast<uint16_t>(bits)) : from_bf16(static_cast<uint16_t>(bits));
 }
+
+/// Sums of 32 products of these are exact in a float.
+float widen_byte(uint32_t bits, DType type) {
+  const auto byte = static_cast<uint8_t>(bits);
+  if (type == DType::e4m3) return from_e4m3(byte);
+  return static_cast<float>(type == DType::i8 ? static_cast<int8_t>(byte) : byte);
+}
+
+/// The type of B beside an A of `type`.
+DType right_type(DType type) { return type == DType::u8 ? DType::i8 : type; }
 
 /// Consecutive elements of a tensor in registers.
 struct Run {
@@ -40,6 +52,11 @@ Run run_of(const Step& step, size_t position, int64_t length) {
 void unpack(const Warp::Values& values, DType type, std::span<Line> lines, int half) {
   for (int lane = 0; lane < warp_size; ++lane) {
     const auto bits = static_cast<uint32_t>(values[lane].integer);
+    if (is_code(type)) {
+      for (int i = 0; i < 4; ++i)
+        lines[lane / 4][half * chunk_bytes + lane % 4 * 4 + i] = widen_byte(bits >> 8 * i, type);
+      continue;
+    }
     float* pair = &lines[lane / 4][half * chunk_halves + lane % 4 * 2];
     pair[0] = type == DType::f32 ? std::bit_cast<float>(bits & 0xFFFFE000U) : widen(bits, type);
     pair[1] = type == DType::f32 ? 0.0F : widen(bits >> 16, type);
@@ -50,21 +67,27 @@ void unpack_a(const Warp::Values* fragment, DType type, std::span<Line> rows) {
   for (size_t i = 0; i < 4; ++i) unpack(fragment[i], type, rows.subspan(i % 2 * 8), static_cast<int>(i / 2));
 }
 
-float dot(const Line& left, const Line& right) {
+float dot(const Line& left, const Line& right, size_t terms) {
   std::array<float, 4> sums = {};
-  for (size_t k = 0; k < depth; k += sums.size()) {
+  for (size_t k = 0; k < terms; k += sums.size()) {
     for (size_t i = 0; i < sums.size(); ++i) sums[i] += left[k + i] * right[k + i];
   }
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 /// Of each eight columns, a thread holds two neighbours in two rows that are eight apart.
-void multiply(std::span<const Line> rows, std::span<const Line> columns, Warp::Values* sums, bool accumulates) {
+void multiply(std::span<const Line> rows, std::span<const Line> columns, Warp::Values* sums, bool accumulates,
+              DType type) {
+  const size_t terms = is_code(type) ? byte_depth : depth;
   for (size_t i = 0; i < columns.size() / 2; ++i) {
     for (size_t lane = 0; lane < warp_size; ++lane) {
-      const float product = dot(rows[lane / 4 + i / 2 % 2 * 8], columns[i / 4 * 8 + lane % 4 * 2 + i % 2]);
-      double& sum = sums[i][lane].real;
-      sum = accumulates ? static_cast<float>(sum) + product : product;
+      const float product = dot(rows[lane / 4 + i / 2 % 2 * 8], columns[i / 4 * 8 + lane % 4 * 2 + i % 2], terms);
+      ir::Scalar& sum = sums[i][lane];
+      if (is_float(type)) {
+        sum.real = accumulates ? static_cast<float>(sum.real) + product : product;
+      } else {
+        sum.integer = static_cast<int32_t>((accumulates ? sum.integer : 0) + static_cast<int64_t>(product));
+      }
     }
   }
 }
@@ -121,6 +144,10 @@ void read_operand(const Step& step, size_t position, DType type, bool is_transpo
     Chunk chunk;
     std::memcpy(chunk.data(), step.block().shared.load_for_wgmma(step, address, checked), chunk_bytes);
     for (int j = 0; j < chunk_halves; ++j) {
+      if (is_code(type)) {
+        for (int k = 0; k < 2; ++k) lines[i / 2][i % 2 * chunk_bytes + 2 * j + k] = widen_byte(chunk[j] >> 8 * k, type);
+        continue;
+      }
       float& value = is_transposed ? lines[i / depth * 8 + j][i % depth] : lines[i / 2][i % 2 * 8 + j];
       value = widen(chunk[j], type);
     }
@@ -145,24 +172,29 @@ Warp::Values* lend(const Step& step, size_t position, int64_t length, bool is_re
 }
 
 // The product is made at once. Its operands stay marked as in use, which catches all that a later one would show.
-template <bool HasARegisters>
-void wgmma(const Step& step) {
+void wgmma_of(const Step& step, DType type, bool has_a_registers, bool transposes_b) {
   const bool accumulates = group_uniform(step, 3) != 0;
   const int64_t n = step.uniform(4);
-  const auto type = static_cast<DType>(step.uniform(5));
   if (n < 8 || n > widest || n % 8 != 0) step.fault(step.lanes, "n is {}, and not a multiple of 8 up to 256", n);
 
-  std::array<Line, size_t{warps_in_group} * warp_rows> a;
+  std::array<Line, size_t{warps_in_group}* warp_rows> a = {};
   std::vector<Line> columns(n);
-  if (!HasARegisters) read_operand(step, 1, type, false, a);
-  read_operand(step, 2, type, step.uniform(6) != 0, columns);
+  if (!has_a_registers) read_operand(step, 1, type, false, a);
+  read_operand(step, 2, right_type(type), transposes_b, columns);
   std::span<Line> rows = a;
   for (Warp& warp : step.warpgroup()) {
-    if (HasARegisters) unpack_a(lend(step.as(warp), 1, 4, true), type, rows);
-    multiply(rows, columns, lend(step.as(warp), 0, n / 2, accumulates), accumulates);
+    if (has_a_registers) unpack_a(lend(step.as(warp), 1, 4, true), type, rows);
+    multiply(rows, columns, lend(step.as(warp), 0, n / 2, accumulates), accumulates, type);
     rows = rows.subspan(warp_rows);
   }
 }
+
+template <bool HasARegisters>
+void wgmma(const Step& step) {
+  wgmma_of(step, static_cast<DType>(step.uniform(5)), HasARegisters, step.uniform(6) != 0);
+}
+void wgmma_int8(const Step& step) { wgmma_of(step, static_cast<DType>(step.uniform(5)), false, false); }
+void wgmma_fp8(const Step& step) { wgmma_of(step, DType::e4m3, false, false); }
 
 void wgmma_fence(const Step& step) { ++step.warp.wgmma_fences; }
 void wgmma_commit(const Step& step) { ++step.warp.groups_committed; }
@@ -191,11 +223,12 @@ void mma_of(const Step& step, DType type) {
   std::array<Line, 8> columns;
   unpack_a(read_run(step, 1, 4), type, rows);
   const Warp::Values* b = read_run(step, 2, 2);
-  for (int half = 0; half < 2; ++half) unpack(b[half], type, columns, half);
-  multiply(rows, columns, read_run(step, 0, 4), true);
+  for (int half = 0; half < 2; ++half) unpack(b[half], right_type(type), columns, half);
+  multiply(rows, columns, read_run(step, 0, 4), true, type);
 }
 
 void mma(const Step& step) { mma_of(step, static_cast<DType>(step.uniform(3))); }
+void mma_fp8(const Step& step) { mma_of(step, DType::e4m3); }
 void mma_tf32(const Step& step) { mma_of(step, DType::f32); }
 
 /// Four matrices of 8 by 8; each lane gives the address of one row.
@@ -224,10 +257,14 @@ void load_matrices(const Step& step) {
 constexpr std::array meanings = {
     Meaning{"wgmma", Party::warpgroup, wgmma<false>},
     Meaning{"wgmma_registers", Party::warpgroup, wgmma<true>},
+    Meaning{"wgmma_int8", Party::warpgroup, wgmma_int8},
+    Meaning{"wgmma_fp8", Party::warpgroup, wgmma_fp8},
     Meaning{"wgmma_fence", Party::warp, wgmma_fence},
     Meaning{"wgmma_commit", Party::warp, wgmma_commit},
     Meaning{"wgmma_wait", Party::warp, wgmma_wait},
     Meaning{"mma", Party::warp, mma},
+    Meaning{"mma_int8", Party::warp, mma},
+    Meaning{"mma_fp8", Party::warp, mma_fp8},
     Meaning{"mma_tf32", Party::warp, mma_tf32},
     Meaning{"load_matrices", Party::warp, load_matrices<false>},
     Meaning{"load_matrices_transposed", Party::warp, load_matrices<true>},

@@ -20,11 +20,13 @@ struct VectorUnit {
   std::string_view architecture;
   int64_t bytes;
   int64_t registers;
+  bool vnni = false;
 };
 
 /// What this processor can run, widest first.
 std::vector<VectorUnit> vector_units() {
-  std::vector<VectorUnit> units = {{"avx512", 64, 32}, {"avx2", 32, 16}, {"sse2", 16, 16}, {"neon", 16, 32}};
+  std::vector<VectorUnit> units = {
+      {"avx512vnni", 64, 32, true}, {"avx512", 64, 32}, {"avx2", 32, 16}, {"sse2", 16, 16}, {"neon", 16, 32}};
   std::erase_if(units, [](const VectorUnit& unit) { return !runtime::processor_runs(unit.architecture); });
   if (units.empty()) fail(ErrorKind::unsupported, "the cpu target needs an x86-64 or AArch64 processor");
   return units;
@@ -77,13 +79,15 @@ Target host_cpu(const std::string& architecture) {
   const VectorUnit unit = choose_unit(architecture);
   return {.backend = Backend::cpu,
           .name = processor_name(),
-          .architecture = std::string(unit.architecture),
+          // Kernels' keys hold the architecture, and are the same with and without VNNI.
+          .architecture = unit.vnni ? "avx512" : std::string(unit.architecture),
           .processors = runtime::usable_processors(),
           .shared_bytes = 16 * mebibyte,
           .vector_bytes = unit.bytes,
           .vector_registers = unit.registers,
           .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 * kibibyte),
-          .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 * kibibyte)};
+          .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 * kibibyte),
+          .vnni = unit.vnni ? 1 : 0};
 }
 
 Target typical_gpu(const std::string& architecture, Backend backend) {

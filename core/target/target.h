@@ -29,8 +29,11 @@ struct Target {
 
   /// The most blocks in a cluster, as the driver gives it. With 0 it was not asked, and the architecture's 8 stands.
   int64_t max_cluster = 0;
+  /// 1 if kernels may use AVX-512's dot products of bytes. A plan with such a kernel is for "avx512vnni".
+  int64_t vnni = 0;
 
   bool is_gpu() const { return backend != Backend::cpu; }
+  bool has_fp8() const { return capability >= 89; }
 };
 
 /// This machine's processor, with as many threads as its affinity and limits allow. `architecture` asks for narrower

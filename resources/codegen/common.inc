@@ -10,6 +10,32 @@ HELPER $T @as(From value) {
   return bits.to;
 }
 
+//: type e4m3 scalar
+typedef u8 e4m3;
+
+//: convert scalar
+template <class From>
+HELPER $T @convert(From x) { return $T(x); }
+
+//: widen e4m3
+HELPER $f32 @widen($T x) {
+  const $u32 bits = @convert:u32(x);
+  const $u32 rest = bits & 0x7fu;
+  const $u32 finite = rest < 8u ? @as:u32(@convert:f32(@as:i32(rest)) * 0x1p-9f) : (rest << 20) + 0x3c000000u;
+  return @as:f32((bits & 0x80u) << 24 | (rest == 0x7fu ? $u32{} + 0x7fc00000u : finite));
+}
+
+//: narrow e4m3
+HELPER $T @narrow($f32 x) {
+  const $u32 whole = @as:u32(x) & 0x7fffffffu;
+  const $u32 size = whole < 0x43e00000u ? whole : $u32{} + 0x43e00000u;
+  // Adding 2^14 leaves a subnormal result, rounded, in the low bits of the sum.
+  const $u32 subnormal = @as:u32(@as:f32(size) + 0x1p14f) - 0x46800000u;
+  const $u32 normal = (size - 0x3c000000u + 0x7ffffu + (size >> 20 & 1u)) >> 20;
+  const $u32 rest = whole > 0x7f800000u ? $u32{} + 0x7fu : size < 0x3c800000u ? subnormal : normal;
+  return @convert((@as:u32(x) >> 24 & 0x80u) | rest);
+}
+
 //: saturate integer scalar
 template <class From>
 HELPER $T @saturate(From x) {

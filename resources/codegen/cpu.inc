@@ -15,10 +15,6 @@ HELPER $T @as(From bits) { return ($T)bits; }
 template <class From>
 HELPER $T @convert(From x) { return __builtin_convertvector(x, $T); }
 
-//: convert scalar
-template <class From>
-HELPER $T @convert(From x) { return $T(x); }
-
 //: broadcast bool
 HELPER $T @broadcast(bool x) { return $T{} - i32(x); }
 
@@ -84,6 +80,126 @@ HELPER $T @narrow($f32 x) {
   const $u32 bits = @as:u32(x);
   return @convert((x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
 }
+
+//: extend i8x16 x86_v4
+HELPER $i32 @extend($T x) {
+  $i32 result;
+  asm("vpmovsxbd %1, %0" : "=v"(result) : "vm"(x));
+  return result;
+}
+
+//: extend u8x16 x86_v4
+HELPER $i32 @extend($T x) {
+  $i32 result;
+  asm("vpmovzxbd %1, %0" : "=v"(result) : "vm"(x));
+  return result;
+}
+
+//: extend i8x8 x86_v3
+HELPER $i32 @extend($T x) {
+  $i32 result;
+  asm("vpmovsxbd %1, %0" : "=v"(result) : "v"(*(const f64*)&x));
+  return result;
+}
+
+//: extend u8x8 x86_v3
+HELPER $i32 @extend($T x) {
+  $i32 result;
+  asm("vpmovzxbd %1, %0" : "=v"(result) : "v"(*(const f64*)&x));
+  return result;
+}
+
+//: extend
+HELPER $i32 @extend($T x) { return @convert:i32(@convert:i16(x)); }
+
+//: low_bytes x86_v4
+HELPER $T @low_bytes($i32 x) { return @convert(x); }
+
+//: low_bytes
+// In two steps, each of which compilers know as one instruction.
+HELPER $T @low_bytes($i32 x) { return @convert(@convert:i16(x)); }
+
+//: saturate vector
+// To a byte.
+HELPER $T @saturate($f32 x) {
+  const $f32 number = x == x ? x : $f32{};
+  return @low_bytes(@convert:i32(@at_most:f32(@at_least:f32(number, $f32{} + f32($MIN)), $f32{} + f32($MAX))));
+}
+
+//: quantise i8x16 x86_v4
+// Rounds, then saturates. What is too low for 32 bits becomes their least value.
+HELPER $T @quantise($f32 x) {
+  $i32 whole;
+  asm("vcvtps2dq %1, %0" : "=v"(whole) : "v"(x == x ? @at_most:f32(x, $f32{} + 127.0f) : $f32{}));
+  $T result;
+  asm("vpmovsdb %1, %0" : "=v"(result) : "v"(whole));
+  return result;
+}
+
+//: quantise
+// The sum has the rounded value in its low bits.
+HELPER $T @quantise($f32 x) {
+  const $f32 number = x == x ? x : $f32{};
+  return @low_bytes(@as:i32(@at_most:f32(@at_least:f32(number, $f32{} + f32($MIN)), $f32{} + f32($MAX)) + 0x1.8p23f));
+}
+
+//: round f32x16 x86_v4
+HELPER $T @round($T x) {
+  asm("vrndscaleps %1, %0, %0" : "+v"(x) : "i"(8));
+  return x;
+}
+
+//: round f32 vector
+// From 2^23 on, every float is whole.
+HELPER $T @round($T x) {
+  const $T size = @abs(x);
+  return size < 0x1p23f ? @as(@as:u32(size + 0x1p23f - 0x1p23f) | (@as:u32(x) & 0x80000000u)) : x;
+}
+
+//: dot_bytes register vnni
+HELPER $T @dot_bytes($T sum, $u32 a, $u32 b) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
+//: dot_pairs
+HELPER $T @dot_pairs($u32 a, $u32 b) {
+  $T result;
+  asm("vpmaddwd %2, %1, %0" : "=v"(result) : "v"(a), "v"(b));
+  return result;
+}
+
+//: dot_bytes register x86_v3
+// In 16 bits, since the instruction that multiplies bytes saturates its sums of pairs.
+HELPER $T @dot_bytes($T sum, $u32 a, $u32 b) {
+  typedef i16 halves __attribute__((vector_size(4 * $LANES)));
+  typedef u16 unsigned_halves __attribute__((vector_size(4 * $LANES)));
+  const $T even = @dot_pairs(a & 0x00ff00ffu, ($u32)((halves)((unsigned_halves)b << 8) >> 8));
+  const $T odd = @dot_pairs(($u32)((unsigned_halves)a >> 8), ($u32)((halves)b >> 8));
+  asm("vpaddd %1, %0, %0" : "+v"(sum) : "v"(even + odd));
+  return sum;
+}
+
+//: dot_bytes
+HELPER $T @dot_bytes($T sum, $u32 a, $u32 b) {
+  $u32 total = @as:u32(sum);
+  for (int shift = 0; shift < 32; shift += 8) total += (a >> shift & 255u) * @as:u32(@as(b << (24 - shift)) >> 24);
+  return @as(total);
+}
+
+//: dot_small_bytes register vnni
+HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) { return @dot_bytes(sum, a, b); }
+
+//: dot_small_bytes register x86_v3
+// The unsigned bytes are below 128, so no sum of a pair saturates.
+HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) {
+  $u32 pairs;
+  asm("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(a), "v"(b));
+  return sum + @dot_pairs(pairs, $u32{} + 0x10001u);
+}
+
+//: dot_small_bytes
+HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) { return @dot_bytes(sum, a, b); }
 
 //: abs f32 vector
 HELPER $T @abs($T x) { return @as(@as:u32(x) & 0x7fffffffu); }

@@ -24,6 +24,52 @@ HELPER u32 @narrow_pair(f32 low, f32 high) {
   return result;
 }
 
+//: widen e4m3 fp8
+HELPER f32 @widen($T x) {
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(x)));
+  return @widen:f16(f16(halves));
+}
+
+//: narrow_pair e4m3 fp8
+HELPER u32 @narrow_pair(f32 low, f32 high) {
+  u16 result;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(result) : "f"(low), "f"(high));
+  return result;
+}
+
+//: narrow_pair e4m3
+HELPER u32 @narrow_pair(f32 low, f32 high) { return @narrow(low) | @narrow(high) << 8; }
+
+//: narrow e4m3 fp8
+HELPER $T @narrow(f32 x) { return $T(@narrow_pair(x, x)); }
+
+//: narrow_four e4m3
+HELPER u32 @narrow_four(const f32* x) { return @narrow_pair(x[0], x[1]) | @narrow_pair(x[2], x[3]) << 16; }
+
+//: pack_bytes i8
+// Saturates two values, and shifts them into `rest`.
+HELPER u32 @pack_bytes(i32 low, i32 high, u32 rest) {
+  asm("cvt.pack.sat.s8.s32.b32 %0, %2, %1, %0;" : "+r"(rest) : "r"(low), "r"(high));
+  return rest;
+}
+
+//: pack_bytes u8
+HELPER u32 @pack_bytes(i32 low, i32 high, u32 rest) {
+  asm("cvt.pack.sat.u8.s32.b32 %0, %2, %1, %0;" : "+r"(rest) : "r"(low), "r"(high));
+  return rest;
+}
+
+//: narrow_four
+HELPER u32 @narrow_four(const f32* x) {
+  return @pack_bytes(__float2int_rz(x[0]), __float2int_rz(x[1]), @pack_bytes(__float2int_rz(x[2]), __float2int_rz(x[3]), 0));
+}
+
+//: round_four
+HELPER u32 @round_four(const f32* x) {
+  return @pack_bytes(__float2int_rn(x[0]), __float2int_rn(x[1]), @pack_bytes(__float2int_rn(x[2]), __float2int_rn(x[3]), 0));
+}
+
 //: min f32
 HELPER f32 @min(f32 a, f32 b) {
   f32 result;

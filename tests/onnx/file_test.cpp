@@ -133,7 +133,7 @@ TEST(TensorFile, RoundTripsEveryTypeInBothFormats) {
   for (const DTypeInfo& info : dtypes) {
     const std::string_view name = info.name;
     const DType type = parse_dtype(name).value_or(DType::index);
-    if (type == DType::index) continue;
+    if (type == DType::index || type == DType::e4m3) continue;
     for (const Integers& shape : {Integers{}, Integers{5}, Integers{2, 0}, Integers{2, 3}}) {
       const graph::Array values = graph::Array::random(type, shape, 1);
       for (const char* file : {"a.pb", "a.npy"}) {

@@ -67,6 +67,7 @@ graph::Graph TextModel::imported() const {
 graph::Graph TextModel::optimised() const {
   passes::Options for_target = options;
   for_target.gpu = target.is_gpu();
+  for_target.fp8 = target.has_fp8();
   return passes::run(imported(), for_target);
 }
 

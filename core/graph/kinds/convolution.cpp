@@ -15,8 +15,8 @@ namespace {
 using ir::Expr;
 using ir::Op;
 
-Expr convolution_element(const Source& x, const Source& weight, const Convolution& attributes,
-                         const ir::Indices& axes) {
+Expr convolution_element(const Source& x, const Source& weight, const Convolution& attributes, const ir::Indices& axes,
+                         DType type) {
   const Expr channel = ir::range_variable("c", weight.shape[1]);
   const Expr group = attributes.groups == 1 ? 0 : axes[1] / (weight.shape[0] / attributes.groups);
   ir::Indices variables = {channel};
@@ -30,8 +30,8 @@ Expr convolution_element(const Source& x, const Source& weight, const Convolutio
     if (attributes.pads_before[i].as_integer() != 0) inside = inside && position >= 0;
     if (attributes.pads_after[i].as_integer() != 0) inside = inside && position < x.shape[i + 2];
   }
-  const Expr value = ir::select(inside, x(pixel), ir::integer(0, arithmetic_type(x.type)));
-  return ir::reduce(Op::add, variables, value * weight(tap));
+  const Expr value = ir::select(inside, ir::cast(type, x(pixel)), ir::integer(0, type));
+  return ir::reduce(Op::add, variables, value * ir::cast(type, weight(tap)));
 }
 
 }  // namespace
@@ -54,10 +54,11 @@ TensorId Builder::convolution(TensorId x, TensorId weight, Convolution attribute
     require(slack >= 0, problem + ": the filter is larger than the padded input");
     shape.push_back(slack / attributes.strides[i] + 1);
   }
-  return add("conv", attributes, common_type({x, weight}), shape, {x, weight},
-             [&](const std::vector<Source>& in, const ir::Indices& axes) {
-               return convolution_element(in[0], in[1], attributes, axes);
-             });
+  const std::optional<DType> accumulator = accumulator_of(graph_[x], graph_[weight]);
+  const DType type = accumulator ? *accumulator : common_type({x, weight});
+  return add("conv", attributes, type, shape, {x, weight}, [&](const std::vector<Source>& in, const ir::Indices& axes) {
+    return convolution_element(in[0], in[1], attributes, axes, arithmetic_type(type));
+  });
 }
 
 double Convolution::flops(const Graph& graph, const Operator& op) {
@@ -66,7 +67,8 @@ double Convolution::flops(const Graph& graph, const Operator& op) {
 
 std::optional<Form> Convolution::form(const Graph& graph, const Operator& op) const {
   if (!suits_templates(graph, op)) return std::nullopt;
-  return form_of({whole(graph, op.inputs[0]), whole(graph, op.inputs[1]), whole(graph, op.output)}, op.tf32);
+  return with_operand_width(
+      graph, op, form_of({whole(graph, op.inputs[0]), whole(graph, op.inputs[1]), whole(graph, op.output)}, op.tf32));
 }
 
 std::optional<Form> Convolution::form_of(const std::array<FormOperand, 3>& operands, bool tf32) const {

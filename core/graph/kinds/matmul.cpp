@@ -45,15 +45,17 @@ TensorId Builder::matmul(TensorId a, TensorId b) {
   ir::Shape shape = common_shape(leading(left, 2), leading(right, 2));
   shape.push_back(left[left.size() - 2]);
   shape.push_back(right.back());
-  return add("matmul", Matmul{}, common_type({a, b}), shape, {a, b},
-             [&](const std::vector<Source>& in, const ir::Indices& axes) {
-               const Expr k = ir::range_variable("k", left.back());
-               ir::Indices row = ir::broadcast_indices(leading(axes, 2), leading(left, 2));
-               ir::Indices column = ir::broadcast_indices(leading(axes, 2), leading(right, 2));
-               row.insert(row.end(), {axes[axes.size() - 2], k});
-               column.insert(column.end(), {k, axes.back()});
-               return ir::reduce(Op::add, k, in[0](row) * in[1](column));
-             });
+  const std::optional<DType> accumulator = accumulator_of(graph_[a], graph_[b]);
+  const DType type = accumulator ? *accumulator : common_type({a, b});
+  return add("matmul", Matmul{}, type, shape, {a, b}, [&](const std::vector<Source>& in, const ir::Indices& axes) {
+    const Expr k = ir::range_variable("k", left.back());
+    ir::Indices row = ir::broadcast_indices(leading(axes, 2), leading(left, 2));
+    ir::Indices column = ir::broadcast_indices(leading(axes, 2), leading(right, 2));
+    row.insert(row.end(), {axes[axes.size() - 2], k});
+    column.insert(column.end(), {k, axes.back()});
+    return ir::reduce(Op::add, k,
+                      ir::cast(arithmetic_type(type), in[0](row)) * ir::cast(arithmetic_type(type), in[1](column)));
+  });
 }
 
 double Matmul::flops(const Graph& graph, const Operator& op) {
@@ -64,7 +66,7 @@ std::optional<Form> Matmul::form(const Graph& graph, const Operator& op) {
   if (!suits_templates(graph, op)) return std::nullopt;
   Form result = matmul_form(graph, op);
   result.attributes["tf32"] = ir::boolean(op.tf32);
-  return result;
+  return with_operand_width(graph, op, std::move(result));
 }
 
 Expr Matmul::summed_terms(const Graph& graph, const Operator& op) { return graph[op.inputs[0]].shape.back(); }

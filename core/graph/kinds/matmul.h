@@ -4,8 +4,11 @@
 
 namespace weft::graph {
 
-/// [..., M, K] by [..., K, N], with the leading dimensions broadcast.
+/// [..., M, K] by [..., K, N], with the leading dimensions broadcast. Operands of 8 bits give i32, or f32 if they are
+/// floats.
 struct Matmul {
+  bool may_quantise = false;  ///< The model lets the left operand be rounded to 8 bits, in blocks.
+
   static constexpr Traits traits = {.matmul_operands = 2, .permutes_columns = true};
   static double flops(const Graph& graph, const Operator& op);
   static std::optional<Form> form(const Graph& graph, const Operator& op);

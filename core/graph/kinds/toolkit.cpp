@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "graph/quantiser.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -32,13 +33,31 @@ Expr reduce_over(Op combine, const Source& x, ir::Indices axes, size_t first, si
   return ir::reduce(combine, variables, term(x(axes)));
 }
 
+std::optional<DType> accumulator_of(const Tensor& left, const Tensor& right) {
+  if (!is_code(left.type) || !is_code(right.type) || is_float(left.type) != is_float(right.type)) return std::nullopt;
+  return is_float(left.type) ? DType::f32 : DType::i32;
+}
+
+std::optional<Form> with_operand_width(const Graph& graph, const Operator& op, std::optional<Form> form) {
+  if (form && multiplies_codes(graph, op)) form->name.insert(0, "quantised_");
+  return form;
+}
+
+namespace {
+
+bool has_elements(const Tensor& tensor) {
+  return std::ranges::all_of(tensor.shape, [](const Expr& extent) { return extent->bounds.max > 0; });
+}
+
+}  // namespace
+
 bool suits_templates(const Tensor& tensor) {
-  return arithmetic_type(tensor.type) == DType::f32 &&
-         std::all_of(tensor.shape.begin(), tensor.shape.end(), [](const ir::Expr& x) { return x->bounds.max > 0; });
+  return arithmetic_type(tensor.type) == DType::f32 && has_elements(tensor);
 }
 
 bool suits_templates(const Graph& graph, const Operator& op) {
-  const auto suits = [&](TensorId tensor) { return suits_templates(graph[tensor]); };
+  const bool has_codes = multiplies_codes(graph, op) && graph[op.inputs[1]].type != DType::u8;
+  const auto suits = [&](TensorId id) { return has_codes ? has_elements(graph[id]) : suits_templates(graph[id]); };
   return suits(op.output) && std::ranges::all_of(op.inputs, suits);
 }
 

@@ -20,7 +20,14 @@ std::string times_text(const ir::Shape& shape);
 ir::Expr reduce_over(ir::Op combine, const Source& x, ir::Indices axes, size_t first, size_t last,
                      const std::function<ir::Expr(const ir::Expr&)>& term = std::identity());
 
-/// Whether templates can take all of the operator's tensors: they accumulate in float32, and take no empty tensor.
+/// The type in which two operands of 8 bits are multiplied and summed: i32, or f32 for 8-bit floats. Nothing for
+/// others.
+std::optional<DType> accumulator_of(const Tensor& left, const Tensor& right);
+/// The form of the same name for operands of 8 bits, if `op` has those.
+std::optional<Form> with_operand_width(const Graph& graph, const Operator& op, std::optional<Form> form);
+
+/// Whether templates can take all of the operator's tensors: they accumulate in float32, or in i32 if the second of two
+/// operands of 8 bits is signed, and take no empty tensor.
 bool suits_templates(const Graph& graph, const Operator& op);
 bool suits_templates(const Tensor& tensor);
 

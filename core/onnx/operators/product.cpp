@@ -12,6 +12,12 @@ TensorId transposed_if(Context& c, bool wanted, TensorId x) {
   return wanted && rank >= 2 ? move_axis(c, x, rank - 1, rank - 2) : x;
 }
 
+/// A product of bytes wraps, as one of any other integers does.
+TensorId matmul_in_own_type(Context& c, TensorId a, TensorId b) {
+  const DType type = c[a].type;
+  return c.cast(c.matmul(a, b), type);
+}
+
 Values matmul(Context& c) { return {product(c, c.operand(0), c.operand(1))}; }
 
 Values gemm(Context& c) {
@@ -164,7 +170,7 @@ Term contracted(Context& c, Term left, Term right, const std::string& needed) {
     return c.reshape(full, join(leading, {ir::element_count(sides), ir::element_count(depth)}));
   };
   const TensorId a = matrix(left, rows);
-  const TensorId result = c.matmul(a, transposed_if(c, true, matrix(right, columns)));
+  const TensorId result = matmul_in_own_type(c, a, transposed_if(c, true, matrix(right, columns)));
   const Shape sides = join(extents_of(c, left, rows), extents_of(c, right, columns));
   return {c.reshape(result, join(part(c[result].shape, 0, batch.size()), sides)), batch + rows + columns};
 }
@@ -220,7 +226,7 @@ Values einsum(Context& c) {
 TensorId product(Context& context, const Operand& a, const Operand& b) {
   const TensorId left = a.rank() == 1 ? unsqueeze(context, a, 0) : a.id;
   const TensorId right = b.rank() == 1 ? unsqueeze(context, b, 1) : b.id;
-  const TensorId result = context.matmul(left, right);
+  const TensorId result = matmul_in_own_type(context, left, right);
   Shape shape = context[result].shape;
   if (a.rank() == 1) shape = without(shape, shape.size() - 2);
   if (b.rank() == 1) shape.pop_back();

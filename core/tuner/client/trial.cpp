@@ -5,6 +5,7 @@
 #include <random>
 
 #include "graph/evaluate.h"
+#include "graph/quantiser.h"
 #include "ir/shape.h"
 #include "protocol/data.h"
 #include "support/hash.h"
@@ -80,6 +81,12 @@ void add_scales(const Graph& graph, const graph::Operator& op, Needs& needs) {
   };
   if (const auto terms = summed_terms(graph, op)) {
     scale_sources(op.inputs[1], over_root(*terms));
+    // Sums of codes are large, and must be scaled down for the codes of the result not to be all at their limit.
+    for (const graph::Port& port : graph.inputs) {
+      const graph::Tensor& tensor = graph[port.tensor];
+      if (op.body->type == DType::i32 && is_float(tensor.type) && tensor.constant)
+        needs.scales[port.tensor] = over_root(*terms) / 200;
+    }
   } else if (const auto* attention = op.as<graph::Attention>(); attention != nullptr && attention->scale != 0) {
     // Queries and keys may be slices of one tensor, so each takes half of the correction.
     const double scale = std::sqrt(over_root(graph[op.inputs[0]].shape.back()) / std::abs(attention->scale));
@@ -130,6 +137,8 @@ std::vector<Fill> choose_inputs(const schedule::Workload& workload) {
     const graph::Tensor& tensor = workload.graph[port.tensor];
     Fill fill = {tensor.type, ir::values_of(tensor.shape), strides_of(workload, port.tensor)};
     fill.seed = hash64(fmt::format("{} {}", workload.key, fills.size()));
+    if (is_integer(tensor.type) && is_code(tensor.type)) fill.scale = 255;
+    if (tensor.type == DType::u32 && tensor.constant) fill.scale = 0xFFFFFFFF;  // Words of codes.
     if (is_integer(tensor.type) && needs.positions.contains(port.tensor)) fill.scale = 100;
     if (is_float(tensor.type) && needs.scales.contains(port.tensor)) fill.scale = needs.scales.at(port.tensor);
     if (needs.positive.contains(port.tensor)) fill.distribution = Distribution::positive;
@@ -164,11 +173,13 @@ Tolerance tolerance_of(const Graph& graph) {
   Tolerance tolerance = {.error = 1e-4, .strays = has_discontinuity(graph) ? 0.01 : 0};
   const auto consider = [&](TensorId tensor) {
     if (graph[tensor].type == DType::f16) tolerance.error = std::max(tolerance.error, 3e-3);
-    if (graph[tensor].type == DType::bf16) tolerance.error = std::max(tolerance.error, 2e-2);
+    if (graph[tensor].type == DType::bf16 || graph[tensor].type == DType::e4m3)
+      tolerance.error = std::max(tolerance.error, 2e-2);
   };
   for (const graph::Port& port : graph.inputs) consider(port.tensor);
   for (const graph::Operator& op : graph.operators) {
     consider(op.output);
+    if (graph::rounds_in_blocks(op)) tolerance.error = std::max(tolerance.error, 2e-2);
     if (op.tf32) tolerance.error = std::max(tolerance.error, 3e-3);
   }
   return tolerance;
