@@ -120,11 +120,12 @@ void add_commands(CLI::App& app, Arguments& to) {
 
   const Options tune = add_command(app, "tune", "Search for each kernel's fastest schedule", to);
   tune.add("--budget", "TIME", to.budget, "Such as 60s or 5m; by default, until more is unlikely to help");
-  tune.add("--data", "PATH", to.data, "Inputs, whose shapes it takes");
+  tune.add("--data", "PATH", to.data, "Inputs, whose shapes it takes, and the sizes that they lead to");
   kernel = tune.add("--kernel", "KERNEL", to.kernels, "Tune only this kernel");
   tune.add("--schedule", "SCHEDULE", to.schedule, "Measure only this schedule of it")->needs(kernel);
 
   const Options bench = add_command(app, "bench", "Time the model and each of its kernels", to);
+  bench.add("--data", "PATH", to.data, "The inputs to time it on; by default, seeded random inputs");
   bench.flag("--baselines", to.baselines, "Compare with untuned, unfused, vendor libraries, roofline and ONNX Runtime");
   bench.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has ONNX Runtime");
   bench.add("--label", "TEXT", to.label, "The run's name in a saved project");

@@ -71,7 +71,7 @@ int bench(Job& job) {
   }
   if (!arguments.sweep.empty()) extras.sweep = project::sweep(job.session, compilation, document, sweep, job.progress);
 
-  project::Run run = project::bench(job.session, compilation, document, job.progress);
+  project::Run run = project::bench(job.session, compilation, document, job.progress, job.data().inputs);
   if (!arguments.label.empty()) run.label = arguments.label;
   if (arguments.baselines) {
     run.baselines.push_back(project::measure_onnx_runtime(job.session, compilation, document, job.progress));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "measure/found_sizes.h"
 #include "compiler/bindings.h"
 #include "compiler/earlier_kernels.h"
 #include "console.h"
@@ -217,6 +218,14 @@ void Job::decide_on_kernels() {
   }
 }
 
+void Job::take_found_sizes() {
+  project::Settings settings = measure::with_found_sizes(session, *compilation_, document, data().inputs, progress);
+  if (settings == document.settings) return;
+  document.settings = std::move(settings);
+  import_ = nullptr;
+  compile(compilation_->target);
+}
+
 void Job::calibrate(const std::string& path) {
   const project::Data sample = project::read_data(*model_, path);
   for (const std::string& note : sample.notes) print_message("note", note);
@@ -251,6 +260,8 @@ const Compilation& Job::compilation() {
     document.decisions.split.insert(tensor);
   }
   compile(session.target_for(document, progress).target);
+  const bool wants_speed = arguments.command == "tune" || arguments.command == "bench" || arguments.command == "export";
+  if (data_ && wants_speed && !arguments.dry_run) take_found_sizes();
   compiler::carry_pins(*compilation_, document.decisions);
   decide_on_kernels();
   for (const std::string& sentence : compilation_->stale_decisions) print_message("warning", sentence);

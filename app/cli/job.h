@@ -45,6 +45,8 @@ class Job {
   void compile(const Target& target);
   /// Applies the decisions that name kernels, which exist only after a first compilation.
   void decide_on_kernels();
+  /// Compiles for the sizes that the data leads to.
+  void take_found_sizes();
   void calibrate(const std::string& path);
 
   project::ModelPtr model_;

@@ -91,7 +91,7 @@ class Survey {
     const tuner::Ceilings* ceilings = ceilings_of(compilation_, document_.results);
     if (ceilings == nullptr) return 0;
     const ModelKernel& kernel = compilation_.kernels[id];
-    return bound_of(kernel, choice(id).schedule, *ceilings).us * static_cast<double>(kernel.groups.size());
+    return bound_of(kernel, choice(id).schedule, *ceilings).us * kernel.launches;
   }
 
   Choice choice(KernelId id) const { return choice_of(compilation_, document_, id); }

@@ -8,7 +8,9 @@
 #include "compiler/candidates.h"
 #include "compiler/earlier_kernels.h"
 #include "compiler/points.h"
+#include "compiler/recurrences.h"
 #include "compiler/stages.h"
+#include "graph/trips.h"
 #include "ir/print.h"
 #include "support/cancellation.h"
 #include "support/error.h"
@@ -66,6 +68,7 @@ void find_kernels(Compilation& compilation, const KernelNames& names, const Prog
       if (!taken.contains(numbered)) return numbered;
     }
   };
+  const std::vector<double> trips = typical_trips(compilation.graph);
   for (size_t group = 0; group < groups.size(); ++group) {
     progress.checkpoint();
     schedule::Workload workload = schedule::extract(compilation.graph, compilation.partition, groups[group]);
@@ -77,6 +80,7 @@ void find_kernels(Compilation& compilation, const KernelNames& names, const Prog
       kernel.workload = std::move(workload);
     }
     compilation.kernels[entry->second].groups.push_back(static_cast<fusion::GroupId>(group));
+    compilation.kernels[entry->second].launches += trips[compilation.graph.operators[groups[group].anchor].block];
     compilation.kernel_of.push_back(entry->second);
   }
 }
@@ -178,7 +182,10 @@ ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& 
   }
   if (moved) imported = onnx::import_model(model->onnx, options);
   model->require_unchanged();
-  return std::make_shared<const Import>(Import{std::move(model), std::move(imported)});
+  auto import = std::make_shared<const Import>(Import{std::move(model), std::move(imported)});
+  options.plugins = nullptr;
+  import->remembered->options = std::move(options);
+  return import;
 }
 
 CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisions& decisions, const Target& target,
@@ -189,6 +196,7 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
                           .target = target,
                           .precision = settings.precision,
                           .registry = load_registry(settings)};
+  compilation.import = suited_to(target, compilation.import, compilation.registry);
 
   progress.report("Optimising the graph");
   const passes::Options options = {.precision = compilation.precision,

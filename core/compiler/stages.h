@@ -11,6 +11,10 @@ using KernelNames = std::map<std::string, std::string>;  ///< By `Workload::key`
 struct Remembered::Stages {
   /// The same model at other points of its ranges.
   Memo<std::map<std::string, onnx::Extent>, ImportPtr> points{16};
+  /// What the import was made with, but for the plugins. A copy lacks them, and so is never imported again.
+  std::optional<onnx::ImportOptions> options;
+  /// The same model with its recurrent layers as loops.
+  Memo<bool, ImportPtr> loops{1};
   Memo<passes::Options, std::shared_ptr<const graph::Graph>> optimised{4};
   /// By a digest of the workload, the target and the templates.
   Memo<std::string, std::vector<schedule::Candidate>> candidates{512};

@@ -92,7 +92,8 @@ void count_reads(const ir::Expr& expr, double trips, std::unordered_set<ir::Expr
 }
 
 std::vector<Reads> reads_of(const Operator& op, const Demand& demand) {
-  const bool holds_inputs = op.traits().normalises;
+  if (op.traits().rereads) return std::vector<Reads>(op.inputs.size(), Reads{most_copies, 2 * most_copies});
+  const bool holds_inputs = op.traits().normalises || op.traits().procedure;
   std::vector<Reads> reads(op.inputs.size(), holds_inputs ? Reads{1, 2} : Reads{});
   std::unordered_set<ir::Expr, ir::ExprHash> seen;
   if (holds_inputs) return reads;

@@ -102,6 +102,15 @@ TensorId Builder::add(std::string label, Kind kind, DType type, ir::Shape shape,
   return output;
 }
 
+TensorId Builder::procedure(const std::string& label, Kind kind, DType type, ir::Shape shape,
+                            std::vector<TensorId> inputs, const std::string& variant, const Definition& sketch) {
+  return add(label, std::move(kind), type, std::move(shape), std::move(inputs),
+             [&](const std::vector<Source>& sources, const ir::Indices& axes) {
+               const std::string name = variant.empty() ? label : fmt::format("{}<{}>", label, variant);
+               return ir::call(name, arithmetic_type(type), sketch ? std::vector{sketch(sources, axes)} : ir::Indices());
+             });
+}
+
 void Builder::require(const Expr& condition, const std::string& message) {
   if (ir::provably(condition)) return;
   if (ir::provably(!condition)) fail(ErrorKind::invalid, "{}", message);

@@ -75,6 +75,17 @@ class Builder {
   TensorId cached_attention(TensorId q, const CacheView& view, CachedAttention attributes,
                             const std::vector<TensorId>& more = {});
 
+  // Procedures. Their kinds describe the inputs, none of which may have an extent that is always zero.
+
+  TensorId recurrence(std::vector<TensorId> inputs, Recurrence attributes);
+  TensorId sort(TensorId keys, const ir::Expr& count);
+  TensorId merge(TensorId keys, TensorId shifts, Merge attributes);
+  TensorId scan(TensorId x, ir::Op combine);
+  TensorId compaction(TensorId flags, TensorId counts, const ir::Expr& count);
+  TensorId suppression(std::vector<TensorId> inputs);
+  TensorId scatter(std::vector<TensorId> inputs, Scatter attributes);
+  TensorId roi_align(std::vector<TensorId> inputs, RoiAlign attributes, const ir::Shape& bins);
+
   /// Accepts what is provable, refuses what is provably false, and leaves the rest to be checked on each run.
   void require(const ir::Expr& condition, const std::string& message);
   /// The shape that both broadcast to. Only a constant 1 stretches: other extents are required to agree.
@@ -108,6 +119,9 @@ class Builder {
   TensorId add_tensor(const std::string& name, DType type, ir::Shape shape);
   TensorId add(std::string label, Kind kind, DType type, ir::Shape shape, std::vector<TensorId> inputs,
                const Definition& definition);
+  /// `variant` tells it from others of its label. `sketch` treats floats as it does, for the rules of precision.
+  TensorId procedure(const std::string& label, Kind kind, DType type, ir::Shape shape, std::vector<TensorId> inputs,
+                     const std::string& variant = {}, const Definition& sketch = {});
   TensorId reduction(std::string label, ir::Op combine, TensorId x, const std::vector<size_t>& axes,
                      bool keep_dimensions, bool average);
   DType common_type(const std::vector<TensorId>& tensors) const;

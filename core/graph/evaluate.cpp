@@ -56,6 +56,14 @@ class Evaluation {
 
   Constant recipe_of(const Operator& op) {
     Constant recipe{graph_[op.output].type, ir::values_of(graph_[op.output].shape, symbols_), {}, op.body};
+    if (op.traits().procedure) {
+      std::vector<Array> inputs;
+      inputs.reserve(op.inputs.size());
+      for (const TensorId input : op.inputs) inputs.push_back(interpreter().whole(*value(input)));
+      Array result(recipe.type, recipe.shape);
+      run_procedure(op, inputs, result);
+      return {recipe.type, recipe.shape, std::move(result)};
+    }
     for (const TensorId input : op.inputs) {
       recipe.depth = std::max(recipe.depth, recipe.inputs.emplace_back(value(input))->depth + 1);
     }

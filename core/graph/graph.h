@@ -7,6 +7,7 @@
 #include "graph/control.h"
 #include "graph/kinds/attention.h"
 #include "graph/kinds/cache.h"
+#include "graph/kinds/compaction.h"
 #include "graph/kinds/concat.h"
 #include "graph/kinds/convolution.h"
 #include "graph/kinds/elementwise.h"
@@ -15,8 +16,14 @@
 #include "graph/kinds/linear.h"
 #include "graph/kinds/matmul.h"
 #include "graph/kinds/norm.h"
+#include "graph/kinds/recurrence.h"
 #include "graph/kinds/reduce.h"
+#include "graph/kinds/roi_align.h"
+#include "graph/kinds/scan.h"
+#include "graph/kinds/scatter.h"
 #include "graph/kinds/softmax.h"
+#include "graph/kinds/sort.h"
+#include "graph/kinds/suppression.h"
 #include "graph/kinds/transposed_convolution.h"
 
 namespace weft::graph {
@@ -33,7 +40,7 @@ struct Tensor {
 
 /// Kernels' keys hold a kind's position here, so new kinds go at the end.
 using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention,
-                          TransposedConvolution, Append, CachedAttention, Linear>;
+                          TransposedConvolution, Append, CachedAttention, Linear, Recurrence, Sort, Merge, Scan, Compaction, Suppression, Scatter, RoiAlign>;
 
 struct Operator {
   std::string label;  ///< What it does, as a lower-case identifier: "matmul", "relu", "max_pool".
@@ -42,6 +49,7 @@ struct Operator {
   TensorId output = -1;
   /// The compute definition: the output's element at `axes_of(shape)`, in the output's arithmetic type. It is rounded
   /// to the tensor's type only where it is stored. It reads inside its inputs, whatever their values.
+  /// A procedure has a call here, whose arguments only sketch how it uses its inputs.
   ir::Expr body;
   std::vector<NodeId> origins;
   bool tf32 = false;  ///< Of a product: its float32 operands may be rounded to 10 bits of fraction.
@@ -120,5 +128,7 @@ ChannelOrder channel_order(const Operator& op);
 bool has_free_inputs(const Operator& op);
 /// What decides its kernel, and yet is not in its definition.
 std::string key(const Operator& op);
+/// Of a procedure: fills `result`, which holds zeros, by the plainest method.
+void run_procedure(const Operator& op, const std::vector<Array>& inputs, Array& result);
 
 }  // namespace weft::graph

@@ -132,6 +132,11 @@ std::vector<Intrinsic> make_table() {
        {to, scalar("rank"), real("x"), real("y"), real("z"), real("w")},
        "{ .reg .b32 a; mapa.shared::cluster.u32 a, $0, $1; st.shared::cluster.v4.f32 [a], {$2, $3, $4, $5}; }",
        hopper},
+      {"send_remote",
+       {to, barrier, scalar("rank"), real("x"), real("y"), real("z"), real("w")},
+       "{ .reg .b32 a, b; mapa.shared::cluster.u32 a, $0, $2; mapa.shared::cluster.u32 b, $1, $2; "
+       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [a], {$3, $4, $5, $6}, [b]; }",
+       hopper},
       {"grow_registers", {n}, "setmaxnreg.inc.sync.aligned.u32 $0;", hopper, hopper},
       {"shrink_registers", {n}, "setmaxnreg.dec.sync.aligned.u32 $0;", hopper, hopper},
 

@@ -59,6 +59,8 @@ class SampleBuilder {
     } else if (form == "softmax" || form == "norm") {
       const TensorId x = input({pick({7, 37, 3}), pick({45, 264, 2056})});
       result = form == "softmax" ? builder_.softmax(x, 1) : builder_.norm(x, {1, 1e-5, number != 1});
+    } else if (registry.find_formula(form) == nullptr) {
+      result = procedure(form, number);
     } else {
       result = custom(*registry.find_formula(form), {pick({7, 70, 3}), pick({37, 40, 264}), pick({5, 136, 8}), 3});
     }
@@ -109,6 +111,65 @@ class SampleBuilder {
     return builder_.cached_attention(q, view,
                                      {.scale = 0.2, .window = 90, .cap = 2, .has_bias = true, .has_sinks = true},
                                      {input({3, 6, 1, 256}, DType::f32), input({6})});
+  }
+
+  /// Integers from 0 to below `limit`, from a new input.
+  TensorId integers(const ir::Shape& shape, int64_t limit) {
+    return builder_.elementwise("scale", DType::i32, {input(shape, DType::f32)}, [&](const auto& x) {
+      return ir::cast(DType::i32, ir::unary(ir::Op::abs, x[0]) * 65536) % ir::integer(limit, DType::i32);
+    });
+  }
+
+  /// The shifts that sort each `run` keys of each row.
+  TensorId shifts(TensorId keys, int64_t run) {
+    const ir::Shape shape = builder_[keys].shape;
+    const TensorId order = builder_.sort(builder_.reshape(keys, {ir::element_count(shape) / run, run}), run);
+    const auto shift = [](const auto& in, const ir::Indices& at) { return in[0](at) - ir::cast(DType::i32, at[1]); };
+    return builder_.reshape(builder_.compute("shift", DType::i32, builder_[order].shape, {order}, shift), shape);
+  }
+
+  TensorId procedure(const std::string& form, size_t number) {
+    const auto pick = [&](std::array<int64_t, sample_count> sizes) { return sizes.at(number); };
+    const int64_t length = pick({45, 264, 2310});
+    if (form == "sort") return builder_.sort(integers({3, length}, 500), pick({45, 7, 50}));
+    if (form == "scan") return builder_.scan(input({2, length, pick({37, 1, 3})}), ir::Op::add);
+    if (form == "merge") {
+      const TensorId keys = integers({2, length}, 500);
+      return builder_.merge(keys, shifts(keys, length / 3), {length / 3, pick({0, 2, 0})});
+    }
+    if (form == "compaction") {
+      const TensorId flags = builder_.cast(integers({3, length}, 3), DType::boolean);
+      const TensorId counts = builder_.reduce(ir::Op::add, builder_.cast(flags, DType::i32), {1}, false);
+      return builder_.compaction(builder_.reshape(flags, {3 * length}), counts, 2 * length);
+    }
+    if (form == "scatter") {
+      const int64_t width = pick({1, 40, 3});
+      const TensorId targets = integers({2, length}, 75);
+      return builder_.scatter({input({2, 70, width}), input({2, length, width}), targets, shifts(targets, length)},
+                              {number == 0 ? std::nullopt : std::optional(ir::Op::add)});
+    }
+    if (form == "suppression") {
+      const TensorId low = builder_.cast(integers({2, 2, length}, 40), DType::f32);
+      const TensorId high = builder_.binary(ir::Op::add, low, builder_.cast(integers({2, 2, length}, 20), DType::f32));
+      const auto fixed = [&](DType type, const std::vector<double>& values) {
+        return builder_.constant(Array::of(type, {std::ssize(values)}, values));
+      };
+      return builder_.suppression({builder_.concat({low, high}, 1), fixed(DType::i32, {1e6, 40}),
+                                   fixed(DType::f32, {0.31}), fixed(DType::i32, {number == 0 ? 9.0 : 1e6})});
+    }
+    if (form == "roi_align") {
+      return builder_.roi_align({input({2, pick({5, 40, 16}), 9, 11}), builder_.cast(integers({6, 4}, 13), DType::f32), integers({6}, 2)},
+                                {pick({0, 2, 0}), number != 2, true}, {2, 3});
+    }
+    using enum graph::Recurrence::Cell;
+    const graph::Recurrence layer{std::array{relu, lstm, gru}.at(number), number == 0};
+    const int64_t units = pick({5, 40, 72});
+    const int64_t batch = pick({1, 3, 2});
+    const int64_t directions = pick({1, 2, 1});
+    return builder_.recurrence({input({5, batch, directions, layer.gates() * units}),
+                                weight({directions, layer.gates() * units, units}), weight({directions, units}),
+                                input({pick({1, 2, 1}), batch, directions, units}), integers({batch}, 9)},
+                               layer);
   }
 
   TensorId custom(const script::Formula& formula, const std::vector<int64_t>& sizes) {

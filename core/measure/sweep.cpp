@@ -16,7 +16,7 @@ bool is_mostly_tuned(const Compilation& compilation, const Document& document) {
   double balance = 0;
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const ModelKernel& kernel = compilation.kernels[id];
-    const double work = (kernel.flops + kernel.bytes) * static_cast<double>(kernel.groups.size());
+    const double work = (kernel.flops + kernel.bytes) * kernel.launches;
     balance += choice_of(compilation, document, id).basis == tuner::Basis::untuned ? -work : work;
   }
   return balance > 0;

@@ -78,6 +78,7 @@ class Context : public graph::Builder {
   void lower(const Node& node, graph::NodeId origin, Scope& scope);
   /// A sentence for each node, in or under `node`, whose type has no lowering.
   std::vector<std::string> missing_operators(const Node& node) const;
+  bool wants_recurrent_loops() const { return recurrent_loops_; }
   KnownValues& known() { return known_; }
   bool wants_whole_attention() const { return whole_attention_; }
 
@@ -209,6 +210,7 @@ class Context : public graph::Builder {
   const script::Registry* plugins_;
   const std::map<std::string, Extent>& dimensions_;
   bool whole_attention_;
+  bool recurrent_loops_;
   std::map<TensorId, Named> reads_;
   std::unordered_map<ir::Expr, Named, ir::ExprHash> sizes_;
   /// Of each extent that is the broadcast of others: those.

@@ -71,7 +71,7 @@ class LoopBuilder {
     first_ = c_.control(std::move(first));
     const int64_t most = std::min(trips_->bounds.max, max_found_value);
     const int64_t typical = most == max_found_value ? 8 : ir::value_of(trips_);
-    loop_.count = c_.found_symbol(c_.symbol_name(), {0, most}, typical);
+    loop_.count = c_.new_symbol({0, most}, typical);
     loop_.step = c_.found_symbol(c_.symbol_name(), {0, std::max<int64_t>(most - 1, 0)}, 0);
     loop_.trips = trips_;
     loop_.condition = ir::boolean(true);

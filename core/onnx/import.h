@@ -32,6 +32,7 @@ struct ImportOptions {
   std::map<std::string, graph::Array> data;
   std::set<std::string> bound;  ///< The inputs of `data` that the user has fixed, so that they may decide a branch too.
   std::vector<std::string> cut;  ///< If any, these tensors are the outputs, and only what they need is imported.
+  bool recurrent_loops = false;  ///< Whether each recurrent layer is a loop, even where one kernel could run it.
   const script::Registry* plugins = nullptr;  ///< Its formulas come before the model's functions and Weft's operators.
   /// Makes GroupQueryAttention one `graph::CachedAttention`. It is for one sequence without padding, as decoders are
   /// recognised.

@@ -190,10 +190,11 @@ void KnownValues::catch_up() {
       most = Dependence::shapes;
     }
     const bool random = may_be_random && ir::uses(op.body, graph::random_symbol());
+    const bool unknowable = random || op.traits().procedure;
     Fact& fact =
-        facts_[op.output] = {random ? Dependence::data : most, static_cast<graph::OperatorId>(operators_seen_)};
+        facts_[op.output] = {unknowable ? Dependence::data : most, static_cast<graph::OperatorId>(operators_seen_)};
     if (fact.dependence != Dependence::data) continue;
-    fact.has_data = fact.is_bound = !random && is_argument(graph_[op.output].shape);
+    fact.has_data = fact.is_bound = !unknowable && is_argument(graph_[op.output].shape);
     for (const TensorId input : op.inputs) {
       fact.has_data = fact.has_data && facts_[input].has_data;
       fact.is_bound = fact.is_bound && facts_[input].is_bound;
@@ -252,6 +253,7 @@ void KnownValues::examine(TensorId tensor) {
 }
 
 void KnownValues::derive(const graph::Operator& op) {
+  if (op.traits().procedure) return;
   const graph::Tensor& output = graph_[op.output];
   const auto extents = ir::fixed_extents(output.shape);
   if (!extents || static_cast<double>(ir::value_of(ir::element_count(output.shape))) + flops(graph_, op) > max_work) {

@@ -24,7 +24,7 @@ ir::Shape varying_part(const ir::Expr& body, const ir::Shape& shape) {
 }
 
 void fold(Rewriter& graph, const Operator& original) {
-  if (original.label == widening_label || original.label == border_label) return;
+  if (original.label == widening_label || original.label == border_label || original.traits().procedure) return;
   const auto is_view_of_constant = [&](TensorId id) {
     const Operator* view = graph.producer_as<graph::IndexMap>(id);
     return view != nullptr && graph[view->inputs[0]].constant != nullptr;

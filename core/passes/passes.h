@@ -85,6 +85,9 @@ void fold_norms(graph::Graph& graph);
 /// Computes norms and reductions with few, long rows in parts, across the whole device.
 void split_reductions(graph::Graph& graph);
 
+/// Shares a GPU's few, long rows of sorts and scans among many blocks, and sorts the updates of its scatters.
+void split_procedures(graph::Graph& graph);
+
 /// Gives long attention the key spans of its mask, with which it skips the keys that are hidden.
 void find_key_spans(graph::Graph& graph);
 

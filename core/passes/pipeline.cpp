@@ -67,6 +67,7 @@ graph::Graph run(graph::Graph graph, const Options& options) {
     apply("split_reductions", split_reductions);
     apply("find_key_spans", find_key_spans);
   }
+  if (options.gpu) apply("split_procedures", split_procedures);
   if (options.optimise) apply("hoist_invariants", hoist_invariants);
   apply("separate_outputs", separate_outputs);
   return graph;

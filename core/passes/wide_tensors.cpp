@@ -207,6 +207,7 @@ class Analysis {
       case Op::sinh:
       case Op::cosh: return {.power = x.constant && y.constant ? 0 : exponential};
       case Op::reduce: return of_reduction(op, node, x);
+      case Op::call:
       case Op::cast:
       case Op::neg:
       case Op::abs:

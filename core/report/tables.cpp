@@ -60,7 +60,7 @@ Table kernel_table(const Compilation& compilation, const Document& document) {
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const ModelKernel& kernel = compilation.kernels[id];
     const Choice choice = choice_of(compilation, document, id);
-    const auto count = static_cast<double>(kernel.groups.size());
+    const double count = kernel.launches;
     const double us = choice.time ? count * choice.time->median : 0;
     table.rows.push_back({kernel.name, problem_text(kernel), count, time_cell(choice.time), if_known(us),
                           if_known(total ? us / *total : 0), time_cell(choice.untuned_time), if_known(kernel.flops),

@@ -55,7 +55,13 @@ std::string to_string(const Candidate& candidate) {
 }
 
 std::vector<Candidate> candidates(const Workload& workload, const Target& target, const script::Registry& registry) {
-  std::vector<Candidate> result = template_candidates(workload, target, registry);
+  std::vector<Candidate> result = template_candidates(workload, target, templates_of(workload, registry));
+  if (const graph::Operator& anchor = workload.anchor_op(); anchor.traits().procedure) {
+    std::stable_partition(result.begin(), result.end(), is_live);
+    if (!result.empty() && is_live(result.front())) return result;
+    fail(ErrorKind::unsupported, "no template runs the {} that gives `{}`{}", anchor.label,
+         workload.graph[anchor.output].name, result.empty() ? "" : ": " + result.front().rejection);
+  }
   std::vector<Candidate> fallbacks = rule_based_candidates(with_fitting_indices(workload, target), target);
   const bool come_first = has_rows_side_by_side(workload, target);
   if (!come_first && std::any_of(result.begin(), result.end(), is_live)) fallbacks.resize(1);
@@ -65,6 +71,7 @@ std::vector<Candidate> candidates(const Workload& workload, const Target& target
 }
 
 Candidate reference_candidate(const Workload& workload, const Target& target) {
+  if (workload.anchor_op().traits().procedure) return candidates(workload, target, {}).front();
   return rule_based_candidates(with_fitting_indices(workload, target), target).front();
 }
 

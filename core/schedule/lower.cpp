@@ -29,7 +29,7 @@ graph::ConstantPtr as_constant(const script::Pack& pack, const Constants& consta
   const auto varies = [&](const Expr& node) {
     return ir::is_symbol(node) || node->op == ir::Op::call || (node->buffer && !constants.contains(node->buffer));
   };
-  if (!extents || ir::any_of(pack.body, varies)) return nullptr;
+  if (!extents || !pack.body.defined() || ir::any_of(pack.body, varies)) return nullptr;
   std::vector<graph::ConstantPtr> inputs;
   const Expr body = ir::rewrite(pack.body, [&](const Expr& node) {
     if (node->op != ir::Op::load) return node;
@@ -57,8 +57,11 @@ bool needs_wide_indices(const Workload& workload, const std::map<ir::Buffer, Fla
 FusedKernel fused_kernel(const Workload& workload, const Fused& fused, const Candidate& candidate, const Target& target,
                          const script::Registry& registry) {
   if (!candidate.rejection.empty()) fail(ErrorKind::unsupported, "{}", candidate.rejection);
+  if (candidate.schedule == rule_based && workload.anchor_op().traits().procedure) {
+    fail(ErrorKind::unsupported, "a {} has no rule-based kernel", workload.anchor_op().label);
+  }
   if (candidate.schedule == rule_based) return rule_based_kernel(workload, fused, candidate.choices, target);
-  const script::Template* schedule = registry.find(candidate.schedule);
+  const script::Template* schedule = templates_of(workload, registry).find(candidate.schedule);
   if (!schedule) fail(ErrorKind::unsupported, "there is no template named {}", candidate.schedule);
   return template_kernel(workload, fused, *schedule, candidate.choices, target);
 }
@@ -113,6 +116,7 @@ Program lower(const Workload& given, const Candidate& candidate, const Target& t
     return flatten(std::move(kernel), globals);
   };
   for (const script::Pack& pack : main.packs) {
+    if (!pack.body.defined()) continue;
     if (!constants.contains(pack.buffer)) {
       program.kernels.push_back(lowered(packing_kernel(pack, target)));
     } else if (weights == Weights::on_device) {

@@ -66,7 +66,9 @@ class Fuser {
 
   FusedKernel run() {
     FusedKernel result{instance_.kernel, instance_.packs, instance_.mappings};
-    for (script::Pack& pack : result.packs) pack.body = ir::simplify(with_prologue(pack.body));
+    for (script::Pack& pack : result.packs) {
+      if (pack.body.defined()) pack.body = ir::simplify(with_prologue(pack.body));
+    }
     for (ir::TensorMap& map : result.kernel.tensor_maps) resolve(map);
     ir::visit_expressions(instance_.kernel.body, [&](const Expr& expr) {
       if (is_fetch(expr)) slots_ = std::max(slots_, slot_count(expr->args[1]));
@@ -199,6 +201,10 @@ std::string loader_refusal(const Workload& workload, const Fused& fused, const f
     }
   }
   return "";
+}
+
+const script::Registry& templates_of(const Workload& workload, const script::Registry& registry) {
+  return registry.templates().empty() && workload.anchor_op().traits().procedure ? script::Registry::built_in() : registry;
 }
 
 FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,

@@ -111,7 +111,7 @@ double bytes(const Workload& workload) {
     double touched = uses.is_output[static_cast<size_t>(tensor)] ? elements(tensor) : 0;
     for (const graph::OperatorId reader : uses.readers[static_cast<size_t>(tensor)]) {
       const graph::Operator& op = graph.operators[static_cast<size_t>(reader)];
-      touched += elements(op.output) * trips_of(op.body);
+      touched += op.traits().procedure ? elements(tensor) : elements(op.output) * trips_of(op.body);
     }
     total += std::min(touched, elements(tensor)) * size_of(graph[tensor].type);
   }

@@ -41,6 +41,7 @@ void Elaborator::execute_kind(const Clause& clause) {
     case Kind::tasks: return tasks(clause);
     case Kind::registers:
     case Kind::shared:
+    case Kind::global:
     case Kind::pack: return tensor(clause);
     case Kind::tune: return tune(clause);
     case Kind::require: return require(clause);
@@ -144,6 +145,7 @@ void Elaborator::tensor(const Clause& clause) {
   const DType type = expect<DType>(evaluate(clause.terms[0]), "a tensor's type", "a type");
   const Values extents = evaluate_all(clause.terms[1].parts);
   if (clause.kind == Kind::registers) return define(name, emitter_.add_registers(name, type, extents));
+  if (clause.kind == Kind::global) return define(name, emitter_.add_global(name, type, extents));
   if (clause.kind == Kind::shared) {
     const Value alignment = clause.terms.size() > 2 ? evaluate(clause.terms[2]) : Value();
     return define(name, emitter_.add_shared(name, type, extents, alignment));

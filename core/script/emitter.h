@@ -45,6 +45,7 @@ class Emitter {
   const Tensor* add_operand(const Parameter& parameter, const Operand& operand);
   const Tensor* add_registers(const std::string& name, DType type, std::span<const Value> extents);
   const Tensor* add_shared(const std::string& name, DType type, std::span<const Value> extents, const Value& alignment);
+  const Tensor* add_global(const std::string& name, DType type, std::span<const Value> extents);
   /// `body` gives the element at the coordinates that it is passed.
   const Tensor* add_pack(const std::string& name, DType type, std::span<const Value> extents,
                          const std::function<Value(const ir::Indices&)>& body);

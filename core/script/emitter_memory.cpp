@@ -98,6 +98,14 @@ const Tensor* Emitter::add_shared(const std::string& name, DType type, std::span
   return add_tensor({buffer});
 }
 
+const Tensor* Emitter::add_global(const std::string& name, DType type, std::span<const Value> extents) {
+  require_statements();
+  if (type == DType::index) mistake("global memory cannot hold `index`, whose width varies: use `i32` or `i64`");
+  ir::Shape shape;
+  for (const Value& extent : extents) shape.push_back(to_extent(extent));
+  return add_tensor({instance_.packs.emplace_back(Pack{ir::make_buffer(name, type, shape), {}}).buffer});
+}
+
 const Tensor* Emitter::add_pack(const std::string& name, DType type, std::span<const Value> extents,
                                 const std::function<Value(const ir::Indices&)>& body) {
   require_statements();

@@ -157,6 +157,7 @@ class Parser : private TermParser {
         {"for", Kind::loop, &Parser::loop},
         {"register", Kind::registers, &Parser::tensor, true},
         {"shared", Kind::shared, &Parser::tensor, true},
+        {"global", Kind::global, &Parser::tensor, true},
         {"pack", Kind::pack, &Parser::pack, true},
         {"tune", Kind::tune, &Parser::tune, true},
         {"launch", Kind::launch, &Parser::launch, true},

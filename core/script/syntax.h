@@ -51,6 +51,7 @@ struct Clause {
     tasks,      ///< The coordinates, and last the slot (maybe empty); the mapping and the worker.
     registers,  ///< The name; the type, the list of extents, and the alignment if given.
     shared,     ///< Likewise.
+    global,     ///< As `registers`.
     pack,       ///< The name and the coordinates; the type, the list of extents, and the body.
     tune,       ///< The name; the list.
     require,    ///< No names; the condition and the message.

@@ -64,7 +64,9 @@ std::vector<Point> enumerate(const Template& schedule, const Problem& problem);
 /// A `pack`: a tensor derived from the inputs before the kernel runs.
 struct Pack {
   ir::Buffer buffer;
-  ir::Expr body;  ///< Over `axes_of(buffer->shape)`; of its type; loads from operands and earlier packs.
+  /// Over `axes_of(buffer->shape)`; of its type; loads from operands and earlier packs. A `global` tensor has none: the
+  /// kernel writes it.
+  ir::Expr body;
 };
 
 /// A task mapping that the kernel loops over, kept so that it can be drawn.

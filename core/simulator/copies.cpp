@@ -153,16 +153,29 @@ void prefetch_bytes(const Step& step) {
   });
 }
 
+/// Stores the four floats that follow the argument `rank` into that block, which it returns.
+Block& store_four(const Step& step, int lane, size_t rank) {
+  const int64_t address = step.address(0, lane);
+  Block& block = step.remote_block(lane, step.integer(rank, lane));
+  block.shared.check_range(step, lane, address, chunk_bytes, chunk_bytes);
+  std::array<float, 4> values = {};
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(step.argument(rank + 1 + i)[lane].real);
+  block.shared.store(step, lane, address, std::as_bytes(std::span(values)).data(), chunk_bytes);
+  if (&block != &step.block())
+    block.visits[step.warp.agent(lane)] = {step.warp.epoch, step.warp.number, lane, step.site};
+  return block;
+}
+
 void store_remote(const Step& step) {
+  for_lanes(step.lanes, [&](int lane) { store_four(step, lane, 1); });
+}
+
+void send_remote(const Step& step) {
   for_lanes(step.lanes, [&](int lane) {
-    const int64_t address = step.address(0, lane);
-    Block& block = step.remote_block(lane, step.integer(1, lane));
-    block.shared.check_range(step, lane, address, chunk_bytes, chunk_bytes);
-    std::array<float, 4> values = {};
-    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(step.argument(2 + i)[lane].real);
-    block.shared.store(step, lane, address, std::as_bytes(std::span(values)).data(), chunk_bytes);
-    if (&block != &step.block())
-      block.visits[step.warp.agent(lane)] = {step.warp.epoch, step.warp.number, lane, step.site};
+    Mbarrier& barrier = step.mbarrier(lane, store_four(step, lane, 2), step.address(1, lane));
+    step.warp.release(only(lane), barrier.news);
+    barrier.missing_bytes -= chunk_bytes;
+    barrier.advance();
   });
 }
 
@@ -210,6 +223,7 @@ constexpr std::array meanings = {
     Meaning{"tma_prefetch", Party::thread, tma_prefetch},
     Meaning{"prefetch_bytes", Party::thread, prefetch_bytes},
     Meaning{"store_remote", Party::thread, store_remote},
+    Meaning{"send_remote", Party::thread, send_remote},
     Meaning{"copy_async", Party::thread, copy_async},
     Meaning{"copy_commit", Party::thread, copy_commit},
     Meaning{"copy_wait", Party::thread, copy_wait},

@@ -90,7 +90,7 @@ Totals totals_of(const Compilation& compilation, const Document& document) {
   Totals totals{0, 0};
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const Choice choice = choice_of(compilation, document, id);
-    const auto count = static_cast<double>(compilation.kernels[id].groups.size());
+    const double count = compilation.kernels[id].launches;
     const auto add = [count](std::optional<double>& sum, const std::optional<Timing>& time) {
       sum = sum && time ? std::optional(*sum + count * time->median) : std::nullopt;
     };

@@ -80,7 +80,10 @@ void choose_fastest(Results& results, const Compilation& compilation, const Mode
 
 std::vector<Task> tasks_of(const Compilation& compilation) {
   std::vector<Task> tasks;
-  for (const ModelKernel& kernel : compilation.kernels) tasks.push_back({kernel.workload, kernel.groups, false});
+  for (const ModelKernel& kernel : compilation.kernels) {
+    tasks.push_back({kernel.workload, kernel.groups, false});
+    tasks.back().trips = kernel.launches / static_cast<double>(kernel.groups.size());
+  }
   return tasks;
 }
 

@@ -113,7 +113,7 @@ class Tuning {
   double weight(size_t task) const {
     const Subject& subject = subjects_[task];
     const double time = subject.search->best() > 0 ? subject.search->best() : subject.rough_time;
-    return time * static_cast<double>(std::max<size_t>(1, tasks_[task].groups.size()));
+    return time * tasks_[task].trips * static_cast<double>(std::max<size_t>(1, tasks_[task].groups.size()));
   }
 
   /// How many fruitless candidates in a row end each task's search: more for a larger share of the model's time, and

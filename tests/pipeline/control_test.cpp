@@ -88,6 +88,7 @@ TEST(Loops, ComputeWhatDoesNotVaryOnlyOnce) {
 TEST(Loops, ARecurrentLayerHasTheSameKernelsAtAnyLength) {
   TextModel model(R"((float[n, 2, 8] x, float[2, 16, 8] w, float[2, 16, 4] wr) => (float y, float h) {
     y, h = LSTM<hidden_size = 4, direction = "bidirectional">(x, w, wr) })");
+  model.recurrent_loops = true;
   model.values = {{"x", Array::random(DType::f32, {5, 2, 8}, 1)}};
   model.ranges = {{"n", {5, 5}}};
   const std::vector<Array> unrolled = model.run();

@@ -27,6 +27,7 @@ class TextModel {
   std::map<std::string, graph::Array> values;  ///< Of inputs and weights.
   std::map<std::string, double> deviations;    ///< Of the others; by default 1, or for a weight 0.25.
   std::map<std::string, onnx::Extent> ranges;  ///< Of named dimensions. Random inputs take the typical size.
+  bool recurrent_loops = false;
   passes::Options options;
   fusion::Overrides overrides;
   Target target;  ///< A simulated H100, until it is changed.

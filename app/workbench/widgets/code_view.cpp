@@ -39,7 +39,7 @@ QsciLexer* make_cpp_lexer(QObject* parent) {
 QsciLexer* make_script_lexer(QObject* parent) {
   return new Lexer<QsciLexerPython>(
       parent,
-      "kernel operator fn import tune require cost launch shared register pack let var for in out on if else return "
+      "kernel operator fn import tune require cost launch shared global register pack let var for in out on if else return "
       "with and or not strided align true false",
       "spatial repeat range unroll each vector bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 index");
 }

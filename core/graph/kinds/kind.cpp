@@ -77,4 +77,11 @@ std::string key(const Operator& op) {
   return std::visit(ask, op.kind);
 }
 
+void run_procedure(const Operator& op, const std::vector<Array>& inputs, Array& result) {
+  const auto ask = [&](const auto& kind) {
+    if constexpr (requires { kind.run(inputs, result); }) kind.run(inputs, result);
+  };
+  std::visit(ask, op.kind);
+}
+
 }  // namespace weft::graph

@@ -19,11 +19,13 @@
 //   channel_order()            `traits.channel_order`
 //   has_free_inputs()          `traits.free_inputs`
 //   key()                      nothing
+//   run(inputs, result)        none; a procedure needs it
 
 namespace weft::graph {
 
 using TensorId = int32_t;  ///< Into `Graph::tensors`; stable through the passes.
 
+class Array;
 struct Graph;
 struct Operator;
 struct Source;
@@ -45,6 +47,10 @@ struct Traits {
   /// It divides by sums of its own making, and meanwhile holds what it reads in registers or shared memory.
   bool normalises = false;
   bool free_inputs = false;    ///< Only its definition gives its inputs a meaning, so passes may drop or reorder them.
+  /// Its elements depend on each other, as in a sort, so it has no compute definition. Its `run` is the reference, and
+  /// each target has templates that take any size.
+  bool procedure = false;
+  bool rereads = false;  ///< A procedure that reads each element of its inputs many times.
   size_t matmul_operands = 0;  ///< How many leading inputs go to tensor cores.
   /// Its templates pack a constant second input, and so can give the columns of the result in any order.
   bool permutes_columns = false;

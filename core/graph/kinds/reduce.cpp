@@ -67,13 +67,7 @@ double Reduce::flops(const Graph& graph, const Operator& op) {
 
 std::optional<Form> Reduce::form(const Graph& graph, const Operator& op) const {
   if (form_name.empty() || !suits_templates(graph[op.output])) return std::nullopt;
-  Form result{form_name, {}, attributes};
-  const auto add = [&](TensorId tensor) {
-    result.operands.push_back({tensor, graph[tensor].shape, ir::axes_of(graph[tensor].shape)});
-  };
-  std::ranges::for_each(op.inputs, add);
-  add(op.output);
-  return result;
+  return Form{form_name, operands_of(graph, op), attributes};
 }
 
 }  // namespace weft::graph

@@ -71,6 +71,14 @@ FormOperand whole(const Graph& graph, TensorId tensor) {
   return {tensor, graph[tensor].shape, ir::axes_of(graph[tensor].shape)};
 }
 
+std::vector<FormOperand> operands_of(const Graph& graph, const Operator& op) {
+  std::vector<FormOperand> operands;
+  operands.reserve(op.inputs.size() + 1);
+  for (const TensorId input : op.inputs) operands.push_back(whole(graph, input));
+  operands.push_back(whole(graph, op.output));
+  return operands;
+}
+
 FormOperand regroup(const FormOperand& view, const std::vector<Dimensions>& groups) {
   FormOperand operand{view.tensor};
   ir::Indices within(view.shape.size(), 0);

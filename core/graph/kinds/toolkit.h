@@ -34,6 +34,8 @@ bool suits_templates(const Tensor& tensor);
 Dimensions between(size_t first, size_t end);
 /// A tensor as it is.
 FormOperand whole(const Graph& graph, TensorId tensor);
+/// All the inputs and the result, as they are.
+std::vector<FormOperand> operands_of(const Graph& graph, const Operator& op);
 /// A view with each list of its dimensions flattened into one.
 FormOperand regroup(const FormOperand& view, const std::vector<Dimensions>& groups);
 /// The same of a tensor that is broadcast to `shape`.

@@ -237,9 +237,7 @@ Family indexing_operators() {
               {"ReverseSequence", "ti", reverse_sequence},
               {"Scatter", "TiT", scatter_elements, "As ScatterND."},
               {"ScatterElements", "TiT", scatter_elements, "As ScatterND."},
-              {"ScatterND", "TiT", scatter_nd,
-               "The last of equal indices wins; one out of range is skipped. Over 256 updates are sorted first, as "
-               "TopK does."},
+              {"ScatterND", "TiT", scatter_nd, "The last of equal indices wins; one out of range is skipped."},
               {"TensorScatter", "TT|i", tensor_scatter},
               {"TfIdfVectorizer", "i", tf_idf, "Integers only. Each n-gram searches the whole input."},
               {"Trilu", "t|i", trilu},

@@ -1,4 +1,5 @@
-// Operators that carry a state along a sequence. Each is a loop, and what needs no state is computed before it.
+// Operators that carry a state along a sequence. Each is a `Recurrence` or a loop, and what needs no state is computed
+// before that.
 
 #include "onnx/control_flow.h"
 #include "onnx/operators/toolkit.h"
@@ -8,6 +9,9 @@ namespace {
 
 /// About how many nodes a step of one of these would be.
 constexpr int64_t nodes_in_a_step = 12;
+
+/// The most hidden units that the templates of a `Recurrence` take.
+constexpr int64_t most_units = 1024;
 
 struct Gate {
   const Activation* function = nullptr;
@@ -138,6 +142,7 @@ class Layer {
   }
 
   Values lower() {
+    if (const auto cell = usual_cell()) return in_one_operator(*cell);
     std::vector<std::vector<TensorId>> parts(1 + kind_.states);
     // Both directions share each step's kernels, unless their activations differ, or each quantises its own state.
     const auto each = std::ssize(kind_.activations);
@@ -157,6 +162,56 @@ class Layer {
 
  private:
   TensorId time_first(TensorId x) const { return batch_first_ ? move_axis(c_, x, 1, 0) : x; }
+
+  /// Nothing if only a loop can run the layer.
+  std::optional<graph::Recurrence::Cell> usual_cell() const {
+    using enum graph::Recurrence::Cell;
+    const int64_t units = hidden_.as_integer().value_or(0);
+    if (c_.wants_recurrent_loops() || kind_.quantised || arithmetic_type(x_.type) != DType::f32 || units < 1 ||
+        units > most_units || ir::element_count(x_.shape)->bounds.max <= 0 || c_.has(7) ||
+        c_.attribute<double>("clip") != nullptr) {
+      return std::nullopt;
+    }
+    const auto has = [&](const std::vector<std::string>& names) {
+      for (size_t i = 0; i < activations_.size(); ++i) {
+        if (activations_[i].function != find_activation(names[i % names.size()])) return false;
+      }
+      return true;
+    };
+    if (kind_.gates == 1 && has({"Relu"})) return relu;
+    if (!has(kind_.activations)) return std::nullopt;
+    if (kind_.gates == 4) return c_.flag("input_forget") ? std::nullopt : std::optional(lstm);
+    if (kind_.gates == 3) return c_.flag("linear_before_reset") ? std::optional(gru) : std::nullopt;
+    return tanh;
+  }
+
+  Values in_one_operator(graph::Recurrence::Cell cell) const {
+    const Expr& steps = x_.shape[0];
+    const Expr& batch = x_.shape[1];
+    const Expr width = hidden_ * kind_.gates;
+    // Only the bias under a GRU's reset gate cannot join the input's.
+    const Expr joined = cell == graph::Recurrence::Cell::gru ? hidden_ * 2 : width;
+    const TensorId bias = c_.compute("add", x_.type, {width * directions_}, {bias_}, [&](const Sources& in, const Indices& at) {
+      const Indices place = {at[0] / width, at[0] % width};
+      return in[0](place) + select(place[1] < joined, in[0](with(place, 1, place[1] + width)), 0);
+    });
+    const TensorId weights = c_.transpose(merge_axes(c_, weight_, 0, 2), {1, 0});
+    const TensorId given = c_.binary(Op::add, c_.matmul(merge_axes(c_, x_, 0, 2), weights), bias);
+    const TensorId lengths =
+        c_.has(4) ? c_.cast(c_.operand(4), DType::i32)
+                  : generate(c_, "length", DType::i32, {batch}, [&](const Indices& /*at*/) { return steps; });
+    const TensorId all = c_.recurrence({c_.reshape(given, {steps, batch, directions_, width}), recurrence_,
+                                        c_.slice(bias_, 1, width * 2 - hidden_, hidden_),
+                                        move_axis(c_, stack(c_, initial_state(0, directions_), 0), 1, 2), lengths},
+                                       {cell, direction_ == "reverse"});
+    const TensorId outputs = c_.slice(all, 0, 0, steps);
+    Values results = {batch_first_ ? move_axis(c_, outputs, 1, 0) : move_axis(c_, outputs, 1, 2)};
+    for (size_t i = 0; i < kind_.states; ++i) {
+      const TensorId last = pick(c_, all, 0, steps + i);
+      results.emplace_back(batch_first_ ? last : move_axis(c_, last, 0, 1));
+    }
+    return results;
+  }
 
   /// As [directions, gates * hidden, features]. Quantised ones lie transposed, with a scale and a zero point.
   Operand weights(size_t input, size_t scale) const {

@@ -141,10 +141,26 @@ TensorId scan(Context& c, const Operand& x, size_t axis, bool reverse, bool excl
   return result;
 }
 
+TensorId running(Context& c, const Operand& x, size_t axis, Op combine) {
+  const Shape shape = {ir::element_count(part(x.shape, 0, axis)), x.shape[axis], ir::element_count(part(x.shape, axis + 1))};
+  const auto turned = [&](TensorId rows) { return c.flag("reverse") ? c.slice(rows, 1, shape[1] - 1, shape[1], -1) : rows; };
+  const DType type = is_float(x.type) ? x.type : (size_of(x.type) == 8 ? DType::i64 : DType::i32);
+  TensorId terms = turned(c.reshape(c.cast(x, type), shape));
+  if (c.flag("exclusive")) {
+    terms = c.compute("shift", type, shape, {terms}, [&](const Sources& in, const Indices& at) {
+      return padded(in[0], with(at, 1, at[1] - 1), combine == Op::mul ? 1 : 0);
+    });
+  }
+  return c.cast(c.reshape(turned(c.scan(terms, combine)), x.shape), x.type);
+}
+
 template <Op combine>
 Values cumulative(Context& c) {
   const Operand x = c.operand(0);
   const size_t axis = Context::axis(c.integer_of(c.operand(1)), x.rank());
+  if (x.shape[axis]->bounds.max > longest_defined_row && ir::element_count(x.shape)->bounds.max > 0 && !is_known(c, x)) {
+    return {running(c, x, axis, combine)};
+  }
   return {scan(c, x, axis, c.flag("reverse"), c.flag("exclusive"), [](const Expr& extent, const auto& term) {
     const Expr step = ir::range_variable("r", extent);
     return ir::reduce(combine, step, term(step, combine == Op::mul ? 1 : 0));
@@ -267,8 +283,7 @@ Family reduction_operators() {
               {"ReduceSumSquare", "n|i", reduce_sum_square},
               {"Softmax", "f", along_softmax_axis<softmax>},
               {"SoftmaxCrossEntropyLoss", "Fi|F", cross_entropy_loss},
-              {"TopK", "n|i", top_k,
-               "Always sorted. An axis of over 256 takes a merge sort, with a few kernels for each doubling."},
+              {"TopK", "n|i", top_k, "Always sorted. Of equal elements the lower index comes first."},
           }};
 }
 

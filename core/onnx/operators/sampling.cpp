@@ -32,14 +32,14 @@ Taps cubic_taps(const Expr& coordinate) {
   return taps;
 }
 
-/// Combines the weighted pixels of `image` under `leading`, over each choice of one tap for each axis. Outside is zero.
-Expr blend(const graph::Source& image, const Indices& leading, const std::vector<Taps>& axes, Op combine = Op::add) {
+/// Sums the weighted pixels of `image` under `leading`, over each choice of one tap for each axis. Outside is zero.
+Expr blend(const graph::Source& image, const Indices& leading, const std::vector<Taps>& axes) {
   if (leading.size() == image.shape.size()) return padded(image, leading, 0);
   Expr total;
   for (const Tap& tap : axes[leading.size() - 2]) {
-    const Expr pixel = blend(image, join(leading, {tap.position}), axes, combine);
+    const Expr pixel = blend(image, join(leading, {tap.position}), axes);
     const Expr term = pixel * cast(pixel->type, tap.weight);
-    total = total.defined() ? binary(combine, total, term) : term;
+    total = total.defined() ? total + term : term;
   }
   return total;
 }
@@ -100,65 +100,28 @@ Values affine_grid(Context& c) {
                     })};
 }
 
-/// The samples of one bin of a region, along one axis.
-struct BinSamples {
-  Expr variable;  ///< Runs over those that can touch the image.
-  Expr count;     ///< All of them.
-  Expr taken;     ///< Whether the variable stands at one.
-  Taps taps;
-};
-
-BinSamples bin_samples(const Expr& start, const Expr& width, const Expr& extent, int64_t ratio) {
-  const Expr count = ratio > 0 ? like(width, static_cast<double>(ratio)) : unary(Op::ceil, width);
-  const Expr spacing = width / ir::maximum(count, 1);
-  // Adaptive samples are over half a pixel apart, so however large the region, only so many lie in the image.
-  const Expr variable = ir::range_variable("r", ratio > 0 ? Expr(ratio) : extent * 2 + 6);
-  const Expr skipped =
-      select(ir::boolean(ratio <= 0) && count > 1, ir::maximum(unary(Op::floor, (-1 - start) / spacing) - 1, 0), 0);
-  const Expr number = skipped + cast(width->type, variable);
-  const Expr coordinate = start + (number + like(width, 0.5)) * spacing;
-  const Expr size = cast(width->type, extent);
-  Taps taps = linear_taps(clamp(coordinate, 0, size - 1));
-  for (Tap& tap : taps) {
-    tap = {clamp_index(tap.position, extent), select(coordinate < -1 || coordinate > size, 0, tap.weight)};
-  }
-  return {variable, count, number < count, taps};
-}
-
 Values roi_align(Context& c) {
   const Operand x = c.operand(0, 4, 4);
   const Operand regions = c.operand(1, 2, 2);
   const Shape bins = {c.integer("output_height", 1), c.integer("output_width", 1)};
-  const Op combine = c.choice("mode", {"avg", "max"}) == "avg" ? Op::add : Op::max;
+  const bool average = c.choice("mode", {"avg", "max"}) == "avg";
   const bool half_pixel =
       c.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel" &&
       c.opset() >= 16;
   const int64_t ratio = c.integer("sampling_ratio", 0);
   c.require_shape(regions, {regions.shape[0], 4});
   c.require_shape(c.operand(2), {regions.shape[0]});
-  return {c.compute("roi_align", x.type, join({regions.shape[0], x.shape[1]}, bins), c.operands(),
-                    [&](const Sources& in, const Indices& at) {
-                      const auto along = [&](size_t axis) {
-                        const auto edge = [&](size_t column) {
-                          const Expr given = in[1]({at[0], column});
-                          return given * like(given, c.real("spatial_scale", 1)) - like(given, half_pixel ? 0.5 : 0);
-                        };
-                        const Expr start = edge(1 - axis);
-                        const Expr size = half_pixel ? edge(3 - axis) - start : ir::maximum(edge(3 - axis) - start, 1);
-                        const Expr width = size / cast(size->type, bins[axis]);
-                        return bin_samples(start + cast(size->type, at[axis + 2]) * width, width, x.shape[axis + 2],
-                                           ratio);
-                      };
-                      const BinSamples rows = along(0);
-                      const BinSamples columns = along(1);
-                      const Expr image = clamp_index(to_index(in[2]({at[0]})), x.shape[0]);
-                      const Expr sample = blend(in[0], {image, at[1]}, {rows.taps, columns.taps}, combine);
-                      const Expr nothing = ir::constant(sample->type, ir::identity_of(combine, sample->type));
-                      const Expr total = ir::reduce(combine, {rows.variable, columns.variable},
-                                                    select(rows.taken && columns.taken, sample, nothing));
-                      if (combine == Op::add) return total / ir::maximum(rows.count * columns.count, 1);
-                      return select(ir::equal(total, nothing), 0, total);
-                    })};
+  const Shape shape = join({regions.shape[0], x.shape[1]}, bins);
+  const double scale = c.real("spatial_scale", 1);
+  if ((ir::element_count(shape) * ir::element_count(x.shape))->bounds.max <= 0) return {filled(c, x.type, shape, 0)};
+  c.require(ir::element_count(x.shape) > 0 || ir::equal(ir::element_count(shape), 0), "it has regions and no image");
+  const TensorId pixels = c.elementwise("scale", arithmetic_type(x.type), {regions}, [&](const Elements& in) {
+    return in[0] * like(in[0], scale) - like(in[0], half_pixel ? 0.5 : 0);
+  });
+  const TensorId images = c.elementwise("clip", DType::i32, {c.operand(2)}, [&](const Elements& in) {
+    return clamp_index(to_index(in[0]), x.shape[0]);
+  });
+  return {c.roi_align({x, pixels, images}, {std::max<int64_t>(ratio, 0), average, !half_pixel}, bins)};
 }
 
 /// A region's corners are rounded to pixels, and neighbouring bins may share one. An empty bin gives zero.
@@ -239,7 +202,7 @@ Family sampling_operators() {
           {"DeformConv", "FFF|FF", deform_conv},
           {"GridSample", "nf", grid_sample, "Up to four spatial dimensions."},
           {"MaxRoiPool", "FF", max_roi_pool, "Each bin costs as much as the whole image."},
-          {"RoiAlign", "FFi", roi_align, "With a `sampling_ratio` of 0, each bin costs as much as the whole image."},
+          {"RoiAlign", "FFi", roi_align},
       }};
 }
 

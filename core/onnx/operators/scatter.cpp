@@ -1,13 +1,16 @@
-// A scatter is seen from its result: each element looks for the updates that aim at it. So no two threads write one
-// place, and the result does not depend on their order.
+// A scatter of a few updates is seen from its result: each element looks for those that aim at it. That fuses as a
+// reduction does. More updates are a `graph::Scatter`.
 
+#include "ir/rewrite.h"
 #include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
 namespace {
 
-/// Up to this many updates in a row, an element looks at each. More are sorted first.
-constexpr int64_t most_unsorted_updates = 256;
+/// Up to this many updates in a row, an element looks at each. The import can evaluate that, so with known
+/// operands it is done for more.
+constexpr int64_t most_searched_updates = 16;
+constexpr int64_t most_known_updates = 256;
 
 /// Updates of [rows, count, width], each aimed by `targets` [rows, count] at a place in its row of the data
 /// [rows, places, width]. A negative target aims at nothing.
@@ -53,35 +56,11 @@ TensorId by_search(Context& c, const Scatter& scatter, std::optional<Op> combine
   return apply_last(c, scatter, last, updates, combine);
 }
 
-TensorId by_sorting(Context& c, const Scatter& scatter, std::optional<Op> combine) {
-  const auto& [data, targets, given] = scatter;
-  const Expr& count = scatter.count();
-  const Sorted sorted = sort_rows(c, targets, count);
-  TensorId updates = c.compute("gather", given.type, given.shape, {given, sorted.positions},
-                               [&](const Sources& in, const Indices& at) {
-                                 return in[0](with(at, 1, clamp_index(to_index(in[1](part(at, 0, 2))), count)));
-                               });
-  // After these rounds, the last update of each target stands for them all.
-  constexpr int64_t radix = 16;
-  for (int64_t stride = 1; combine && stride < count->bounds.max; stride *= radix) {
-    const Expr step = ir::range_variable("r", std::min(radix, (count->bounds.max - 1) / stride + 1));
-    updates = c.compute("scan", scatter.sum_type(), given.shape, {updates, sorted.keys},
-                        [&](const Sources& in, const Indices& at) {
-                          const Expr back = at[1] - step * stride;
-                          const Expr earlier = ir::maximum(back, 0);
-                          const Expr alike = back >= 0 && ir::equal(in[1]({at[0], earlier}), in[1](part(at, 0, 2)));
-                          const Expr update = cast(scatter.sum_type(), in[0](with(at, 1, earlier)));
-                          return ir::reduce(*combine, step, select(alike, update, scatter.nothing(*combine)));
-                        });
-  }
-  const TensorId last = c.compute(
-      "scatter_search", DType::i32, part(data.shape, 0, 2), {sorted.keys}, [&](const Sources& in, const Indices& at) {
-        const Expr place = cast(scatter.targets.type, at[1]);
-        const auto target = [&](const Expr& position) { return padded(in[0], {at[0], position}, place + 1); };
-        const Expr found = count_leading(count->bounds.max, [&](const Expr& i) { return target(i) <= place; }) - 1;
-        return select(ir::equal(target(to_index(found)), place), found, -1);
-      });
-  return apply_last(c, scatter, last, updates, combine);
+TensorId in_order(Context& c, const Scatter& scatter, std::optional<Op> combine) {
+  if (scatter.targets.type != DType::i32) fail(ErrorKind::unsupported, "it aims at over {} places", INT32_MAX);
+  const DType type = scatter.data.type == DType::boolean ? DType::i32 : scatter.data.type;
+  return c.cast(c.scatter({c.cast(scatter.data, type), c.cast(scatter.updates, type), scatter.targets}, {combine}),
+                scatter.data.type);
 }
 
 /// `target` gives the place that an update aims at, from `indices` and its row and number.
@@ -89,10 +68,14 @@ TensorId scatter(Context& c, const Operand& data, TensorId indices, const Operan
                  const graph::Definition& target) {
   const std::string reduction = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
   if (ir::element_count(updates.shape).as_integer() == 0) return data;
-  const DType type = data.shape[1]->bounds.max < INT32_MAX ? DType::i32 : DType::i64;
+  // The bound of an extent from data says little, so such a one is checked on each run.
+  const bool fits = data.shape[1]->bounds.max < INT32_MAX || is_found(c.graph(), data.shape[1]);
+  if (fits) c.require(data.shape[1] < INT32_MAX, fmt::format("it aims at over {} places", INT32_MAX));
+  const DType type = fits ? DType::i32 : DType::i64;
   const Operand targets = c.describe(c.compute("targets", type, part(updates.shape, 0, 2), {indices}, target));
-  const bool few = updates.shape[1]->bounds.max <= most_unsorted_updates;
-  const auto apply = few ? by_search : by_sorting;
+  const bool known = is_known(c, data) && is_known(c, indices) && is_known(c, updates);
+  const bool few = updates.shape[1]->bounds.max <= (known || !fits ? most_known_updates : most_searched_updates);
+  const auto apply = few || ir::element_count(data.shape)->bounds.max <= 0 ? by_search : in_order;
   if (reduction != "mean") return apply(c, {data, targets, updates}, ir::parse_op(reduction));
   const DType wide =
       is_float(data.type) ? arithmetic_type(data.type) : (is_unsigned(data.type) ? DType::u64 : DType::i64);
@@ -110,9 +93,32 @@ Expr aim_of(const Expr& element, const Expr& extent) {
   return select(index < -size || index >= size, -1, select(index < 0, index + size, index));
 }
 
+/// Whether the indices of a ScatterElements are broadcast along all the dimensions after `axis`, as exporters write
+/// `index_add` and `x[i] = y`.
+bool aims_whole_slices(Context& c, const Operand& data, const Operand& indices, size_t axis) {
+  const auto& operators = c.graph().operators;
+  const auto view = std::ranges::find(operators.rbegin(), operators.rend(), indices.id, &graph::Operator::output);
+  if (axis + 1 == data.rank() || view == operators.rend() || !view->traits().view) return false;
+  const auto varies = [&](const Expr& node) { return ir::axis_position(node).value_or(0) > axis; };
+  return !ir::any_of(view->body, varies) && ir::provably_equal(without(indices.shape, axis), without(data.shape, axis));
+}
+
 }  // namespace
 
 TensorId scatter_along(Context& context, const Operand& data, const Operand& indices, TensorId updates, size_t axis) {
+  if (aims_whole_slices(context, data, indices, axis)) {
+    const Shape slice = part(data.shape, axis + 1);
+    const Shape leading = part(data.shape, 0, axis);
+    const auto in_rows = [&](TensorId x, const Expr& length) {
+      return context.describe(context.reshape(x, {ir::element_count(leading), length, ir::element_count(slice)}));
+    };
+    const TensorId result = scatter(context, in_rows(data, data.shape[axis]), indices, in_rows(updates, indices.shape[axis]),
+                                    [&](const Sources& in, const Indices& at) {
+                                      const Indices first = join(join(ir::unflatten(at[0], leading), {at[1]}), Indices(slice.size(), 0));
+                                      return aim_of(padded(in[0], first, 0), data.shape[axis]);
+                                    });
+    return context.reshape(result, data.shape);
+  }
   const Shape others = without(data.shape, axis);
   const Shape rows = {ir::element_count(others), indices.shape[axis]};
   const auto place = [&](const Indices& at) { return inserted(ir::unflatten(at[0], others), axis, at[1]); };

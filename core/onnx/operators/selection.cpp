@@ -1,5 +1,6 @@
-// Operators that choose elements by their values, so that the number of results is found during the run. As in a sort,
-// each result looks for its own source, and all run in parallel.
+// Operators that choose elements by their values, so that the number of results is found during the run.
+
+#include <ranges>
 
 #include "ir/rewrite.h"
 #include "onnx/operators/suppression.h"
@@ -8,47 +9,28 @@
 namespace weft::onnx {
 namespace {
 
-/// The flags that one u32 holds.
-constexpr int64_t word_bits = 32;
-/// Running totals are summed this many at a time.
-constexpr int64_t radix = 32;
-
-Expr word(int64_t value) { return ir::integer(value, DType::u32); }
-Expr masked(const Expr& x, int64_t mask) { return binary(Op::bit_and, x, word(mask)); }
-Expr shifted(const Expr& x, int64_t bits) { return binary(Op::shift_right, x, word(bits)); }
-
-Expr count_bits(const Expr& bits) {
-  const Expr pairs = bits - masked(shifted(bits, 1), 0x55555555);
-  const Expr nibbles = masked(pairs, 0x33333333) + masked(shifted(pairs, 2), 0x33333333);
-  return cast(DType::i32, shifted(masked(nibbles + shifted(nibbles, 4), 0x0F0F0F0F) * word(0x01010101), 24));
-}
-
-/// For each position of a vector of i32, and for its end, the sum of the elements before it.
-TensorId totals_before(Context& c, const Operand& x) {
-  const Expr step = ir::range_variable("r", std::clamp<int64_t>(x.shape[0]->bounds.max, 1, radix));
-  const auto sum_from = [&](const graph::Source& source, const Expr& first, const Expr& end) {
-    return ir::reduce(Op::add, step, select(first + step < end, source({first + step}), 0));
-  };
-  if (x.shape[0]->bounds.max <= radix) {
-    return c.compute("scan", DType::i32, {x.shape[0] + 1}, {x},
-                     [&](const Sources& in, const Indices& at) { return sum_from(in[0], 0, at[0]); });
-  }
-  const TensorId sums =
-      c.compute("sum", DType::i32, {ir::ceil_div(x.shape[0], radix)}, {x},
-                [&](const Sources& in, const Indices& at) { return sum_from(in[0], at[0] * radix, x.shape[0]); });
-  return c.compute("scan", DType::i32, {x.shape[0] + 1}, {x, totals_before(c, c.describe(sums))},
-                   [&](const Sources& in, const Indices& at) {
-                     return in[1]({at[0] / radix}) + sum_from(in[0], at[0] / radix * radix, at[0]);
-                   });
-}
+/// About how many flags one block of a `Compaction` takes, and the most blocks.
+constexpr int64_t flags_in_part = 8192;
+constexpr int64_t most_parts = 256;
 
 TensorId flat(Context& c, TensorId x) { return merge_axes(c, x, 0, c[x].shape.size()); }
 
+/// What an earlier node of this region found for the same flags. Exporters repeat a NonZero for each tensor that one
+/// mask selects from, and their results should have one extent.
+std::optional<TensorId> earlier_positions(Context& c, TensorId flags) {
+  const graph::Graph& graph = c.graph();
+  auto first = static_cast<graph::BlockId>(graph.controls.size());
+  while (first > 0 && (graph.controls[first - 1].as<graph::Read>() || graph.controls[first - 1].as<graph::Assign>())) --first;
+  for (const graph::Operator& op : std::views::reverse(graph.operators)) {
+    if (op.block < first) break;
+    if (op.as<graph::Compaction>() != nullptr && op.inputs[0] == flags) return op.output;
+  }
+  return std::nullopt;
+}
+
 Values non_zero(Context& c) {
   const Operand x = c.operand(0);
-  const TensorId flags =
-      c.elementwise("not_equal", DType::boolean, {flat(c, x)}, [](const Elements& in) { return in[0]; });
-  const Operand positions = c.describe(true_positions(c, c.describe(flags)));
+  const Operand positions = c.describe(true_positions(c, c.describe(c.cast(flat(c, x), DType::boolean))));
   // ONNX Runtime takes a scalar as a vector of one.
   const Shape shape = x.rank() == 0 ? Shape{1} : x.shape;
   return {c.compute("indices", DType::i64, {shape.size(), positions.shape[0]}, {positions},
@@ -135,52 +117,44 @@ Values unique(Context& c) {
 }  // namespace
 
 TensorId true_positions(Context& context, const Operand& flags, const std::optional<Expr>& count) {
+  if (const auto earlier = count ? std::nullopt : earlier_positions(context, flags)) return *earlier;
   const Expr& length = flags.shape[0];
-  const Expr bit = ir::range_variable("r", word_bits);
-  const Operand words = context.describe(context.compute(
-      "pack", DType::u32, {ir::ceil_div(length, word_bits)}, {flags}, [&](const Sources& in, const Indices& at) {
-        const Expr flag = cast(DType::u32, padded(in[0], {at[0] * word_bits + bit}, ir::boolean(false)));
-        return ir::reduce(Op::add, bit, binary(Op::shift_left, flag, cast(DType::u32, bit)));
-      }));
-  const TensorId counts =
-      context.elementwise("count", DType::i32, {words}, [](const Elements& in) { return count_bits(in[0]); });
-  const TensorId before = totals_before(context, context.describe(counts));
+  const int64_t planned = std::min(length->bounds.max, 4 * ir::value_of(length));
+  const int64_t parts = std::clamp<int64_t>(planned / flags_in_part, 1, most_parts);
+  const Expr size = ir::simplify(ir::ceil_div(length, parts));
+  const Expr step = ir::range_variable("r", size);
+  const TensorId counts = context.compute("count", DType::i32, {parts}, {flags}, [&](const Sources& in, const Indices& at) {
+    return ir::reduce(Op::add, step, cast(DType::i32, padded(in[0], {at[0] * size + step}, ir::boolean(false))));
+  });
 
   const auto find_count = [&] {
-    const TensorId total = pick(context, before, 0, words.shape[0]);
+    const TensorId total = parts == 1 ? as_scalar(context, counts) : context.reduce(Op::add, counts, {0}, false);
     // Old exporters write a range as the NonZero of ones.
-    if (context.known().dependence(total) != Dependence::data && length.as_integer()) {
+    if (is_known(context, flags)) {
       if (const auto known = context.constant_scalar(total)) return to_index(*known);
     }
     const int64_t typical = std::min<int64_t>(ir::value_of(length), 128);
     return context.read(total, {0, std::min(length->bounds.max, max_found_value)}, typical)[0];
   };
-  const Shape shape = {count ? *count : find_count()};
-  const TensorId found =
-      context.compute("search", DType::i32, shape, {before}, [&](const Sources& in, const Indices& at) {
-        return count_leading(std::min(words.shape[0]->bounds.max, max_found_value / word_bits), [&](const Expr& i) {
-          return select(i < words.shape[0], to_index(in[0]({i + 1})) <= at[0], ir::boolean(false));
-        });
-      });
-  return context.compute(
-      "positions", DType::i64, shape, {found, before, words}, [&](const Sources& in, const Indices& at) {
-        const Expr number = clamp_index(to_index(in[0](at)), words.shape[0]);
-        const Expr rank = cast(DType::i32, at[0]) - in[1]({number});
-        // The bits up to each place are counted by shifting the others out.
-        const Expr up_to =
-            binary(Op::shift_left, padded(in[2], {number}, word(0)), cast(DType::u32, word_bits - 1 - bit));
-        return cast(DType::i64, number * word_bits) +
-               cast(DType::i64, ir::reduce(Op::add, bit, cast(DType::i32, count_bits(up_to) <= rank)));
-      });
+  const Expr found = count ? *count : find_count();
+  if (found->bounds.max > 0 && length->bounds.max > (is_known(context, flags) ? longest_known_row : longest_defined_row)) {
+    return context.compaction(flags, counts, found);
+  }
+  // A flag lies before the one that is looked for if too few are true up to it.
+  const Indices over = range_variables({length, length});
+  const TensorId totals = context.compute("scan", DType::i32, {length}, {flags}, [&](const Sources& in, const Indices& at) {
+    return ir::reduce(Op::add, over[0], cast(DType::i32, over[0] <= at[0] && in[0]({over[0]})));
+  });
+  return context.compute("positions", DType::i64, {found}, {totals}, [&](const Sources& in, const Indices& at) {
+    return ir::reduce(Op::add, over[1], cast(DType::i64, to_index(in[0]({over[1]})) <= at[0]));
+  });
 }
 
 Family selection_operators() {
   return {"Selection by value",
           {
               {"Compress", "tb", compress},
-              {"NonMaxSuppression", "ff|iff", non_max_suppression,
-               "Of equal scores the lower index comes first. Memory grows with the square of the boxes that must be "
-               "looked at."},
+              {"NonMaxSuppression", "ff|iff", non_max_suppression, "Of equal scores the lower index comes first."},
               {"NonZero", "t", non_zero},
               {"Unique", "t", unique, "With an axis, every pair of slices is compared. NaNs count as one value."},
           }};

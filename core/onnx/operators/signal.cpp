@@ -1,18 +1,12 @@
-// Signal processing. A Fourier transform is a product with a table of sines and cosines.
+// Signal processing.
 
-#include <numbers>
-
+#include "onnx/operators/fourier.h"
 #include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
 namespace {
 
 Expr wide(const Expr& value) { return cast(DType::f64, value); }
-
-/// The angle of `numerator / denominator` turns.
-Expr turns(const Expr& numerator, const Expr& denominator) {
-  return wide(numerator % denominator) * ir::real(2 * std::numbers::pi, DType::f64) / wide(denominator);
-}
 
 Expr extent_input(Context& c, size_t input) { return c.extents_of(as_scalar(c, c.operand(input)))[0]; }
 
@@ -33,26 +27,6 @@ Values hamming_window(Context& c) {
   return cosine_window(c, {c.real("alpha", 0.54), c.real("beta", 0.46), 0});
 }
 Values blackman_window(Context& c) { return cosine_window(c, {0.42, 0.5, 0.08}); }
-
-/// Transforms [..., points, 1 or 2], the last dimension holding real and imaginary parts, padded or cut to `length`.
-TensorId fourier(Context& c, const Operand& x, const Expr& length, bool inverse, bool one_sided) {
-  const Shape input = part(x.shape, x.rank() - 2);
-  c.require(input[1] >= 1 && input[1] <= 2 && length > 0, "it needs a length, and real or complex numbers");
-  const bool real_result = inverse && one_sided;
-  const Expr half = length / 2 + 1;
-  const Shape output = {one_sided && !inverse ? half : length, real_result ? 1 : 2};
-  const TensorId table = generate(c, "twiddles", x.type, join(input, output), [&](const Indices& at) {
-    const Expr angle = turns(at[0] * at[2], length);
-    const Expr sine = inverse ? unary(Op::sin, angle) : -unary(Op::sin, angle);
-    Expr factor = select(ir::equal(at[1], at[3]), unary(Op::cos, angle), select(at[1] < at[3], sine, -sine));
-    // Each frequency of a one-sided spectrum, but for the two ends, also stands for its mirror image.
-    if (real_result) factor = select(at[0] > 0 && at[0] * 2 < length, factor * 2, factor);
-    return select(at[0] < (real_result ? half : length), inverse ? factor / wide(length) : factor, 0);
-  });
-  const TensorId rows = merge_axes(c, x, x.rank() - 2, x.rank());
-  const TensorId matrix = c.reshape(table, {ir::element_count(input), ir::element_count(output)});
-  return c.reshape(product(c, c.describe(rows), c.describe(matrix)), join(part(x.shape, 0, x.rank() - 2), output));
-}
 
 Values dft(Context& c) {
   const Operand x = c.operand(0, 2, max_rank);
@@ -108,7 +82,7 @@ Family signal_operators() {
   return {"Signals",
           {
               {"BlackmanWindow", "i", blackman_window},
-              {"DFT", "f|ii", dft, "A matrix product, so time and memory grow with the square of the length."},
+              {"DFT", "f|ii", dft, "A matmul up to a length of 512, and an FFT beyond. A length that has a range costs as much as its greatest, and one from data is always a matmul."},
               {"HammingWindow", "i", hamming_window},
               {"HannWindow", "i", hann_window},
               {"MelWeightMatrix", "iiiff", mel_weight_matrix},

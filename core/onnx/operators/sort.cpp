@@ -1,4 +1,4 @@
-// A merge sort in which every element of a result finds its own source, since a definition cannot write elsewhere.
+// Sorting and searching. Short rows have a definition, which the import can evaluate; the rest are a `Sort`.
 
 #include <cmath>
 
@@ -7,66 +7,46 @@
 namespace weft::onnx {
 namespace {
 
-/// Rows up to this long are sorted by comparing all pairs.
-constexpr int64_t longest_ranked_row = 256;
-/// Longer ones begin as runs of this length.
-constexpr int64_t first_run = 32;
-
-/// It sorts after every key, or beside the greatest, and so pads a run.
-Expr last_key(DType type) { return ir::constant(type, ir::identity_of(Op::min, type)); }
-
-/// The least `kept` of each run of `length` keys, as [rows, runs, kept].
-Sorted sorted_runs(Context& c, const Operand& keys, const Expr& runs, const Expr& length, const Expr& kept) {
-  const auto key = [&](const graph::Source& source, const Indices& at, const Expr& offset) {
-    return padded(source, {at[0], at[1] * length + offset}, last_key(keys.type));
-  };
-  const Indices others = range_variables({length, length});
-  const TensorId ranks =
-      c.compute("rank", DType::i32, {keys.shape[0], runs, length}, {keys}, [&](const Sources& in, const Indices& at) {
-        const Expr own = key(in[0], at, at[2]);
-        const Expr rival = key(in[0], at, others[0]);
-        return ir::reduce(Op::add, others[0], cast(DType::i32, rival < own || (rival <= own && others[0] < at[2])));
-      });
-  const Shape shape = {keys.shape[0], runs, kept};
-  const TensorId offsets = c.compute("sort", DType::i32, shape, {ranks}, [&](const Sources& in, const Indices& at) {
-    const Expr found = ir::equal(in[0](with(at, 2, others[1])), cast(DType::i32, at[2]));
+/// Each key's place is the number of those that come before it.
+TensorId by_ranks(Context& c, const Operand& keys, const Expr& count) {
+  const Indices others = range_variables({keys.shape[1], keys.shape[1]});
+  const TensorId ranks = c.compute("rank", DType::i32, keys.shape, {keys}, [&](const Sources& in, const Indices& at) {
+    const Expr own = in[0](at);
+    const Expr rival = in[0]({at[0], others[0]});
+    return ir::reduce(Op::add, others[0], cast(DType::i32, rival < own || (rival <= own && others[0] < at[1])));
+  });
+  return c.compute("sort", DType::i32, {keys.shape[0], count}, {ranks}, [&](const Sources& in, const Indices& at) {
+    const Expr found = ir::equal(in[0]({at[0], others[1]}), cast(DType::i32, at[1]));
     return ir::reduce(Op::max, others[1], select(found, cast(DType::i32, others[1]), 0));
   });
-  const TensorId sorted =
-      c.compute("sort", keys.type, shape, {keys, offsets},
-                [&](const Sources& in, const Indices& at) { return key(in[0], at, to_index(in[1](at))); });
-  return {sorted, c.compute("sort", DType::i32, shape, {offsets}, [&](const Sources& in, const Indices& at) {
-            return in[0](at) + cast(DType::i32, at[1] * length);
-          })};
 }
 
-/// Merges each pair of runs, and keeps the least `kept`. Of equal keys, the first run's come first.
-Sorted merged(Context& c, const Sorted& runs, const Expr& kept) {
-  const Operand keys = c.describe(runs.keys);
-  const int64_t length = keys.shape[2]->bounds.max;
-  const Shape shape = {keys.shape[0], ir::ceil_div(keys.shape[1], 2), kept};
-  const auto element = [](const graph::Source& source, const Indices& at, int run, const Expr& offset) {
-    return padded(source, {at[0], at[1] * 2 + run, offset}, last_key(source.type));
-  };
-  // How many of the elements before this one come from the first run.
-  const TensorId taken = c.compute("merge", DType::i32, shape, {keys}, [&](const Sources& in, const Indices& at) {
-    return count_leading(length, [&](const Expr& offset) {
-      return offset < ir::minimum(at[2], length) &&
-             element(in[0], at, 0, offset) <= element(in[0], at, 1, at[2] - 1 - offset);
-    });
+TensorId take(Context& c, const Operand& x, TensorId positions) {
+  return c.compute("gather", x.type, c[positions].shape, {x, positions}, [&](const Sources& in, const Indices& at) {
+    return in[0]({at[0], clamp_index(to_index(in[1](at)), x.shape[1])});
   });
-  const auto next_of = [&](TensorId values) {
-    return c.compute("merge", c[values].type, shape, {keys, taken, values}, [&](const Sources& in, const Indices& at) {
-      const Expr first = to_index(in[1](at));
-      const Expr second = at[2] - first;
-      return select(first < length && element(in[0], at, 0, first) <= element(in[0], at, 1, second),
-                    element(in[2], at, 0, first), element(in[2], at, 1, second));
-    });
-  };
-  return {next_of(runs.keys), next_of(runs.positions)};
+}
+
+/// The 32 bits of each key from bit `first` on, as an i32 that sorts as they do.
+TensorId digit(Context& c, const Operand& keys, int64_t first) {
+  const bool has_sign = !is_unsigned(keys.type) && first + 32 >= 8 * size_of(keys.type);
+  return c.elementwise("sort_key", DType::i32, {keys}, [&](const Elements& in) {
+    const Expr bits = cast(DType::i32, first == 0 ? in[0] : binary(Op::shift_right, in[0], ir::integer(first, keys.type)));
+    return has_sign ? bits : binary(Op::bit_xor, bits, ir::integer(INT32_MIN, DType::i32));
+  });
+}
+
+TensorId by_digits(Context& c, const Operand& keys, const Expr& count) {
+  if (size_of(keys.type) <= 4) return c.sort(keys.type == DType::i32 ? keys.id : digit(c, keys, 0), count);
+  const Operand by_low = c.describe(c.sort(digit(c, keys, 0), keys.shape[1]));
+  return take(c, by_low, c.sort(take(c, c.describe(digit(c, keys, 32)), by_low), count));
 }
 
 }  // namespace
+
+bool is_known(Context& context, TensorId x) {
+  return ir::fixed_extents(context[x].shape) && context.known().dependence(x) != Dependence::data;
+}
 
 Expr sort_key(const Expr& element) {
   if (!is_float(element->type)) return element;
@@ -93,21 +73,13 @@ Expr count_leading(int64_t most, const std::function<Expr(const Expr&)>& holds) 
 
 Sorted sort_rows(Context& context, const Operand& keys, const Expr& count) {
   const int64_t longest = keys.shape[1]->bounds.max;
-  if (longest > INT32_MAX / 4) fail(ErrorKind::unsupported, "it sorts over {} elements", INT32_MAX / 4);
-  const auto kept_of = [&](int64_t length) {
-    const Expr most = std::min({length, longest, count->bounds.max});
-    // The bound of an extent from data may be far above its value.
-    return is_found(context.graph(), count) ? ir::simplify(ir::minimum(most, count)) : most;
-  };
-  Sorted runs;
-  if (longest <= longest_ranked_row) {
-    runs = sorted_runs(context, keys, 1, keys.shape[1], count);
-  } else {
-    runs = sorted_runs(context, keys, ir::ceil_div(keys.shape[1], first_run), first_run, kept_of(first_run));
-    for (int64_t length = first_run; length < longest; length *= 2) runs = merged(context, runs, kept_of(2 * length));
-  }
-  const auto front = [&](TensorId x) { return context.slice(pick(context, x, 1, 0), 1, 0, count); };
-  return {front(runs.keys), front(runs.positions)};
+  const std::string too_long = fmt::format("it sorts over {} elements", INT32_MAX / 4);
+  if (keys.shape[1]->bounds.min > INT32_MAX / 4) fail(ErrorKind::unsupported, "{}", too_long);
+  context.require(keys.shape[1] <= INT32_MAX / 4, too_long);
+  const bool is_empty = (keys.shape[0] * count)->bounds.max <= 0;
+  const bool is_short = longest <= (is_known(context, keys) ? longest_known_row : longest_defined_row);
+  const TensorId positions = is_short || is_empty ? by_ranks(context, keys, count) : by_digits(context, keys, count);
+  return {take(context, keys, positions), positions};
 }
 
 }  // namespace weft::onnx

@@ -91,6 +91,14 @@ Value followed_by(Context& context, const Value& sequence, TensorId more);
 
 // Sorting.
 
+/// A row of up to this many elements is sorted or scanned by a compute definition, in quadratic time. An input that is
+/// fixed at compile time has no more.
+inline constexpr int64_t longest_defined_row = 64;
+/// The same for a tensor that `is_known`: the import can evaluate a definition, and cannot run a procedure.
+inline constexpr int64_t longest_known_row = 4096;
+/// Whether its shape is fixed, and its values follow from constants and shapes.
+bool is_known(Context& context, TensorId x);
+
 /// For how many of the positions from 0 on `holds` is true, in i32, by a search. It must be true up to some count of
 /// at most `most`, and false for every position after that.
 Expr count_leading(int64_t most, const std::function<Expr(const Expr& position)>& holds);

@@ -87,6 +87,9 @@ void add_scales(const Graph& graph, const graph::Operator& op, Needs& needs) {
       if (op.body->type == DType::i32 && is_float(tensor.type) && tensor.constant)
         needs.scales[port.tensor] = over_root(*terms) / 200;
     }
+  } else if (op.as<graph::Recurrence>() != nullptr) {
+    // Larger weights would amplify each step's rounding.
+    scale_sources(op.inputs[1], over_root(graph[op.inputs[1]].shape.back() * 4));
   } else if (const auto* attention = op.as<graph::Attention>(); attention != nullptr && attention->scale != 0) {
     // Queries and keys may be slices of one tensor, so each takes half of the correction.
     const double scale = std::sqrt(over_root(graph[op.inputs[0]].shape.back()) / std::abs(attention->scale));
