@@ -1,5 +1,5 @@
 # In the order that data flows. A layer uses only layers before it.
-foreach(layer runtime support ir target script graph onnx passes fusion schedule codegen simulator plan export compiler
+foreach(layer runtime support ir target script graph onnx passes decoder fusion schedule codegen simulator plan export compiler
               protocol worker tuner measure advice project report)
   add_subdirectory(${layer})
 endforeach()

@@ -44,6 +44,10 @@ void add_common_options(CLI::App* command, Arguments& to) {
   what.add("--bind", "INPUT=VALUES", to.bindings,
            "Fix an input that determines a shape: true, 2,3, or a .npy or .pb file");
   what.add("--cut", "TENSOR,...", to.cut, "End the model at these tensors");
+  what.add("--context", "N", to.context, "Of a language model: keep its cache, for so many tokens of a sequence")
+      ->check(CLI::PositiveNumber);
+  what.add("--sequences", "B", to.sequences, "How many sequences it keeps at once; by default, 1");
+  what.add("--entry", "NAME", to.entry, "Its entry to show or time: step (the default), prompt, or another");
   what.add("--plugin", "PATH", to.plugins, "A Weft Script file, or a folder of them");
   what.add("--model", "FILE", to.model, "Where a project's model is now");
 
@@ -146,6 +150,18 @@ void add_commands(CLI::App& app, Arguments& to) {
   library.add("--name", "NAME", to.name, "The library's name; by default, the model's");
   library.flag("--dry-run", to.dry_run, "Only show what would ship");
   add_check_options(library, to);
+
+  const Options generate = add_command(app, "generate", "Continue a text with a language model", to);
+  generate.add("--prompt", "TEXT", to.prompt, "The text to continue")->required();
+  generate.add("--max-new-tokens", "N", to.max_new_tokens, "By default, 256")->check(CLI::PositiveNumber);
+  generate.add("--temperature", "T", to.temperature,
+               "0 is greedy. The model's configuration sets this and the next three");
+  generate.add("--top-k", "K", to.top_k, "Draw from the K likeliest tokens; 0 for all");
+  generate.add("--top-p", "P", to.top_p, "Draw from the likeliest tokens that make up this probability");
+  generate.add("--repetition-penalty", "X", to.repetition_penalty, "Above 1, it makes earlier tokens less likely");
+  generate.add("--seed", "N", to.seed, "For the draws; by default, 0");
+  generate.add("--tokenizer", "FILE", to.tokenizer, "By default, the tokenizer.json beside the model");
+  generate.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has tokenizers");
 
   const Options report = add_command(app, "report", "Write all tables, as one HTML page or as CSV files", to);
   report.add("-o,--output", "PATH", to.output, "FILE.html, or a folder for CSV files")->required();

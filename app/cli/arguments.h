@@ -25,6 +25,9 @@ struct Arguments {
   std::vector<std::string> bindings;
   std::vector<std::string> cut;
   std::vector<std::string> plugins;
+  std::optional<int64_t> context;
+  std::optional<int64_t> sequences;
+  std::string entry;
 
   // Decisions.
   std::vector<std::string> split;
@@ -69,6 +72,16 @@ struct Arguments {
   std::string action;
   std::vector<std::string> operands;
   std::string age;
+
+  // Of `generate`. What is not given is as the model's configuration has it.
+  std::string prompt;
+  std::string tokenizer;
+  int64_t max_new_tokens = 256;
+  std::optional<double> temperature;
+  std::optional<int> top_k;
+  std::optional<double> top_p;
+  std::optional<double> repetition_penalty;
+  uint64_t seed = 0;
 };
 
 /// Returns nothing if it has printed the help or the version. Bad usage throws `ErrorKind::invalid`.

@@ -80,6 +80,9 @@ void apply_settings(const Arguments& arguments, const onnx::Model& model, projec
     const auto [input, values] = split_at(text, text.find('='), "--bind INPUT=VALUES");
     settings.bindings[input] = project::parse_binding(values);
   }
+  if (arguments.context) settings.context = *arguments.context;
+  if (arguments.sequences) settings.sequences = *arguments.sequences;
+  if (!arguments.entry.empty()) settings.entry = arguments.entry;
   if (!arguments.cut.empty()) settings.cut.clear();
   for (const std::string& list : arguments.cut) {
     // A tensor's own name may hold commas.

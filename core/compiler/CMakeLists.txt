@@ -1,2 +1,2 @@
-weft_layer(compiler USES onnx passes schedule codegen)
+weft_layer(compiler USES onnx passes decoder schedule codegen)
 weft_test_uses(compiler project)

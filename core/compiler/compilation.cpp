@@ -7,6 +7,7 @@
 #include "compiler/bindings.h"
 #include "compiler/candidates.h"
 #include "compiler/earlier_kernels.h"
+#include "compiler/entries.h"
 #include "compiler/points.h"
 #include "compiler/recurrences.h"
 #include "compiler/stages.h"
@@ -164,6 +165,13 @@ ModelPtr open_model(const std::string& path) {
 
 ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data) {
   const script::Registry registry = load_registry(settings);
+  if (settings.context > 0 && !data.empty()) {
+    fail(ErrorKind::invalid, "with --context the model keeps its own cache, and takes no data from files");
+  }
+  if (settings.context > 0) return import_decoder(std::move(model), settings, registry);
+  if (settings.sequences != 1 || !settings.entry.empty()) {
+    fail(ErrorKind::invalid, "--sequences and --entry are for a language model, and need --context");
+  }
   onnx::ImportOptions options{.dimensions = settings.dimensions,
                               .shapes = settings.shapes,
                               .data = data,
@@ -269,6 +277,9 @@ std::string problem_text(const ModelKernel& kernel) {
 std::string describe(const Compilation& compilation) {
   std::string text(compilation.precision == passes::Precision::model ? "the model's types"
                                                                      : name_of(compilation.precision));
+  if (const auto& decoder = compilation.import->decoder) {
+    text += fmt::format(", {} with a context of {}", compilation.import->entry, decoder->generation.context);
+  }
   for (const onnx::BoundDimension& dimension : compilation.import->onnx.dimensions) {
     text += fmt::format(", {}={}", dimension.name, to_string(dimension.extent));
   }

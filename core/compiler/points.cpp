@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/entries.h"
 #include "compiler/requirements.h"
 #include "compiler/stages.h"
 #include "ir/rewrite.h"
@@ -102,6 +103,7 @@ Point first_point(const onnx::Imported& imported) {
 
 std::vector<CompilationPtr> other_points(const Compilation& first, const Settings& settings, const Decisions& decisions,
                                          const Progress& progress) {
+  if (first.import->decoder) return other_entries(first, settings, decisions, progress);
   const onnx::Imported& imported = first.import->onnx;
   const Point own = first_point(imported);
   std::vector<Point> points = {own};

@@ -26,7 +26,7 @@ Json describe(const std::vector<runtime::Port>& ports, const runtime::Plan& plan
 
 Json describe_dimensions(const runtime::Plan& plan) {
   Json list = Json::array();
-  for (size_t i = 0; i < plan.symbols.size(); ++i) {
+  for (size_t i = 0; i < plan.symbols.size() && plan.states.empty(); ++i) {
     if (plan.symbols[i].giver != runtime::Giver::caller) continue;
     Json points = Json::array();
     for (const runtime::Variant& variant : plan.variants) points.push_back(variant.point[i]);
@@ -42,20 +42,28 @@ std::string manifest_text(const std::string& name, const runtime::Plan& plan, co
   const Json check = {{"ran", manifest.error.has_value()},
                       {"relative_error", manifest.error ? Json(*manifest.error) : Json()},
                       {manifest.error ? "reference" : "reason", manifest.reference}};
-  const Json json = {{"version", 1},
-                     {"name", name},
-                     {"model_hash", manifest.model_hash},
-                     {"data_hash", manifest.data_hash.empty() ? Json() : Json(manifest.data_hash)},
-                     {"device", plan.device},
-                     {"architecture", plan.architecture},
-                     {"options", manifest.options},
-                     {"dimensions", describe_dimensions(plan)},
-                     {"inputs", describe(plan.inputs, plan)},
-                     {"outputs", describe(plan.outputs, plan)},
-                     {"kernels", plan.kernels.size()},
-                     {"weight_bytes", plan.weight_bytes},
-                     {"arena_bytes", plan.arena_bytes},
-                     {"check", check}};
+  Json json = {{"version", 1},
+               {"name", name},
+               {"model_hash", manifest.model_hash},
+               {"data_hash", manifest.data_hash.empty() ? Json() : Json(manifest.data_hash)},
+               {"device", plan.device},
+               {"architecture", plan.architecture},
+               {"options", manifest.options},
+               {"dimensions", describe_dimensions(plan)},
+               {"inputs", describe(plan.inputs, plan)},
+               {"outputs", describe(plan.outputs, plan)},
+               {"kernels", plan.kernels.size()},
+               {"weight_bytes", plan.weight_bytes},
+               {"arena_bytes", plan.arena_bytes},
+               {"check", check}};
+  if (const runtime::Generation& limits = plan.generation; limits.context > 0) {
+    int64_t token_bytes = 0;
+    for (const runtime::State& state : plan.states) token_bytes += state.of_source ? 0 : state.token_bytes;
+    json["decoder"] = {{"context", limits.context},
+                       {"sequences", limits.sequences},
+                       {"vocabulary", limits.vocabulary},
+                       {"cache_bytes_per_token", token_bytes}};
+  }
   return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 

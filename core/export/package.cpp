@@ -65,6 +65,11 @@ std::string list_ports(const runtime::Plan& plan) {
   };
   add_ports("input", plan.inputs);
   add_ports("output", plan.outputs);
+  if (const runtime::Generation& limits = plan.generation; limits.context > 0) {
+    add_line(fmt::format("context: {} tokens, sequences: {}, vocabulary: {}", limits.context, limits.sequences,
+                         limits.vocabulary));
+    return text;
+  }
   for (const runtime::Symbol& symbol : plan.symbols) {
     if (symbol.giver == runtime::Giver::caller)
       add_line(fmt::format("{}: {}..{}", symbol.name, symbol.min, symbol.max));
@@ -157,7 +162,10 @@ LibrarySource Package::write_sources(const plan::Build& build, const std::functi
       {"TARGET", fmt::format("{} ({})", plain_text(plan_.device), plain_text(plan_.architecture))},
       {"PORTS", list_ports(plan_)},
       {"TYPES", std::string(shipped_source("export/shipped/types.h"))}};
-  for (const auto& [source, file] : text_files(name_)) write_file(staging_ / file, fill_template(source, values));
+  for (const auto& [source, file] : text_files(name_)) {
+    const bool generates = file == "example.c" && plan_.generation.context > 0;
+    write_file(staging_ / file, fill_template(generates ? "generate.c.in" : source, values));
+  }
   return {name_, runtime::serialize(plan_), write_weights(build, weights_path(), progress)};
 }
 

@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "export/library.h"
 #include "export/shipped/interface.h"
+#include "export/trial.h"
 #include "runtime/error.h"
 #include "runtime/shared_library.h"
 #include "support/error.h"
@@ -39,9 +42,37 @@ std::vector<weft_tensor> tensors_of(const std::vector<graph::Array>& arrays) {
   return tensors;
 }
 
-}  // namespace
-
 #define WEFT_FUNCTION(function) library.find<decltype(shipped::function)>(#function)
+
+std::vector<graph::Array> try_decoder(const Library& library, const shipped::ModelHandle* model,
+                                      const std::vector<graph::Array>& inputs) {
+  shipped::Batch* batch = nullptr;
+  library.check(WEFT_FUNCTION(batch_create)(model, 0, &batch));
+  const std::shared_ptr<shipped::Batch> owned(batch, WEFT_FUNCTION(batch_destroy));
+  const auto open = [&] {
+    const weft_sampling greedy = WEFT_SAMPLING_INIT;
+    int32_t sequence = 0;
+    library.check(WEFT_FUNCTION(sequence_open)(batch, &greedy, &sequence));
+    return sequence;
+  };
+  const auto encode = [&](int32_t sequence, const graph::Array& source) {
+    library.check(WEFT_FUNCTION(sequence_encode)(batch, sequence, source.bytes().data(), source.size()));
+  };
+  const auto extend = [&](int32_t sequence, int64_t kept, std::span<const int32_t> tokens) {
+    library.check(WEFT_FUNCTION(sequence_rewind)(batch, sequence, kept));
+    library.check(WEFT_FUNCTION(sequence_append)(batch, sequence, tokens.data(), tokens.size()));
+  };
+  const auto step = [&](std::span<const int32_t> sequences, float* logits) {
+    std::vector<weft_token> results(sequences.size());
+    library.check(WEFT_FUNCTION(step)(batch, sequences.data(), sequences.size(), results.data(), logits));
+    std::vector<int32_t> tokens(results.size());
+    std::ranges::transform(results, tokens.begin(), &weft_token::token);
+    return tokens;
+  };
+  return run_trial({WEFT_FUNCTION(decoder)()->vocabulary, open, encode, extend, step}, inputs);
+}
+
+}  // namespace
 
 std::vector<graph::Array> run_library(const std::string& library_path, const std::string& name,
                                       const std::string& weights_path, const std::vector<graph::Array>& inputs,
@@ -53,6 +84,8 @@ std::vector<graph::Array> run_library(const std::string& library_path, const std
   shipped::ModelHandle* model = nullptr;
   library.check(WEFT_FUNCTION(model_create)(&options, &model));
   const std::shared_ptr<shipped::ModelHandle> owned_model(model, WEFT_FUNCTION(model_destroy));
+  if (WEFT_FUNCTION(interface_version)() >= 3 && WEFT_FUNCTION(decoder)() != nullptr)
+    return try_decoder(library, model, inputs);
   shipped::Context* context = nullptr;
   library.check(WEFT_FUNCTION(context_create)(model, &context));
   const std::shared_ptr<shipped::Context> owned_context(context, WEFT_FUNCTION(context_destroy));

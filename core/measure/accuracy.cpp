@@ -10,6 +10,7 @@
 #include "graph/quantiser.h"
 #include "ir/print.h"
 #include "ir/shape.h"
+#include "measure/generation.h"
 #include "measure/parts.h"
 #include "support/parallel.h"
 
@@ -348,6 +349,7 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
 
 Verification verify(Session& session, const Compilation& compilation, const Document& document, const Data& data,
                     double tolerance, const Progress& progress) {
+  if (compilation.import->decoder) return verify_generation(session, compilation, document, tolerance, progress);
   const std::vector<graph::Array> outputs = run(session, compilation, document, data.inputs, progress);
   return check_outputs(session, compilation, document, data, outputs, tolerance, progress);
 }

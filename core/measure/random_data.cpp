@@ -7,6 +7,7 @@
 
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "measure/generation.h"
 #include "measure/parts.h"
 
 namespace weft::measure {
@@ -124,6 +125,7 @@ class Drawer {
 }  // namespace
 
 Data random_data(const Import& import) {
+  if (import.decoder) return entry_data(import);
   const Drawer drawer(import);
   Data data{.random = true};
   uint64_t seed = 0;

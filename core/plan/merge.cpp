@@ -2,6 +2,7 @@
 
 #include "plan/assembler.h"
 #include "plan/build.h"
+#include "plan/entries.h"
 #include "support/error.h"
 
 namespace weft::plan {
@@ -94,6 +95,38 @@ Build merge(const std::vector<Build>& builds) {
     merged.growing_count = std::max(merged.growing_count, build.plan.growing_count);
   }
   return std::move(assembler).finish(std::move(merged));
+}
+
+Build join_entries(std::vector<EntryBuild> entries, std::vector<runtime::State> caches) {
+  ensure(!entries.empty(), "there are no entries to join");
+  runtime::Plan joined{.device = entries[0].build.plan.device,
+                       .architecture = entries[0].build.plan.architecture,
+                       .states = std::move(caches)};
+  const int64_t most = std::ranges::max_element(entries, {}, &EntryBuild::most)->most;
+  Assembler assembler{ExpressionTable(std::vector<runtime::Symbol>{{"tokens", 1, most}})};
+  for (EntryBuild& entry : entries) {
+    runtime::Plan& plan = entry.build.plan;
+    ensure(plan.symbols.size() <= 1 && plan.variants.size() == 1 && plan.variants[0].steps.empty(),
+           "the entry '{}' is no flat plan of one symbol", entry.name);
+    for (runtime::Buffer& buffer : plan.buffers) {
+      if (buffer.space != runtime::Space::input && buffer.space != runtime::Space::output) continue;
+      const runtime::Port& port = (buffer.space == runtime::Space::input ? plan.inputs : plan.outputs)[buffer.base];
+      auto state = std::ranges::find(joined.states, port.name, &runtime::State::name);
+      if (state == joined.states.end()) state = joined.states.insert(state, {port.name});
+      state->bytes = std::max(state->bytes, port.max_bytes);
+      buffer.space = runtime::Space::state;
+      buffer.base = state - joined.states.begin();
+    }
+    const Renumbering renumbering(entry.build, assembler);
+    runtime::Variant& variant = joined.variants.emplace_back(std::move(plan.variants[0]));
+    for (runtime::Launch& launch : variant.launches) renumbering.renumber(launch);
+    if (variant.point.empty()) variant.point = {entry.most};
+    variant.entry = entry.name;
+    variant.least = {entry.least};
+    variant.most = {entry.most};
+    joined.arena_bytes = std::max(joined.arena_bytes, plan.arena_bytes);
+  }
+  return std::move(assembler).finish(std::move(joined));
 }
 
 }  // namespace weft::plan

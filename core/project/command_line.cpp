@@ -34,6 +34,9 @@ std::vector<std::string> to_arguments(const Document& document) {
   for (const auto& [input, file] : settings.bindings) add("--bind", input + (is_literal(file) ? "" : "=") + file);
   for (const std::string& tensor : settings.cut) add("--cut", tensor);
   for (const std::string& plugin : settings.plugins) add("--plugin", plugin);
+  if (settings.context > 0) add("--context", std::to_string(settings.context));
+  if (settings.sequences != 1) add("--sequences", std::to_string(settings.sequences));
+  if (!settings.entry.empty()) add("--entry", settings.entry);
 
   const Decisions& decisions = document.decisions;
   for (const std::string& tensor : decisions.split) add("--split", tensor);

@@ -33,6 +33,11 @@ void fields(Archive& archive, Settings& settings) {
   archive("bindings", settings.bindings);
   archive("cut", settings.cut);
   archive("plugins", settings.plugins);
+  archive("context", settings.context);
+  int64_t sequences = settings.context > 0 ? settings.sequences : 0;
+  archive("sequences", sequences);
+  if (sequences != 0) settings.sequences = sequences;
+  archive("entry", settings.entry);
 }
 
 template <class Archive>

@@ -3,6 +3,7 @@
 #include "compiler/candidates.h"
 #include "compiler/points.h"
 #include "export/package.h"
+#include "measure/generation.h"
 #include "measure/parts.h"
 #include "project/project.h"
 #include "support/file.h"
@@ -15,6 +16,7 @@ namespace {
 /// With a variant for each point of the ranges.
 plan::Build build_all_points(Session& session, const Compilation& compilation, const Document& document,
                              const Progress& progress) {
+  if (compilation.import->decoder) return build_entries(session, compilation, document, progress);
   const std::vector<CompilationPtr> others = other_points(compilation, document.settings, document.decisions, progress);
   if (others.empty()) return build_model(compilation, document, progress);
   std::vector<TunedPoint> points = {{&compilation, document}};
@@ -67,7 +69,8 @@ Export export_library(Session& session, const Compilation& compilation, const Do
   Export result{options.folder, options.name};
   if (result.name.empty()) result.name = exporting::library_name(file_stem(compilation.import->model->path));
   const Data data = options.data ? *options.data : random_data(*compilation.import);
-  const std::vector<graph::Array> inputs = ordered_inputs(compilation.graph, data.inputs);
+  const std::vector<graph::Array> inputs = compilation.import->decoder ? measure::trial_inputs(*compilation.import)
+                                                                       : ordered_inputs(compilation.graph, data.inputs);
   exporting::Package package(result.folder, result.name);
 
   client::Worker& compiler = session.parts().compiler_for(compilation.target, progress);
@@ -81,7 +84,10 @@ Export export_library(Session& session, const Compilation& compilation, const Do
   const client::LibraryRun trial =
       compiler.run_library(build, result.name, library, package.weights_path(), inputs, progress);
   if (trial.absence.empty()) {
-    result.check = check_outputs(session, compilation, document, data, trial.outputs, options.tolerance, progress);
+    result.check =
+        compilation.import->decoder
+            ? check_trial(session, compilation, document, trial.outputs, options.tolerance, progress)
+            : check_outputs(session, compilation, document, data, trial.outputs, options.tolerance, progress);
     require_passed(*result.check, data);
   } else {
     result.note = "not run: " + trial.absence;

@@ -28,6 +28,24 @@ Call unbound_call(const Launch& launch, const EntryPoint& kernel, void* function
   return call;
 }
 
+/// Adds launches that start only when all those before them have ended.
+void append_after(std::vector<Launch>& launches, const std::vector<Launch>& more) {
+  const auto first = static_cast<int32_t>(launches.size());
+  std::vector<bool> is_awaited(launches.size());
+  for (const Launch& launch : launches) {
+    for (const int32_t dependency : launch.dependencies) is_awaited[dependency] = true;
+  }
+  std::vector<int32_t> last;
+  for (int32_t i = 0; i < first; ++i) {
+    if (!is_awaited[i]) last.push_back(i);
+  }
+  for (Launch launch : more) {
+    for (int32_t& dependency : launch.dependencies) dependency += first;
+    if (launch.dependencies.empty()) launch.dependencies = last;
+    launches.push_back(std::move(launch));
+  }
+}
+
 }  // namespace
 
 Engine::Engine(const Executable& model, Queue& queue, Shapes& shapes, std::byte* arena, const std::vector<void*>& ports)
@@ -39,7 +57,7 @@ Engine::Engine(const Executable& model, Queue& queue, Shapes& shapes, std::byte*
       ports_(ports),
       growing_(plan_.outputs.size() + plan_.growing_count) {
   size_t most_values = 0;
-  for (size_t i = 0; i < plan_.variants.size(); ++i) {
+  for (size_t i = 0; i < plan_.variants.size() && plan_.states.empty(); ++i) {
     const Variant& variant = plan_.variants[i];
     // A step's launches are prepared when it first runs, and its shapes are known.
     std::vector<Bound>& bounds = bounds_.emplace_back(variant.steps.size());
@@ -92,6 +110,7 @@ void* Engine::address(BufferId id, const Shapes& at) {
   const int64_t offset = at[buffer.offset];
   if (const Growing* growing = growing_of(buffer)) return growing->memory.get() + offset;
   switch (buffer.space) {
+    case Space::state:
     case Space::input: return static_cast<std::byte*>(ports_[buffer.base]) + offset;
     case Space::output: return static_cast<std::byte*>(ports_[plan_.inputs.size() + buffer.base]) + offset;
     case Space::weights: return model_.weight(buffer.base) + offset;
@@ -148,6 +167,26 @@ void Engine::choose() {
   if (!variant().steps.empty() || is_current(bounds_[current_][0])) return;
   bind(bounds_[current_][0].calls, shapes_);
   stamp(bounds_[current_][0], shapes_);
+}
+
+void Engine::run_joined(const std::vector<size_t>& variants, const std::vector<int64_t>& values) {
+  auto& [launches, bound, bound_values] = joined_[variants];
+  if (launches.empty()) {
+    for (const size_t number : variants) append_after(launches, plan_.variants[number].launches);
+    add_calls(bound, launches);
+  }
+  if (bound_values != values) {
+    std::span<Call> rest = bound.calls;
+    for (size_t i = 0; i < variants.size(); ++i) {
+      const size_t count = plan_.variants[variants[i]].launches.size();
+      shapes_.assign(0, values[i]);
+      bind(rest.first(count), shapes_);
+      rest = rest.subspan(count);
+    }
+    bound_values = values;
+  }
+  if (!bound.sequence) bound.sequence = queue_.prepare(bound.calls);
+  bound.sequence->run();
 }
 
 void Engine::set_up() {

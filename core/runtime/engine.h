@@ -9,7 +9,8 @@
 namespace weft::runtime {
 
 /// Follows a variant's steps for one context: it binds launches to shapes and addresses, drives loops and branches, and
-/// owns the memory whose size follows from data. Ports are numbered with the inputs first, then the outputs.
+/// owns the memory whose size follows from data. Ports are numbered with the inputs first, then the outputs. A plan
+/// with state has its states in their place.
 class Engine {
  public:
   /// It reads `ports`, where kernels find each port, on every run. All the arguments must outlive it.
@@ -19,6 +20,8 @@ class Engine {
   void choose();
   void set_up();
   void run();
+  /// Of a plan with state: runs those variants in order, as one sequence, each at its own value of the one symbol.
+  void run_joined(const std::vector<size_t>& variants, const std::vector<int64_t>& values);
   double time(int repeats);
   std::vector<Interval> trace();
 
@@ -37,6 +40,12 @@ class Engine {
     std::vector<int64_t> symbols;
     std::vector<void*> ports;
     uint64_t growths = 0;
+  };
+
+  struct Joined {
+    std::vector<Launch> launches;
+    Bound bound;
+    std::vector<int64_t> values;
   };
 
   struct Growing {
@@ -74,6 +83,7 @@ class Engine {
   std::vector<std::vector<Bound>> bounds_;  ///< For each variant and step. A variant without steps has one.
   /// Several iterations of a loop as one sequence: by variant, step, first iteration and number of iterations.
   std::map<std::tuple<size_t, size_t, int64_t, int64_t>, Bound> unrolled_;
+  std::map<std::vector<size_t>, Joined> joined_;
   std::vector<double> traced_;  ///< During `trace`: the microseconds of each launch so far, or -1.
 
   std::vector<Growing> growing_;  ///< One for each output, and then the plan's.

@@ -80,6 +80,9 @@ struct Context::State {
 
 Context::State::State(std::shared_ptr<const Executable> shared)
     : model(std::move(shared)), plan(model->plan()), device(model->device()), shapes(plan) {
+  if (!plan.states.empty()) {
+    throw Error(Status::invalid_argument, "the model keeps its own cache, so it runs in a batch of sequences");
+  }
   const size_t count = plan.inputs.size() + plan.outputs.size();
   std::vector<int64_t> offsets = {aligned_size(plan.arena_bytes)};
   for (size_t i = 0; i < count; ++i) offsets.push_back(offsets.back() + aligned_size(port(i).max_bytes));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "export/trial.h"
 #include "plan/sim_device.h"
 #include "protocol/data.h"
 #include "support/hash.h"
@@ -235,7 +236,7 @@ std::unique_ptr<Executor::Loaded> Executor::load(const Module& module, bool stam
                                    : runtime::Code{.image = module.binaries.at(code.size())});
   }
   loaded->model = std::make_shared<runtime::Executable>(device_, std::move(plan), code);
-  loaded->context.emplace(loaded->model);
+  if (loaded->model->plan().states.empty()) loaded->context.emplace(loaded->model);
   return loaded;
 }
 
@@ -335,6 +336,7 @@ Reply Executor::run(const Run& request) {
                 [&](int64_t offset, auto bytes) { model_->model->write_weights(offset, bytes); });
     model_key_ = key.digest();
   }
+  if (!model_->context) return {.outputs = exporting::run_trial(model_->model, request.inputs)};
   DeviceTensors inputs(*device_);
   for (const graph::Array& input : request.inputs) inputs.add(input);
   DeviceTensors outputs(*device_);

@@ -86,6 +86,10 @@ TEST(CudaHeader, NumbersMatch) {
       {0, CU_TENSOR_MAP_INTERLEAVE_NONE},
       {0, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE},
       {0, CU_STREAM_CAPTURE_STATUS_NONE},
+      {0, CU_MEM_ALLOC_GRANULARITY_MINIMUM},
+      {PageLocation().type, CU_MEM_LOCATION_TYPE_DEVICE},
+      {PageProperties().type, CU_MEM_ALLOCATION_TYPE_PINNED},
+      {PageAccess().flags, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
       {ProgrammaticEdge().from_port, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC},
       {ProgrammaticEdge().type, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC}};
   for (size_t i = 0; i < numbers.size(); ++i) EXPECT_EQ(numbers[i].first, numbers[i].second) << "pair " << i;
@@ -97,6 +101,8 @@ TEST(CudaHeader, LayoutsMatch) {
   EXPECT_EQ(offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value));
   EXPECT_EQ(offsetof(ProgrammaticEdge, to_port), offsetof(CUgraphEdgeData, to_port));
   EXPECT_EQ(offsetof(ProgrammaticEdge, type), offsetof(CUgraphEdgeData, type));
+  EXPECT_EQ(offsetof(PageProperties, location), offsetof(CUmemAllocationProp, location));
+  EXPECT_EQ(offsetof(PageAccess, flags), offsetof(CUmemAccessDesc, flags));
   EXPECT_EQ(offsetof(KernelNode, grid), offsetof(CUDA_KERNEL_NODE_PARAMS_v2, gridDimX));
   EXPECT_EQ(offsetof(KernelNode, block), offsetof(CUDA_KERNEL_NODE_PARAMS_v2, blockDimX));
   EXPECT_EQ(offsetof(KernelNode, shared_bytes), offsetof(CUDA_KERNEL_NODE_PARAMS_v2, sharedMemBytes));

@@ -9,13 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "export/shipped/handles.h"
 #include "runtime/weights_file.h"
 
 namespace weft::shipped {
-
-struct ModelHandle {
-  std::shared_ptr<const runtime::Executable> loaded;
-};
 
 struct Context {
   explicit Context(const ModelHandle& model)
@@ -42,29 +39,6 @@ static_assert(WEFT_CANCELLED == static_cast<int>(Status::cancelled) && WEFT_FLOA
 
 /// Not a string, whose destructor would keep the library loaded until every thread that called it had ended.
 thread_local std::array<char, 1024> message;
-
-weft_status report(Status status, const char* text) {
-  std::snprintf(message.data(), message.size(), "%s", text);
-  return static_cast<weft_status>(status);
-}
-
-/// No exception crosses the interface.
-weft_status guarded(const auto& action) {
-  try {
-    action();
-    return WEFT_OK;
-  } catch (const Error& error) {
-    return report(error.status(), error.what());
-  } catch (const std::bad_alloc&) {
-    return report(Status::out_of_memory, "out of memory");
-  } catch (const std::exception& error) {
-    return report(Status::internal, error.what());
-  }
-}
-
-void require(bool condition, const char* complaint) {
-  if (!condition) throw Error(Status::invalid_argument, complaint);
-}
 
 std::array<char, PATH_MAX> library_path;
 
@@ -169,15 +143,9 @@ std::optional<runtime::Stream> stream_for(void* stream, const auto& inputs, cons
   return own ? std::nullopt : std::optional(stream);
 }
 
-/// As `guarded`, for one thread at a time.
 weft_status with_context(Context* context, const auto& action) {
   if (context == nullptr) return report(Status::invalid_argument, "the context is null");
-  if (context->running.exchange(true, std::memory_order_acquire)) {
-    return report(Status::invalid_argument, "another thread is running this context; give each thread its own");
-  }
-  const weft_status status = guarded(action);
-  context->running.store(false, std::memory_order_release);
-  return status;
+  return exclusively(context->running, "another thread is running this context; give each thread its own", action);
 }
 
 /// A later header's options are accepted while the fields that this library does not know keep their defaults.
@@ -194,6 +162,14 @@ weft_options known_options(const weft_options* given) {
 
 }  // namespace
 
+const runtime::Plan& shipped_plan() { return description().plan; }
+
+weft_status report(Status status, const char* text) {
+  std::snprintf(message.data(), message.size(), "%s", text);
+  return static_cast<weft_status>(status);
+}
+
+int32_t interface_version() { return 3; }
 const char* last_error() { return message.data(); }
 
 const char* device() {

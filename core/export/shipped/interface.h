@@ -25,7 +25,9 @@ extern const Image image;
 
 struct ModelHandle;
 struct Context;
+struct Batch;
 
+int32_t interface_version();
 const char* last_error();
 const char* device();
 size_t input_count();
@@ -46,5 +48,19 @@ weft_status fetch(Context* context, size_t index, const weft_result* output, voi
 weft_status set_limits(Context* context, int64_t bytes, int64_t iterations);
 weft_status seed(Context* context, uint64_t value);
 void cancel(Context* context);
+
+const weft_decoder* decoder();
+weft_status batch_create(const ModelHandle* model, int64_t max_cache_bytes, Batch** batch);
+void batch_destroy(Batch* batch);
+weft_status batch_cache_bytes(Batch* batch, int64_t* bytes);
+weft_status sequence_open(Batch* batch, const weft_sampling* sampling, int32_t* sequence);
+weft_status sequence_close(Batch* batch, int32_t sequence);
+weft_status sequence_encode(Batch* batch, int32_t sequence, const void* source, size_t count);
+weft_status sequence_append(Batch* batch, int32_t sequence, const int32_t* tokens, size_t count);
+weft_status sequence_rewind(Batch* batch, int32_t sequence, int64_t length);
+weft_status sequence_tokens(Batch* batch, int32_t sequence, const int32_t** tokens, size_t* count);
+weft_status sequence_prefill(Batch* batch, int32_t sequence, int64_t most, float* logits, int64_t* count);
+weft_status step(Batch* batch, const int32_t* sequences, size_t count, weft_token* tokens, float* logits);
+weft_status generate(Batch* batch, const int32_t* sequences, size_t count, weft_receiver receiver, void* user);
 
 }  // namespace weft::shipped

@@ -104,3 +104,57 @@ typedef struct weft_result {
 
 /* NOLINTEND */
 #endif
+
+#ifndef WEFT_TYPES_3
+#define WEFT_TYPES_3
+/* NOLINTBEGIN: this is C. */
+
+/* How a sequence's tokens are chosen. Start from WEFT_SAMPLING_INIT, which is greedy and never stops, or from a copy of
+ * the model's own. They apply in this order: the penalty, the temperature, top_k, top_p. */
+typedef struct weft_sampling {
+  size_t size;              /* Of this structure, so that it can grow. */
+  float temperature;        /* 0 takes the likeliest token. */
+  int32_t top_k;            /* 0 keeps all tokens. */
+  float top_p;              /* 1 keeps all tokens. */
+  float repetition_penalty; /* Divides the positive logits of the sequence's tokens, and multiplies the negative. */
+  uint64_t seed;            /* With the position, it decides each draw, whatever else is in the batch. */
+  int64_t max_new_tokens;   /* Since the last append or rewind. 0 sets no limit. */
+  const int32_t* stop_tokens;
+  size_t stop_count;
+} weft_sampling;
+
+#define WEFT_SAMPLING_INIT \
+  { sizeof(weft_sampling), 0.0F, 0, 1.0F, 1.0F, 0, 0, NULL, 0 }
+
+/* A language model. */
+typedef struct weft_decoder {
+  int64_t context;               /* The most tokens that a sequence can be continued from. */
+  int64_t sequences;             /* The most that are open in a batch. */
+  int64_t vocabulary;            /* Token ids are below this, and a row of logits has so many floats. */
+  const weft_sampling* sampling; /* From the model's configuration. */
+  weft_type source_type;         /* Of an encoder's input: WEFT_INT32 for token ids, or WEFT_FLOAT32. */
+  int32_t source_rank;           /* 0 without an encoder. */
+  const int64_t* source_shape;   /* Of token ids: the most that it takes. */
+  const int32_t* start_tokens;   /* What a sequence with a source begins with. */
+  size_t start_count;
+} weft_decoder;
+
+typedef int32_t weft_ending;
+enum {
+  WEFT_GOING = 0,
+  WEFT_STOP_TOKEN = 1,
+  WEFT_MAX_NEW_TOKENS = 2,
+  WEFT_FAILED = 3 /* The sequence got no token, and is as it was. */
+};
+
+typedef struct weft_token {
+  int32_t sequence;
+  int32_t token;
+  weft_ending ending;
+} weft_token;
+
+/* Takes each new token. It returns 0 to go on, or anything else to end that token's sequence. */
+typedef int32_t (*weft_receiver)(void* user, const weft_token* token);
+
+/* NOLINTEND */
+#endif

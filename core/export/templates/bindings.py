@@ -2,6 +2,7 @@
 
 model = Model()
 outputs = model.run({port.name: array for port, array in zip(model.inputs, arrays)})
+new_tokens = model.generate([[1, 2, 3], [4]], max_new_tokens=8)  # of a language model, exported with --context
 """
 
 from __future__ import annotations
@@ -11,17 +12,30 @@ import ctypes
 import importlib
 import itertools
 import math
+import operator
 import os
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_float,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-__all__ = ["Dimension", "Error", "Model", "Port"]
+__all__ = ["Batch", "Decoder", "Dimension", "Error", "Model", "Port", "Token"]
 
 _NAME = "@NAME@"
 _INVALID_ARGUMENT, _WRONG_TYPE, _TOO_SMALL = 1, 2, 11
@@ -49,6 +63,7 @@ class Error(RuntimeError):
     def __init__(self, message: str, status: int = _INVALID_ARGUMENT) -> None:
         super().__init__(message)
         self.status = status
+        self.tokens: Any = None  # What `generate` or `step` would have returned, had no sequence failed.
 
 
 class Dimension(NamedTuple):
@@ -66,6 +81,53 @@ class Port(NamedTuple):
     dtype: str
     shape: tuple[int | Dimension | None, ...]
     typical_shape: tuple[int, ...]
+
+
+class Decoder(NamedTuple):
+    """A language model's limits. `source_shape` is that of an encoder's input, whose ids may be fewer."""
+
+    context: int
+    sequences: int
+    vocabulary: int
+    source_shape: tuple[int, ...]
+    source_dtype: str
+    start_tokens: tuple[int, ...]
+
+
+class Token(NamedTuple):
+    """A sequence's new token. `ending` is None, "stop_token", "max_new_tokens", or "failed" if there is no token."""
+
+    sequence: int
+    token: int
+    ending: str | None
+
+
+class _Sampling(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("temperature", c_float),
+        ("top_k", c_int32),
+        ("top_p", c_float),
+        ("repetition_penalty", c_float),
+        ("seed", c_uint64),
+        ("max_new_tokens", c_int64),
+        ("stop_tokens", POINTER(c_int32)),
+        ("stop_count", c_size_t),
+    )
+
+
+class _Decoder(ctypes.Structure):
+    _fields_ = (
+        ("context", c_int64),
+        ("sequences", c_int64),
+        ("vocabulary", c_int64),
+        ("sampling", POINTER(_Sampling)),
+        ("source_type", c_int32),
+        ("source_rank", c_int32),
+        ("source_shape", POINTER(c_int64)),
+        ("start_tokens", POINTER(c_int32)),
+        ("start_count", c_size_t),
+    )
 
 
 class _Tensor(ctypes.Structure):
@@ -154,6 +216,20 @@ _fetch = _function("fetch", c_int32, c_void_p, c_size_t, POINTER(_Result), c_voi
 _set_limits = _function("set_limits", c_int32, c_void_p, c_int64, c_int64)
 _seed = _function("seed", c_int32, c_void_p, c_uint64)
 _cancel = _function("cancel", None, c_void_p)
+_decoder = _function("decoder", POINTER(_Decoder))()
+_batch_create = _function("batch_create", c_int32, c_void_p, c_int64, POINTER(c_void_p))
+_batch_destroy = _function("batch_destroy", None, c_void_p)
+_batch_cache_bytes = _function("batch_cache_bytes", c_int32, c_void_p, POINTER(c_int64))
+_sequence_open = _function("sequence_open", c_int32, c_void_p, POINTER(_Sampling), POINTER(c_int32))
+_sequence_close = _function("sequence_close", c_int32, c_void_p, c_int32)
+_sequence_encode = _function("sequence_encode", c_int32, c_void_p, c_int32, c_void_p, c_size_t)
+_sequence_append = _function("sequence_append", c_int32, c_void_p, c_int32, POINTER(c_int32), c_size_t)
+_sequence_rewind = _function("sequence_rewind", c_int32, c_void_p, c_int32, c_int64)
+_sequence_tokens = _function(
+    "sequence_tokens", c_int32, c_void_p, c_int32, POINTER(POINTER(c_int32)), POINTER(c_size_t)
+)
+_sequence_prefill = _function("sequence_prefill", c_int32, c_void_p, c_int32, c_int64, c_void_p, POINTER(c_int64))
+_step = _function("step", c_int32, c_void_p, POINTER(c_int32), c_size_t, POINTER(c_int32), c_void_p)
 _capsule_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
@@ -319,12 +395,133 @@ class _Owner:
         weakref.finalize(self, _release, model, contexts).atexit = False
 
 
+def _describe_decoder() -> Decoder | None:
+    if not _decoder:
+        return None
+    x = _decoder.contents
+    source = tuple(x.source_shape[: x.source_rank]), _TYPES[x.source_type][0]
+    return Decoder(x.context, x.sequences, x.vocabulary, *source, tuple(x.start_tokens[: x.start_count]))
+
+
+def _ids(tokens: Iterable[int]) -> Any:
+    try:
+        values = [operator.index(token) for token in tokens]
+    except TypeError:
+        raise Error("tokens must be a list of integers", _WRONG_TYPE) from None
+    for value in values:
+        if not -(2**31) <= value < 2**31:
+            raise Error(f"the token {value} is outside the vocabulary, 0..{_decoder.contents.vocabulary - 1}")
+    return (c_int32 * len(values))(*values)
+
+
+class Batch:
+    """A language model's sequences with their caches, for one thread at a time. The header describes each call."""
+
+    def __init__(self, model: Model, max_cache_bytes: int = 0) -> None:
+        self._batch = c_void_p()
+        _check(_batch_create(model._model, max_cache_bytes, self._batch))
+        weakref.finalize(self, _batch_destroy, self._batch).atexit = False
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a batch cannot be copied")
+
+    @property
+    def cache_bytes(self) -> int:
+        size = c_int64()
+        _check(_batch_cache_bytes(self._batch, size))
+        return size.value
+
+    def open(
+        self,
+        *,
+        max_new_tokens: int = 0,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        repetition_penalty: float | None = None,
+        seed: int = 0,
+        stop_tokens: Iterable[int] | None = None,
+    ) -> int:
+        """Returns a new sequence's number. None takes the value in the model's configuration."""
+        sampling = _Sampling.from_buffer_copy(_decoder.contents.sampling.contents)
+        sampling.max_new_tokens, sampling.seed = min(max_new_tokens, 2**62), seed % 2**64
+        if top_k is not None:
+            sampling.top_k = max(min(top_k, 2**31 - 1), -1)
+        for name, value in (("temperature", temperature), ("top_p", top_p), ("repetition_penalty", repetition_penalty)):
+            if value is not None:
+                setattr(sampling, name, value)
+        if stop_tokens is not None:
+            stops = _ids(stop_tokens)
+            sampling.stop_tokens, sampling.stop_count = stops, len(stops)
+        sequence = c_int32()
+        _check(_sequence_open(self._batch, sampling, sequence))
+        return sequence.value
+
+    def close(self, sequence: int) -> None:
+        _check(_sequence_close(self._batch, sequence))
+
+    def encode(self, sequence: int, source: Any) -> None:
+        """Runs the encoder, on token ids or on an array of floats."""
+        decoder = Model.decoder
+        if decoder is None or decoder.source_dtype == "int32":
+            values = np.array(_ids(source), np.int32)
+        else:
+            values = np.ascontiguousarray(source, np.float32)
+            if values.shape != decoder.source_shape:
+                raise Error(f"the source has shape {values.shape}, but the encoder takes {decoder.source_shape}", 3)
+        _check(_sequence_encode(self._batch, sequence, values.ctypes.data, values.size))
+
+    def append(self, sequence: int, tokens: Iterable[int]) -> None:
+        ids = _ids(tokens)
+        _check(_sequence_append(self._batch, sequence, ids, len(ids)))
+
+    def rewind(self, sequence: int, length: int) -> None:
+        _check(_sequence_rewind(self._batch, sequence, length))
+
+    def tokens(self, sequence: int) -> list[int]:
+        tokens, count = POINTER(c_int32)(), c_size_t()
+        _check(_sequence_tokens(self._batch, sequence, tokens, count))
+        return list(tokens[: count.value])
+
+    def prefill(self, sequence: int, most: int, *, logits: Any = None) -> int:
+        """`logits` is None, or a float32 array of [most, vocabulary] to write to."""
+        count = c_int64()
+        _check(_sequence_prefill(self._batch, sequence, most, self._rows(logits, most), count))
+        return count.value
+
+    def step(self, sequences: Sequence[int], *, logits: Any = None) -> list[Token]:
+        """`logits` is None, or a float32 array of [sequences, vocabulary] to write to."""
+        count = len(sequences)
+        fields = (c_int32 * (3 * count))()
+        status = _step(self._batch, (c_int32 * count)(*sequences), count, fields, self._rows(logits, count))
+        endings = (None, "stop_token", "max_new_tokens", "failed")
+        tokens = [Token(fields[i], fields[i + 1], endings[fields[i + 2]]) for i in range(0, 3 * count, 3)]
+        try:
+            _check(status)
+        except Error as error:
+            error.tokens = tokens
+            raise
+        return tokens
+
+    @staticmethod
+    def _rows(logits: Any, count: int) -> int | None:
+        if logits is None:
+            return None
+        shape = (count, _decoder.contents.vocabulary)
+        if not isinstance(logits, np.ndarray) or logits.dtype != np.float32 or logits.shape != shape:
+            raise Error(f"the logits need a NumPy array of float32 with shape {shape}")
+        if not logits.flags.carray:
+            raise Error("the array for the logits must be contiguous and writable")
+        return int(logits.ctypes.data)
+
+
 class Model:
     """The loaded model. Any number of threads may run it at once."""
 
     device: str = _function("device", c_char_p)().decode()
     inputs: Sequence[Port] = tuple(_ports("input"))
     outputs: Sequence[Port] = tuple(_ports("output"))
+    decoder: Decoder | None = _describe_decoder()
 
     def __init__(
         self,
@@ -348,7 +545,9 @@ class Model:
         self._seeds = itertools.count(seed)
         self._limits = max_bytes, max_iterations
         self._owner = _Owner(self._model, self._contexts)
-        self._idle.append(self._take_context())
+        self._idle_batches: list[Batch] = []
+        if self.decoder is None:
+            self._idle.append(self._take_context())
 
     def __deepcopy__(self, _: object) -> Model:
         """Weights never change, so even a deep copy shares them."""
@@ -364,6 +563,8 @@ class Model:
         current stream. `stream` is a cudaStream_t, for other libraries' device arrays.
         """
         names = [port.name for port in self.inputs]
+        if self.decoder is not None:
+            raise Error("the model keeps its own cache, and has no ports: call `generate`")
         if inputs.keys() != set(names):
             raise Error(f"the model's inputs are {names}, but the call has {list(inputs)}")
         like = max(filter(_is_torch, inputs.values()), key=lambda tensor: bool(tensor.is_cuda), default=None)
@@ -401,6 +602,83 @@ class Model:
         finally:
             self._idle.append(context)
         return arrays
+
+    def generate(self, prompts: Iterable[Any], *, max_new_tokens: int, **options: Any) -> list[list[int]]:
+        """Returns the new token ids of each prompt, up to and with a stop token. The options are those of `stream`."""
+        prompts = list(prompts)
+        results: list[list[int]] = [[] for _ in prompts]
+        try:
+            for number, token in self.stream(prompts, max_new_tokens=max_new_tokens, **options):
+                results[number].append(token)
+        except Error as error:
+            error.tokens = results
+            raise
+        return results
+
+    def stream(
+        self,
+        prompts: Iterable[Any],
+        *,
+        max_new_tokens: int,
+        seed: int = 0,
+        start_tokens: Sequence[int] | None = None,
+        **sampling: Any,
+    ) -> Iterator[tuple[int, int]]:
+        """Yields a prompt's number and its next token, as they come. `sampling` is for `Batch.open`.
+
+        A prompt is a list of token ids; or an encoder's input, after which the sequence begins with `start_tokens`.
+        Prompts beyond the library's sequences wait for a free one. Each has the seed plus its number. If one fails, the
+        others go on, and then its error is raised.
+        """
+        if self.decoder is None:
+            raise Error("the model generates no tokens: export a decoder with --context")
+        if max_new_tokens < 0:
+            raise Error("max_new_tokens is negative")
+        try:
+            batch = self._idle_batches.pop()
+        except IndexError:
+            batch = Batch(self)
+        waiting = enumerate(prompts if max_new_tokens > 0 else ())
+        going: dict[int, int] = {}  # The prompts' numbers, by sequence.
+        failures: list[Error] = []
+        try:
+            while True:
+                while len(going) < self.decoder.sequences and (entry := next(waiting, None)):
+                    sequence = batch.open(max_new_tokens=max_new_tokens, seed=seed + entry[0], **sampling)
+                    going[sequence] = entry[0]
+                    try:
+                        self._begin(batch, sequence, entry[1], start_tokens)
+                    except Error as error:
+                        failures.append(Error(f"prompt {going.pop(sequence)}: {error}", error.status))
+                        batch.close(sequence)
+                if not going:
+                    break
+                try:
+                    tokens = batch.step(list(going))
+                except Error as error:
+                    tokens = error.tokens
+                    first = next(going[token.sequence] for token in tokens if token.ending == "failed")
+                    failures.append(Error(f"prompt {first}: {error}", error.status))
+                for sequence, token, ending in tokens:
+                    if ending != "failed":
+                        yield going[sequence], token
+                    if ending is not None:
+                        del going[sequence]
+                        batch.close(sequence)
+        finally:
+            for sequence in going:
+                batch.close(sequence)
+            self._idle_batches.append(batch)
+        if failures:
+            raise failures[0]
+
+    def _begin(self, batch: Batch, sequence: int, prompt: Any, start_tokens: Sequence[int] | None) -> None:
+        if self.decoder is not None and self.decoder.source_shape:
+            batch.encode(sequence, prompt)
+            prompt = self.decoder.start_tokens if start_tokens is None else start_tokens
+        batch.append(sequence, prompt)
+        if not batch.tokens(sequence):
+            raise Error("it has no tokens to continue")
 
     def cancel(self) -> None:
         """From another thread: makes each run in progress raise an error, at its next iteration of a loop."""

@@ -88,6 +88,24 @@ struct LaunchConfig {
   unsigned attribute_count = 0;
 };
 
+struct PageLocation {
+  int type = 1;  ///< A device.
+  int device = 0;
+};
+
+struct PageProperties {
+  int type = 1;  ///< Pinned.
+  int handle_types = 0;
+  PageLocation location;
+  void* windows_metadata = nullptr;
+  std::array<uint8_t, 8> flags = {};
+};
+
+struct PageAccess {
+  PageLocation location;
+  int flags = 3;  ///< To read and write.
+};
+
 // The member's name, the driver's symbol and its parameters.
 #define WEFT_CUDA_FUNCTIONS(X)                                                                                   \
   X(init, cuInit, unsigned)                                                                                      \
@@ -111,6 +129,14 @@ struct LaunchConfig {
   X(free, cuMemFree_v2, void*)                                                                                   \
   X(allocate_pinned, cuMemAllocHost_v2, void**, size_t)                                                          \
   X(free_pinned, cuMemFreeHost, void*)                                                                           \
+  X(page_size, cuMemGetAllocationGranularity, size_t*, const PageProperties*, int)                               \
+  X(reserve_addresses, cuMemAddressReserve, void**, size_t, size_t, void*, unsigned long long)                   \
+  X(free_addresses, cuMemAddressFree, void*, size_t)                                                             \
+  X(create_page, cuMemCreate, uint64_t*, size_t, const PageProperties*, unsigned long long)                      \
+  X(release_page, cuMemRelease, uint64_t)                                                                        \
+  X(map_page, cuMemMap, void*, size_t, size_t, uint64_t, unsigned long long)                                     \
+  X(unmap_page, cuMemUnmap, void*, size_t)                                                                       \
+  X(allow_access, cuMemSetAccess, void*, size_t, const PageAccess*, size_t)                                      \
   X(pointer_attribute, cuPointerGetAttribute, void*, int, const void*)                                           \
   X(copy, cuMemcpyAsync, void*, const void*, size_t, Handle)                                                     \
   X(fill, cuMemsetD8Async, void*, unsigned char, size_t, Handle)                                                 \

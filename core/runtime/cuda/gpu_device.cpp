@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "runtime/cuda/reservation.h"
 #include "runtime/cuda/sequence.h"
 #include "runtime/error.h"
 
@@ -90,12 +91,28 @@ class GpuQueue : public Queue {
     pending_ = !wait;
   }
 
+  void mark(size_t number) override {
+    const Scope scope(destination_.context);
+    while (marks_.size() <= number) {
+      Handle event = nullptr;
+      driver().create_event(&event, event_without_timing);
+      marks_.push_back(own(destination_.context, event, driver().destroy_event));
+    }
+    driver().record_event(marks_[number].get(), destination_.stream);
+  }
+
+  void wait_for(size_t number) override {
+    const Scope scope(destination_.context);
+    driver().synchronize_event(marks_.at(number).get());
+  }
+
  private:
   LaunchPolicy policy_;
   Destination destination_;
   Owned own_stream_;
   Owned done_;  ///< Follows the last run that was not waited for, which may still be using the arena.
   bool pending_ = false;
+  std::vector<Owned> marks_;
 };
 
 class GpuDevice : public Device {
@@ -165,6 +182,10 @@ class GpuDevice : public Device {
       throw Error(error.status(), error.what() + (" (" + std::to_string(bytes) + " bytes)"));
     }
     return std::static_pointer_cast<std::byte>(own(context_, memory, driver().free));
+  }
+
+  std::unique_ptr<Reservation> reserve(int64_t bytes) override {
+    return reserve_on_gpu(context_, find_device(ordinal_), bytes);
   }
 
   Allocation allocate_pinned(size_t bytes) override {
