@@ -1,6 +1,6 @@
 # In the order that data flows. A layer uses only layers before it.
 foreach(layer runtime support ir target script graph onnx passes decoder fusion schedule codegen simulator plan export compiler
-              protocol worker tuner measure advice project report)
+              protocol worker tuner measure quantise advice project report)
   add_subdirectory(${layer})
 endforeach()
 

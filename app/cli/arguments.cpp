@@ -55,7 +55,9 @@ void add_common_options(CLI::App* command, Arguments& to) {
   decisions.add("--split", "TENSOR", to.split, "End a kernel at this tensor");
   decisions.add("--fuse", "TENSOR", to.fuse, "Fuse across this tensor, where that is legal");
   decisions.add("--keep-fp32", "NAME", to.keep_in_float32, "Keep a tensor or a kernel in float32");
-  decisions.add("--calibrate", "DATA", to.calibration, "Keep in float32 what leaves float16's range on these inputs");
+  if (command->get_name() != "quantise") {
+    decisions.add("--calibrate", "DATA", to.calibration, "Keep in float32 what leaves float16's range on these inputs");
+  }
   decisions.add("--pin", "KERNEL=SCHEDULE", to.pins, "Fix a kernel's schedule");
   decisions.add("--forget", "NAME", to.forget, "Undo a project's decisions on a tensor or a kernel");
   decisions.flag("--repeats", to.repeats, "Apply the decisions on a tensor to each repeat of its layer");
@@ -101,6 +103,28 @@ void add_cache_command(CLI::App& app, Arguments& to) {
   action("merge", "Add the results of exported files")->add_option("FILE", to.operands)->required();
 }
 
+void add_quantise_command(CLI::App& app, Arguments& arguments) {
+  const Options options =
+      add_command(app, "quantise", "Make an int8, FP8 or int4 model, and measure its error", arguments);
+  app.get_subcommand("quantise")->alias("quantize");
+  Arguments::Quantise& to = arguments.quantise;
+  options.add("--to", "FORMAT", to.format, "int8, fp8 or int4")->check(CLI::IsMember({"int8", "fp8", "int4"}));
+  options.add("--calibrate", "DATA", arguments.calibration, "A folder or an archive of real inputs");
+  options.add("-o,--output", "FILE.onnx", arguments.output, "The quantised model to write");
+  options.add("--max-error", "ERROR", to.max_error, "Search for the fastest mix of layers within this relative error")
+      ->check(CLI::PositiveNumber);
+  options.flag("--survey", to.survey, "Show each layer's error and time, and the front of mixes");
+  options.add("--keep-float", "LAYER", to.keep_float, "Leave this layer in floats");
+  options.add("--ranges", "METHOD", to.ranges, "maximum, percentile or least-error (the default)")
+      ->check(CLI::IsMember({"maximum", "percentile", "least-error"}));
+  options.add("--percentile", "PERCENT", to.percentile, "Of the values that are not clipped; by default, 99.999")
+      ->check(CLI::Range(50.0, 100.0));
+  options.flag("--no-smoothing", to.no_smoothing, "Move no scale between activations and weights");
+  options.add("--block", "N", to.block, "Weights for each scale in int4; by default, 32")
+      ->check(CLI::IsMember({16, 32, 64, 128, 256}));
+  options.add("--samples", "N", to.samples, "Use only so many of the samples")->check(CLI::PositiveNumber);
+}
+
 void add_commands(CLI::App& app, Arguments& to) {
   add_command(app, "inspect", "List inputs, outputs, operators, and all that is unsupported", to);
 
@@ -144,6 +168,8 @@ void add_commands(CLI::App& app, Arguments& to) {
       ->excludes("--try-all");
   advise.add("--budget", "TIME", to.budget, "For each search, such as 60s");
   add_check_options(advise, to);
+
+  add_quantise_command(app, to);
 
   const Options library = add_command(app, "export", "Build a library, and check it", to);
   library.add("-o,--output", "DIR", to.output, "The folder to write")->required();

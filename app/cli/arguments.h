@@ -82,6 +82,18 @@ struct Arguments {
   std::optional<double> top_p;
   std::optional<double> repetition_penalty;
   uint64_t seed = 0;
+
+  struct Quantise {
+    std::string format;
+    double max_error = 0;
+    bool survey = false;
+    std::string ranges;
+    std::optional<double> percentile;
+    bool no_smoothing = false;
+    std::optional<int> block;
+    std::vector<std::string> keep_float;
+    int samples = 0;
+  } quantise;
 };
 
 /// Returns nothing if it has printed the help or the version. Bad usage throws `ErrorKind::invalid`.

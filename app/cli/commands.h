@@ -34,6 +34,9 @@ double parse_seconds(const std::string& text);
 int bench(Job& job);
 int advise(Job& job);
 
+// quantise.cpp
+int quantise_model(Job& job);
+
 // cache.cpp
 int cache(const Arguments& arguments);
 

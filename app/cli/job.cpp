@@ -1,6 +1,7 @@
 #include "job.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "measure/found_sizes.h"
 #include "compiler/bindings.h"
@@ -14,6 +15,9 @@ namespace {
 
 using project::Compilation;
 using project::KernelId;
+
+/// What `--forget` calls all of a project's quantisation.
+constexpr std::string_view quantisation_decision = "quantisation";
 
 project::Environment environment_of(const Arguments& arguments) {
   project::Environment environment{.cache = arguments.cache, .python = arguments.python};
@@ -128,6 +132,7 @@ Job::Job(const Arguments& arguments, Progress progress, std::shared_ptr<project:
   open_model();
   check_destinations();
   apply_settings(arguments, model_->onnx, document.settings);
+  if (std::ranges::count(arguments.forget, quantisation_decision) > 0) set_quantisation(nullptr);
   if (!arguments.data.empty()) read_data();
 }
 
@@ -148,6 +153,9 @@ void Job::open_model() {
   model_ = project::open_model(document.model);
   if (!document.model_hash.empty() && document.model_hash != model_->hash) {
     print_message("note", "the model has changed since the project was saved; the decisions that still apply are kept");
+    if (document.settings.quantisation && arguments.calibration.empty()) {
+      print_message("warning", "its quantisation was calibrated on the old weights; run 'weft quantise' on it again");
+    }
   }
 }
 
@@ -183,8 +191,23 @@ std::optional<project::Document> Job::earlier_project() const {
 }
 
 const project::ImportPtr& Job::import() {
-  if (!import_) import_ = project::import_model(model_, document.settings, data_ ? data_->inputs : project::Tensors());
-  return import_;
+  if (import_) return import_;
+  const project::ModelPtr model = quantise::quantised(model_, document.settings, progress);
+  return import_ = project::import_model(model, document.settings, data_ ? data_->inputs : project::Tensors());
+}
+
+void Job::decide_in_floats() {
+  set_quantisation(nullptr);
+  for (const auto* given :
+       {&arguments.split, &arguments.fuse, &arguments.keep_in_float32, &arguments.pins, &arguments.forget}) {
+    if (!given->empty()) compilation();
+  }
+}
+
+void Job::set_quantisation(std::shared_ptr<const project::Quantisation> quantisation) {
+  document.settings.quantisation = std::move(quantisation);
+  import_ = nullptr;
+  compilation_ = nullptr;
 }
 
 void Job::compile(const Target& target) { compilation_ = project::compile(import(), document, target, progress); }
@@ -204,7 +227,7 @@ void Job::decide_on_kernels() {
   if (decisions != before) compile(compilation_->target);
   before = decisions;
   for (const std::string& name : arguments.forget) {
-    if (!forget(*compilation_, name, reach, decisions))
+    if (!forget(*compilation_, name, reach, decisions) && name != quantisation_decision)
       fail(ErrorKind::invalid, "there is no decision on '{}' to forget", name);
   }
   for (const std::string& name : arguments.keep_in_float32) {
@@ -212,7 +235,9 @@ void Job::decide_on_kernels() {
     decisions.keep_in_float32.merge(tensors_named(*compilation_, name, reach));
   }
   if (decisions != before) compile(compilation_->target);
-  for (const std::string& path : arguments.calibration) calibrate(path);
+  for (const std::string& path : arguments.calibration) {
+    if (arguments.command != "quantise") calibrate(path);
+  }
 
   for (const std::string& text : arguments.pins) {
     const auto [name, schedule] = split_at(text, text.find('='), "--pin KERNEL=SCHEDULE");
@@ -266,7 +291,7 @@ const Compilation& Job::compilation() {
   const bool wants_speed = arguments.command == "tune" || arguments.command == "bench" || arguments.command == "export";
   if (data_ && wants_speed && !arguments.dry_run) take_found_sizes();
   compiler::carry_pins(*compilation_, document.decisions);
-  decide_on_kernels();
+  if (!std::exchange(decided_, true)) decide_on_kernels();
   for (const std::string& sentence : compilation_->stale_decisions) print_message("warning", sentence);
   for (const fusion::Boundary& boundary : compilation_->partition.boundaries) {
     const std::string& tensor = compilation_->graph[boundary.tensor].name;

@@ -26,6 +26,11 @@ class Job {
   std::vector<project::KernelId> named_kernels();
   /// What was given, else seeded inputs.
   project::Data data();
+  /// The model's file, before any quantisation of the document's.
+  const project::ModelPtr& float_model() const { return model_; }
+  /// Drops the document's quantisation, and applies the command line's decisions to the float model.
+  void decide_in_floats();
+  void set_quantisation(std::shared_ptr<const project::Quantisation> quantisation);
   /// Writes the project, if `--save` asks for it.
   void save();
 
@@ -49,6 +54,7 @@ class Job {
   void take_found_sizes();
   void calibrate(const std::string& path);
 
+  bool decided_ = false;
   project::ModelPtr model_;
   std::optional<project::Data> data_;
   project::ImportPtr import_;

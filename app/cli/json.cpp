@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "project/library_key.h"
+#include "report/quantisation_tables.h"
 
 namespace weft::cli {
 namespace {
@@ -106,7 +107,7 @@ std::string inspect_json(const project::Import& import) {
     if (item.node < 0) return {{"node", nullptr}, {"type", nullptr}, {"reason", item.reason}};
     return {{"node", nodes[item.node].name}, {"type", qualified_type(nodes[item.node])}, {"reason", item.reason}};
   };
-  return text({{"model", import.model->path},
+  return text({{"model", import.model->source().path},
                {"producer", import.model->onnx.producer},
                {"opsets", import.model->onnx.opsets},
                {"inputs", array_of(summary.inputs, port_json)},
@@ -258,6 +259,38 @@ std::string advise_json(const advice::Advice& found, const advice::Attempts& att
                {"findings", array_of(found.findings, finding_json)},
                {"attempts", array_of(attempts.each, attempt_json)},
                {"comparison", nullable(attempts.overall)}});
+}
+
+std::string quantise_json(const quantise::Outcome& outcome, const std::vector<std::string>& files) {
+  const auto layer_json = [&](const quantise::LayerReport& layer) {
+    const project::TensorCoding& coding = outcome.calibrated.layers.at(layer.tensor);
+    return Json{{"tensor", layer.tensor},
+                {"nodes", layer.nodes},
+                {"type", report::layer_type(layer, outcome.chosen.get())},
+                {"weights", layer.weights},
+                {"limit", coding.limit > 0 ? Json(coding.limit) : Json()},
+                {"smoothed", !coding.smoothing.empty()},
+                {"error", nullable(layer.error)},
+                {"saved_us", nullable(layer.saved_us)}};
+  };
+  const auto mix_json = [](const quantise::Mix& mix) {
+    return Json{{"layers", mix.layers}, {"error", mix.error}, {"estimated_us", nullable(mix.estimated_us)}};
+  };
+  const quantise::Assessment result = outcome.assessment.value_or(quantise::Assessment());
+  const auto measured = [&](const auto& value) { return outcome.assessment ? Json(value) : Json(); };
+  return text({{"passed", outcome.chosen != nullptr},
+               {"to", name_of(outcome.chosen ? outcome.chosen->format : outcome.calibrated.format)},
+               {"files", files},
+               {"verdict", outcome.verdict},
+               {"error", measured(result.error)},
+               {"agreement", nullable(result.agreement)},
+               {"calibration_samples", outcome.calibration_samples},
+               {"held_out_samples", result.held_out ? result.samples : 0},
+               {"bytes", measured(result.bytes)},
+               {"float_bytes", measured(result.float_bytes)},
+               {"comparison", nullable(result.comparison)},
+               {"layers", array_of(outcome.layers, layer_json)},
+               {"front", array_of(outcome.front, mix_json)}});
 }
 
 std::string preview_json(const project::ExportPreview& preview) {

@@ -25,6 +25,7 @@ struct BenchExtras {
 std::string bench_json(const project::Compilation& compilation, const project::Document& document,
                        const project::Run& run, const BenchExtras& extras);
 std::string advise_json(const advice::Advice& found, const advice::Attempts& attempts);
+std::string quantise_json(const quantise::Outcome& outcome, const std::vector<std::string>& files);
 std::string preview_json(const project::ExportPreview& preview);
 std::string check_json(const project::PluginCheck& check);
 std::string export_json(const project::Export& result);

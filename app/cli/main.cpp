@@ -37,9 +37,11 @@ int dispatch(const Arguments& arguments) {
   if (arguments.command == "sample") return sample(arguments);
   if (arguments.command == "compare") return compare(arguments);
 
-  const std::map<std::string, int (*)(Job&)> commands = {
-      {"inspect", inspect}, {"explain", explain}, {"report", report},         {"run", run},      {"verify", verify},
-      {"tune", tune},       {"bench", bench},     {"export", export_library}, {"advise", advise}};
+  const std::map<std::string, int (*)(Job&)> commands = {{"inspect", inspect}, {"explain", explain},
+                                                         {"report", report},   {"run", run},
+                                                         {"verify", verify},   {"tune", tune},
+                                                         {"bench", bench},     {"export", export_library},
+                                                         {"advise", advise},   {"quantise", quantise_model}};
   cancel_on_signals();
   if (arguments.command == "check") return check(arguments, progress());
   return offer_to_install(arguments, progress(), [&] {

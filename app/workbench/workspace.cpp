@@ -111,7 +111,8 @@ void Workspace::open(const Origin& origin) {
         if (on_missing_model) on_missing_model(origin, model);
       };
     }
-    auto import = project::import_model(project::open_model(document.model), document.settings);
+    auto import = project::import_model(quantise::quantised(project::open_model(document.model), document.settings),
+                                        document.settings);
     return [=, this] { adopt(origin, document, import); };
   });
 }
@@ -146,7 +147,7 @@ void Workspace::adopt(const Origin& origin, project::Document document, project:
   origin_ = origin;
   document_ = std::move(document);
   import_ = std::move(import);
-  if (document_.model_hash.empty()) document_.model_hash = import_->model->hash;
+  if (document_.model_hash.empty()) document_.model_hash = import_->model->source().hash;
   if (project::is_project_path(origin.source)) {
     project_path_ = origin.recovered ? origin.project : canonical_path(origin.source);
   }

@@ -113,7 +113,7 @@ void Workspace::compile(const QString& decision) {
     return [=, this] {
       if (pins_moved) document_.decisions.pins = now.document.decisions.pins;
       document_.results = now.document.results;
-      if (document_.model_hash != import->model->hash) {
+      if (document_.model_hash != import->model->source().hash) {
         const std::vector<std::string>& stale = now.compilation->stale_decisions;
         document_ = project::reconcile(*now.compilation, document_);
         unsaved_ = true;

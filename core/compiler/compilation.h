@@ -20,7 +20,10 @@ struct ModelFile {
   std::string hash;  ///< Of the file, and of the sizes of its external weights.
   onnx::Model onnx;
   std::vector<FileWatch> files;
+  std::shared_ptr<const ModelFile> unquantised;  ///< If this is a temporary copy, with a project's quantisation.
 
+  /// The one that the user has, and a project names.
+  const ModelFile& source() const { return unquantised ? *unquantised : *this; }
   /// Weights are read from their files when they are needed. Call this before trusting what was made from them.
   void require_unchanged() const;
 };

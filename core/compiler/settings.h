@@ -20,6 +20,8 @@ std::string to_string(const Schedule& schedule);
 /// Reads what `to_string` writes, or throws `ErrorKind::invalid`.
 Schedule parse_schedule(std::string_view text);
 
+struct Quantisation;  // In quantisation.h.
+
 /// What to compile the model for. Paths are absolute in memory, and relative in the file.
 struct Settings {
   std::string target;  ///< "cpu", "cuda", "cuda:sm_80" or "sim". Empty takes the GPU if there is one, else the CPU.
@@ -33,6 +35,7 @@ struct Settings {
   int64_t context = 0;    ///< Unless 0, the model is a language model that keeps so many tokens of each sequence.
   int64_t sequences = 1;  ///< How many it keeps at once.
   std::string entry;      ///< The entry of such a model that a compilation shows. Empty is "step".
+  std::shared_ptr<const Quantisation> quantisation;  ///< It applies when the model is opened.
   bool operator==(const Settings&) const = default;
 };
 

@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "graph/builder.h"
-#include "measure/parts.h"
+#include "measure/runner.h"
 #include "passes/wide_tensors.h"
 #include "support/parallel.h"
 
@@ -77,14 +77,7 @@ std::vector<double> measure_peaks(Session& session, graph::Graph graph, const sc
     const TensorId peak = append_peak(builder, tensor);
     graph.outputs.push_back({graph[peak].name, peak});
   }
-  const Target cpu = session.target_for({.settings = {.target = "cpu"}}, progress).target;
-  const auto untuned = [&](const schedule::Workload& workload) {
-    progress.checkpoint();
-    return schedule::candidates(workload, cpu, registry).front();
-  };
-  client::RemoteBuild model(plan::build(graph, fusion::partition(graph, cpu, registry, {}), cpu, registry, untuned));
-  const std::vector<graph::Array> outputs =
-      session.parts().runner_for(cpu, progress).run(model, ordered_inputs(graph, inputs), progress);
+  const std::vector<graph::Array> outputs = observer_for(session, graph, registry, progress)(inputs);
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (!graph[tensors[i]].constant) peaks[i] = outputs[output++].real_at(0);
   }

@@ -1,5 +1,7 @@
 // Pairs the arrays of a folder or an archive with a model's inputs and outputs.
 
+#include "measure/data_files.h"
+
 #include <algorithm>
 
 #include "measure/parts.h"
@@ -65,6 +67,10 @@ class Shelf {
     for (const std::string& name : list_folder(path)) {
       if (name.starts_with("test_data_set_") && name != file_name(folder)) other_sets_.push_back(name);
     }
+  }
+
+  explicit Shelf(const std::vector<onnx::ArrayPlace>& places) {
+    for (const onnx::ArrayPlace& place : places) arrays_.push_back({place.name, place.path, place.member});
   }
 
   /// `side` is "input" or "output". Only the first `numbered` of the ports have a number.
@@ -137,6 +143,16 @@ class Shelf {
 };
 
 }  // namespace
+
+std::map<std::string, onnx::ArrayPlace> place_inputs(const onnx::Body& graph,
+                                                     const std::vector<onnx::ArrayPlace>& arrays) {
+  Shelf shelf(arrays);
+  std::map<std::string, onnx::ArrayPlace> places;
+  for (const auto& [input, array] : shelf.pair("input", names_of(graph.inputs), graph.inputs.size())) {
+    places[input] = {array->stem, array->path, array->member};
+  }
+  return places;
+}
 
 Data read_data(const ModelFile& model, const std::string& path) {
   Shelf shelf(path);

@@ -60,33 +60,55 @@ Array with_axes_reversed(const Array& values) {
                                              {graph::make_constant(values)}));
 }
 
-Array parse_npy(std::string_view bytes) {
-  if (!bytes.starts_with(npy_magic) || bytes.size() < 12) fail(ErrorKind::invalid, "it is not a NumPy array");
+/// What the start of a `.npy` file says.
+struct NpyLayout {
+  DType type = DType::f32;
+  std::vector<int64_t> shape;
+  bool column_major = false;
+  bool big_endian = false;
+};
+
+constexpr size_t npy_prefix = 12;
+
+/// From the first `npy_prefix` bytes.
+size_t npy_data_offset(std::string_view bytes) {
+  if (!bytes.starts_with(npy_magic) || bytes.size() < npy_prefix) fail(ErrorKind::invalid, "it is not a NumPy array");
   const size_t width = bytes[6] == 1 ? 2 : 4;
   size_t length = 0;
   std::memcpy(&length, &bytes[8], width);
-  if (8 + width + length > bytes.size()) fail(ErrorKind::invalid, "it is truncated");
-  const std::string_view header = bytes.substr(8 + width, length);
-  const std::string_view data = bytes.substr(8 + width + length);
+  return 8 + width + length;
+}
 
+NpyLayout parse_npy_header(std::string_view bytes) {
+  if (npy_data_offset(bytes) > bytes.size()) fail(ErrorKind::invalid, "it is truncated");
+  const std::string_view header = bytes.substr(0, npy_data_offset(bytes));
   std::string_view code = header_value(header, "descr").substr(1);
   code = code.substr(0, code.find_first_of("'\""));
   const auto* found = code.size() == 3 ? std::ranges::find(npy_codes, code.substr(1)) : npy_codes.end();
   if (found == npy_codes.end()) fail(ErrorKind::invalid, "its type, `{}`, is not a plain number", code);
-  const auto type = static_cast<DType>(found - npy_codes.begin());
-  const bool column_major = header_value(header, "fortran_order").starts_with("True");
-  std::vector<int64_t> shape = parse_shape(header_value(header, "shape"));
-  if (column_major) std::ranges::reverse(shape);
-  const auto size = static_cast<size_t>(checked_size("array", type, shape));
+  return {.type = static_cast<DType>(found - npy_codes.begin()),
+          .shape = parse_shape(header_value(header, "shape")),
+          .column_major = header_value(header, "fortran_order").starts_with("True"),
+          .big_endian = code[0] == '>'};
+}
+
+Array npy_values(NpyLayout layout, std::string_view data) {
+  if (layout.column_major) std::ranges::reverse(layout.shape);
+  const auto size = static_cast<size_t>(checked_size("array", layout.type, layout.shape));
   if (data.size() < size) fail(ErrorKind::invalid, "it is truncated: it has {} of {} bytes of data", data.size(), size);
 
-  Array values(type, shape);
+  Array values(layout.type, layout.shape);
   std::byte* place = values.mutable_bytes().data();
   std::memcpy(place, data.data(), size);
-  for (size_t at = 0; code[0] == '>' && at < size; at += size_of(type)) {
-    std::reverse(place + at, place + at + size_of(type));
+  for (size_t at = 0; layout.big_endian && at < size; at += size_of(layout.type)) {
+    std::reverse(place + at, place + at + size_of(layout.type));
   }
-  return column_major ? with_axes_reversed(values) : values;
+  return layout.column_major ? with_axes_reversed(values) : values;
+}
+
+Array parse_npy(std::string_view bytes) {
+  const NpyLayout layout = parse_npy_header(bytes);
+  return npy_values(layout, bytes.substr(npy_data_offset(bytes)));
 }
 
 std::string npy_header(const Array& values) {
@@ -130,12 +152,19 @@ NamedArray parse_proto(const MappedFile& file, const std::string& folder) {
   return {tensor.name, values};
 }
 
-std::string read_member(zip_t* archive, zip_uint64_t number) {
-  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive, number, 0), zip_fclose);
+using Member = std::unique_ptr<zip_file_t, int (*)(zip_file_t*)>;
+
+Member open_member(zip_t* archive, zip_uint64_t number) {
+  Member file(zip_fopen_index(archive, number, 0), zip_fclose);
   if (!file) fail(ErrorKind::invalid, "{}", zip_strerror(archive));
+  return file;
+}
+
+/// The next bytes, up to `most`.
+std::string read_member(const Member& file, size_t most = SIZE_MAX) {
   std::string bytes;
   std::string block(1 << 16, 0);
-  while (const zip_int64_t count = zip_fread(file.get(), block.data(), block.size())) {
+  while (const zip_int64_t count = zip_fread(file.get(), block.data(), std::min(block.size(), most - bytes.size()))) {
     if (count < 0) fail(ErrorKind::invalid, "{}", zip_file_strerror(file.get()));
     bytes.append(block, 0, count);
   }
@@ -183,10 +212,81 @@ std::vector<std::string> list_archive(const std::string& path) {
 Array read_archive(const std::string& path, size_t member) {
   const Archive archive = open_archive(path);
   try {
-    return parse_npy(read_member(archive.get(), member));
+    return parse_npy(read_member(open_member(archive.get(), member)));
   } catch (const Error& error) {
     fail(error.kind(), "cannot read `{}` in `{}`: {}", list_archive(path).at(member), path, error.what());
   }
+}
+
+struct RowReader::State {
+  std::string title;
+  NpyLayout layout;
+  std::optional<Array> whole;  ///< If its rows do not follow each other in a `.npy` file.
+  MappedFile file;
+  std::string archive_path;
+  std::shared_ptr<zip_t> archive;
+  Member member{nullptr, zip_fclose};
+  size_t position = 0;
+
+  /// Fewer at the end of the file.
+  std::string take(size_t count) {
+    if (member) return read_member(member, count);
+    std::string bytes(text_of(whole ? whole->bytes() : file.bytes()).substr(position, count));
+    position += bytes.size();
+    return bytes;
+  }
+
+  void read_header() {
+    std::string header = take(npy_prefix);
+    header += take(std::max(npy_data_offset(header), npy_prefix) - npy_prefix);
+    layout = parse_npy_header(header);
+    const int64_t size = checked_size("array", layout.type, layout.shape);
+    if (layout.column_major) hold(npy_values(layout, take(size)));
+  }
+
+  void hold(const Array& values) {
+    whole = values;
+    layout = {values.type(), values.shape()};
+    member.reset();
+    position = 0;
+  }
+
+  template <class Action>
+  auto naming_file(const Action& action) {
+    try {
+      return action();
+    } catch (const Error& error) {
+      fail(error.kind(), "cannot read {}: {}", title, error.what());
+    }
+  }
+};
+
+RowReader::RowReader(const ArrayPlace& place, const RowReader* earlier) : state_(std::make_unique<State>()) {
+  State& state = *state_;
+  state.title = fmt::format("`{}`", place.path);
+  if (place.member) {
+    state.title = fmt::format("`{}` in {}", place.name, state.title);
+    state.archive_path = place.path;
+    const bool is_open = earlier != nullptr && earlier->state_->archive_path == place.path;
+    state.archive = is_open ? earlier->state_->archive : open_archive(place.path);
+    state.member = state.naming_file([&] { return open_member(state.archive.get(), *place.member); });
+  } else if (file_extension(place.path) == ".npy") {
+    state.file = map_file(place.path);
+  } else {
+    state.hold(read_tensor(place.path).values);
+    return;
+  }
+  state.naming_file([&] { state.read_header(); });
+}
+
+RowReader::~RowReader() = default;
+const std::string& RowReader::title() const { return state_->title; }
+const std::vector<int64_t>& RowReader::shape() const { return state_->layout.shape; }
+
+Array RowReader::next(const std::vector<int64_t>& shape) {
+  NpyLayout part = state_->layout;
+  part.shape = shape;
+  return state_->naming_file([&] { return npy_values(part, state_->take(checked_size("array", part.type, shape))); });
 }
 
 void write_tensor(const std::string& path, const NamedArray& tensor) {

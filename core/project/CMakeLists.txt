@@ -1,5 +1,5 @@
 find_package(nlohmann_json REQUIRED)
-weft_layer(project USES advice LIBRARIES nlohmann_json::nlohmann_json)
+weft_layer(project USES advice quantise LIBRARIES nlohmann_json::nlohmann_json)
 
 file(GLOB samples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/resources/samples/*.onnx)
 weft_embed(weft_project sample_files ${PROJECT_SOURCE_DIR}/resources/samples ${samples})

@@ -23,6 +23,31 @@ constexpr int max_depth = 16;
 // The two directions of the file share one list of each type's fields: `fields(archive, value)`.
 // A field that holds its default is left out of the file.
 
+/// A number for each channel. They are one string, so that they take one line.
+struct Channels {
+  std::vector<float>& values;
+};
+
+template <class Archive>
+void fields(Archive& archive, TensorCoding& coding) {
+  Channels smoothing{coding.smoothing};
+  Channels means{coding.means};
+  Channels energies{coding.energies};
+  archive("limit", coding.limit);
+  archive("unsigned", coding.is_unsigned);
+  archive("smoothing", smoothing);
+  archive("means", means);
+  archive("energies", energies);
+}
+
+template <class Archive>
+void fields(Archive& archive, Quantisation& quantisation) {
+  archive("to", quantisation.format);
+  archive("block", quantisation.block);
+  archive("layers", quantisation.layers);
+  archive("links", quantisation.links);
+}
+
 template <class Archive>
 void fields(Archive& archive, Settings& settings) {
   archive("target", settings.target);
@@ -38,6 +63,7 @@ void fields(Archive& archive, Settings& settings) {
   archive("sequences", sequences);
   if (sequences != 0) settings.sequences = sequences;
   archive("entry", settings.entry);
+  archive("quantisation", settings.quantisation);
 }
 
 template <class Archive>
@@ -236,7 +262,15 @@ class Writer {
   static Json write(Unbounded number) {
     return std::isfinite(number.value) ? Json(number.value) : Json(std::isnan(number.value) ? "nan" : "inf");
   }
-  static Json write(const std::shared_ptr<const KernelResults>& results) { return write(*results); }
+  static Json write(CodeFormat format) { return name_of(format); }
+  static Json write(Channels channels) {
+    return channels.values.empty() ? Json() : Json(channels_text(channels.values));
+  }
+
+  template <class T>
+  static Json write(const std::shared_ptr<const T>& value) {
+    return value ? write(*value) : Json();
+  }
 
   template <class T>
   static Json write(const std::optional<T>& value) {
@@ -331,10 +365,14 @@ class Reader {
     }
     fail(ErrorKind::invalid, "'{}' is unknown", text(json));
   }
-  void read(const Json& json, std::shared_ptr<const KernelResults>& results) {
-    KernelResults value;
+  static void read(const Json& json, CodeFormat& format) { format = parse_code_format(text(json)); }
+  static void read(const Json& json, Channels& channels) { channels.values = parse_channels(text(json)); }
+
+  template <class T>
+  void read(const Json& json, std::shared_ptr<const T>& shared) {
+    T value;
     read(json, value);
-    results = std::make_shared<const KernelResults>(std::move(value));
+    shared = std::make_shared<const T>(std::move(value));
   }
 
   template <class T>
@@ -460,7 +498,8 @@ std::string to_text(const Document& document, const std::string& folder) {
     const std::string way = relative_path(canonical_path(parent_path(file)), canonical_path(folder));
     return way == "." ? file_name(file) : join_path(way, file_name(file));
   });
-  Json json = {{"format", format_name}, {"version", project_version}};
+  // A Weft that knows no quantisation must refuse such a project, and not run its model in floats.
+  Json json = {{"format", format_name}, {"version", document.settings.quantisation ? 2 : 1}};
   Writer writer(json);
   fields(writer, stored);
   for (const Document::UnknownKey& key : document.unknown_keys) {
@@ -481,9 +520,10 @@ void save_document(const Document& document, const std::string& path) {
 
 Document reconcile(const Compilation& compilation, Document document) {
   // While the model is the same, a decision that is stale under these settings may still serve others.
-  if (document.model_hash != compilation.import->model->hash) remove_stale(compilation, document.decisions);
-  document.model = compilation.import->model->path;
-  document.model_hash = compilation.import->model->hash;
+  const ModelFile& model = compilation.import->model->source();
+  if (document.model_hash != model.hash) remove_stale(compilation, document.decisions);
+  document.model = model.path;
+  document.model_hash = model.hash;
   if (document.settings.target.empty()) document.settings.target = compilation.target.is_gpu() ? "cuda" : "cpu";
   return document;
 }

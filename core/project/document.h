@@ -9,7 +9,7 @@ namespace weft::project {
 using tuner::Document;
 
 inline constexpr std::string_view project_extension = ".weftproj";
-inline constexpr int project_version = 1;
+inline constexpr int project_version = 2;
 
 bool is_project_path(const std::string& path);
 /// Reads a project, or makes a new document for a model. The model is not opened, and may have moved.

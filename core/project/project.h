@@ -10,6 +10,7 @@
 #include "project/document.h"
 #include "project/export.h"
 #include "project/preview.h"
+#include "quantise/quantise.h"
 #include "tuner/roofline.h"
 
 // The one API that the front ends call: the document, and all that can be done with it.
