@@ -10,7 +10,7 @@ jobs=${WEFT_JOBS:-$(nproc)}
 compiler_packages=(g++ cmake ninja-build mold libcli11-dev libdnnl-dev libfmt-dev libprotobuf-dev protobuf-compiler libprotozero-dev libsqlite3-dev
   libonnx-dev libxxhash-dev libzip-dev nlohmann-json3-dev)
 workbench_packages=(qt6-base-dev qt6-svg-dev qt6-qpa-plugins libqcustomplot-dev libqscintilla2-qt6-dev fonts-dejavu-core)
-test_packages=(libgtest-dev libgmock-dev libonnx-testdata libprotobuf-dev python3 python3-numpy pkg-config
+test_packages=(jq libgtest-dev libgmock-dev libonnx-testdata libprotobuf-dev python3 python3-numpy pkg-config
   python3-venv make openssh-client openssh-server)
 package_packages=(dpkg-dev file)
 lint_packages=(git ccache clang-format-14 clang-tidy-19 python3-venv)

@@ -23,6 +23,8 @@ if(WEFT_TESTS)
   target_sources(weft_cli_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/onnx/writer.cpp)
   add_dependencies(weft_cli_tests weft_mock_driver)
 
+  add_test(NAME guides COMMAND ${PROJECT_SOURCE_DIR}/tests/docs/guides.sh $<TARGET_FILE:weft>)
+
   add_executable(weft_conformance ${PROJECT_SOURCE_DIR}/tests/bench/conformance.cpp)
   target_include_directories(weft_conformance PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(weft_conformance PRIVATE weft_project)

@@ -58,6 +58,7 @@ void add_common_options(CLI::App* command, Arguments& to) {
   if (command->get_name() != "quantise") {
     decisions.add("--calibrate", "DATA", to.calibration, "Keep in float32 what leaves float16's range on these inputs");
   }
+  decisions.add("--choose", "KIND=on|off[:TENSOR]", to.choices, "Set a choice point, or all of a kind");
   decisions.add("--pin", "KERNEL=SCHEDULE", to.pins, "Fix a kernel's schedule");
   decisions.add("--forget", "NAME", to.forget, "Undo a project's decisions on a tensor or a kernel");
   decisions.flag("--repeats", to.repeats, "Apply the decisions on a tensor to each repeat of its layer");
@@ -146,8 +147,10 @@ void add_commands(CLI::App& app, Arguments& to) {
   add_check_options(verify, to);
   verify.flag("--trace", to.trace, "Show the error after each kernel, and the first that diverges");
 
-  const Options tune = add_command(app, "tune", "Search for each kernel's fastest schedule", to);
+  const Options tune =
+      add_command(app, "tune", "Search for each kernel's fastest schedule, and try the model's choice points", to);
   tune.add("--budget", "TIME", to.budget, "Such as 60s or 5m; by default, until more is unlikely to help");
+  tune.flag("--schedules-only", to.schedules_only, "Leave the choice points as they are");
   tune.add("--data", "PATH", to.data, "Inputs, whose shapes it takes, and the sizes that they lead to");
   kernel = tune.add("--kernel", "KERNEL", to.kernels, "Tune only this kernel");
   tune.add("--schedule", "SCHEDULE", to.schedule, "Measure only this schedule of it")->needs(kernel);

@@ -34,6 +34,7 @@ struct Arguments {
   std::vector<std::string> fuse;
   std::vector<std::string> keep_in_float32;
   std::vector<std::string> calibration;
+  std::vector<std::string> choices;
   std::vector<std::string> pins;
   std::vector<std::string> forget;
   bool repeats = false;
@@ -56,6 +57,7 @@ struct Arguments {
   double tolerance = 0;
   bool trace = false;
   std::string budget;
+  bool schedules_only = false;
   bool baselines = false;
   std::string timeline;
   std::string sweep;

@@ -47,5 +47,7 @@ int offer_to_install(const Arguments& arguments, const Progress& progress, const
 
 /// "54 kernels from 122 nodes, for NVIDIA H100 80GB HBM3 (fp16, batch=1)".
 std::string headline(const project::Compilation& compilation);
+/// Prints the table of choice points after a blank line, if any was tried or set.
+void print_choices(const project::Compilation& compilation, const project::Document& document);
 
 }  // namespace weft::cli

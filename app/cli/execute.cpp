@@ -55,6 +55,7 @@ void print_tuning(Job& job, const project::Tuning& tuning) {
   } else {
     print_table(report::kernel_table(compilation, job.document));
   }
+  if (kernels.empty()) print_choices(compilation, job.document);
   print_line(fmt::format("\n{}.\n{} {} in {}.", headline(compilation), tuning.cancelled ? "Stopped after" : "Tried",
                          counted(tuning.candidates, "new candidate"), duration_text(tuning.seconds)));
   const project::Totals totals = totals_of(compilation, job.document);
@@ -134,11 +135,15 @@ int verify(Job& job) {
 
 int tune(Job& job) {
   const Arguments& arguments = job.arguments;
-  project::TuneOptions options{.budget_seconds = parse_seconds(arguments.budget)};
-  const Compilation& compilation = job.compilation();
+  project::TuneOptions options{.budget_seconds = parse_seconds(arguments.budget),
+                               .schedules_only = arguments.schedules_only};
   options.kernels = job.named_kernels();
   if (!arguments.schedule.empty()) options.schedule = project::parse_schedule(arguments.schedule);
-  const project::Tuning tuning = project::tune(job.session, compilation, job.document, options, job.progress);
+  const project::CompilationPtr untuned = job.shared_compilation();
+  const project::ModelTuning tuned = tune_model(job.session, {untuned, job.document}, options, job.progress);
+  const project::Tuning& tuning = tuned.tuning;
+  const Compilation& compilation = *tuned.compilation;
+  job.adopt(tuned.compilation);
   const bool changed = tuning.results.chosen != job.document.results.chosen;
   job.document.results = tuning.results;
 

@@ -216,6 +216,9 @@ void Job::decide_on_kernels() {
   project::Decisions before = document.decisions;
   project::Decisions& decisions = document.decisions;
   const project::Reach reach = reach_of(arguments);
+  for (const std::string& text : arguments.choices) choose(*compilation_, text, reach, decisions);
+  if (decisions != before) compile(compilation_->target);
+  before = decisions;
   for (const std::string& tensor : arguments.split) {
     require_tensor(*compilation_, tensor);
     project::split_at(*compilation_, tensor, reach, decisions);
@@ -287,7 +290,9 @@ const Compilation& Job::compilation() {
     document.decisions.fuse.erase(tensor);
     document.decisions.split.insert(tensor);
   }
-  compile(session.target_for(document, progress).target);
+  const Target target = session.target_for(document, progress).target;
+  document.results = recall_choices(session, *import(), document, target, progress);
+  compile(target);
   const bool wants_speed = arguments.command == "tune" || arguments.command == "bench" || arguments.command == "export";
   if (data_ && wants_speed && !arguments.dry_run) take_found_sizes();
   compiler::carry_pins(*compilation_, document.decisions);

@@ -22,6 +22,8 @@ class Job {
     compilation();
     return compilation_;
   }
+  /// Takes the compilation that tuning has made of the document.
+  void adopt(project::CompilationPtr compilation) { compilation_ = std::move(compilation); }
   /// Those that `--kernel` names.
   std::vector<project::KernelId> named_kernels();
   /// What was given, else seeded inputs.

@@ -92,6 +92,15 @@ Json verification_json(const project::Verification& verification) {
           {"outputs", array_of(verification.outputs, output_json)}};
 }
 
+Json choice_trial_json(const project::ChoiceTrial& trial) {
+  return {{"kind", trial.kind},
+          {"on", trial.on},
+          {"tensors", trial.tensors},
+          {"kept", trial.kept},
+          {"comparison", nullable(trial.comparison)},
+          {"note", trial.note}};
+}
+
 }  // namespace
 
 std::string inspect_json(const project::Import& import) {
@@ -144,11 +153,16 @@ std::string explain_json(const Compilation& compilation, const Document& documen
     const auto name = [&](graph::NodeId node) { return compilation.import->model->onnx.graph.nodes[node].name; };
     return {{"pass", change.pass}, {"description", change.description}, {"nodes", array_of(change.nodes, name)}};
   };
+  const auto family_json = [](const project::ChoiceFamily& family) -> Json {
+    return {{"kind", family.kind}, {"on", family.on}, {"tensors", family.tensors}, {"groups", family.groups}};
+  };
   return text({{"device", project::device_label(compilation.target)},
                {"library_key", project::library_key(compilation, document)},
                {"groups", groups},
                {"boundaries", array_of(compilation.partition.boundaries, boundary_json)},
                {"kernels", kernel_summaries(compilation, document)},
+               {"choice_points", array_of(choice_families(compilation), family_json)},
+               {"choice_trials", array_of(choice_trials_of(compilation, document), choice_trial_json)},
                {"changes", array_of(graph.history, change_json)}});
 }
 
@@ -194,6 +208,7 @@ std::string tune_json(const Compilation& compilation, const Document& document, 
                {"faults", tuning.faults},
                {"total_us", nullable(totals.us)},
                {"untuned_total_us", nullable(totals.untuned_us)},
+               {"choice_trials", array_of(choice_trials_of(compilation, document), choice_trial_json)},
                {"kernels", kernel_summaries(compilation, document)}});
 }
 

@@ -123,6 +123,13 @@ std::string headline(const Compilation& compilation) {
                      project::device_label(compilation.target), describe(compilation));
 }
 
+void print_choices(const Compilation& compilation, const project::Document& document) {
+  const report::Table table = report::choice_table(compilation, document);
+  if (table.rows.empty()) return;
+  print_line();
+  print_table(table);
+}
+
 int inspect(Job& job) {
   const project::Import& import = *job.import();
   if (job.arguments.json) {
@@ -146,6 +153,7 @@ int explain(Job& job) {
     print_groups(compilation);
     print_line();
     print_table(report::kernel_table(compilation, job.document));
+    print_choices(compilation, job.document);
     print_line("\n" + headline(compilation) + (totals_of(compilation, job.document).us ? "." : "; not measured."));
   }
   return status_done;

@@ -107,6 +107,7 @@ void Workspace::compile(const QString& decision) {
       device_obstacle_ = target.obstacle;
       notify(changed::document);
     });
+    now.document.results = recall_choices(*now.session, *import, now.document, target.target, job.progress);
     now.compilation = project::compile(import, now.document, target.target, job.progress);
     const bool pins_moved = compiler::carry_pins(*now.compilation, now.document.decisions);
     now.document.results = now.session->recall(*now.compilation, now.document);
@@ -224,13 +225,23 @@ void Workspace::tune(const std::vector<KernelId>& kernels) {
     options.budget_seconds = budget;
     const project::Contender before{now.compilation, now.document};
     const std::string fingerprint = now.fingerprint();
-    const project::Tuning tuning = project::tune(*now.session, *now.compilation, now.document, options, job.progress);
+    const project::ModelTuning tuned = tune_model(*now.session, before, options, job.progress);
+    const project::Tuning& tuning = tuned.tuning;
+    now.compilation = tuned.compilation;
     now.document.results = tuning.results;
-    job.send([this, results = tuning.results] { adopt_results(results); });
+    job.send([this, tuned, recompiled = tuned.compilation != before.compilation] {
+      adopt_results(tuned.tuning.results);
+      if (!recompiled) return;
+      adopt_compilation(tuned.compilation);
+      notify(changed::all & ~changed::model);
+    });
 
     QString text = QString("%1 after %2, with %3 measured.")
                        .arg(tuning.cancelled ? "Tuning stopped" : "Tuning finished", duration_text(tuning.seconds),
                             count_text(tuning.candidates, "new candidate"));
+    for (const project::ChoiceTrial& trial : tuned.trials) {
+      if (trial.kept) text += " It set " + prose(title_of(trial)) + '.';
+    }
     Tone tone = Tone::normal;
     if (now.fingerprint() == fingerprint) {
       text += " The schedules stay as they were.";

@@ -1,6 +1,7 @@
 #include "compiler/compilation.h"
 
 #include <algorithm>
+#include <iterator>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -50,9 +51,14 @@ std::string context_of(const Compilation& compilation) {
   return hasher.digest();
 }
 
-std::shared_ptr<const graph::Graph> optimise(const Import& import, const passes::Options& options) {
-  return import.remembered->optimised.get(
-      options, [&] { return std::make_shared<const graph::Graph>(passes::run(import.onnx.graph, options)); });
+std::shared_ptr<const Optimised> optimise(const Import& import, const passes::Options& options,
+                                          graph::ChoiceMap choices = {}) {
+  choices.erase(fusion::fuse_choice);  // No pass asks, so the graph need not be made again.
+  return import.remembered->optimised.get({options, choices}, [&] {
+    graph::Chooser chooser(choices);
+    graph::Graph graph = passes::run(import.onnx.graph, options, chooser);
+    return std::make_shared<const Optimised>(Optimised{std::move(graph), chooser.points()});
+  });
 }
 
 /// Gathers identical groups into kernels. One that is in `names` takes that name, and no other does.
@@ -90,7 +96,7 @@ void find_kernels(Compilation& compilation, const KernelNames& names, const Prog
 KernelNames undecided_names(const Compilation& compilation, passes::Options options, const Progress& progress) {
   options.keep_in_float32.clear();
   return compilation.import->remembered->names.get({options, context_of(compilation)}, [&] {
-    Compilation plain{.target = compilation.target, .graph = *optimise(*compilation.import, options)};
+    Compilation plain{.target = compilation.target, .graph = optimise(*compilation.import, options)->graph};
     plain.partition = fusion::partition(plain.graph, plain.target, compilation.registry);
     find_kernels(plain, {}, progress);
     KernelNames names;
@@ -213,14 +219,21 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
                                    .fp8 = target.has_fp8(),
                                    .optimise = effort == Effort::full,
                                    .keep_in_float32 = decisions.keep_in_float32};
-  compilation.graph = *optimise(*compilation.import, options);
+  if (effort == Effort::full) compilation.choices = decisions.choices;
+  const auto optimised = optimise(*compilation.import, options, compilation.choices);
+  compilation.graph = optimised->graph;
   progress.checkpoint();
   progress.report("Fusing operators");
   if (effort == Effort::reference) compilation.registry = reference_templates(compilation.graph);
-  compilation.partition =
-      fusion::partition(compilation.graph, target, compilation.registry,
-                        {.split = decisions.split, .fuse = decisions.fuse, .split_all = effort == Effort::reference});
-  const bool decided = !decisions.split.empty() || !decisions.fuse.empty() || !decisions.keep_in_float32.empty();
+  compilation.partition = fusion::partition(compilation.graph, target, compilation.registry,
+                                            {.split = decisions.split,
+                                             .fuse = decisions.fuse,
+                                             .split_all = effort == Effort::reference,
+                                             .choices = compilation.choices});
+  compilation.choice_points = optimised->choice_points;
+  std::ranges::copy(compilation.partition.choice_points, std::back_inserter(compilation.choice_points));
+  const bool decided = !compilation.choices.empty() || !decisions.split.empty() || !decisions.fuse.empty() ||
+                       !decisions.keep_in_float32.empty();
   find_kernels(compilation, decided ? undecided_names(compilation, options, progress) : KernelNames(), progress);
   progress.report("Listing candidates");
   list_candidates(compilation, progress);
@@ -274,13 +287,14 @@ std::string problem_text(const ModelKernel& kernel) {
   return graph::problem_text(kernel.workload.graph, kernel.workload.anchor_op());
 }
 
-std::string describe(const Compilation& compilation) {
-  std::string text(compilation.precision == passes::Precision::model ? "the model's types"
-                                                                     : name_of(compilation.precision));
-  if (const auto& decoder = compilation.import->decoder) {
-    text += fmt::format(", {} with a context of {}", compilation.import->entry, decoder->generation.context);
+std::string describe(const Compilation& compilation) { return describe(*compilation.import, compilation.precision); }
+
+std::string describe(const Import& import, passes::Precision precision) {
+  std::string text(precision == passes::Precision::model ? "the model's types" : name_of(precision));
+  if (const auto& decoder = import.decoder) {
+    text += fmt::format(", {} with a context of {}", import.entry, decoder->generation.context);
   }
-  for (const onnx::BoundDimension& dimension : compilation.import->onnx.dimensions) {
+  for (const onnx::BoundDimension& dimension : import.onnx.dimensions) {
     text += fmt::format(", {}={}", dimension.name, to_string(dimension.extent));
   }
   return text;
@@ -303,6 +317,20 @@ std::vector<std::string> remove_stale(const Compilation& compilation, Decisions&
   sift(decisions.split, "split at");
   sift(decisions.fuse, "fuse at");
   sift(decisions.keep_in_float32, "keep float32 for");
+  graph::ChoiceMap applicable;
+  for (const graph::ChoicePoint& point : compilation.choice_points) {
+    if (const auto on = graph::find_choice(decisions.choices, point.kind, point.tensor))
+      applicable[point.kind][point.tensor] = *on;
+  }
+  for (const auto& [kind, answers] : decisions.choices) {
+    for (const auto& [tensor, on] : answers) {
+      // Only the tuner sets `fuse` here, and a user's split takes the place of its point.
+      if (kind == fusion::fuse_choice || graph::find_choice(applicable, kind, tensor)) continue;
+      sentences.push_back(
+          fmt::format("The choice of {} at `{}` no longer applies: there is no such choice point.", kind, tensor));
+    }
+  }
+  decisions.choices = std::move(applicable);
 
   std::erase_if(decisions.pins, [&](const auto& entry) {
     const auto& [key, pin] = entry;

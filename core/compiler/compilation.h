@@ -92,8 +92,10 @@ struct Compilation {
   graph::Graph graph;  ///< After the passes.
   fusion::Partition partition;
   std::vector<ModelKernel> kernels;
-  std::vector<KernelId> kernel_of;  ///< For each group.
-  std::vector<Fate> fates;          ///< For each node.
+  std::vector<KernelId> kernel_of;                ///< For each group.
+  std::vector<Fate> fates;                        ///< For each node.
+  std::vector<graph::ChoicePoint> choice_points;  ///< Of all stages, in their order.
+  graph::ChoiceMap choices;                       ///< Those that the user or the tuner set.
   /// A sentence for each decision that finds nothing to apply to, as after the model has changed.
   std::vector<std::string> stale_decisions;
 };
@@ -122,6 +124,7 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
 std::string problem_text(const ModelKernel& kernel);
 /// "fp16, batch=1, sequence=128".
 std::string describe(const Compilation& compilation);
+std::string describe(const Import& import, passes::Precision precision);
 /// Removes the decisions that apply to nothing, and returns a sentence for each.
 std::vector<std::string> remove_stale(const Compilation& compilation, Decisions& decisions);
 

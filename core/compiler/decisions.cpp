@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/choice_points.h"
 #include "ir/print.h"
 
 namespace weft::compiler {
@@ -81,15 +82,19 @@ void split_at(const Compilation& compilation, const std::string& tensor, Reach r
 }
 
 void fuse_across(const Compilation& compilation, const std::string& tensor, Reach reach, Decisions& decisions) {
+  fuse_across(compilation, reached(compilation, tensor, reach), decisions);
+}
+
+void fuse_across(const Compilation& compilation, Names tensors, Decisions& decisions) {
   const graph::Graph& graph = compilation.graph;
   const auto boundaries = [&] {
     return fusion::partition(graph, compilation.target, compilation.registry,
-                             {.split = decisions.split, .fuse = decisions.fuse})
+                             {.split = decisions.split, .fuse = decisions.fuse, .choices = compilation.choices})
         .boundaries;
   };
   std::set<graph::TensorId> seen;
   for (const fusion::Boundary& boundary : boundaries()) seen.insert(boundary.tensor);
-  for (Names next = reached(compilation, tensor, reach); !next.empty();) {
+  for (Names next = std::move(tensors); !next.empty();) {
     for (const std::string& name : std::exchange(next, {})) {
       decisions.split.erase(name);
       decisions.fuse.insert(name);
@@ -150,6 +155,12 @@ bool forget(const Compilation& compilation, const std::string& name, Reach reach
   size_t count = reset_fusion(compilation, name, reach, decisions);
   for (const std::string& tensor : tensors_named(compilation, name, reach))
     count += decisions.keep_in_float32.erase(tensor);
+  for (const ChoiceFamily& family : choice_families(compilation)) {
+    if (std::ranges::count(family.tensors, name) == 0 || reach == Reach::here) continue;
+    for (const std::string& tensor : family.tensors) count += decisions.choices[family.kind].erase(tensor);
+  }
+  for (auto& [kind, answers] : decisions.choices) count += answers.erase(name);
+  std::erase_if(decisions.choices, [](const auto& entry) { return entry.second.empty(); });
   count += std::erase_if(decisions.pins, [&](const auto& entry) {
     const auto& [key, pin] = entry;
     const bool dormant = !find_kernel(compilation, key);

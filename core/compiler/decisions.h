@@ -21,6 +21,7 @@ void split_at(const Compilation& compilation, const std::string& tensor, Reach r
 /// Fuses across the tensor. Where that alone would only move the boundary to a neighbour in a chain of operators, it
 /// fuses across those too.
 void fuse_across(const Compilation& compilation, const std::string& tensor, Reach reach, Decisions& decisions);
+void fuse_across(const Compilation& compilation, Names tensors, Decisions& decisions);
 /// Takes back a split, or a forced fusion with its chain. Returns how many decisions went.
 size_t reset_fusion(const Compilation& compilation, const std::string& tensor, Reach reach, Decisions& decisions);
 

@@ -26,13 +26,16 @@ bool has_kernel(const Compilation& compilation, const std::string& key) {
 }
 
 std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const Decisions& decisions) {
-  const graph::Graph graph = passes::run(compilation.import->onnx.graph, {.precision = compilation.precision,
-                                                                          .gpu = compilation.target.is_gpu(),
-                                                                          .keep_in_float32 = decisions.keep_in_float32,
-                                                                          .generation = 1});
-  const fusion::Partition partition =
-      fusion::partition(graph, compilation.target, compilation.registry,
-                        {.split = decisions.split, .fuse = decisions.fuse, .row_major_signals = true});
+  graph::Chooser chooser(compilation.choices);
+  const graph::Graph graph = passes::run(compilation.import->onnx.graph,
+                                         {.precision = compilation.precision,
+                                          .gpu = compilation.target.is_gpu(),
+                                          .keep_in_float32 = decisions.keep_in_float32,
+                                          .generation = 1},
+                                         chooser);
+  const fusion::Partition partition = fusion::partition(
+      graph, compilation.target, compilation.registry,
+      {.split = decisions.split, .fuse = decisions.fuse, .row_major_signals = true, .choices = compilation.choices});
   std::unordered_map<std::string, KernelId> by_anchor;
   for (size_t group = 0; group < compilation.partition.groups.size(); ++group) {
     by_anchor[anchor_name(compilation.graph, compilation.partition.groups[group])] = compilation.kernel_of[group];

@@ -52,6 +52,7 @@ struct Decisions {
   std::set<std::string> fuse;
   std::set<std::string> keep_in_float32;
   std::map<std::string, Pin> pins;  ///< By `ModelKernel::key`.
+  graph::ChoiceMap choices;         ///< Of choice points, other than those that `split` and `fuse` decide.
   bool operator==(const Decisions&) const = default;
 };
 

@@ -7,6 +7,11 @@ namespace weft::compiler {
 
 using KernelNames = std::map<std::string, std::string>;  ///< By `Workload::key`.
 
+struct Optimised {
+  graph::Graph graph;
+  std::vector<graph::ChoicePoint> choice_points;
+};
+
 /// What the stages after an import gave, each by the rest of its inputs. Private to this layer.
 struct Remembered::Stages {
   /// The same model at other points of its ranges.
@@ -15,7 +20,7 @@ struct Remembered::Stages {
   std::optional<onnx::ImportOptions> options;
   /// The same model with its recurrent layers as loops.
   Memo<bool, ImportPtr> loops{1};
-  Memo<passes::Options, std::shared_ptr<const graph::Graph>> optimised{4};
+  Memo<std::pair<passes::Options, graph::ChoiceMap>, std::shared_ptr<const Optimised>> optimised{4};
   /// By a digest of the workload, the target and the templates.
   Memo<std::string, std::vector<schedule::Candidate>> candidates{512};
   /// Of the kernels that there are without any decision; by the passes' options, the target and the templates.

@@ -7,11 +7,21 @@
 #include "graph/quantiser.h"
 
 namespace weft::fusion {
+namespace {
+
+graph::ChoiceMap choices_of(const Overrides& overrides) {
+  graph::ChoiceMap choices = overrides.choices;
+  for (const std::string& tensor : overrides.fuse) choices[fuse_choice][tensor] = true;
+  return choices;
+}
+
+}  // namespace
 
 Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
     : graph(graph),
       uses(graph),
       overrides(overrides),
+      chooser(choices_of(overrides)),
       tensors_(graph.tensors.size()),
       operators_(graph.operators.size()) {
   for (const graph::Control& control : graph.controls) {
@@ -41,7 +51,7 @@ Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
 
 bool Draft::store(graph::TensorId id, Reason reason) {
   std::optional<Reason>& stored = tensor(id).stored;
-  if (reason.forcible && overrides.fuse.contains(graph[id].name)) return stored.has_value();
+  if (reason.forcible && !stored && chooser.choose(fuse_choice, graph, op(producer(id)), false)) return false;
   if (!stored || (stored->forcible && !reason.forcible)) stored = std::move(reason);
   return true;
 }

@@ -37,6 +37,7 @@ class Draft {
   const graph::Graph& graph;
   const graph::Uses uses;
   const Overrides& overrides;
+  graph::Chooser chooser;
 
   TensorDecisions& tensor(graph::TensorId id) { return tensors_[static_cast<size_t>(id)]; }
   const TensorDecisions& tensor(graph::TensorId id) const { return tensors_[static_cast<size_t>(id)]; }
@@ -56,7 +57,7 @@ class Draft {
   /// Whether it is best computed by each kernel that reads it: a view, or dequantised codes.
   bool is_free(graph::TensorId id) const;
 
-  /// Keeps the first reason that is binding. Returns false where the user has overruled a forcible one.
+  /// Keeps the first reason that is binding. Returns false where the user or the tuner has overruled a forcible one.
   bool store(graph::TensorId id, Reason reason);
 
   /// "`name`", and "the matmul that gives `name`".

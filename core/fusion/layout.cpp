@@ -80,6 +80,7 @@ void place_concatenations(Draft& draft) {
   for (OperatorId id = 0; id < draft.operator_count(); ++id) {
     const Operator& op = draft.op(id);
     if (!op.as<graph::Concat>() || !can_write_in_place(draft, op)) continue;
+    if (!draft.chooser.choose("concatenate_in_place", draft.graph, op, true)) continue;
     draft.decisions(id).in_place = true;
     draft.store(op.output, {fmt::format("{} is a concatenation that costs no kernel: its {} parts are written into it.",
                                         draft.quoted(op.output), op.inputs.size())});

@@ -140,6 +140,7 @@ Partition partition(const graph::Graph& graph, const Target& target, const scrip
   place_producers(draft);
 
   Partition result;
+  result.choice_points = draft.chooser.points();
   result.groups = ordered_groups(draft);
   result.boundaries = boundaries_of(draft, result.groups);
   for (const graph::Port& input : graph.inputs) result.layouts[input.tensor] = layout_of(draft, input.tensor);

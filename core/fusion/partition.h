@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "graph/graph.h"
+#include "graph/choices.h"
 #include "script/registry.h"
 
 namespace weft::fusion {
@@ -46,6 +46,9 @@ struct Layout {
   ir::Expr span;  ///< From its first element to past its last, padding included.
 };
 
+/// The kind of choice point at which a tensor is computed where it is read, or else stored.
+inline constexpr const char* fuse_choice = "fuse";
+
 /// The user's decisions, by tensor name.
 struct Overrides {
   std::set<std::string> split;  ///< Store these.
@@ -53,6 +56,7 @@ struct Overrides {
   bool split_all = false;       ///< Give every operator but a view a kernel of its own.
   /// Lays out tensors between 1-D convolutions as the first release did, which gives its kernels' keys again.
   bool row_major_signals = false;
+  graph::ChoiceMap choices;  ///< `split` and `fuse` outrank these.
 };
 
 struct Partition {
@@ -60,6 +64,7 @@ struct Partition {
   std::vector<Boundary> boundaries;
   std::map<graph::TensorId, Layout> layouts;  ///< Of the inputs and every stored tensor; not of constants.
   std::vector<graph::OperatorId> in_place;    ///< Concatenations whose producers write into them; in no group.
+  std::vector<graph::ChoicePoint> choice_points;
 };
 
 /// Takes a graph that `passes::run` returned.

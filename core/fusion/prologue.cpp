@@ -150,6 +150,17 @@ std::optional<Reason> reason_to_store(const Draft& draft, const Operator& op, co
   return std::nullopt;
 }
 
+/// Whether storing a prologue might pay: only if it saves a reduction some arithmetic, or a broadcast from repeating
+/// it.
+bool is_open_to_storing(const Draft& draft, const Operator& op, const Demand& demand) {
+  if (draft.tensor(op.output).stored || op.traits().view) return false;
+  // A weight that is computed from its codes is meant to stay as those.
+  if (std::ranges::all_of(op.inputs, [&](TensorId input) { return draft.graph[input].constant != nullptr; }))
+    return false;
+  return demand.evaluations > 2 * elements_of(draft.graph[op.output]) ||
+         std::ranges::any_of(demand.kernels, [&](OperatorId anchor) { return !draft.op(anchor).injective(); });
+}
+
 }  // namespace
 
 void place_producers(Draft& draft) {
@@ -165,6 +176,9 @@ void place_producers(Draft& draft) {
       size_t most = 0;
       for (const OperatorId kernel : demand.kernels) most = std::max(most, operands[kernel]);
       if (auto reason = reason_to_store(draft, op, demand, most)) draft.store(op.output, std::move(*reason));
+      if (is_open_to_storing(draft, op, demand) && !draft.chooser.choose(fuse_choice, draft.graph, op, true)) {
+        draft.store(op.output, {"Tuning found it faster to store " + draft.quoted(op.output) + ".", true});
+      }
       if (draft.tensor(op.output).stored) decisions.anchor = id;
     }
     if (decisions.anchor >= 0) demand = {{decisions.anchor}, elements_of(draft.graph[op.output]), 1, 0};

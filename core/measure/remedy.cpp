@@ -78,8 +78,7 @@ class Search {
     if (names.empty()) return std::nullopt;
     Document document = document_;
     document.decisions.keep_in_float32.insert(names.begin(), names.end());
-    const CompilationPtr mended =
-        compiler::compile(compilation_.import, document.settings, document.decisions, compilation_.target, progress_);
+    const CompilationPtr mended = compile(compilation_.import, document, compilation_.target, progress_);
 
     std::vector<graph::TensorId> tensors;
     for (const graph::Port& port : mended->graph.outputs) tensors.push_back(port.tensor);

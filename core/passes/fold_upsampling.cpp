@@ -33,7 +33,7 @@ std::optional<std::vector<int64_t>> repetitions(const Rewriter& graph, const Ope
   return factors;
 }
 
-void fold(Rewriter& graph, const Operator& op) {
+void fold(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
   const auto* convolution = op.as<graph::Convolution>();
   const Operator* view = convolution != nullptr ? graph.producer_as<graph::IndexMap>(op.inputs[0]) : nullptr;
   const auto factors = view != nullptr ? repetitions(graph, *view) : std::nullopt;
@@ -67,10 +67,9 @@ void fold(Rewriter& graph, const Operator& op) {
   // The weights grow with the factors, which costs more than it saves where they are much larger than the image.
   constexpr int64_t most_copies = 16;
   const int64_t channels = ir::value_of(weight.shape[1]);
-  if (ir::value_of(ir::element_count(ir::make_shape(*factors))) > most_copies ||
-      4 * ir::value_of(ir::element_count(graph[view->inputs[0]].shape)) < channels * channels) {
-    return;
-  }
+  if (ir::value_of(ir::element_count(ir::make_shape(*factors))) > most_copies) return;
+  const bool pays = 4 * ir::value_of(ir::element_count(graph[view->inputs[0]].shape)) >= channels * channels;
+  if (!chooser.choose("fold_upsampling", graph.tensors(), op, pays)) return;
 
   graph::Builder& builder = graph.build();
   builder.set_origin(op.origins, result.name + "_weight");
@@ -83,6 +82,9 @@ void fold(Rewriter& graph, const Operator& op) {
 
 }  // namespace
 
-void fold_upsampling(Graph& graph) { Rewriter::sweep(graph, "fold_upsampling", fold); }
+void fold_upsampling(Graph& graph, graph::Chooser& chooser) {
+  Rewriter::sweep(graph, "fold_upsampling",
+                  [&](Rewriter& rewriter, const Operator& op) { fold(rewriter, op, chooser); });
+}
 
 }  // namespace weft::passes

@@ -215,7 +215,7 @@ TensorId merge(Rewriter& graph, const std::vector<Sibling>& siblings) {
 
 }  // namespace
 
-void merge_siblings(Graph& graph) {
+void merge_siblings(Graph& graph, graph::Chooser& chooser) {
   struct Slice {
     Family* family;
     int64_t start;
@@ -223,6 +223,7 @@ void merge_siblings(Graph& graph) {
   std::vector<Family> families = find_families(graph);
   std::unordered_map<TensorId, Slice> slices;
   for (Family& family : families) {
+    if (!chooser.choose("merge_siblings", graph, family.siblings[0].product, true)) continue;
     int64_t start = 0;
     for (const Sibling& sibling : family.siblings) {
       slices.emplace(sibling.result, Slice{&family, start});

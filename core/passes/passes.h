@@ -5,6 +5,7 @@
 #include "passes/pipeline.h"
 
 // Each pass takes linear time, leaves no dead operator, and records what it did in `Graph::history`.
+// One that takes a `Chooser` has choice points (graph/choices.h), which the tuner may set the other way.
 
 namespace weft::passes {
 
@@ -62,16 +63,16 @@ void recognise_attention(graph::Graph& graph);
 void fold_scales(graph::Graph& graph, Precision precision);
 
 /// Products of one input with constant weights become one wide product and slices of it.
-void merge_siblings(graph::Graph& graph);
+void merge_siblings(graph::Graph& graph, graph::Chooser& chooser);
 
 /// Rewrites a convolution over a few channels as one over many, which tensor cores and the copy engine can take.
-void widen_convolutions(graph::Graph& graph);
+void widen_convolutions(graph::Graph& graph, graph::Chooser& chooser);
 
 /// A concatenation of more parts than one kernel should take becomes a tree of smaller ones.
 void split_concatenations(graph::Graph& graph);
 
 /// Nearest-neighbour upsampling and the convolution after it become one transposed convolution.
-void fold_upsampling(graph::Graph& graph);
+void fold_upsampling(graph::Graph& graph, graph::Chooser& chooser);
 
 /// A concatenation takes a tensor in place of all its slices, so that the tensor can be written straight into it.
 void rejoin_slices(graph::Graph& graph);
@@ -83,7 +84,7 @@ void form_linears(graph::Graph& graph);
 void fold_norms(graph::Graph& graph);
 
 /// Computes norms and reductions with few, long rows in parts, across the whole device.
-void split_reductions(graph::Graph& graph);
+void split_reductions(graph::Graph& graph, graph::Chooser& chooser);
 
 /// Shares a GPU's few, long rows of sorts and scans among many blocks, and sorts the updates of its scatters.
 void split_procedures(graph::Graph& graph);

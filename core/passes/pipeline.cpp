@@ -6,6 +6,11 @@
 namespace weft::passes {
 
 graph::Graph run(graph::Graph graph, const Options& options) {
+  graph::Chooser defaults;
+  return run(std::move(graph), options, defaults);
+}
+
+graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& chooser) {
   const auto check = [&](std::string_view after) {
     try {
       graph::verify(graph);
@@ -16,7 +21,11 @@ graph::Graph run(graph::Graph graph, const Options& options) {
   };
   const auto apply = [&](std::string_view name, const auto& pass) {
     const size_t changes = graph.history.size();
-    pass(graph);
+    if constexpr (requires { pass(graph, chooser); }) {
+      pass(graph, chooser);
+    } else {
+      pass(graph);
+    }
     if (graph.history.size() != changes) check(name);
   };
 

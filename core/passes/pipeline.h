@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "graph/graph.h"
+#include "graph/choices.h"
 
 namespace weft::passes {
 
@@ -26,6 +26,8 @@ struct Options {
 
 /// Runs the passes. In the result no operator is dead, and each output is a distinct tensor that an operator produces.
 /// Only an output's operator, a large broadcast, a widening or a procedure has nothing but constant inputs and a fixed shape.
+graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& chooser);
+/// The same, with every choice point at its default.
 graph::Graph run(graph::Graph graph, const Options& options);
 
 }  // namespace weft::passes

@@ -99,7 +99,14 @@ Expr sole_reduction(const Expr& expr) {
   return sole_reduction(*std::ranges::find_if(expr->args, reduces));
 }
 
-void split_reduce(Rewriter& graph, const Operator& op) {
+/// Whether to split an operator's rows. It is a choice point unless they are too short to cut, or so long that one sum
+/// would lose accuracy.
+bool splits(const Rewriter& graph, const Operator& op, graph::Chooser& chooser, int64_t terms, bool by_default) {
+  if (terms < 8 * least_part_terms || (by_default && terms > most_terms)) return by_default;
+  return chooser.choose("split_reductions", graph.tensors(), op, by_default);
+}
+
+void split_reduce(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
   const Expr whole = has_free_inputs(op) ? sole_reduction(op.body) : Expr();
   if (!whole.defined() || whole->type == DType::index) return;
   const auto combine = static_cast<Op>(whole->integer);
@@ -118,8 +125,8 @@ void split_reduce(Rewriter& graph, const Operator& op) {
   if (results == 0 || terms > 4 * largest_input / results || !is_never_empty(extents)) return;
   const bool idles =
       results * terms >= least_elements && terms >= 16 * least_part_terms && 16 * results <= wanted_results;
-  if ((!idles && terms <= most_terms) || ir::any_of(term, [](const Expr& node) { return node->op == Op::reduce; }))
-    return;
+  if (ir::any_of(term, [](const Expr& node) { return node->op == Op::reduce; })) return;
+  if (!splits(graph, op, chooser, terms, idles || terms > most_terms)) return;
 
   const Cut cut(extents, results);
   graph::Builder& builder = graph.build();
@@ -181,7 +188,7 @@ bool is_worth_splitting(const Rows& rows, size_t rank, int64_t count, int64_t le
 
 /// Each part sums the distances from its own first element, and their squares. The difference of those two moments
 /// then stays accurate where the mean is large.
-void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is_image) {
+void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is_image, graph::Chooser& chooser) {
   const graph::Norm norm = *op.as<graph::Norm>();
   const graph::Tensor result = graph[op.output];
   const auto leading = [](const ir::Shape& shape, size_t count) {
@@ -193,8 +200,8 @@ void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is
   const ir::Shape slice(source.begin() + static_cast<ptrdiff_t>(rows.axis), source.end());
   const ir::Shape row_shape = leading(result.shape, norm.axis);
   const Expr length = ir::simplify(ir::element_count(slice) * rows.group);
-  if (!is_never_empty(slice) || !is_worth_splitting(rows, source.size(), count_of(row_shape), ir::value_of(length)))
-    return;
+  const bool pays = is_worth_splitting(rows, source.size(), count_of(row_shape), ir::value_of(length));
+  if (!is_never_empty(slice) || !splits(graph, op, chooser, ir::value_of(length), pays)) return;
 
   const DType type = arithmetic_type(result.type);
   const Cut cut(slice, count_of(slices));
@@ -260,11 +267,11 @@ std::vector<bool> images_of(const Graph& graph) {
 
 }  // namespace
 
-void split_reductions(Graph& graph) {
+void split_reductions(Graph& graph, graph::Chooser& chooser) {
   const std::vector<bool> is_image = images_of(graph);
   Rewriter::sweep(graph, "split_reductions", [&](Rewriter& rewriter, const Operator& op) {
-    if (op.as<graph::Norm>() != nullptr) split_norm(rewriter, op, is_image);
-    if (op.as<graph::Reduce>() != nullptr) split_reduce(rewriter, op);
+    if (op.as<graph::Norm>() != nullptr) split_norm(rewriter, op, is_image, chooser);
+    if (op.as<graph::Reduce>() != nullptr) split_reduce(rewriter, op, chooser);
   });
 }
 

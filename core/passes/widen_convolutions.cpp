@@ -60,9 +60,9 @@ std::optional<Cells> cells_of(const Rewriter& graph, const Operator& op) {
   return cells;
 }
 
-void widen(Rewriter& graph, const Operator& op) {
+void widen(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
   const std::optional<Cells> found = cells_of(graph, op);
-  if (!found) return;
+  if (!found || !chooser.choose("widen_convolutions", graph.tensors(), op, true)) return;
   const Cells& cells = *found;
   const graph::Tensor result = graph[op.output];
   const graph::Tensor image = graph[op.inputs[0]];
@@ -109,6 +109,9 @@ void widen(Rewriter& graph, const Operator& op) {
 
 }  // namespace
 
-void widen_convolutions(Graph& graph) { Rewriter::sweep(graph, "widen_convolutions", widen); }
+void widen_convolutions(Graph& graph, graph::Chooser& chooser) {
+  Rewriter::sweep(graph, "widen_convolutions",
+                  [&](Rewriter& rewriter, const Operator& op) { widen(rewriter, op, chooser); });
+}
 
 }  // namespace weft::passes

@@ -42,6 +42,9 @@ std::vector<std::string> to_arguments(const Document& document) {
   for (const std::string& tensor : decisions.split) add("--split", tensor);
   for (const std::string& tensor : decisions.fuse) add("--fuse", tensor);
   for (const std::string& tensor : decisions.keep_in_float32) add("--keep-fp32", tensor);
+  for (const auto& [kind, answers] : decisions.choices) {
+    for (const auto& [tensor, on] : answers) add("--choose", choice_text(kind, on, tensor));
+  }
   for (const auto& [key, pin] : decisions.pins) add("--pin", key + "=" + to_string(pin.schedule));
   return words;
 }

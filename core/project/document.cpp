@@ -78,6 +78,7 @@ void fields(Archive& archive, Decisions& decisions) {
   archive("fuse", decisions.fuse);
   archive("keep_in_float32", decisions.keep_in_float32);
   archive("pins", decisions.pins);
+  archive("choices", decisions.choices);
 }
 
 template <class Archive>
@@ -126,6 +127,16 @@ void fields(Archive& archive, Comparison& comparison) {
   archive("other_us", comparison.other_us);
   archive("pairs", comparison.pairs);
   archive("decided", comparison.decided);
+}
+
+template <class Archive>
+void fields(Archive& archive, ChoiceTrial& trial) {
+  archive("kind", trial.kind);
+  archive("on", trial.on);
+  archive("kept", trial.kept);
+  archive("comparison", trial.comparison);
+  archive("note", trial.note);
+  archive("tensors", trial.tensors);
 }
 
 template <class Archive>
@@ -223,6 +234,7 @@ void fields(Archive& archive, Document& document) {
   archive("settings", document.settings);
   archive("decisions", document.decisions);
   archive("chosen", document.results.chosen);
+  archive("choices", document.results.choices);
   archive("gpu", document.results.device);
   archive("ceilings", document.results.ceilings);
   archive("measurements", document.results.kernels);

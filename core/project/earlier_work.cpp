@@ -26,6 +26,7 @@ void keep_decisions(Decisions& decisions, const Decisions& earlier) {
   }
   decisions.keep_in_float32.insert(earlier.keep_in_float32.begin(), earlier.keep_in_float32.end());
   decisions.pins.insert(earlier.pins.begin(), earlier.pins.end());
+  for (const auto& [kind, answers] : earlier.choices) decisions.choices[kind].insert(answers.begin(), answers.end());
 }
 
 void keep_measurements(Results& results, const Results& earlier) {
@@ -53,6 +54,9 @@ Document keep_earlier_work(Document document, const Document& earlier, bool tune
   keep(results.runs, earlier.results.runs, std::identity());
   for (const auto& [key, schedule] : earlier.results.chosen) {
     if (!tuned || !results.chosen.contains(key)) results.chosen[key] = schedule;
+  }
+  for (const auto& [context, trials] : earlier.results.choices) {
+    if (!tuned || !results.choices.contains(context)) results.choices[context] = trials;
   }
   if (!results.device) results.device = earlier.results.device;
   if (!results.ceilings) results.ceilings = earlier.results.ceilings;

@@ -2,8 +2,10 @@
 
 #include "advice/advice.h"
 #include "compiler/candidate_view.h"
+#include "compiler/choice_points.h"
 #include "compiler/decisions.h"
 #include "measure/calibration.h"
+#include "measure/choice_search.h"
 #include "measure/measure.h"
 #include "measure/sweep.h"
 #include "measure/timeline.h"

@@ -36,6 +36,8 @@ Table kernel_table(const Compilation& compilation, const Document& document);
 Table candidate_table(const Compilation& compilation, const Document& document, KernelId kernel);
 Table baseline_table(const Compilation& compilation, const Document& document);
 Table boundary_table(const Compilation& compilation);
+/// What tuning tried at the model's choice points, with each gain, and then what the user chose.
+Table choice_table(const Compilation& compilation, const Document& document);
 Table node_table(const Compilation& compilation);
 Table verification_table(const Verification& verification);
 Table accuracy_table(const Compilation& compilation, const AccuracyTrace& trace);

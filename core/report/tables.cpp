@@ -144,6 +144,27 @@ Table boundary_table(const Compilation& compilation) {
   return table;
 }
 
+Table choice_table(const Compilation& compilation, const Document& document) {
+  Table table{"choices", "Choice points", {{"Choice"}, {"Set"}, {"Tensor"}, {"Count", Unit::count}, {"Outcome"}}};
+  const auto add = [&](const auto& choice, const std::string& outcome) {
+    if (choice.tensors.empty()) return;
+    table.rows.push_back(
+        {choice.kind, choice.on ? "on" : "off", choice.tensors.front(), number(choice.tensors.size()), outcome});
+  };
+  const auto is_decided = [&](const auto& choice) {
+    return std::ranges::any_of(choice.tensors, [&](const std::string& tensor) {
+      return decision_on(document.decisions, choice.kind, tensor).has_value();
+    });
+  };
+  for (const ChoiceTrial& trial : choice_trials_of(compilation, document)) {
+    add(trial, outcome_of(trial) + (is_decided(trial) ? " Your choice outranks this." : ""));
+  }
+  for (const ChoiceFamily& family : choice_families(compilation)) {
+    if (is_decided(family)) add(family, "Your choice.");
+  }
+  return table;
+}
+
 Table node_table(const Compilation& compilation) {
   Table table{"nodes", "Nodes of the model", {{"Node"}, {"Type"}, {"Kernel"}, {"Changes"}}};
   const std::vector<onnx::Node>& nodes = compilation.import->model->onnx.graph.nodes;
@@ -294,6 +315,7 @@ std::vector<Table> report_tables(const Compilation& compilation, const Document&
                   {run_baseline_table(runs.back()), run_summary_table(runs.back()), run_table(runs.back())});
   }
   if (runs.size() > 1) tables.push_back(comparison_table(runs[runs.size() - 2], runs.back()));
+  tables.push_back(choice_table(compilation, document));
   tables.push_back(boundary_table(compilation));
   tables.push_back(node_table(compilation));
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {

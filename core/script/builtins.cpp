@@ -4,6 +4,7 @@
 
 #include "ir/intrinsics.h"
 #include "ir/rewrite.h"
+#include "ir/shape.h"
 #include "ir/simplify.h"
 
 namespace weft::script {
@@ -100,6 +101,21 @@ Value mapping(Arguments arguments, Emitter& /*emitter*/) {
   return std::make_shared<const ir::TaskMapping>(make(std::move(shape)));
 }
 
+Value task_of(Arguments arguments, Emitter& emitter) {
+  const ir::TaskMapping& tasks = *expect<Mapping>(arguments[0], "the first argument", "a task mapping");
+  if (arguments.size() == 2 && tasks.slots() > 1)
+    mistake("each worker has {} tasks, so a slot must say which", tasks.slots());
+  const Expr worker = to_index(emitter.bind("worker", arguments[1]), "the worker");
+  const Expr slot = arguments.size() == 2 ? Expr(0) : to_index(emitter.bind("slot", arguments[2]), "the slot");
+  // One that each worker has alone shows nothing.
+  if (tasks.workers() > 1) emitter.note(tasks);
+  std::vector<Value> coordinates;
+  for (const Expr& coordinate : tasks.task(worker, ir::unflatten(slot, ir::make_shape(tasks.loops())))) {
+    coordinates.push_back(from_expr(coordinate));
+  }
+  return make_list(std::move(coordinates));
+}
+
 int small_number(const Value& value, ir::Interval range, std::string_view what) {
   return static_cast<int>(to_constant_in(value, range, what));
 }
@@ -158,6 +174,7 @@ constexpr auto builtins = std::to_array<Builtin>({
     {"each", 1, 1, [](Arguments extent, Emitter&) -> Value { return constant_range(std::nullopt, extent[0]); }},
     {"spatial", 1, 8, mapping<ir::TaskMapping::spatial>},
     {"repeat", 1, 8, mapping<ir::TaskMapping::repeat>},
+    {"task_of", 2, 3, task_of},
     {"tiled_map", 3, 3, tiled_map},
     {"im2col_map", 7, 7, im2col_map},
 });

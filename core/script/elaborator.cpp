@@ -44,11 +44,14 @@ void Elaborator::guarded(const std::function<void()>& action) {
 void Elaborator::define_globals() {
   const Location* kernel = here_;
   for (const auto& module : syntax_.modules) {
+    auto& globals = module->built_in ? built_in_globals_ : plugin_globals_;
+    if (module->built_in && !module->definitions.empty())
+      built_in_files_.push_back(module->definitions[0].location.file.get());
     for (const Clause& definition : module->definitions) {
       execute(definition);
       here_ = &definition.location;
       for (; scope_ != nullptr; scope_ = scope_->outer) {
-        if (!globals_.emplace(scope_->name, scope_->value).second) mistake("`{}` is defined twice", scope_->name);
+        if (!globals.emplace(scope_->name, scope_->value).second) mistake("`{}` is defined twice", scope_->name);
       }
     }
   }
@@ -147,8 +150,13 @@ const Value* Elaborator::find(std::string_view name) const {
   for (const Binding* binding = scope_; binding != nullptr; binding = binding->outer) {
     if (binding->name == name) return &binding->value;
   }
-  const auto global = globals_.find(name);
-  return global != globals_.end() ? &global->second : find_predefined(name);
+  const auto built_in = built_in_globals_.find(name);
+  const auto plugin = plugin_globals_.find(name);
+  if (plugin == plugin_globals_.end())
+    return built_in != built_in_globals_.end() ? &built_in->second : find_predefined(name);
+  const bool takes_built_in =
+      built_in != built_in_globals_.end() && std::ranges::count(built_in_files_, here_->file.get()) > 0;
+  return takes_built_in ? &built_in->second : &plugin->second;
 }
 
 void Elaborator::define(std::string_view name, Value value) {

@@ -106,8 +106,10 @@ class Elaborator {
   std::vector<const Tensor*> operands_;
   bool defining_ = false;
 
-  std::unordered_map<std::string_view, Value> globals_;
-  std::deque<Binding> bindings_;  ///< Owns every scope of a run, so that closures need no counting.
+  /// A name may be in both, so that a built-in file can gain a definition without breaking a plugin that has its name.
+  std::unordered_map<std::string_view, Value> built_in_globals_, plugin_globals_;
+  std::vector<const std::string*> built_in_files_;  ///< As locations point to them.
+  std::deque<Binding> bindings_;                    ///< Owns every scope of a run, so that closures need no counting.
   std::deque<Values> lists_;
   const Binding* scope_ = nullptr;
 

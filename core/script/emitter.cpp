@@ -179,14 +179,17 @@ void Emitter::loop(const Expr& variable, ir::Loop kind, const Body& body) {
   emit({std::move(statement)});
 }
 
-void Emitter::tasks(const ir::TaskMapping& mapping, const Expr& worker,
-                    const std::function<void(const ir::Indices&, const Expr&)>& body) {
+void Emitter::note(const ir::TaskMapping& mapping) {
   const std::string text = mapping.to_string();
   const auto same = [&](const MappingUse& use) { return use.source.line == source.line && use.text == text; };
   if (std::ranges::none_of(instance_.mappings, same)) {
     instance_.mappings.push_back({text, source, mapping.shape(), mapping.owners()});
   }
+}
 
+void Emitter::tasks(const ir::TaskMapping& mapping, const Expr& worker,
+                    const std::function<void(const ir::Indices&, const Expr&)>& body) {
+  note(mapping);
   const ir::Shape extents = ir::make_shape(mapping.loops());
   ir::Indices counters;
   const Body open_loops = [&] {

@@ -69,6 +69,8 @@ class Emitter {
   Value choose(const ir::Expr& condition, const std::function<Value()>& if_true,
                const std::function<Value()>& if_false);
   void loop(const ir::Expr& variable, ir::Loop kind, const Body& body);
+  /// Lists the mapping in the instance, for the picture of who owns which task.
+  void note(const ir::TaskMapping& mapping);
   /// Emits `body` for each task of `worker`, with the task's coordinates and its slot.
   void tasks(const ir::TaskMapping& mapping, const ir::Expr& worker,
              const std::function<void(const ir::Indices&, const ir::Expr&)>& body);

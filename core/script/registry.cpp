@@ -20,6 +20,7 @@ namespace {
 /// there are none.
 std::shared_ptr<const Module> remainder_of(const Module& built_in, const Module& replacement) {
   Module rest{built_in.file, "# " + digest(built_in.source), built_in.imports, built_in.definitions};
+  rest.built_in = true;
   std::erase_if(rest.definitions, [&](const Clause& definition) {
     return std::ranges::any_of(replacement.definitions,
                                [&](const Clause& other) { return other.names.front() == definition.names.front(); });
@@ -35,12 +36,13 @@ struct Registry::Files {
   /// For each replaced built-in file: what the other built-in files may still need of it.
   std::map<std::string, std::shared_ptr<const Module>> remainders;
 
-  void put(const std::string& file, std::string source) {
+  void put(const std::string& file, std::string source, bool is_built_in = false) {
     // A line may also end in a lone CR.
     for (size_t i = 0; i < source.size(); ++i) {
       if (source[i] == '\r' && source[i + 1] != '\n') source[i] = '\n';
     }
-    auto module = std::make_shared<const Module>(parse(file, source));
+    auto module = std::make_shared<Module>(parse(file, source));
+    module->built_in = is_built_in;
     if (const auto own = std::ranges::find(built_in, file, &Module::file); own != built_in.end()) {
       remainders[file] = remainder_of(**own, *module);
     }
@@ -58,14 +60,13 @@ struct Registry::Files {
     const auto remainder = [&](const std::string& file) {
       return remainders.contains(file) ? remainders.at(file) : nullptr;
     };
-    const bool is_built_in = std::ranges::count(built_in, module) > 0 || remainder(module->file) == module;
     open.push_back(module);
     for (const Import& import : module->imports) {
       const std::shared_ptr<const Module> imported = find(import.file);
       if (imported == nullptr) fail_at(import.location, "there is no file \"{}\" to import", import.file);
       if (std::ranges::count(open, imported) > 0) fail_at(import.location, "\"{}\" would import itself", import.file);
       if (std::ranges::count(closed, imported) == 0) collect(imported, open, closed);
-      const std::shared_ptr<const Module> rest = is_built_in ? remainder(import.file) : nullptr;
+      const std::shared_ptr<const Module> rest = module->built_in ? remainder(import.file) : nullptr;
       if (rest != nullptr && std::ranges::count(closed, rest) == 0) collect(rest, open, closed);
     }
     open.pop_back();
@@ -171,7 +172,7 @@ const Registry& Registry::built_in() {
     std::map<std::string, std::string_view> sources;  // In the order that a folder of them is loaded.
     for (const EmbeddedFile& file : built_in_kernels()) sources[file_name(std::string(file.name))] = file.content;
     Files files;
-    for (const auto& [name, source] : sources) files.put(name, std::string(source));
+    for (const auto& [name, source] : sources) files.put(name, std::string(source), true);
     files.built_in = files.modules;
     result.link(std::move(files));
     return result;

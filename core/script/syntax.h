@@ -108,6 +108,7 @@ struct Module {
   std::vector<Clause> definitions;  ///< Its `let`s and `fn`s.
   std::vector<KernelDefinition> kernels;
   std::vector<KernelDefinition> operators;
+  bool built_in = false;
 };
 
 /// A file and all that it imports, each after its own imports.

@@ -29,6 +29,9 @@ constexpr const char* columns =
     "workload, device, toolchain, schedule, template, choices, cost, outcome, reason, microseconds, spread, error, "
     "registers, shared_bytes, spill_bytes, blocks, occupancy, finalist, measured, checksum";
 
+/// The `schedule` of a row whose `reason` holds a model's trials of choice points. No template can have this name.
+constexpr const char* choices_row = "choice points";
+
 /// A row of that table.
 struct Entry {
   std::string workload;
@@ -207,6 +210,16 @@ struct Database::State {
     path = copy;
   }
 
+  void put(const Entry& entry) {
+    leave_if_read_only();
+    try {
+      use([&](Sqlite& to) { insert(to, entry, true); });
+    } catch (const Error& error) {
+      // The job is ending anyway, and its caller keeps what it has found.
+      if (error.kind() != ErrorKind::cancelled) throw;
+    }
+  }
+
   void recover(const Damaged& damage) {
     const bool mended_by_another = file && file->moved();
     file.reset();
@@ -343,23 +356,29 @@ std::vector<schedule::Candidate> Database::former_winners(const std::string& wor
 
 void Database::store(const schedule::Workload& workload, const protocol::Device& device,
                      const script::Registry& registry, const Record& record) {
-  const Entry entry = {workload.key,     device_name(device.target),
-                       device.toolchain, template_hash(registry, record.candidate.schedule),
-                       record,           std::time(nullptr)};
-  state_->leave_if_read_only();
-  try {
-    state_->use([&](Sqlite& file) { insert(file, entry, true); });
-  } catch (const Error& error) {
-    // The job is ending anyway, and its caller keeps what it has found.
-    if (error.kind() != ErrorKind::cancelled) throw;
+  state_->put({workload.key, device_name(device.target), device.toolchain,
+               template_hash(registry, record.candidate.schedule), record, std::time(nullptr)});
+}
+
+std::string Database::choices(const std::string& key, const Target& target) {
+  for (const Entry& entry : state_->entries_of(key)) {
+    if (entry.device == device_name(target)) return entry.record.measurement.reason;
   }
+  return "";
+}
+
+void Database::store_choices(const std::string& key, const Target& target, const std::string& text) {
+  state_->put({.workload = key,
+               .device = device_name(target),
+               .record = {{choices_row}, {protocol::Outcome::rejected, text}},
+               .measured = std::time(nullptr)});
 }
 
 std::vector<Database::Summary> Database::summaries() {
   if (!exists(path())) return {};
   const std::vector<Entry> entries = state_->use([&](Sqlite& file) {
     std::vector<Entry> all;
-    state_->read(file, "ORDER BY device, toolchain, workload", {}, all);
+    state_->read(file, "WHERE schedule != ? ORDER BY device, toolchain, workload", {std::string(choices_row)}, all);
     return all;
   });
   std::vector<Summary> found;

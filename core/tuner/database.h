@@ -47,6 +47,11 @@ class Database {
   void store(const schedule::Workload& workload, const protocol::Device& device, const script::Registry& registry,
              const Record& record);
 
+  /// A model's trials of choice points, as text under a key; empty if there are none. They lie among the records, so
+  /// they are pruned, exported and merged with those.
+  std::string choices(const std::string& key, const Target& target);
+  void store_choices(const std::string& key, const Target& target, const std::string& text);
+
   /// The results of one device and toolchain.
   struct Summary {
     std::string device;

@@ -21,11 +21,9 @@ struct Document {
   std::vector<UnknownKey> unknown_keys;
 };
 
-/// Compiles with the document's settings and decisions.
-inline CompilationPtr compile(ImportPtr import, const Document& document, const Target& target,
-                              const Progress& progress = {}, compiler::Effort effort = compiler::Effort::full) {
-  return compiler::compile(std::move(import), document.settings, document.decisions, target, progress, effort);
-}
+/// Compiles with the document's settings and decisions, and with the choices that tuning kept.
+CompilationPtr compile(ImportPtr import, const Document& document, const Target& target, const Progress& progress = {},
+                       compiler::Effort effort = compiler::Effort::full);
 
 /// What was measured for the kernel on the compilation's target; else nothing.
 const KernelResults& results_of(const Compilation& compilation, const Results& results, const ModelKernel& kernel);

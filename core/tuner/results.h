@@ -165,6 +165,17 @@ struct TuningCurve {
   std::vector<TuningPoint> points;
 };
 
+/// A try at setting a choice point (graph/choices.h) the other way, in all repeats of its layer.
+struct ChoiceTrial {
+  std::string kind;
+  bool on = false;  ///< What was tried.
+  std::vector<std::string> tensors;
+  bool kept = false;
+  std::optional<Comparison> comparison;  ///< Of the whole model, after against before, if it came to that.
+  std::string note;                      ///< Why it was not kept, if the comparison does not say.
+  bool operator==(const ChoiceTrial&) const = default;
+};
+
 /// Copies are cheap.
 struct Results {
   /// The GPU that was last measured on. It stands in for the device on a machine that lacks it.
@@ -176,6 +187,8 @@ struct Results {
   std::vector<Run> runs;
   TuningCurve curve;                         ///< Of the latest search.
   std::optional<Verification> verification;  ///< The latest.
+  /// By `choice_context`, in the order that they were tried. `compile` applies those that were kept.
+  std::map<std::string, std::vector<ChoiceTrial>> choices;
 };
 
 /// Kernels of two runs that cover the same nodes of the model. Either side may be empty.

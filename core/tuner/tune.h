@@ -20,6 +20,7 @@ struct TuneOptions {
   std::optional<Schedule> schedule;                ///< Measures only this one, afresh.
   std::function<void(const TuneEvent&)> listener;  ///< Called on the job's threads, one call at a time.
   bool afresh = false;                             ///< With `chosen_only`: measures them even where they have a time.
+  bool schedules_only = false;                     ///< For `measure::tune_model`: leaves the choice points alone.
 };
 
 struct Tuning {

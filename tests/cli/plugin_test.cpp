@@ -110,18 +110,6 @@ TEST_F(Plugins, EveryBuiltInTemplatePassesTheCheck) {
   for (const nlohmann::json& kernel : result["kernels"]) EXPECT_GT(kernel["candidates"].get<int>(), 0) << kernel;
 }
 
-TEST_F(Plugins, TheManualsExamplesPassTheirCheck) {
-  const std::string manual = read_file("docs/script.md");
-  const std::string fence = "```weft\n";
-  std::string source;
-  for (size_t start = manual.find(fence); start != std::string::npos; start = manual.find(fence, start)) {
-    start += fence.size();
-    source += manual.substr(start, manual.find("```", start) - start);
-  }
-  write_file(folder / "manual.weft", source);
-  EXPECT_EQ(json({"check", "manual.weft", "--candidates", "2"})["kernels"].size(), 3);
-}
-
 TEST_F(Plugins, CheckNamesEachKindOfFaultWithItsLine) {
   const auto says = [](const std::string& text, const std::string& place, const std::string& cause) {
     EXPECT_NE(text.find(place), std::string::npos) << text;

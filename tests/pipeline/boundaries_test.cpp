@@ -38,6 +38,11 @@ std::string links(const std::string& from, int count, const std::string& link, c
 const std::vector<BoundaryCase> cases = {
     {"AnOutput", square("t = Exp(x) y = Softmax(t)", "float t, float y"), "exp softmax", "is an output of the model"},
     {"TheUsersSplit", square("t = MatMul(x, w) y = Relu(t)"), "matmul relu", "You split", {.split = {"t"}}},
+    {"TheTunersChoice",
+     square("t = Exp(x) y = Softmax(t)"),
+     "exp softmax",
+     "Tuning found it faster",
+     {.choices = {{"fuse", {{"t", false}}}}}},
     {"FusionTurnedOff", square("t = Exp(x) y = Relu(t)"), "exp relu", "turned off", {.split_all = true}},
     {"AQuantiser", square("t = QuantizeLinear(x, step) y = DequantizeLinear(t, step)"), "quantise dequantise",
      "is quantised"},

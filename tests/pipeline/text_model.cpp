@@ -68,7 +68,8 @@ graph::Graph TextModel::optimised() const {
   passes::Options for_target = options;
   for_target.gpu = target.is_gpu();
   for_target.fp8 = target.has_fp8();
-  return passes::run(imported(), for_target);
+  graph::Chooser chooser(overrides.choices);
+  return passes::run(imported(), for_target, chooser);
 }
 
 DType TextModel::type_of(const std::string& tensor) const {

@@ -29,8 +29,8 @@ class TextModel {
   std::map<std::string, onnx::Extent> ranges;  ///< Of named dimensions. Random inputs take the typical size.
   bool recurrent_loops = false;
   passes::Options options;
-  fusion::Overrides overrides;
-  Target target;  ///< A simulated H100, until it is changed.
+  fusion::Overrides overrides;  ///< The passes take its `choices` too.
+  Target target;                ///< A simulated H100, until it is changed.
 
   /// After the passes.
   graph::Graph optimised() const;

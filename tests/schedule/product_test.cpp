@@ -50,6 +50,17 @@ TEST(Matmul, StillRunsUnderAPluginThatReplacesAFileWithAnEarlierOne) {
   EXPECT_LT(error_of(dense_layer(DType::f16, 20, 24, 40), trial), limit_for(DType::f16));
 }
 
+TEST(Matmul, APluginMayHaveANameThatABuiltInFileHasSinceGained) {
+  Trial trial{.wanted = "mine"};
+  trial.registry.add("mine.weft", R"(import "matmul.weft"
+    fn interleaved(p) { return 7 }
+    kernel mine(a: in strided T[B, M, K], b: in U[B, K, N], c: out f32[B, M, N]) for matmul on cuda {
+      require interleaved(0) == 7, "the plugin sees its own"
+      matmul_on_tensor_cores(T, U, a, b, c, B, M, N, K, single_tiling)
+    })");
+  EXPECT_LT(error_of(dense_layer(DType::f16, 20, 24, 40), trial), limit_for(DType::f16));
+}
+
 TEST(Matmul, InFloat32IsRightAtOddSizes) {
   expect_right(dense_layer(DType::f32, 67, 71, 37), small_hopper(), "matmul_simt", 6);
 }

@@ -21,6 +21,8 @@ TEST(Language, ComputesAtCompileTime) {
       {"[index(2.9), bitcast(u32, 1.0), u64(1) << 63]", "[2, 1065353216, 9223372036854775808]"},
       {"[len([1, 2, 3]), [4, 5][1], device.capability, op.epsilon, op.centred]", "[3, 5, 90, 0.5, true]"},
       {"(repeat(2, 1) * spatial(4, 32)).shape", "[8, 32]"},
+      {"task_of(repeat(2, 1) * spatial(4, 32), 70, 1)", "[6, 6]"},
+      {"task_of(spatial(4, 32), 128 + 33)", "[1, 1]"},
       {"-infinity < -1e300", "true"},
   };
   for (const auto& [term, expected] : cases) EXPECT_EQ(value(term), expected) << term;
@@ -84,6 +86,7 @@ TEST(Language, LoopsOverAWorkersTasks) {
   EXPECT_EQ(use.text, "spatial(128) * repeat(2)");
   EXPECT_EQ(use.source.line, 3);
   EXPECT_EQ(use.owners.at(5), 2);
+  EXPECT_EQ(launched("let r, c = task_of(spatial(2, 64), thread)").mappings.at(0).owners.at(65), 65);
   EXPECT_EQ(residue("for c in spatial(32) on thread { y[0, c] = 0 }"),
             "if thread < 32 { | y[0, thread % 32] = 0.0 | }");
 }

@@ -1,0 +1,172 @@
+"""Runs the commands and the code in the manual's pages, and checks their links.
+
+    guides_test.py WEFT [PAGE...]
+
+CONTRIBUTING.md ("Documentation") says how a page marks what is to be run. With WEFT_UPDATE_DOCS=1, each `output`
+block is rewritten with what was printed.
+"""
+
+import difflib
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PIECE = re.compile(
+    r"^```(?P<info>[^\n]*)\n(?P<body>.*?)^```$|^<!-- setup\n(?P<setup>.*?)^-->$", re.MULTILINE | re.DOTALL
+)
+SECONDS_FOR_A_BLOCK = 900
+
+
+class Failure(Exception):
+    pass
+
+
+@functools.cache
+def help_of(weft: str, verb: str) -> str:
+    result = subprocess.run([weft, verb, "--help"], capture_output=True, text=True, check=False)
+    return result.stdout if f"weft {verb}" in result.stdout else ""
+
+
+def check_options(weft: str, script: str) -> None:
+    """A command that cannot run here, as over SSH, must at least name a verb and options that exist."""
+    for line in script.replace("\\\n", " ").splitlines():
+        command = re.match(r"\s*weft ([a-z]+)([^#|;&]*)", re.sub(r"'[^']*'|\"[^\"]*\"", "TEXT", line))
+        if command is None:
+            continue
+        if not help_of(weft, command[1]):
+            raise Failure(f"there is no command `weft {command[1]}`")
+        for option in re.findall(r" (--[\w-]+)", command[2]):
+            if not re.search(rf"{option}(?![\w-])", help_of(weft, command[1])):
+                raise Failure(f"`weft {command[1]}` has no option {option}")
+
+
+def anchors_of(page: Path) -> set[str]:
+    headings = re.findall(r"^#+ (.*)", PIECE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page: Path) -> list[str]:
+    broken = []
+    for link in re.findall(r"\]\(([^) ]+)\)", re.sub(r"`[^`\n]*`", "", PIECE.sub("", page.read_text()))):
+        if "://" in link:
+            continue
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors_of(target)):
+            broken.append(link)
+    return broken
+
+
+class Reader:
+    """Follows one page from top to bottom, in a folder of its own."""
+
+    def __init__(self, weft: str, folder: Path) -> None:
+        self.weft = weft
+        self.folder = folder / "work"
+        self.state = folder / "variables"
+        self.printed = ""
+        self.skipped = False
+        self.folder.mkdir()
+        self.state.touch()
+        shutil.copy(ROOT / "resources/samples/convnet.onnx", self.folder / "model.onnx")
+        shutil.copytree(ROOT / "plugins", self.folder / "plugins")
+        self.environment = os.environ | {
+            "PATH": os.pathsep.join([str(Path(weft).parent), str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PYTHONPATH": str(ROOT / "app/python"),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "WEFT_PROGRAM": weft,
+            "WEFT_SOURCE": str(ROOT),
+            "XDG_CACHE_HOME": str(folder / "cache"),
+            "XDG_DATA_HOME": str(folder / "data"),
+        }
+
+    def run(self, language: str, code: str) -> None:
+        if language == "python":
+            command = [sys.executable, "-c", code]
+        elif language == "sh":
+            # Variables carry over to the page's next block.
+            command = ["bash", "-ec", f'set -a; source "$0"\n{code}\nexport -p >"$0"', str(self.state)]
+        else:
+            raise Failure(f"only sh and python can run; write {language} to a file, and build that")
+        result = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=SECONDS_FOR_A_BLOCK,
+            check=False,
+        )
+        if result.returncode != 0:
+            raise Failure(f"it ended with status {result.returncode}:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
+        self.printed = "".join(line.rstrip() + "\n" for line in result.stdout.rstrip().splitlines())
+
+    def follow(self, info: str, body: str) -> str:
+        """Does what a block asks for, and returns the body that it should have."""
+        language, *words = info.split() or [""]
+        marks = dict(word.partition("=")[::2] for word in words)
+        if language == "sh":
+            check_options(self.weft, body)
+        if "file" in marks:
+            with (self.folder / marks["file"]).open("a") as file:
+                file.write(body)
+        if "run" in marks:
+            missing = [name for name in marks.get("needs", "").split(",") if name and not importlib.util.find_spec(name)]
+            self.skipped = bool(missing)
+            if missing:
+                print(f"Skipped a block that needs {', '.join(missing)}")
+            else:
+                self.run(language, body)
+        return self.printed if "output" in marks and not self.skipped else body
+
+
+def check_page(weft: str, page: Path) -> list[str]:
+    text = page.read_text()
+    name = page.relative_to(ROOT)
+    faults = [f"{name}: the link {link} leads nowhere" for link in broken_links(page)]
+    updated = text
+    with tempfile.TemporaryDirectory() as folder:
+        reader = Reader(weft, Path(folder))
+        for piece in PIECE.finditer(text):
+            line = text.count("\n", 0, piece.start()) + 1
+            body = piece["setup"] or piece["body"]
+            try:
+                wanted = reader.follow("sh run" if piece["setup"] else piece["info"], body)
+            except (Failure, subprocess.TimeoutExpired) as failure:
+                return [*faults, f"{name}:{line}: {failure}"]
+            if wanted == body:
+                continue
+            growth = len(updated) - len(text)
+            updated = updated[: piece.start("body") + growth] + wanted + text[piece.end("body") :]
+            if not os.environ.get("WEFT_UPDATE_DOCS"):
+                difference = "".join(difflib.unified_diff(body.splitlines(True), wanted.splitlines(True), n=1))
+                faults.append(f"{name}:{line}: the output has changed; WEFT_UPDATE_DOCS=1 rewrites it\n{difference}")
+    if updated != text and os.environ.get("WEFT_UPDATE_DOCS"):
+        page.write_text(updated)
+    return faults
+
+
+def main() -> int:
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    weft = str(Path(sys.argv[1]).resolve())
+    pages = [Path(name).resolve() for name in sys.argv[2:]] or sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    faults = [fault for page in pages for fault in check_page(weft, page)]
+    index = (ROOT / "docs/README.md").read_text()
+    for page in pages:
+        if page.parent.name == "docs" and page.name != "README.md" and f"]({page.name}" not in index:
+            faults.append(f"docs/README.md does not list {page.name}")
+    print("\n".join(faults) or f"{len(pages)} pages are right.")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
