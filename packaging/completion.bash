@@ -5,7 +5,7 @@ _weft() {
   case ${COMP_WORDS[COMP_CWORD - 1]} in
     --target) choices="cpu cuda sim" ;;
     --precision) choices="fp32 tf32 fp16 bf16" ;;
-    --show) choices="candidates script ir source" ;;
+    --show) choices="candidates script ir source ptx assembly" ;;
     --reference) choices="onnxruntime weft" ;;
     --format) choices="pb npy" ;;
     sample) choices=$("$1" sample | awk 'NR > 2 { print $1 }') ;;

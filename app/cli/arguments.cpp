@@ -43,6 +43,7 @@ void add_common_options(CLI::App* command, Arguments& to) {
   what.add("--maxShapes", "SHAPES", to.max_shapes, "The largest shapes");
   what.add("--bind", "INPUT=VALUES", to.bindings,
            "Fix an input that determines a shape: true, 2,3, or a .npy or .pb file");
+  what.add("--start", "TENSOR,...", to.start, "Start the model at these tensors");
   what.add("--cut", "TENSOR,...", to.cut, "End the model at these tensors");
   what.add("--context", "N", to.context, "Of a language model: keep its cache, for so many tokens of a sequence")
       ->check(CLI::PositiveNumber);
@@ -127,14 +128,18 @@ void add_quantise_command(CLI::App& app, Arguments& arguments) {
 }
 
 void add_commands(CLI::App& app, Arguments& to) {
-  add_command(app, "inspect", "List inputs, outputs, operators, and all that is unsupported", to);
+  const Options inspect = add_command(app, "inspect", "List inputs, outputs, operators, and all that is unsupported", to);
+  CLI::Option* tensor = inspect.add("--tensor", "NAME", to.tensor, "Show what is in this weight or activation instead");
+  inspect.add("--data", "PATH", to.data, "Inputs; by default, seeded random inputs");
+  inspect.add("-o,--output", "FILE", to.output, "Write the tensor's values as .npy or .pb")->needs(tensor);
 
   const Options explain = add_command(app, "explain", "Show the fusion groups, and why each ends where it does", to);
   explain.add("--data", "PATH", to.data, "Inputs, whose shapes it takes");
   CLI::Option* kernel = explain.add("--kernel", "KERNEL", to.kernels, "Show this kernel instead");
-  explain.add("--show", "WHAT", to.show, "Its candidates (the default), script, ir or source")
-      ->check(CLI::IsMember({"candidates", "script", "ir", "source"}))
+  explain.add("--show", "WHAT", to.show, "Its candidates (the default), script, ir, source, ptx or assembly")
+      ->check(CLI::IsMember({"candidates", "script", "ir", "source", "ptx", "assembly", "sass"}))
       ->needs(kernel);
+  explain.flag("--memory", to.memory, "Show what fills the memory instead");
   explain.add("--schedule", "SCHEDULE", to.schedule, "Under this schedule, not the chosen one")->needs(kernel);
   explain.add("--cubin,--binary", "FILE", to.binary, "Write its machine code")->needs(kernel);
 
@@ -200,6 +205,9 @@ void add_commands(CLI::App& app, Arguments& to) {
   compare->add_option("OTHER", to.other, "Another project; the last run of each")->type_name("");
   Options(compare).add("--run", "LABEL", to.runs, "Give it twice to choose the runs");
   Options(compare).flag("--json", to.json, "Print JSON");
+
+  const Options diff = add_command(app, "diff", "Match a model's graph with an earlier one's, and list what differs", to);
+  diff.add("--against", "OTHER", to.other, "The earlier model or project")->required();
 
   CLI::App* check = app.add_subcommand("check", "Run a plugin's kernels against their definitions, without a GPU");
   check->add_option("PLUGIN", to.source, "A Weft Script file, or a folder of them")->required()->type_name("");

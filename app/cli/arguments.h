@@ -23,6 +23,7 @@ struct Arguments {
   std::string opt_shapes;
   std::string max_shapes;
   std::vector<std::string> bindings;
+  std::vector<std::string> start;
   std::vector<std::string> cut;
   std::vector<std::string> plugins;
   std::optional<int64_t> context;
@@ -49,6 +50,8 @@ struct Arguments {
   // Of single commands.
   std::vector<std::string> kernels;
   std::string show = "candidates";
+  std::string tensor;
+  bool memory = false;
   std::string schedule;
   std::string binary;
   std::string data;

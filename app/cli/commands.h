@@ -19,6 +19,11 @@ int report(Job& job);
 int compare(const Arguments& arguments);
 int sample(const Arguments& arguments);
 
+// look.cpp
+int inspect_tensor(Job& job);
+int explain_memory(Job& job);
+int diff(Job& job);
+
 // check.cpp
 int check(const Arguments& arguments, const Progress& progress);
 

@@ -68,6 +68,24 @@ bool has_tensor(const onnx::Model& model, const std::string& name) {
                              [&](const onnx::Node& node) { return std::ranges::count(node.outputs, name) > 0; });
 }
 
+std::vector<std::string> tensor_names(const onnx::Model& model, const std::vector<std::string>& lists) {
+  std::vector<std::string> names;
+  for (const std::string& list : lists) {
+    // A tensor's own name may hold commas.
+    for (size_t start = 0; start < list.size();) {
+      const size_t end = has_tensor(model, list) ? list.size() : std::min(list.find(',', start), list.size());
+      names.push_back(list.substr(start, end - start));
+      start = end + 1;
+    }
+  }
+  return names;
+}
+
+/// The commands that only look at a model show what they can of a faulty one.
+onnx::Faults faults_for(const Arguments& arguments) {
+  return arguments.command == "inspect" || arguments.command == "diff" ? onnx::Faults::mark : onnx::Faults::refuse;
+}
+
 void apply_settings(const Arguments& arguments, const onnx::Model& model, project::Settings& settings) {
   if (!arguments.target.empty()) settings.target = arguments.target;
   if (!arguments.precision.empty()) settings.precision = project::parse_precision(arguments.precision);
@@ -87,15 +105,8 @@ void apply_settings(const Arguments& arguments, const onnx::Model& model, projec
   if (arguments.context) settings.context = *arguments.context;
   if (arguments.sequences) settings.sequences = *arguments.sequences;
   if (!arguments.entry.empty()) settings.entry = arguments.entry;
-  if (!arguments.cut.empty()) settings.cut.clear();
-  for (const std::string& list : arguments.cut) {
-    // A tensor's own name may hold commas.
-    for (size_t start = 0; start < list.size();) {
-      const size_t end = has_tensor(model, list) ? list.size() : std::min(list.find(',', start), list.size());
-      settings.cut.push_back(list.substr(start, end - start));
-      start = end + 1;
-    }
-  }
+  if (!arguments.start.empty()) settings.start = tensor_names(model, arguments.start);
+  if (!arguments.cut.empty()) settings.cut = tensor_names(model, arguments.cut);
   for (const std::string& plugin : arguments.plugins) {
     const std::string path = canonical_path(plugin);
     if (std::ranges::count(settings.plugins, path) == 0) settings.plugins.push_back(path);
@@ -150,7 +161,7 @@ void Job::open_model() {
     fail(ErrorKind::invalid, "the project's model '{}' is missing; say where it is now with --model FILE",
          document.model);
   }
-  model_ = project::open_model(document.model);
+  model_ = project::open_model(document.model, faults_for(arguments));
   if (!document.model_hash.empty() && document.model_hash != model_->hash) {
     print_message("note", "the model has changed since the project was saved; the decisions that still apply are kept");
     if (document.settings.quantisation && arguments.calibration.empty()) {
@@ -160,7 +171,7 @@ void Job::open_model() {
 }
 
 void Job::read_data() {
-  data_ = project::read_data(*model_, arguments.data);
+  data_ = project::read_data(*model_, document.settings, arguments.data);
   for (const std::string& note : data_->notes) print_message("note", note);
   if (document.settings.cut.empty() || (data_->expected.empty() && data_->partly_expected.empty())) return;
   print_message("note", "the data's expected outputs are not used, since the model is cut");
@@ -193,7 +204,7 @@ std::optional<project::Document> Job::earlier_project() const {
 const project::ImportPtr& Job::import() {
   if (import_) return import_;
   const project::ModelPtr model = quantise::quantised(model_, document.settings, progress);
-  return import_ = project::import_model(model, document.settings, data_ ? data_->inputs : project::Tensors());
+  return import_ = project::import_model(model, document.settings, data_ ? data_->inputs : project::Tensors(), faults_for(arguments));
 }
 
 void Job::decide_in_floats() {
@@ -258,7 +269,7 @@ void Job::take_found_sizes() {
 }
 
 void Job::calibrate(const std::string& path) {
-  const project::Data sample = project::read_data(*model_, path);
+  const project::Data sample = project::read_data(*model_, document.settings, path);
   for (const std::string& note : sample.notes) print_message("note", note);
   if (!project::stores_float16(*compilation_)) {
     return print_message("note", "--calibrate has no effect, because nothing is stored in float16");

@@ -113,8 +113,8 @@ std::string inspect_json(const project::Import& import) {
             {"assumed", dimension.assumed}};
   };
   const auto unsupported_json = [&](const onnx::Unsupported& item) -> Json {
-    if (item.node < 0) return {{"node", nullptr}, {"type", nullptr}, {"reason", item.reason}};
-    return {{"node", nodes[item.node].name}, {"type", qualified_type(nodes[item.node])}, {"reason", item.reason}};
+    if (item.node < 0) return {{"node", nullptr}, {"type", nullptr}, {"reason", item.reason}, {"fault", item.fault}};
+    return {{"node", nodes[item.node].name}, {"type", qualified_type(nodes[item.node])}, {"reason", item.reason}, {"fault", item.fault}};
   };
   return text({{"model", import.model->source().path},
                {"producer", import.model->onnx.producer},
@@ -167,7 +167,7 @@ std::string explain_json(const Compilation& compilation, const Document& documen
 }
 
 std::string kernel_json(const Compilation& compilation, const Document& document, KernelId kernel,
-                        const project::Schedule& schedule) {
+                        const project::Schedule& schedule, const std::string& listing) {
   const project::CandidateView view = view_candidate(compilation, kernel, schedule);
   Json json = kernel_summary(compilation, document, kernel);
   json["candidates"] = array_of(trials_of(compilation, document, kernel), trial_json);
@@ -176,7 +176,51 @@ std::string kernel_json(const Compilation& compilation, const Document& document
                    {"script", view.script},
                    {"ir", view.ir},
                    {"source", view.source}};
+  if (!listing.empty()) json["shown"]["listing"] = listing;
+  const advice::KernelPage page = advice::kernel_page(compilation, document, kernel, schedule);
+  json["shown"]["bound_by"] = page.limit.empty() ? Json() : Json(page.limit);
+  json["shown"]["parameters"] = array_of(page.parameters, [](const advice::ScheduleParameter& parameter) -> Json {
+    return {{"name", parameter.name}, {"value", parameter.value}, {"legal", parameter.legal}, {"meaning", parameter.meaning}};
+  });
   return text(json);
+}
+
+std::string tensor_json(const project::TensorValues& tensor) {
+  const project::Statistics& of = tensor.statistics;
+  const auto if_finite = [&](double value) { return of.histogram.empty() ? Json() : Json(value); };
+  return text({{"name", tensor.name},
+               {"type", name_of(tensor.values.type())},
+               {"shape", tensor.values.shape()},
+               {"origin", tensor.origin},
+               {"min", if_finite(of.least)},
+               {"max", if_finite(of.most)},
+               {"mean", if_finite(of.mean)},
+               {"deviation", if_finite(of.deviation)},
+               {"zeros", of.zeros},
+               {"nans", of.nans},
+               {"infinities", of.infinities},
+               {"histogram", {{"low", of.low}, {"width", of.width}, {"counts", of.histogram}}}});
+}
+
+std::string memory_json(const project::MemoryUse& use) {
+  const auto tensor_json = [](const project::HeldTensor& tensor) -> Json {
+    return {{"name", tensor.name}, {"type", tensor.type}, {"bytes", tensor.bytes}, {"first", tensor.first}, {"last", tensor.last}};
+  };
+  return text({{"weight_bytes", use.weights},
+               {"state_bytes", use.state},
+               {"arena_bytes", use.arena},
+               {"growing_bytes", use.growing},
+               {"port_bytes", use.ports},
+               {"alive_bytes", use.alive},
+               {"peak", use.peak() < 0 ? Json() : Json(use.peak())},
+               {"tensors", array_of(use.tensors, tensor_json)}});
+}
+
+std::string diff_json(const project::ModelDifferences& differences) {
+  const auto difference_json = [](const project::Difference& difference) -> Json {
+    return {{"change", name_of(difference.kind)}, {"type", difference.type}, {"name", difference.name}, {"details", difference.details}};
+  };
+  return text({{"same", differences.same}, {"differences", array_of(differences.differences, difference_json)}});
 }
 
 std::string files_json(const std::vector<std::string>& files) { return text({{"files", files}}); }

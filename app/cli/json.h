@@ -2,7 +2,7 @@
 
 #include "compiler/summary.h"
 #include "measure/check.h"
-#include "project/project.h"
+#include "report/inspection.h"
 
 // What each command prints under `--json`. docs/command-line.md lists the fields.
 
@@ -11,7 +11,10 @@ namespace weft::cli {
 std::string inspect_json(const project::Import& import);
 std::string explain_json(const project::Compilation& compilation, const project::Document& document);
 std::string kernel_json(const project::Compilation& compilation, const project::Document& document,
-                        project::KernelId kernel, const project::Schedule& schedule);
+                        project::KernelId kernel, const project::Schedule& schedule, const std::string& listing);
+std::string tensor_json(const project::TensorValues& tensor);
+std::string memory_json(const project::MemoryUse& use);
+std::string diff_json(const project::ModelDifferences& differences);
 std::string files_json(const std::vector<std::string>& files);
 std::string verify_json(const project::Compilation& compilation, const project::Verification& verification,
                         const std::optional<project::AccuracyTrace>& trace);

@@ -84,8 +84,15 @@ void explain_kernel(Job& job, project::KernelId kernel) {
   if (!arguments.binary.empty()) {
     write_file(arguments.binary, project::compile_candidate(job.session, compilation, kernel, schedule, job.progress));
   }
+  std::string listing;
+  if (arguments.show == "ptx" || arguments.show == "assembly" || arguments.show == "sass") {
+    listing = project::compile_candidate(job.session, compilation, kernel, schedule, job.progress,
+                                         arguments.show == "ptx" ? project::MachineCode::ptx : project::MachineCode::assembly);
+  }
   if (arguments.json) {
-    print_line(kernel_json(compilation, job.document, kernel, schedule));
+    print_line(kernel_json(compilation, job.document, kernel, schedule, listing));
+  } else if (!listing.empty()) {
+    print_line(listing);
   } else if (arguments.show == "script") {
     if (view.script.empty()) fail(ErrorKind::invalid, "the rule-based kernel has no script; try --show ir");
     print_line(view.script);
@@ -95,6 +102,14 @@ void explain_kernel(Job& job, project::KernelId kernel) {
     print_line(fmt::format("{}  {}\n{}: {}", compilation.kernels[kernel].name,
                            problem_text(compilation.kernels[kernel]), to_string(schedule), view.launch));
     if (!arguments.binary.empty()) return;
+    const advice::KernelPage page = advice::kernel_page(compilation, job.document, kernel, schedule);
+    print_line();
+    for (const std::string& sentence : page.bound) print_line(sentence);
+    if (page.limit.empty()) print_line("For its roofline, run 'weft bench --baselines --save' on the device.");
+    if (!page.parameters.empty()) {
+      print_line();
+      print_table(report::parameter_table(page.parameters));
+    }
     print_line();
     print_table(report::sorted_by(report::candidate_table(compilation, job.document, kernel), "Time"));
   }
@@ -131,6 +146,7 @@ void print_choices(const Compilation& compilation, const project::Document& docu
 }
 
 int inspect(Job& job) {
+  if (!job.arguments.tensor.empty()) return inspect_tensor(job);
   const project::Import& import = *job.import();
   if (job.arguments.json) {
     print_line(inspect_json(import));
@@ -142,6 +158,7 @@ int inspect(Job& job) {
 }
 
 int explain(Job& job) {
+  if (job.arguments.memory) return explain_memory(job);
   const Compilation& compilation = job.compilation();
   const std::vector<project::KernelId> kernels = job.named_kernels();
   if (kernels.size() > 1) fail(ErrorKind::invalid, "explain takes one --kernel");

@@ -14,6 +14,7 @@ target_precompile_headers(weft_workbench PRIVATE precompiled.h)
 
 file(GLOB icons CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/resources/icons/*.svg)
 weft_embed(weft_workbench icon_files ${PROJECT_SOURCE_DIR}/resources/icons ${icons})
+weft_embed(weft_workbench manual_files ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/docs/script.md)
 
 # Widgets spend their time inside Qt, and compile twice as fast unoptimised. Only the graph has hot loops.
 if(NOT CMAKE_BUILD_TYPE)
@@ -36,6 +37,7 @@ if(WEFT_TESTS)
   target_link_libraries(weft_workbench_driver PUBLIC weft_workbench Qt6::Test)
 
   weft_tests(workbench weft_workbench_driver)
+  target_sources(weft_workbench_tests PRIVATE ${tests}/onnx/writer.cpp)
   add_executable(weft-workbench-bench ${tests}/bench/workbench.cpp)
   target_link_libraries(weft-workbench-bench PRIVATE weft_workbench_driver)
   add_dependencies(weft_workbench_tests weft)

@@ -26,13 +26,6 @@ QString type_text(DType type, const ir::Shape& shape) {
 
 }  // namespace
 
-bool is_folded(const project::Import& import, const onnx::Node& node) {
-  return node.type == "Constant" || std::all_of(node.outputs.begin(), node.outputs.end(), [&](const std::string& name) {
-           const auto found = import.onnx.tensors.find(name);
-           return found != import.onnx.tensors.end() && (found->second.constant || found->second.from_shapes);
-         });
-}
-
 std::string module_path(const onnx::Node& node, size_t depth) {
   std::string path;
   for (size_t i = 0; i < std::min(depth, node.scope.size()); ++i) path += node.scope[i] + '/';

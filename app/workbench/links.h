@@ -3,6 +3,7 @@
 #include <QString>
 #include <set>
 
+#include "compiler/difference.h"
 #include "project/project.h"
 #include "subject.h"
 
@@ -12,8 +13,6 @@ namespace weft::workbench {
 
 inline const std::vector<onnx::Node>& nodes(const project::Import& import) { return import.model->onnx.graph.nodes; }
 
-/// Whether it gives only weights or arithmetic on shapes, which are left to the nodes that read them.
-bool is_folded(const project::Import& import, const onnx::Node& node);
 /// The path of a module that holds the node, `depth` scopes deep, as `Subject::module` takes it.
 std::string module_path(const onnx::Node& node, size_t depth = SIZE_MAX);
 

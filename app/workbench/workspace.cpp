@@ -111,8 +111,8 @@ void Workspace::open(const Origin& origin) {
         if (on_missing_model) on_missing_model(origin, model);
       };
     }
-    auto import = project::import_model(quantise::quantised(project::open_model(document.model), document.settings),
-                                        document.settings);
+    auto import = project::import_model(quantise::quantised(project::open_model(document.model, onnx::Faults::mark), document.settings),
+                                        document.settings, {}, onnx::Faults::mark);
     return [=, this] { adopt(origin, document, import); };
   });
 }
@@ -132,6 +132,7 @@ void Workspace::reset() {
   previous_.reset();
   advice_ = {};
   swept_ = {};
+  differences_ = nullptr;
   visited_.clear();
   adopt_compilation(nullptr);
   history_.clear();
@@ -206,11 +207,29 @@ void Workspace::swap_version(Version& version, const QString& description) {
 
 void Workspace::change_settings(const QString& description, const project::Settings& settings) {
   if (!import_ || settings == document_.settings) return;
+  // Sizes that would break a sound model are refused. Another part of the model is shown with whatever faults it has.
+  const bool shows_faults = std::ranges::any_of(import_->onnx.unsupported, &onnx::Unsupported::fault) ||
+                            settings.cut != document_.settings.cut || settings.start != document_.settings.start;
   start(files_, description, "change the settings", [=, this, model = import_->model](const Jobs::Job&) -> Jobs::Reply {
-    return [=, this, import = project::import_model(model, settings)] {
+    return [=, this, import = project::import_model(model, settings, {}, shows_faults ? onnx::Faults::mark : onnx::Faults::refuse)] {
       edit(description, {settings, document_.decisions, import});
     };
   });
+}
+
+void Workspace::compare_with_model(const std::string& path) {
+  const auto work = [this, path, own = import_, settings = document_.settings](const Jobs::Job& job) -> Jobs::Reply {
+    const project::ImportPtr other = import_like(*own, settings, project::open_document(path).model);
+    return [this, found = std::make_shared<const project::ModelDifferences>(compare_models(other, own, job.progress))] {
+      const auto is_removed = [](const Subject& subject) { return subject.kind == Subject::Kind::removed_node; };
+      std::erase_if(visited_, is_removed);
+      if (is_removed(selection_)) selection_ = {};
+      differences_ = found;
+      notify(changed::checks | changed::selection);
+      tell("Since " + to_text(file_name(found->before->model->path)) + ": " + to_text(describe(*found)), Tone::normal, false);
+    };
+  };
+  start(files_, "Comparing the models", "compare the models", work);
 }
 
 void Workspace::decide(const QString& description, const std::function<void(project::Decisions&)>& change) {

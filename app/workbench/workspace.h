@@ -4,6 +4,7 @@
 #include <QTimer>
 #include <QUndoStack>
 
+#include "compiler/difference.h"
 #include "jobs.h"
 #include "project/project.h"
 #include "subject.h"
@@ -17,7 +18,7 @@ inline constexpr unsigned model = 1;  ///< The import.
 inline constexpr unsigned compilation = 2;
 inline constexpr unsigned results = 4;
 inline constexpr unsigned selection = 8;
-inline constexpr unsigned checks = 16;    ///< The data, the verification or the accuracy trace.
+inline constexpr unsigned checks = 16;    ///< The data, the verification, the accuracy trace or the differences.
 inline constexpr unsigned document = 32;  ///< Its path, settings or decisions.
 inline constexpr unsigned activity = 64;
 inline constexpr unsigned log = 128;
@@ -80,6 +81,8 @@ class Workspace {
 
   /// Asked when the worker's host has no Weft of this version.
   std::function<void()> on_missing_worker;
+  /// Brings the panel of this title forward.
+  std::function<void(const QString&)> show_panel;
 
   // The document.
 
@@ -183,6 +186,12 @@ class Workspace {
   /// The latest, while it is of the present kernels.
   std::optional<project::Verification> verification() const;
   const std::optional<project::AccuracyTrace>& accuracy() const { return accuracy_; }
+  /// Shrinks a model that fails verification, and writes what is left into a folder.
+  void reduce(const std::string& folder);
+  /// Matches the model's graph with that of an earlier model or project.
+  void compare_with_model(const std::string& path);
+  /// Null until then.
+  const std::shared_ptr<const project::ModelDifferences>& differences() const { return differences_; }
 
   // Jobs and messages.
 
@@ -191,6 +200,22 @@ class Workspace {
   bool paused() const { return device_.busy() && device_.progress().paused() && !device_.progress().cancelled(); }
   void set_paused(bool paused);
   void cancel();
+
+  /// Copies of what a job on the device reads.
+  struct Snapshot {
+    std::shared_ptr<project::Session> session;
+    project::CompilationPtr compilation;
+    project::Document document;
+    std::shared_ptr<const project::Data> own_data;
+
+    project::Data data() const;
+    std::string fingerprint() const { return project::fingerprint(*compilation, document); }
+    /// Times the model, and adds that run to the document.
+    void add_run(const Progress& progress);
+  };
+  using DeviceWork = std::function<Jobs::Reply(Snapshot&, const Jobs::Job&)>;
+  /// Cancels the device's job, if there is one. `what` completes "Cannot …".
+  void start_on_device(const QString& title, const QString& what, DeviceWork work);
 
   void tell(const QString& text, Tone tone = Tone::normal, bool prominent = true);
   /// Runs `work` now, and reports its failure as one to do `what`.
@@ -206,20 +231,6 @@ class Workspace {
   };
   class Edit;
 
-  /// Copies of what a job on the device reads.
-  struct Snapshot {
-    std::shared_ptr<project::Session> session;
-    project::CompilationPtr compilation;
-    project::Document document;
-    std::shared_ptr<const project::Data> own_data;
-
-    project::Data data() const;
-    std::string fingerprint() const { return project::fingerprint(*compilation, document); }
-    /// Times the model, and adds that run to the document.
-    void add_run(const Progress& progress);
-  };
-  using DeviceWork = std::function<Jobs::Reply(Snapshot&, const Jobs::Job&)>;
-
   struct Listener {
     QPointer<QObject> owner;
     unsigned parts = 0;
@@ -231,7 +242,6 @@ class Workspace {
   void notify_soon(unsigned parts);
   /// `what` completes "Cannot …".
   void start(Jobs& jobs, const QString& title, const QString& what, Jobs::Work work);
-  void start_on_device(const QString& title, const QString& what, DeviceWork work);
   void report_failure(const QString& what, const Error& error);
 
   void reset();
@@ -281,6 +291,7 @@ class Workspace {
   std::string data_path_;
   std::shared_ptr<const project::Data> data_;
   std::optional<project::AccuracyTrace> accuracy_;
+  std::shared_ptr<const project::ModelDifferences> differences_;
 
   std::vector<Message> log_;
   std::vector<Listener> listeners_;

@@ -146,7 +146,7 @@ void Workspace::compile(const QString& decision) {
       adopt_compilation(nullptr);
       notify(changed::all & ~changed::model);
       const auto& unsupported = import_->onnx.unsupported;
-      error->kind() == ErrorKind::unsupported && !unsupported.empty() ? tell(unsupported_text(unsupported), Tone::bad)
+      !cancelled && !worker_is_missing && !unsupported.empty() ? tell(unsupported_text(unsupported), Tone::bad)
                                                                       : report_failure("compile", *error);
       if (worker_is_missing && on_missing_worker) on_missing_worker();
     };
@@ -329,7 +329,7 @@ void Workspace::use_data(const std::string& path) {
     project::Settings fitted = settings;
     project::ImportPtr import = old;
     if (!path.empty()) {
-      data = std::make_shared<const project::Data>(project::read_data(*old->model, path));
+      data = std::make_shared<const project::Data>(project::read_data(*old->model, settings, path));
       release_shapes(*old, fitted);
       std::erase_if(fitted.dimensions, [](const auto& entry) { return entry.second.min == entry.second.max; });
       import = project::import_model(old->model, fitted, data->inputs);
@@ -341,6 +341,10 @@ void Workspace::use_data(const std::string& path) {
       document_.results.verification.reset();
       accuracy_.reset();
       if (data && !data->notes.empty()) tell(lines_of(data->notes), Tone::warning);
+      for (const std::string& tensor : data ? fitted.start : std::vector<std::string>()) {
+        if (type_text(*import, tensor) == type_text(*old, tensor)) continue;
+        tell(QString("The data has %1 as %2. Set the shapes to match.").arg(to_text(tensor), type_text(*import, tensor)), Tone::warning);
+      }
       if (dimensions_text(*import) != dimensions_text(*old)) {
         edit("Take the shapes of " + to_text(file_name(path)), {fitted, document_.decisions, import});
       }

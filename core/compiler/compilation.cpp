@@ -157,9 +157,9 @@ void ModelFile::require_unchanged() const {
   for (const FileWatch& file : files) file.require_unchanged();
 }
 
-ModelPtr open_model(const std::string& path) {
+ModelPtr open_model(const std::string& path, onnx::Faults faults) {
   ModelFile model{.path = path, .files = {FileWatch(path)}};
-  model.onnx = onnx::open_model(path);
+  model.onnx = onnx::open_model(path, faults);
   for (const std::string& file : model.onnx.data_files) model.files.emplace_back(file);
   Hasher hasher;
   hasher.add(map_file(path).bytes());
@@ -169,7 +169,7 @@ ModelPtr open_model(const std::string& path) {
   return std::make_shared<const ModelFile>(std::move(model));
 }
 
-ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data) {
+ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data, onnx::Faults faults) {
   const script::Registry registry = load_registry(settings);
   if (settings.context > 0 && !data.empty()) {
     fail(ErrorKind::invalid, "with --context the model keeps its own cache, and takes no data from files");
@@ -182,7 +182,7 @@ ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& 
                               .shapes = settings.shapes,
                               .data = data,
                               .cut = settings.cut,
-                              .plugins = &registry};
+                              .plugins = &registry, .start = settings.start, .faults = faults};
   for (const auto& [input, binding] : settings.bindings) {
     options.data.try_emplace(input, read_binding(model->onnx, input, binding));
     options.bound.insert(input);

@@ -29,7 +29,7 @@ struct ModelFile {
 };
 using ModelPtr = std::shared_ptr<const ModelFile>;
 
-ModelPtr open_model(const std::string& path);
+ModelPtr open_model(const std::string& path, onnx::Faults faults = onnx::Faults::refuse);
 
 /// What later stages have made of an import. A copy of an import may be changed, so it remembers nothing.
 class Remembered {
@@ -61,7 +61,7 @@ using ImportPtr = std::shared_ptr<const Import>;
 using Tensors = std::map<std::string, graph::Array>;
 
 /// `data` gives the shapes that the settings leave open, and the values of inputs that determine a shape.
-ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data = {});
+ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data = {}, onnx::Faults faults = onnx::Faults::refuse);
 
 using KernelId = int32_t;  ///< Into `Compilation::kernels`.
 

@@ -154,26 +154,36 @@ std::map<std::string, onnx::ArrayPlace> place_inputs(const onnx::Body& graph,
   return places;
 }
 
-Data read_data(const ModelFile& model, const std::string& path) {
+Data read_data(const ModelFile& model, const std::string& path) { return read_data(model, {}, path); }
+
+Data read_data(const ModelFile& model, const Settings& settings, const std::string& path) {
   Shelf shelf(path);
+  Data data;
+  const Pairs starts = shelf.pair("input", settings.start, 0);
+  for (const std::string& name : settings.start) {
+    if (!starts.contains(name)) {
+      fail(ErrorKind::invalid, "'{}' has no values for '{}', where the model starts: give {}.npy, or an .npz archive with it",
+           path, name, replaced(name, "/"));
+    }
+    data.inputs[name] = starts.at(name)->read().values;
+  }
   const onnx::Body& graph = model.onnx.graph;
   std::vector<onnx::Declaration> declared = graph.inputs;
   declared.insert(declared.end(), graph.optional_inputs.begin(), graph.optional_inputs.end());
   Pairs inputs = shelf.pair("input", names_of(declared), graph.inputs.size());
-  if (inputs.empty() && graph.inputs.size() == 1 && !is_folder(path) && shelf.only() != nullptr) {
+  if (inputs.empty() && starts.empty() && graph.inputs.size() == 1 && !is_folder(path) && shelf.only() != nullptr) {
     inputs[graph.inputs[0].name] = shelf.only();
     shelf.only()->used = true;
   }
   const Pairs outputs = shelf.pair("output", names_of(graph.outputs), graph.outputs.size());
   const std::string leftovers = shelf.leftovers();
-  if (inputs.empty() && !graph.inputs.empty()) {
+  if (inputs.empty() && starts.empty() && !graph.inputs.empty()) {
     const std::string& name = graph.inputs[0].name;
     fail(ErrorKind::invalid,
          "'{}' has no values for the input '{}': give input_0.pb, {}.npy, or an .npz archive with it{}", path, name,
          replaced(name, "/"), leftovers.empty() ? "" : ". It has " + leftovers);
   }
 
-  Data data;
   for (const onnx::Declaration& input : declared) {
     // The import refuses an input that is no tensor of numbers, in better words than a reader could.
     if (!inputs.contains(input.name) || !input.type) continue;

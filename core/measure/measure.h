@@ -48,6 +48,8 @@ struct Data {
 /// Reads an `.npz` file, or a folder with `input_N.pb`, `NAME.npy` or one `.npz`, and perhaps `output_N.pb`.
 /// Pass its inputs to `import_model` to compile for their shapes.
 Data read_data(const ModelFile& model, const std::string& path);
+/// The same for a model that may start at some of its tensors, whose values are found by name.
+Data read_data(const ModelFile& model, const Settings& settings, const std::string& path);
 /// Seeded inputs at the typical shapes. Ids, masks, positions and lengths get values that make sense.
 Data random_data(const Import& import);
 

@@ -29,7 +29,13 @@ std::string obstacle_to(const Import& import, const std::string& python) {
   const auto names_match = [](const graph::Port& port, const onnx::Declaration& output) {
     return port.name == output.name;
   };
-  if (!std::ranges::equal(import.onnx.graph.outputs, import.model->onnx.graph.outputs, names_match)) {
+  const onnx::Body& whole = import.model->onnx.graph;
+  const auto is_inside = [&](const graph::Port& port) {
+    return std::ranges::count(whole.inputs, port.name, &onnx::Declaration::name) +
+               std::ranges::count(whole.optional_inputs, port.name, &onnx::Declaration::name) == 0;
+  };
+  if (!std::ranges::equal(import.onnx.graph.outputs, whole.outputs, names_match) ||
+      std::ranges::any_of(import.onnx.graph.inputs, is_inside)) {
     return "It would run the whole model, and this one is cut.";
   }
   if (!find_program(python).empty()) return "";

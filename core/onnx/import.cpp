@@ -7,6 +7,7 @@
 #include "onnx/input_shapes.h"
 #include "onnx/limits.h"
 #include "onnx/refusals.h"
+#include "onnx/starts.h"
 #include "onnx/typical_values.h"
 
 namespace weft::onnx {
@@ -16,8 +17,8 @@ using graph::NodeId;
 
 class Importer {
  public:
-  Importer(const Model& model, const ImportOptions& options)
-      : model_(model), options_(options), context_(result_.graph, model, options) {
+  Importer(const Model& model, const ImportOptions& options, const Starts& starts)
+      : model_(model), options_(options), starts_(starts), context_(result_.graph, model, options) {
     scope_.opsets = &model.opsets;
     outputs_ = options.cut;
     if (outputs_.empty()) {
@@ -34,11 +35,18 @@ class Importer {
     for (const auto& [name, value] : inputs) scope_.values[name] = value;
     const bool known_opset = check_opset();
     for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
-      if (!needed_[id] || (known_opset && try_to_lower(id))) continue;
-      for (const std::string& output : nodes()[id].outputs) scope_.values[output] = Value(Value::Kind::unknown);
-      suggest_cut_before(nodes()[id]);
+      if (!needed_[id]) continue;
+      if (!known_opset || !try_to_lower(id)) {
+        for (const std::string& output : nodes()[id].outputs) scope_.values[output] = Value(Value::Kind::unknown);
+        suggest_cut_before(nodes()[id]);
+      }
+      // A node may be needed for one result, while the model starts at another.
+      for (const std::string& output : nodes()[id].outputs) {
+        if (starts_.contains(output)) scope_.values[output] = inputs.at(output);
+      }
     }
     define_outputs();
+    mark_missing_weights();
     describe_tensors();
     drop_dead_operators();
     record_vanished_nodes();
@@ -54,7 +62,7 @@ class Importer {
     for (size_t id = nodes().size(); id-- > 0;) {
       const Node& node = nodes()[id];
       needed_[id] = std::ranges::any_of(node.outputs,
-                                        [&](const std::string& name) { return !name.empty() && read_.contains(name); });
+                                        [&](const std::string& name) { return !name.empty() && read_.contains(name) && !starts_.contains(name); });
       if (!needed_[id]) continue;
       read_.insert(node.inputs.begin(), node.inputs.end());
       read_.insert(node.captures.begin(), node.captures.end());
@@ -77,6 +85,11 @@ class Importer {
       } else {
         value = context_.input(input.name, *input.type, *shape);
       }
+    }
+    for (const std::string& name : options_.start) {
+      if (!read_.contains(name)) fail(ErrorKind::invalid, "the model cannot start at `{}`: no output depends on it", name);
+      const TensorInfo& info = starts_.at(name);
+      if (!scope_.values.contains(name)) scope_.values[name] = context_.input(name, info.type, info.shape);
     }
   }
 
@@ -102,9 +115,14 @@ class Importer {
         context_.lower(node, id, scope_);
         return true;
       } catch (const Error& error) {
-        if (error.kind() != ErrorKind::unsupported) throw;
+        const bool fault = error.kind() == ErrorKind::invalid && options_.faults == Faults::mark;
+        if (error.kind() != ErrorKind::unsupported && !fault) throw;
         reason = error.what();
         context_.roll_back(start);
+        if (fault) {
+          result_.unsupported.push_back({id, reason, true});
+          return false;
+        }
       }
     }
     std::vector<std::string> reasons = context_.missing_operators(node);
@@ -143,6 +161,21 @@ class Importer {
     for (const std::string& name : outputs_) suggest(name);
   }
 
+  void mark_missing_weights() {
+    const auto& missing = model_.missing_weights;
+    if (missing.empty()) return;
+    std::vector<Unsupported> marks;
+    for (NodeId id = 0; id < std::ssize(nodes()); ++id) {
+      const auto& inputs = nodes()[id].inputs;
+      const auto weight = std::ranges::find_if(inputs, [&](const std::string& name) { return missing.contains(name); });
+      if (weight != inputs.end()) marks.push_back({id, missing.at(*weight), true});
+    }
+    if (marks.empty()) marks.push_back({-1, missing.begin()->second, true});
+    // They come first, since the zeros that stand in for them may have caused other faults.
+    result_.unsupported.insert(result_.unsupported.begin(), marks.begin(), marks.end());
+    result_.suggested_cut.clear();
+  }
+
   void describe_tensors() {
     for (const auto& [name, value] : scope_.values) {
       if (value.kind != Value::Kind::tensor) continue;
@@ -157,7 +190,9 @@ class Importer {
   void drop_dead_operators() {
     graph::Graph& graph = result_.graph;
     std::vector<bool> live(graph.tensors.size());
-    for (const graph::Port& port : graph.inputs) live[port.tensor] = true;
+    for (const graph::Port& port : graph.inputs) {
+      live[port.tensor] = starts_.empty() || starts_.contains(port.name) || port.required != nullptr;
+    }
     for (const graph::Port& port : graph.outputs) live[port.tensor] = true;
     for (const TensorId tensor : controlled_tensors(graph)) live[tensor] = true;
     for (const std::string& name : result_.suggested_cut) live[scope_.find(name).tensor] = true;
@@ -166,13 +201,30 @@ class Importer {
       for (const TensorId input : op->inputs) live[input] = true;
     }
     std::erase_if(graph.operators, [&](const graph::Operator& op) { return !live[op.output]; });
+    if (!starts_.empty()) drop_dead_inputs(live);
     for (auto& [name, info] : result_.tensors) {
       if (!live[info.tensor]) info.tensor = -1;
     }
   }
 
+  void drop_dead_inputs(const std::vector<bool>& live) {
+    graph::Graph& graph = result_.graph;
+    std::erase_if(graph.inputs, [&](const graph::Port& port) { return !live[port.tensor]; });
+    for (const BoundDimension& dimension : result_.dimensions) {
+      const auto gives_it = [&](const graph::Port& port) {
+        return std::ranges::any_of(graph[port.tensor].shape, [&](const ir::Expr& extent) {
+          return ir::is_symbol(extent) && extent->name == dimension.name;
+        });
+      };
+      if (dimension.extent.min == dimension.extent.max || std::ranges::any_of(graph.inputs, gives_it)) continue;
+      fail(ErrorKind::invalid, "where the model starts, no input has the dimension `{}`, so it needs one size and no range",
+           dimension.name);
+    }
+  }
+
   std::string_view why_vanished(NodeId id) const {
     const Node& node = nodes()[id];
+    if (!needed_[id] && !starts_.empty()) return "It lies outside the part of the model that is compiled.";
     if (!needed_[id]) return options_.cut.empty() ? "No output depends on it." : "It lies beyond the cut.";
     const auto value = scope_.values.find(node.outputs[0]);
     if (value != scope_.values.end() && value->second.kind == Value::Kind::unknown) {
@@ -201,6 +253,7 @@ class Importer {
 
   const Model& model_;
   const ImportOptions& options_;
+  const Starts& starts_;
   Imported result_;
   Context context_;
   std::vector<Declaration> inputs_;
@@ -211,19 +264,20 @@ class Importer {
   std::unordered_set<std::string> suggested_;
 };
 
-std::optional<Imported> import_if_valid(const Model& model, const ImportOptions& options, InputShapes bound) {
+std::optional<Imported> import_if_valid(const Model& model, const ImportOptions& options, const Starts& starts, InputShapes bound) {
   try {
-    return Importer(model, options).run(std::move(bound));
+    return Importer(model, options, starts).run(std::move(bound));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::invalid) throw;
     return std::nullopt;
   }
 }
 
-Imported import_at_some_shapes(const Model& model, const ImportOptions& options) {
+Imported import_at_some_shapes(const Model& model, ImportOptions options) {
+  const Starts starts = take_starts(model, options);
   const InputShapes usual = bind_input_shapes(model.graph, options);
   try {
-    return Importer(model, options).run(usual);
+    return Importer(model, options, starts).run(usual);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::invalid && !usual.disagreement.empty()) {
       fail(ErrorKind::invalid, "{} ({})", error.what(), usual.disagreement);
@@ -235,7 +289,7 @@ Imported import_at_some_shapes(const Model& model, const ImportOptions& options)
     if (error.kind() != ErrorKind::invalid || assumed.empty()) throw;
     // A sound model should not look broken only because a size was guessed.
     for (const int64_t guess : {512, 32}) {
-      if (auto imported = import_if_valid(model, options, bind_input_shapes(model.graph, options, guess))) {
+      if (auto imported = import_if_valid(model, options, starts, bind_input_shapes(model.graph, options, guess))) {
         return std::move(*imported);
       }
     }
@@ -243,9 +297,26 @@ Imported import_at_some_shapes(const Model& model, const ImportOptions& options)
   }
 }
 
+/// A model counts as faulty only if no other guess of its sizes mends it.
+Imported import_with_marks(const Model& model, const ImportOptions& options) {
+  ImportOptions strict = options;
+  strict.faults = Faults::refuse;
+  try {
+    return import_model(model, strict);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::invalid) throw;
+    Imported marked = import_at_some_shapes(model, options);
+    const auto first = std::ranges::find_if(marked.unsupported, &Unsupported::fault);
+    if (first == marked.unsupported.end()) throw;
+    if (model.missing_weights.empty()) first->reason = error.what();  // This one names the guesses.
+    return marked;
+  }
+}
+
 }  // namespace
 
 Imported import_model(const Model& model, const ImportOptions& options) {
+  if (options.faults == Faults::mark) return import_with_marks(model, options);
   Imported imported = import_at_some_shapes(model, options);
   if (!imported.unsupported.empty()) return imported;
   for (const auto& [name, extent] : options.dimensions) {
@@ -265,6 +336,8 @@ Imported import_model(const Model& model, const ImportOptions& options) {
 
 void require_supported(const Imported& imported) {
   if (imported.unsupported.empty()) return;
+  const auto fault = std::ranges::find_if(imported.unsupported, &Unsupported::fault);
+  if (fault != imported.unsupported.end()) throw Error(ErrorKind::invalid, fault->reason);
   std::string text = "the model needs what Weft does not support:";
   for (const std::string& line : reasons_by_cause(imported.unsupported)) text += "\n  " + line;
   std::string cut;

@@ -37,6 +37,10 @@ struct ImportOptions {
   /// Makes GroupQueryAttention one `graph::CachedAttention`. It is for one sequence without padding, as decoders are
   /// recognised.
   bool whole_attention = false;
+  /// These tensors become inputs, and what only they need is left out. Each has the shape that the model gives it,
+  /// unless `shapes` or `data` names it.
+  std::vector<std::string> start;
+  Faults faults = Faults::refuse;
 };
 
 /// An open dimension of the inputs, and what it was taken to be.
@@ -58,6 +62,7 @@ struct TensorInfo {
 struct Unsupported {
   graph::NodeId node = -1;  ///< -1 for an input, or the model as a whole.
   std::string reason;       ///< A sentence that names the node and its type.
+  bool fault = false;  ///< The model is wrong there, and Weft lacks nothing.
 };
 
 struct Imported {
@@ -73,7 +78,8 @@ struct Imported {
 /// listed in the result.
 Imported import_model(const Model& model, const ImportOptions& options = {});
 
-/// Throws `ErrorKind::unsupported`, with a line for each cause and the suggested cut, unless the list is empty.
+/// Throws `ErrorKind::unsupported`, with a line for each cause and the suggested cut, unless the list is empty. If it
+/// holds a fault, that is thrown as `ErrorKind::invalid`.
 void require_supported(const Imported& imported);
 
 }  // namespace weft::onnx

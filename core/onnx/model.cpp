@@ -136,7 +136,8 @@ std::vector<Item>& list_in(Attribute::Value& value) {
 
 class ModelReader {
  public:
-  ModelReader(MappedFile file, std::vector<std::string> folders) : tensors_(std::move(file), std::move(folders)) {}
+  ModelReader(MappedFile file, std::vector<std::string> folders, Faults faults)
+ : tensors_(std::move(file), std::move(folders), faults) {}
 
   Model read() {
     Model model;
@@ -159,6 +160,7 @@ class ModelReader {
       fail(ErrorKind::invalid, "it names no opset: it may be truncated");
     if (!version.empty()) model.producer += " " + version;
     model.data_files = tensors_.data_files();
+    model.missing_weights = tensors_.missing();
     return model;
   }
 
@@ -320,11 +322,11 @@ void sort_closed(Body& body, const std::string& owner) {
   fail(ErrorKind::invalid, "nothing in {} defines its output `{}`", owner, name);
 }
 
-Model read_model(const MappedFile& file, std::vector<std::string> folders) {
+Model read_model(const MappedFile& file, std::vector<std::string> folders, Faults faults = Faults::refuse) {
   refuse_other_formats({reinterpret_cast<const char*>(file.data.get()), file.size});
   Model model;
   try {
-    model = ModelReader(file, std::move(folders)).read();
+    model = ModelReader(file, std::move(folders), faults).read();
   } catch (const protozero::end_of_buffer_exception&) {
     fail(ErrorKind::invalid, "it ends in the middle of a record, so it is truncated or not an ONNX model");
   } catch (const protozero::exception&) {
@@ -372,11 +374,11 @@ struct AttributeText {
 
 }  // namespace
 
-Model open_model(const std::string& path) {
+Model open_model(const std::string& path, Faults faults) {
   const MappedFile file = map_file(path);
   try {
     // In the Hugging Face cache, the model and its weights are both links into one other folder.
-    return read_model(file, {canonical_path(parent_path(path)), parent_path(canonical_path(path))});
+    return read_model(file, {canonical_path(parent_path(path)), parent_path(canonical_path(path))}, faults);
   } catch (const Error& error) {
     fail(error.kind(), "cannot open `{}`: {}", path, error.what());
   }

@@ -83,10 +83,18 @@ struct Model {
   Body graph;  ///< A `graph::NodeId` is a position in `graph.nodes`.
   std::vector<Function> functions;
   std::vector<std::string> data_files;  ///< The paths of the files that hold its external weights.
+  /// For each weight that could not be read, why. Zeros stand in for it, and an import lists it as a fault.
+  std::map<std::string, std::string> missing_weights;
+};
+
+/// What to do about a fault that leaves the rest of a model readable: missing weights, or shapes that disagree.
+enum class Faults : uint8_t {
+  refuse,
+  mark,  ///< The model can be shown, and not compiled.
 };
 
 /// Reads the structure and maps the weights. A broken file throws `ErrorKind::invalid`, with the cause.
-Model open_model(const std::string& path);
+Model open_model(const std::string& path, Faults faults = Faults::refuse);
 /// The same for bytes in memory, which are copied. External weights are looked for in `folder`.
 Model parse_model(std::string_view bytes, const std::string& folder = "");
 

@@ -1,5 +1,7 @@
 #include "onnx/wire.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstring>
@@ -120,6 +122,14 @@ std::vector<int64_t> packed_bytes(const std::vector<int64_t>& codes, size_t bits
   return bytes;
 }
 
+/// They take no memory until they are read.
+std::shared_ptr<const std::byte> untouched_zeros(int64_t size) {
+  const auto length = static_cast<size_t>(std::max<int64_t>(size, 1));
+  void* pages = mmap(nullptr, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  return {std::shared_ptr<void>(pages, [length](void* start) { munmap(start, length); }), static_cast<const std::byte*>(pages)};
+}
+
 int64_t number_in(const std::map<std::string, std::string>& place, const std::string& key, int64_t otherwise) {
   const auto found = place.find(key);
   if (found == place.end()) return otherwise;
@@ -197,7 +207,13 @@ StoredTensor TensorReader::read(Message message) {
   const std::vector<int64_t> shape = narrow != nullptr ? std::vector{size} : tensor.shape;
   std::optional<Array>& values = narrow != nullptr ? tensor.codes : tensor.values;
   if (fields.external) {
-    values = Array(*type, shape, external_bytes(tensor.name, size, fields.place));
+    try {
+      values = Array(*type, shape, external_bytes(tensor.name, size, fields.place));
+    } catch (const Error& error) {
+      if (faults_ == Faults::refuse) throw;
+      missing_[tensor.name] = error.what();
+      values = Array(*type, shape, untouched_zeros(size));
+    }
   } else if (fields.raw && !fields.raw->empty()) {
     check_length(tensor, fields.raw->size(), size);
     values = Array(*type, shape, {file_.data, reinterpret_cast<const std::byte*>(fields.raw->data())});
@@ -245,7 +261,9 @@ StoredTensor TensorReader::read_sparse(Message message) {
 std::vector<std::string> TensorReader::data_files() const {
   std::vector<std::string> paths;
   paths.reserve(external_.size());
-  for (const auto& [location, file] : external_) paths.push_back(file.first);
+  for (const auto& [location, file] : external_) {
+ if (!file.first.empty()) paths.push_back(file.first);
+}
   return paths;
 }
 

@@ -31,14 +31,16 @@ int64_t checked_size(const std::string& name, DType type, const std::vector<int6
 class TensorReader {
  public:
   /// External data may lie under any of `folders`.
-  TensorReader(MappedFile file, std::vector<std::string> folders)
-      : file_(std::move(file)), folders_(std::move(folders)) {}
+  TensorReader(MappedFile file, std::vector<std::string> folders, Faults faults = Faults::refuse)
+      : file_(std::move(file)), folders_(std::move(folders)), faults_(faults) {}
 
   Message root() const { return {reinterpret_cast<const char*>(file_.data.get()), file_.size}; }
   StoredTensor read(Message message);
   /// Fills in the zeros of a `SparseTensorProto`.
   StoredTensor read_sparse(Message message);
   std::vector<std::string> data_files() const;
+  /// As `Model::missing_weights`.
+  const std::map<std::string, std::string>& missing() const { return missing_; }
 
  private:
   std::shared_ptr<const std::byte> external_bytes(const std::string& name, int64_t size,
@@ -47,6 +49,8 @@ class TensorReader {
 
   MappedFile file_;
   std::vector<std::string> folders_;
+  Faults faults_;
+  std::map<std::string, std::string> missing_;
   std::map<std::string, std::pair<std::string, MappedFile>> external_;  ///< By location: its path and contents.
 };
 

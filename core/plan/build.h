@@ -16,12 +16,22 @@ struct Weight {
 
 int64_t bytes_of(const graph::Constant& constant);
 
+/// Something that lies in the arena while the groups from `first` to `last` run.
+struct Resident {
+  graph::TensorId tensor = -1;  ///< -1 for a kernel's scratch memory.
+  int64_t bytes = 0;
+  bool grows = false;  ///< It lies in memory that grows instead, and `bytes` is its typical size.
+  int32_t first = 0;
+  int32_t last = 0;
+};
+
 /// A plan, with what must be compiled and computed before it runs.
 struct Build {
   runtime::Plan plan;
   /// One for each of `plan.kernels`. For `sim` the text is serialised IR, and is its own `runtime::Code::image`.
   std::vector<codegen::Source> sources;
   std::vector<Weight> weights;  ///< By offset. No two are equal.
+  std::vector<Resident> residents;  ///< For showing. Only `build` lists them.
 };
 
 /// The candidate that runs a workload. It is asked once for each `Workload::key`.

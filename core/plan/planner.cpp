@@ -86,6 +86,24 @@ void Planner::add_group(fusion::GroupId group, const schedule::Workload& workloa
     for (int32_t& dependency : launch.dependencies) dependency -= start_;
     variant_.launches.push_back(std::move(launch));
   }
+  group_ends_.push_back(order_.size());
+}
+
+std::vector<Resident> Planner::residents() const {
+  const auto group_at = [&](int32_t user) {
+    const auto group = std::ranges::upper_bound(group_ends_, user) - group_ends_.begin();
+    return static_cast<int32_t>(std::min(group, std::ssize(group_ends_) - 1));
+  };
+  std::map<size_t, TensorId> tensors;
+  for (const auto& [tensor, home] : homes_) tensors.emplace(home.storage, tensor);
+  std::vector<Resident> residents;
+  for (size_t id = 0; id < storages_.size() && !group_ends_.empty(); ++id) {
+    const Storage& storage = storages_[id];
+    if (storage.bytes == 0 || storage.users.empty()) continue;
+    residents.push_back({tensors.contains(id) ? tensors.at(id) : -1, storage.bytes, storage.grows,
+                         group_at(storage.users.front()), group_at(storage.users.back())});
+  }
+  return residents;
 }
 
 Build Planner::finish() && {
@@ -96,6 +114,7 @@ Build Planner::finish() && {
   plan_.growing_count = arena.growing_count;
   plan_.variants.push_back(std::move(variant_));
   Build build = std::move(assembler_).finish(std::move(plan_));
+  build.residents = residents();
   for (runtime::Buffer& buffer : build.plan.buffers) {
     if (buffer.space != Space::arena) continue;
     if (storages_[buffer.base].grows) buffer.space = Space::growing;

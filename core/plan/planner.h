@@ -52,6 +52,7 @@ class Planner {
   const Home& home_of(graph::TensorId root);
   Place place_at(const Home& home, const ir::Expr& offset, const ir::Expr& bytes);
   Place locate(const schedule::BufferSource& binding, const schedule::Workload& workload);
+  std::vector<Resident> residents() const;
   void record_use(const Place& place, bool written, int32_t user, std::vector<int32_t>& dependencies);
 
   // Control flow: control.cpp.
@@ -74,6 +75,7 @@ class Planner {
   runtime::Variant variant_;
   Order order_;
   std::vector<Storage> storages_;
+  std::vector<int32_t> group_ends_;  ///< Where each group ends in the order.
   std::map<graph::TensorId, Home> homes_;
   std::map<graph::TensorId, std::vector<int32_t>> slice_writers_;
 

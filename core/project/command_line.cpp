@@ -32,6 +32,7 @@ std::vector<std::string> to_arguments(const Document& document) {
   for (const auto& [name, extent] : settings.dimensions) add("--dim", name + "=" + to_string(extent));
   for (const auto& [input, shape] : settings.shapes) add("--shapes", shape_argument(input, shape));
   for (const auto& [input, file] : settings.bindings) add("--bind", input + (is_literal(file) ? "" : "=") + file);
+  for (const std::string& tensor : settings.start) add("--start", tensor);
   for (const std::string& tensor : settings.cut) add("--cut", tensor);
   for (const std::string& plugin : settings.plugins) add("--plugin", plugin);
   if (settings.context > 0) add("--context", std::to_string(settings.context));

@@ -57,6 +57,7 @@ void fields(Archive& archive, Settings& settings) {
   archive("shapes", settings.shapes);
   archive("bindings", settings.bindings);
   archive("cut", settings.cut);
+  archive("start", settings.start);
   archive("plugins", settings.plugins);
   archive("context", settings.context);
   int64_t sequences = settings.context > 0 ? settings.sequences : 0;

@@ -102,16 +102,19 @@ Export export_library(Session& session, const Compilation& compilation, const Do
 }
 
 std::string compile_candidate(Session& session, const Compilation& compilation, KernelId id, const Schedule& schedule,
-                              const Progress& progress) {
+                              const Progress& progress, MachineCode form) {
   const ModelKernel& kernel = compilation.kernels[id];
   const Target& target = compilation.target;
   if (target.backend == Backend::sim)
     fail(ErrorKind::invalid, "the simulator has no machine code: choose the target cuda");
+  if (form == MachineCode::ptx && !target.is_gpu()) fail(ErrorKind::invalid, "only a GPU's kernels have PTX");
+  const protocol::Listing listing = form == MachineCode::binary ? protocol::Listing::none
+                                    : form == MachineCode::ptx ? protocol::Listing::ptx : protocol::Listing::assembly;
   schedule::Program program = schedule::lower(kernel.workload, require_candidate(compilation, kernel, schedule), target,
                                               compilation.registry, schedule::Weights::on_device);
   program.setup.clear();
   const plan::Build build = plan::build_alone(kernel.workload, program, target);
-  const std::vector<std::string> binaries = session.parts().compiler_for(target, progress).binaries(build, progress);
+  const std::vector<std::string> binaries = session.parts().compiler_for(target, progress).binaries(build, progress, listing);
   if (binaries.empty()) fail(ErrorKind::invalid, "{} has nothing to compute, and so no machine code", kernel.name);
   return binaries.back();  // Any earlier kernels only prepare this one's operands.
 }

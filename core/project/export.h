@@ -25,9 +25,15 @@ struct Export {
 Export export_library(measure::Session& session, const compiler::Compilation& compilation,
                       const measure::Document& document, const ExportOptions& options, const Progress& progress = {});
 
+enum class MachineCode : uint8_t {
+  binary,
+  assembly,  ///< On a GPU, SASS.
+  ptx,
+};
+
 /// The device's machine code for a candidate: a cubin, or an object file.
 std::string compile_candidate(measure::Session& session, const compiler::Compilation& compilation,
                               compiler::KernelId kernel, const compiler::Schedule& schedule,
-                              const Progress& progress = {});
+                              const Progress& progress = {}, MachineCode form = MachineCode::binary);
 
 }  // namespace weft::project

@@ -114,9 +114,17 @@ struct Describe {
   int64_t threads = 0;
 };
 
+/// Machine code as text.
+enum class Listing : uint8_t {
+  none,
+  assembly,  ///< On a GPU, SASS.
+  ptx,
+};
+
 struct Compile {
   Module module;
   bool want_binaries = false;
+  Listing listing = Listing::none;  ///< Any other takes the place of each binary.
 };
 
 struct Measure {

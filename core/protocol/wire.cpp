@@ -36,7 +36,7 @@ WEFT_MESSAGE(Reply, id, status, error, message, device, resources, measurement, 
 WEFT_MESSAGE(Setup, role, local, cache, scratch, gpu)
 WEFT_MESSAGE(Cancel, job)
 WEFT_MESSAGE(Describe, target, threads)
-WEFT_MESSAGE(Compile, module, want_binaries)
+WEFT_MESSAGE(Compile, module, want_binaries, listing)
 WEFT_MESSAGE(Measure, problem, candidate, length, effort)
 WEFT_MESSAGE(FindPieces, digests)
 WEFT_MESSAGE(StorePiece, bytes)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/regions.h"
 #include "report/report.h"
 #include "support/error.h"
 
@@ -57,10 +58,11 @@ Table kernel_table(const Compilation& compilation, const Document& document) {
                {"Choice"},
                {"Schedule"}}};
   const std::optional<double> total = totals_of(compilation, document).us;
+  const std::vector<double> launches = kernel_launches(compilation);
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const ModelKernel& kernel = compilation.kernels[id];
     const Choice choice = choice_of(compilation, document, id);
-    const double count = kernel.launches;
+    const double count = launches[id];
     const double us = choice.time ? count * choice.time->median : 0;
     table.rows.push_back({kernel.name, problem_text(kernel), count, time_cell(choice.time), if_known(us),
                           if_known(total ? us / *total : 0), time_cell(choice.untuned_time), if_known(kernel.flops),

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/candidates.h"
+#include "compiler/regions.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "tuner/roofline.h"
@@ -88,9 +89,10 @@ Decisions pin(const Compilation& compilation, Decisions decisions, KernelId id, 
 
 Totals totals_of(const Compilation& compilation, const Document& document) {
   Totals totals{0, 0};
+  const std::vector<double> launches = kernel_launches(compilation);
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const Choice choice = choice_of(compilation, document, id);
-    const double count = compilation.kernels[id].launches;
+    const double count = launches[id];
     const auto add = [count](std::optional<double>& sum, const std::optional<Timing>& time) {
       sum = sum && time ? std::optional(*sum + count * time->median) : std::nullopt;
     };

@@ -6,6 +6,7 @@
 #include "runtime/plan.h"
 #include "support/hash.h"
 #include "support/parallel.h"
+#include "worker/cuda_library.h"
 #include "worker/nvrtc.h"
 
 namespace weft::worker {
@@ -28,6 +29,18 @@ bool blames_machine(const ProcessResult& result) {
     if (result.errors.find(sign) != std::string::npos) return true;
   }
   return result.status.signal != 0 && !result.timed_out;
+}
+
+std::string disassemble(const std::string& cubin, const std::string& scratch, const Progress& progress) {
+  const std::string program = find_cuda_program("nvdisasm");
+  if (program.empty()) {
+    fail(ErrorKind::failed, "nvdisasm was not found. Install a CUDA Toolkit, or `pip install nvidia-cuda-nvdisasm`");
+  }
+  const TemporaryFolder folder(scratch);
+  write_file(folder / "kernel.cubin", cubin);
+  const ProcessResult result = run_process({program, "--print-code", folder / "kernel.cubin"}, {}, compile_seconds, {}, progress);
+  if (!result.status.ok()) fail(ErrorKind::failed, "{} ended with {}: {}", program, to_string(result.status), excerpt(result.errors));
+  return result.output;
 }
 
 }  // namespace
@@ -143,6 +156,27 @@ Compiled Compilers::compile(const Module& module, const Target& target, const Pr
     }
   });
   return compiled;
+}
+
+std::vector<std::string> Compilers::list(const Compile& request, const Target& target, const Progress& progress) {
+  const Device compiler = describe(target.backend, progress);
+  if (!compiler.absence.empty()) throw Error(ErrorKind::failed, compiler.absence);
+  std::vector<std::string> texts;
+  for (const codegen::Source& source : request.module.sources) {
+    if (target.is_gpu() && request.listing == Listing::assembly) {
+      texts.push_back(disassemble(compile_source(source, target, progress).binaries.at(0), setup_.scratch, progress));
+      continue;
+    }
+    Command flags = codegen::compiler_flags(target);
+    flags.insert(flags.end(), {"-S", "-fno-asynchronous-unwind-tables"});
+    const std::string key = Hasher().add(compiler.toolchain).add(quote_command(flags)).add(source.text).digest();
+    const Reply reply = cached(key, progress, [&] {
+      return target.is_gpu() ? call_nvrtc({target, Compile{{.sources = {source}}, true, Listing::ptx}}, progress)
+                             : call_system_compiler(flags, {source.text}, ".cpp", progress);
+    });
+    texts.push_back(reply.binaries.at(0));
+  }
+  return texts;
 }
 
 Module Compilers::loadable(const Module& module, Compiled compiled, const Target& target, const Progress& progress) {

@@ -29,6 +29,8 @@ class Compilers {
   /// The compiler's name and version as `toolchain`, or why there is none as `absence`.
   Device describe(Backend backend, const Progress& progress);
   Compiled compile(const Module& module, const Target& target, const Progress& progress);
+  /// The text of each kernel.
+  std::vector<std::string> list(const Compile& request, const Target& target, const Progress& progress);
   /// The module as the executor takes it.
   Module loadable(const Module& module, Compiled compiled, const Target& target, const Progress& progress);
   /// The bytes of an exported library.

@@ -24,7 +24,8 @@ std::vector<std::string> matches_of(const std::string& pattern) {
   return {paths.rbegin(), paths.rend()};  // Later versions first.
 }
 
-std::vector<std::string> folder_patterns() {
+/// `folders` are below a prefix such as /usr/local.
+std::vector<std::string> folder_patterns(std::initializer_list<const char*> folders) {
   std::vector<std::string> prefixes;
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (std::string value = environment_variable(variable); !value.empty()) prefixes.push_back(std::move(value));
@@ -38,7 +39,7 @@ std::vector<std::string> folder_patterns() {
 
   std::vector<std::string> patterns;
   for (const std::string& prefix : prefixes) {
-    for (const char* folder : {"/lib64", "/lib", "/lib/python3*/*-packages/nvidia/*/lib"})
+    for (const char* folder : folders)
       patterns.push_back(prefix + folder);
   }
   return patterns;
@@ -59,7 +60,7 @@ std::optional<runtime::SharedLibrary> load_cuda_library(const std::vector<std::s
   static std::vector<std::optional<runtime::SharedLibrary>> companions;
   for (const std::string& name : names) {
     if (auto library = try_to_load(name)) return library;
-    for (const std::string& pattern : folder_patterns()) {
+    for (const std::string& pattern : folder_patterns({"/lib64", "/lib", "/lib/python3*/*-packages/nvidia/*/lib"})) {
       for (const std::string& path : matches_of(join_path(pattern, name))) {
         auto library = try_to_load(path);
         if (!library) continue;
@@ -71,6 +72,16 @@ std::optional<runtime::SharedLibrary> load_cuda_library(const std::vector<std::s
     }
   }
   return std::nullopt;
+}
+
+std::string find_cuda_program(const std::string& name) {
+  if (std::string path = find_program(name); !path.empty()) return path;
+  // PyTorch's Triton brings its own.
+  for (const std::string& pattern : folder_patterns({"/bin", "/lib/python3*/*-packages/nvidia/*/bin",
+                                                     "/lib/python3*/*-packages/triton/backends/nvidia/bin"})) {
+    if (const std::vector<std::string> paths = matches_of(join_path(pattern, name)); !paths.empty()) return paths[0];
+  }
+  return "";
 }
 
 }  // namespace weft::worker

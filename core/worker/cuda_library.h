@@ -15,4 +15,7 @@ std::vector<int> cuda_versions();
 std::optional<runtime::SharedLibrary> load_cuda_library(const std::vector<std::string>& names,
                                                         const std::string& companion = "");
 
+/// A program of the CUDA Toolkit, from the PATH or from the same places; else "".
+std::string find_cuda_program(const std::string& name);
+
 }  // namespace weft::worker

@@ -25,6 +25,8 @@ struct Nvrtc {
   Import<int(Program, char*)> log{library, "nvrtcGetProgramLog"};
   Import<int(Program, size_t*)> cubin_size{library, "nvrtcGetCUBINSize"};
   Import<int(Program, char*)> cubin{library, "nvrtcGetCUBIN"};
+  Import<int(Program, size_t*)> ptx_size{library, "nvrtcGetPTXSize"};
+  Import<int(Program, char*)> ptx{library, "nvrtcGetPTX"};
 
   std::pair<int, int> release() const {
     std::pair<int, int> numbers;
@@ -63,7 +65,7 @@ std::vector<std::string> options_for(const Nvrtc& nvrtc, const Target& target) {
   return options;
 }
 
-Reply compile(const Nvrtc& nvrtc, const codegen::Source& source, const Target& target) {
+Reply compile(const Nvrtc& nvrtc, const codegen::Source& source, Listing listing, const Target& target) {
   const Deadline deadline(120);
   Nvrtc::Program program = nullptr;
   nvrtc.create.checked(&program, source.text.c_str(), "kernel.cu", 0, nullptr, nullptr);
@@ -85,6 +87,13 @@ Reply compile(const Nvrtc& nvrtc, const codegen::Source& source, const Target& t
     return {.measurement = {.outcome = Outcome::compile_error, .reason = excerpt(log, 2000)}};
   if (status != 0) fail(ErrorKind::failed, "nvrtcCompileProgram: {}: {}", nvrtc.error_text(status), excerpt(log));
 
+  if (listing == Listing::ptx) {
+    nvrtc.ptx_size.checked(program, &size);
+    std::string ptx(size + 1, '\0');
+    nvrtc.ptx.checked(program, ptx.data());
+    ptx.resize(ptx.find('\0'));
+    return {.binaries = {std::move(ptx)}};
+  }
   nvrtc.cubin_size.checked(program, &size);
   std::string cubin(size, '\0');
   nvrtc.cubin.checked(program, cubin.data());
@@ -105,7 +114,8 @@ Reply serve_compiler(const Job& job) {
     return {.device = {.toolchain = fmt::format("NVRTC {}.{}", nvrtc->release().first, nvrtc->release().second)}};
   }
   if (!nvrtc) throw Error(ErrorKind::failed, missing_nvrtc);
-  return compile(*nvrtc, std::get<Compile>(job.request).module.sources.at(0), job.target);
+  const auto& request = std::get<Compile>(job.request);
+  return compile(*nvrtc, request.module.sources.at(0), request.listing, job.target);
 }
 
 Resources with_occupancy(Resources resources, int64_t threads, const Target& target) {

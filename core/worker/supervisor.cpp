@@ -87,6 +87,7 @@ Reply Supervisor::serve(Job job, const Progress& progress) {
     return describe(*request, progress);
   }
   if (const auto* request = std::get_if<Compile>(&job.request)) {
+    if (request->listing != Listing::none) return {.binaries = compilers_.list(*request, job.target, progress)};
     Compiled compiled = compilers_.compile(request->module, job.target, progress);
     if (!request->want_binaries) compiled.binaries.clear();
     return {.resources = std::move(compiled.resources), .binaries = std::move(compiled.binaries)};

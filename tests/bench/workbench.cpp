@@ -21,8 +21,8 @@ constexpr auto usage = R"(Commands:
   stalls SOURCE            Tune for 30 s, and report the longest time that the window did not answer.
   pictures -o FOLDER       Make the pictures of docs/workbench.md.)";
 
-const QStringList panels{"Kernels",  "Candidates", "Tuning", "Tiles",    "Source", "Baselines", "Roofline",
-                         "Accuracy", "Runs",       "Log",    "Timeline", "Advice", "Sweep"};
+const QStringList panels{"Kernels", "Timeline", "Roofline", "Memory", "Tensor", "Advice", "Kernel", "Candidates", "Tuning", "Tiles", "Baselines",
+ "Accuracy", "Runs", "Changes", "Log", "Export", "Sweep"};
 
 struct Options {
   std::string folder;
@@ -54,7 +54,7 @@ void open(Driver& driver, const std::string& source, const Options& options) {
 
 void show_panel(Driver& driver, const QString& panel) {
   driver.show_tab("Details", panel);
-  if (panel == "Source" || panel == "Tiles") QTest::qWait(1500);
+  if (panel == "Kernel" || panel == "Tiles" || panel == "Memory" || panel == "Tensor") QTest::qWait(1500);
 }
 
 /// By time if there are times, and else by arithmetic.
@@ -82,7 +82,7 @@ void photograph(Driver& driver, const std::string& folder) {
 
 void photograph(Driver& driver, const Options& options) {
   if (!options.all_looks) return photograph(driver, options.folder);
-  for (const QSize size : {QSize(1366, 768), QSize(1920, 1080)}) {
+  for (const QSize size : {QSize(1280, 720), QSize(1920, 1080)}) {
     for (const bool dark : {false, true}) {
       use_theme(dark);
       driver.window().resize(size);
@@ -258,7 +258,7 @@ int run(const QStringList& arguments) {
                      {"size", "Of the window.", "size", "1920x1080"},
                      {"cache", "The tuning cache.", "folder"},
                      {"dark", "Use the dark theme."},
-                     {"all", "Take the screenshots in both themes, at 1366x768 and 1920x1080."},
+                     {"all", "Take the screenshots in both themes, at 1280x720 and 1920x1080."},
                      {"trace", "Trace accuracy before looking."}});
   parser.process(arguments);
   const QString size = parser.value("size");

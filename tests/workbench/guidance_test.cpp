@@ -119,7 +119,7 @@ TEST_F(Workbench, WarnsOfAGuessedShapeBeforeExporting) {
 
 TEST_F(Workbench, FindsInTheSourceWhileThatHasTheFocus) {
   open_perceptron();
-  user->show_tab("Details", "Source");
+  user->show_tab("Details", "Kernel");
   user->wait_until(
       "the source", [&] { return mentions(user->text("Source"), "extern"); }, 60);
   user->find<CodeView>("Source").setFocus();

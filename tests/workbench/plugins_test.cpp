@@ -31,7 +31,7 @@ TEST_F(Workbench, AnUnsupportedOperatorIsWrittenCheckedAndTunedInTheEditor) {
 
 TEST_F(Workbench, ACopyOfABuiltInTemplateIsEditedAndCompetesWithIt) {
   open_perceptron();
-  user->show_tab("Details", "Source");
+  user->show_tab("Details", "Kernel");
   user->wait_until(
       "the source", [&] { return !user->text("Source").empty(); }, 60);
   user->choose("Form of the code", "Weft Script: cpu_matmul.weft");

@@ -258,7 +258,7 @@ TEST_F(Workbench, ShowsAGpusSourceAndTaskMappingsWithoutTheGpu) {
   open_perceptron();
   user->set_shapes({{"batch", "128"}});
   choose("Target", "cuda:sm_90");
-  user->show_tab("Details", "Source");
+  user->show_tab("Details", "Kernel");
   user->wait_until(
       "the source", [&] { return mentions(user->text("Source"), "__global__"); }, 60);
   user->choose("Form of the code", "Weft Script: matmul.weft");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <QStringList>
+#include <set>
 #include <vector>
 
 #include "subject.h"
@@ -11,6 +12,9 @@ namespace weft::workbench {
 enum class Family : uint8_t { product, reduction, elementwise, movement, unsupported };
 
 enum class Role : uint8_t { prologue, anchor, epilogue };
+
+/// How an item differs from the model that it is compared with.
+enum class Mark : uint8_t { none, added, removed, changed };
 
 /// How an edge is drawn.
 enum class Stroke : uint8_t {
@@ -56,6 +60,7 @@ struct Item {
   Family family = Family::elementwise;
   int group = -1;       ///< The one whose colour and time it shows.
   bool absent = false;  ///< It lies beyond a cut.
+  Mark mark = Mark::none;
   std::vector<Chip> chips;
   std::vector<Link> chip_links;
 
@@ -68,6 +73,7 @@ struct Diagram {
   std::vector<Link> links;
   std::vector<Wire> wires;
   QString unit;  ///< What an item is called: "node".
+  std::set<QString> regions;  ///< The scopes that are loops or sides of branches. They are drawn however small.
 };
 
 /// A part of the hierarchy: an item, or a scope that can be opened and closed.
@@ -81,6 +87,7 @@ struct Block {
   int size = 0;               ///< The items in it that compute.
   int repeats = 0;            ///< If its children repeat the block before it, how many they are.
   bool open_at_first = false;
+  bool region = false;
 };
 
 /// A diagram, arranged for reading.

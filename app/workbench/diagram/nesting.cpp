@@ -22,7 +22,7 @@ Diagram with_stubs(Diagram diagram) {
     ++fan_out[link.wire];
     arriving[link.to].push_back(link);
   }
-  Diagram result{.wires = diagram.wires, .unit = diagram.unit};
+  Diagram result{.wires = diagram.wires, .unit = diagram.unit, .regions = diagram.regions};
   const auto add_stub = [&](int wire, const QStringList& scope, const QString& suffix) {
     const Subject& subject = diagram.wires[wire].subject;
     result.items.push_back({.form = Item::Form::stub,
@@ -112,7 +112,7 @@ std::vector<Tree> limit_children(std::vector<Tree> trees) {
 class Nester {
  public:
   explicit Nester(const Diagram& diagram)
-      : items_(diagram.items), sources_(items_.size()), readers_(items_.size()), part_of_(items_.size(), -1) {
+      : items_(diagram.items), regions_(diagram.regions), sources_(items_.size()), readers_(items_.size()), part_of_(items_.size(), -1) {
     for (const Link& link : diagram.links) {
       sources_[link.to].push_back(link.from);
       readers_[link.from].push_back(link.to);
@@ -129,12 +129,12 @@ class Nester {
         continue;
       }
       Tree tree = enclose(part.name, children(part.items, depth + 1));
-      if (tree.size >= smallest_scope && tree.children.size() > 1) {
+      if (regions_.contains(part.name) || (tree.size >= smallest_scope && tree.children.size() > 1)) {
         result.push_back(std::move(tree));
         continue;
       }
       for (Tree& child : tree.children) {
-        if (child.item < 0 && !child.title.startsWith(part.name)) child.title = part.name + '/' + child.title;
+        if (child.item < 0 && !child.title.startsWith(part.name) && !regions_.contains(child.title)) child.title = part.name + '/' + child.title;
         result.push_back(std::move(child));
       }
     }
@@ -198,6 +198,7 @@ class Nester {
   }
 
   const std::vector<Item>& items_;
+  const std::set<QString>& regions_;
   std::vector<std::vector<int>> sources_;
   std::vector<std::vector<int>> readers_;
   std::vector<int> part_of_;  ///< -1 for items that have run, or lie outside the block.
@@ -220,6 +221,7 @@ void flatten(const Tree& root, Nesting& nesting) {
         block.title = piece == 1 ? tree.title : QString("%1 (%2)").arg(tree.title).arg(piece);
         block.key = parent.key + '/' + block.title;
         block.repeats = tree.repeats;
+        block.region = nesting.diagram.regions.contains(tree.title);
         block.open_at_first =
             parent.open_at_first && tree.repeats == 0 && shown + tree.children.size() <= items_shown_at_first;
         if (block.open_at_first) shown += tree.children.size();

@@ -3,6 +3,7 @@
 #include <QBuffer>
 #include <QPainter>
 #include <QSvgGenerator>
+#include <array>
 
 #include "format.h"
 #include "support/error.h"
@@ -29,6 +30,8 @@ void draw_frame(QPainter& painter, const QRectF& rect, double radius, const QCol
   painter.drawRoundedRect(rect, radius, radius);
 }
 
+Mark together(Mark a, Mark b) { return a == Mark::none || a == b ? b : b == Mark::none ? a : Mark::changed; }
+
 /// Points along `direction`, with its tip at `tip`.
 void draw_triangle(QPainter& painter, QPointF tip, QPointF direction, const QColor& colour) {
   const QPointF across = direction.transposed() * 0.6;
@@ -49,6 +52,10 @@ QColor family_colour(Family family, const Theme& colours) {
     case Family::movement: break;
   }
   return colours.edge;
+}
+
+QColor mark_colour(Mark mark, const Theme& colours) {
+  return std::array{colours.edge, colours.hue(0), colours.hue(5), colours.hue(1)}[static_cast<size_t>(mark)];
 }
 
 ScenePainter::ScenePainter(std::shared_ptr<const Scene> scene, Shading shading, const Lettering& lettering,
@@ -72,6 +79,7 @@ void ScenePainter::add_up() {
     if (block.item >= 0) {
       const Item& item = nesting.diagram.items[block.item];
       total.selected = shading_.selected.contains(item.subject);
+      total.mark = item.mark;
       total.present = item.computes() && !item.absent;
       total.flagged = item.family == Family::unsupported;
       if (item.group >= 0 && item.group < std::ssize(shading_.groups)) {
@@ -83,7 +91,7 @@ void ScenePainter::add_up() {
     }
     Total& parent = totals_[block.parent];
     parent = {parent.microseconds + total.microseconds, parent.selected || total.selected,
-              parent.flagged || total.flagged, parent.present || total.present, parent.weight + total.weight};
+              parent.flagged || total.flagged, parent.present || total.present, parent.weight + total.weight, together(parent.mark, total.mark)};
   }
   for (const Box& box : scene_->boxes) {
     if (!box.open) longest_time_ = std::max(longest_time_, totals_[box.block].weight);
@@ -99,6 +107,7 @@ bool ScenePainter::is_absent(const Box& box) const {
 }
 
 QColor ScenePainter::colour_of(const Box& box) const {
+  if (shading_.colouring == Colouring::by_change) return mark_colour(totals_[box.block].mark, colours_);
   const Item* item = scene_->item(box);
   if (!item && !box.open && shading_.colouring == Colouring::by_time && longest_time_ > 0) {
     return colours_.heat(totals_[box.block].weight / longest_time_);
@@ -171,15 +180,18 @@ void ScenePainter::paint_scope(QPainter& painter, const Box& box, double scale) 
   const bool smooth = painter.testRenderHint(QPainter::Antialiasing);
   painter.setRenderHint(QPainter::Antialiasing, false);
   painter.fillRect(box.rect, colours_.tint(colours_.text, depth % 2 ? 0.03 : 0.055));
-  painter.setPen(QPen(colours_.line, 0));
+  const bool region = scene_->nesting->blocks[box.block].region;
+  painter.setPen(region ? QPen(colours_.hue(3), 1.5) : QPen(colours_.line, 0));
   painter.setBrush(Qt::NoBrush);
   painter.drawRect(box.rect);
   painter.setRenderHint(QPainter::Antialiasing, smooth);
   if (scale < scale_for_titles) return;
   const QRectF header(box.rect.topLeft(), QSizeF(box.rect.width(), Lettering::header));
   draw_triangle(painter, {header.left() + padding + 3, header.center().y() + 3}, {0, 6}, colours_.muted);
-  draw_text(painter, header.adjusted(padding + 12, 0, 0, 0), Qt::AlignLeft, box.title, lettering_.title,
-            colours_.muted);
+  const double microseconds = totals_[box.block].microseconds;
+  draw_text(painter, header.adjusted(padding + 12, 0, 0, 0), Qt::AlignLeft,
+            region && microseconds > 0 ? box.title + "  " + time_text(microseconds) : box.title, lettering_.title,
+            region ? colours_.text : colours_.muted);
 }
 
 void ScenePainter::paint_box(QPainter& painter, const Box& box, double scale) const {
@@ -188,6 +200,8 @@ void ScenePainter::paint_box(QPainter& painter, const Box& box, double scale) co
   const double radius = item && !item->computes() ? box.rect.height() / 2 : 6;
   QPen pen(colours_.tint(colour, 0.8), 1);
   if (is_absent(box)) pen.setStyle(Qt::DotLine);
+  const Mark mark = totals_[box.block].mark;
+  if (mark != Mark::none) pen = QPen(colour, 2, mark == Mark::removed ? Qt::DashLine : Qt::SolidLine);
   if (totals_[box.block].flagged) pen = QPen(colours_.bad, 2, Qt::DashLine);
   if (is_selected(box)) {
     const double margin = std::max(4.0, 2 / scale);
@@ -201,6 +215,7 @@ void ScenePainter::paint_box(QPainter& painter, const Box& box, double scale) co
     }
   }
   double strength = (item ? item->form != Item::Form::hull : shading_.colouring == Colouring::by_time) ? 0.2 : 0.11;
+  if (shading_.colouring == Colouring::by_change) strength = mark == Mark::none ? 0.06 : 0.3;
   if (!totals_[box.block].present) strength = 0;
   if (scale < scale_for_details || shading_.colouring == Colouring::by_time) strength *= 1.8;
   draw_frame(painter, box.rect, radius, colours_.tint(colour, strength), pen);

@@ -10,7 +10,7 @@ class QPainter;
 
 namespace weft::workbench {
 
-enum class Colouring : uint8_t { by_operator, by_group, by_time };
+enum class Colouring : uint8_t { by_operator, by_group, by_time, by_change };
 
 /// What changes in a picture without moving anything.
 struct Shading {
@@ -25,6 +25,7 @@ struct Shading {
 };
 
 QColor family_colour(Family family, const Theme& colours);
+QColor mark_colour(Mark mark, const Theme& colours);
 
 /// Paints scenes, with less detail the smaller they are drawn.
 class ScenePainter {
@@ -50,6 +51,7 @@ class ScenePainter {
     bool flagged = false;
     bool present = false;
     double weight = 0;  ///< Microseconds, with a kernel's shared evenly among its nodes.
+    Mark mark = Mark::none;
   };
 
   void add_up();

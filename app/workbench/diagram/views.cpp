@@ -1,5 +1,6 @@
 #include "diagram/views.h"
 
+#include "compiler/regions.h"
 #include "format.h"
 #include "ir/print.h"
 #include "links.h"
@@ -27,6 +28,8 @@ class Builder {
     if (is_new) diagram_.wires.push_back({Subject::tensor(tensor)});
     return found->second;
   }
+
+  QString region(const QString& title) { return *diagram_.regions.insert(title).first; }
 
   void set_stroke(const std::string& tensor, Stroke stroke) { diagram_.wires[wire(tensor)].stroke = stroke; }
 
@@ -85,18 +88,35 @@ std::vector<Family> node_families(const project::Import& import) {
   return families;
 }
 
-/// For each node, whether a model that ends at these tensors goes without it.
-std::vector<bool> cut_off(const onnx::Body& body, const std::vector<std::string>& cut) {
+/// For each node, whether the part of the model that the settings choose goes without it.
+std::vector<bool> cut_off(const onnx::Body& body, const project::Settings& settings) {
   std::vector<bool> result(body.nodes.size());
-  std::set<std::string> needed(cut.begin(), cut.end());
-  for (size_t id = body.nodes.size(); !cut.empty() && id-- > 0;) {
+  if (settings.cut.empty() && settings.start.empty()) return result;
+  std::set<std::string> needed(settings.cut.begin(), settings.cut.end());
+  for (size_t i = 0; settings.cut.empty() && i < body.outputs.size(); ++i) needed.insert(body.outputs[i].name);
+  const auto is_needed = [&](const std::string& name) { return !name.empty() && needed.contains(name) && std::ranges::count(settings.start, name) == 0; };
+  for (size_t id = body.nodes.size(); id-- > 0;) {
     const onnx::Node& node = body.nodes[id];
-    result[id] = std::none_of(node.outputs.begin(), node.outputs.end(), [&](auto& n) { return needed.contains(n); });
+    result[id] = std::ranges::none_of(node.outputs, is_needed);
     if (result[id]) continue;
     needed.insert(node.inputs.begin(), node.inputs.end());
     needed.insert(node.captures.begin(), node.captures.end());
   }
   return result;
+}
+
+Item node_item(const project::Import& import, graph::NodeId id) {
+  const onnx::Node& node = nodes(import)[id];
+  Item item{.title = to_text(node.type), .scope = to_texts(node.scope), .subject = Subject::node(id)};
+  const auto first = node.outputs.empty() ? import.onnx.tensors.end() : import.onnx.tensors.find(node.outputs[0]);
+  if (first != import.onnx.tensors.end()) item.detail = shape_text(first->second.shape);
+  return item;
+}
+
+std::vector<std::string> reads_of(const onnx::Node& node) {
+  std::vector<std::string> reads = node.inputs;
+  reads.insert(reads.end(), node.captures.begin(), node.captures.end());
+  return reads;
 }
 
 QStringList scope_of(const project::Compilation& compilation, const graph::Operator& op) {
@@ -107,22 +127,6 @@ QStringList scope_of(const project::Compilation& compilation, const graph::Opera
     scope = scope ? common_prefix(*scope, to_texts(origin.scope)) : to_texts(origin.scope);
   }
   return scope.value_or(QStringList());
-}
-
-/// The loops and branches around a block, outermost first: "node `decode` (Loop): up to steps times".
-QStringList regions_around(const graph::Graph& graph, const graph::Regions& regions, graph::BlockId block) {
-  QStringList titles;
-  for (int region = regions.of(block); region >= 0; region = regions.of(region)) {
-    const graph::Control& control = graph.controls[region];
-    std::string what = control.as<graph::If>() ? "then" : "else";
-    if (const auto* loop = control.as<graph::Loop>()) {
-      const bool counted = loop->condition.as_integer() == 1 && loop->trips->bounds.max < INT32_MAX;
-      what = counted ? ir::to_string(loop->trips) + " times" : "while the data says";
-    }
-    titles.prepend(to_text(control.title + ": " + what));
-    if (control.as<graph::Else>()) region = regions.of(region);
-  }
-  return titles;
 }
 
 void add_chips(const graph::Graph& graph, const fusion::Group& group, Builder& builder, Item& hull) {
@@ -169,8 +173,13 @@ Diagram group_diagram(const project::Compilation& compilation, const project::De
                 names(op.inputs), names({op.output}));
   };
 
+  const auto enclosures = project::enclosures_of(graph);
+  const auto regions_around = [&](graph::BlockId place) {
+    QStringList titles;
+    for (const project::Enclosure& enclosure : enclosures[place]) titles << builder.region(to_text(enclosure.title));
+    return titles;
+  };
   // A move takes a tensor into a loop, on to its next iteration, or out of a region.
-  const graph::Regions regions(graph.controls);
   graph::BlockId block = 0;
   const auto draw_moves_before = [&](graph::BlockId end) {
     for (; block < end; ++block) {
@@ -179,7 +188,7 @@ Diagram group_diagram(const project::Compilation& compilation, const project::De
       constexpr std::array titles = {"enter", "carry", "carry", "stack", "result"};
       builder.add({.title = titles[static_cast<size_t>(move->role)],
                    .detail = type_text(graph[move->to]),
-                   .scope = regions_around(graph, regions, block),
+                   .scope = regions_around(block),
                    .subject = Subject::tensor(graph[move->to].name),
                    .family = Family::movement},
                   names({move->from, move->to}), names({move->to}));
@@ -191,7 +200,7 @@ Diagram group_diagram(const project::Compilation& compilation, const project::De
     const project::ModelKernel& kernel = compilation.kernels[compilation.kernel_of[id]];
     const graph::Operator& anchor = graph.operators[group.anchor];
     draw_moves_before(anchor.block);
-    const QStringList around = regions_around(graph, regions, anchor.block);
+    const QStringList around = regions_around(anchor.block);
     for (graph::TensorId input : group.inputs) draw_concatenation(input);
     Item item{.form = form,
               .title = to_text(kernel.name),
@@ -225,45 +234,114 @@ Family family_of(const graph::Operator& op) {
   return op.injective() ? Family::movement : Family::reduction;
 }
 
-Diagram model_diagram(const project::Import& import, const project::Compilation* compilation,
-                      const std::vector<std::string>& cut) {
+Diagram model_diagram(const project::Import& import, const project::Compilation* compilation, const project::Settings& settings) {
   const onnx::Body& body = import.model->onnx.graph;
   const std::vector<Family> families = node_families(import);
-  const std::vector<bool> absent = cut_off(body, cut);
+  const std::vector<bool> absent = cut_off(body, settings);
+  std::map<graph::NodeId, QString> obstacles;
+  for (const onnx::Unsupported& entry : import.onnx.unsupported) {
+    const bool unreadable = !import.model->onnx.missing_weights.empty();
+    obstacles.emplace(entry.node, !entry.fault ? "unsupported" : unreadable ? "weights missing" : "fault");
+  }
   Builder builder("node");
-  for (const std::string& tensor : cut) builder.set_stroke(tensor, Stroke::decided);
   for (const onnx::Declaration& input : body.inputs) {
     builder.add_terminal(input.name, input.name, type_text(import, input.name), true);
   }
   for (int id = 0; id < std::ssize(body.nodes); ++id) {
     const onnx::Node& node = body.nodes[id];
     if (families[id] != Family::unsupported && is_folded(import, node)) continue;
-    Item item{.title = to_text(node.type),
-              .scope = to_texts(node.scope),
-              .subject = Subject::node(id),
-              .family = families[id],
-              .group = compilation ? group_of(*compilation, Subject::node(id)) : -1};
-    const auto first = node.outputs.empty() ? import.onnx.tensors.end() : import.onnx.tensors.find(node.outputs[0]);
-    if (first != import.onnx.tensors.end()) item.detail = shape_text(first->second.shape);
-    if (item.family == Family::unsupported) item.detail = "unsupported";
+    Item item = node_item(import, id);
+    item.family = families[id];
+    item.group = compilation ? group_of(*compilation, Subject::node(id)) : -1;
+    if (obstacles.contains(id)) item.detail = obstacles.at(id);
     if (absent[id]) item.detail = "cut off";
     item.absent = absent[id];
-    std::vector<std::string> reads = node.inputs;
-    reads.insert(reads.end(), node.captures.begin(), node.captures.end());
-    builder.add(std::move(item), reads, node.outputs);
+    builder.add(std::move(item), reads_of(node), node.outputs);
     for (const std::string& output : node.outputs) {
-      if (std::count(cut.begin(), cut.end(), output) == 0) continue;
+      const bool starts = std::ranges::count(settings.start, output) > 0;
+      if (!starts && std::ranges::count(settings.cut, output) == 0) continue;
+      builder.set_stroke(output, Stroke::decided);
       builder.add({.form = Item::Form::terminal,
-                   .title = "The model ends here",
+                   .title = starts ? "The model starts here" : "The model ends here",
                    .detail = type_text(import, output),
                    .scope = to_texts(node.scope),
                    .subject = Subject::tensor(output)},
-                  {output}, {});
+                  {output}, starts ? std::vector{output} : std::vector<std::string>());
     }
   }
   for (const onnx::Declaration& output : body.outputs) {
     builder.add_terminal(output.name, output.name, type_text(import, output.name), false);
   }
+  return builder.finish();
+}
+
+Diagram changes_diagram(const project::ModelDifferences& differences) {
+  const project::Import& before = *differences.before;
+  const project::Import& after = *differences.after;
+  std::map<graph::NodeId, const project::Difference*> marked;
+  std::set<graph::NodeId> removed;
+  for (const project::Difference& difference : differences.differences) {
+    if (difference.after >= 0) marked[difference.after] = &difference;
+    if (difference.after < 0 && difference.before >= 0) removed.insert(difference.before);
+  }
+  // The earlier model's tensors take their twins' names, and a removed node is drawn after the last node that it reads.
+  struct Place {
+    std::string name;
+    graph::NodeId follows = -1;
+  };
+  std::unordered_map<std::string, Place> places;
+  std::multimap<graph::NodeId, graph::NodeId> insertions;
+  for (graph::NodeId id = 0; id < std::ssize(nodes(before)); ++id) {
+    const onnx::Node& node = nodes(before)[id];
+    const graph::NodeId twin = differences.twins[id];
+    graph::NodeId follows = twin;
+    if (removed.contains(id)) {
+      for (const std::string& name : reads_of(node)) follows = std::max(follows, places.contains(name) ? places[name].follows : -1);
+      insertions.emplace(follows, id);
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const bool has_twin = twin >= 0 && i < nodes(after)[twin].outputs.size();
+      places[node.outputs[i]] = {has_twin ? nodes(after)[twin].outputs[i] : node.outputs[i] + " (removed)", follows};
+    }
+  }
+  const auto renamed = [&](std::vector<std::string> names) {
+    for (std::string& name : names) name = places.contains(name) ? places[name].name : name;
+    return names;
+  };
+
+  Builder builder("node");
+  const auto insert_after = [&](graph::NodeId place) {
+    for (auto [entry, end] = insertions.equal_range(place); entry != end; ++entry) {
+      const onnx::Node& node = nodes(before)[entry->second];
+      Item item = node_item(before, entry->second);
+      item.subject = Subject::removed_node(entry->second);
+      item.detail = "removed";
+      item.mark = Mark::removed;
+      builder.add(std::move(item), renamed(reads_of(node)), renamed(node.outputs));
+    }
+  };
+  std::vector<graph::NodeId> twins(nodes(after).size(), -1);
+  for (graph::NodeId id = 0; id < std::ssize(differences.twins); ++id) {
+    if (differences.twins[id] >= 0) twins[differences.twins[id]] = id;
+  }
+  const onnx::Body& body = after.model->onnx.graph;
+  for (const onnx::Declaration& input : body.inputs) builder.add_terminal(input.name, input.name, type_text(after, input.name), true);
+  insert_after(-1);
+  for (graph::NodeId id = 0; id < std::ssize(body.nodes); ++id) {
+    if (is_folded(after, body.nodes[id])) continue;
+    Item item = node_item(after, id);
+    if (marked.contains(id)) {
+      item.mark = twins[id] < 0 ? Mark::added : Mark::changed;
+      item.detail = twins[id] < 0 ? "added" : "changed";
+    }
+    std::vector<std::string> reads = reads_of(body.nodes[id]);
+    for (const std::string& name : twins[id] < 0 ? std::vector<std::string>() : renamed(reads_of(nodes(before)[twins[id]]))) {
+      if (name.ends_with(" (removed)")) reads.push_back(name);
+    }
+    builder.add(std::move(item), reads, body.nodes[id].outputs);
+    insert_after(id);
+  }
+  for (const onnx::Declaration& output : body.outputs) builder.add_terminal(output.name, output.name, type_text(after, output.name), false);
   return builder.finish();
 }
 

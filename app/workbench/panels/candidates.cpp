@@ -2,6 +2,7 @@
 
 #include <QLineEdit>
 
+#include "compiler/regions.h"
 #include "format.h"
 #include "panels/panel.h"
 #include "widgets/chart.h"
@@ -232,9 +233,7 @@ class TuningPanel : public Panel {
     std::vector<project::TuningPoint> points = search.points;
     std::erase_if(points, [&](const project::TuningPoint& point) { return !ids.contains(point.kernel); });
     if (search.device != project::device_label(compilation().target)) points.clear();
-    const auto launches = [&](const std::string& key) {
-      return static_cast<double>(compilation().kernels[ids[key]].groups.size());
-    };
+    const auto launches = [&, counts = project::kernel_launches(compilation())](const std::string& key) { return counts[ids[key]]; };
     std::map<std::string, double> best;
     double total = 0;
     for (const project::TuningPoint& point : points) {

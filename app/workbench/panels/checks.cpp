@@ -25,8 +25,6 @@ class AccuracyPanel : public Panel {
         make_button("Trace", "Compare what each kernel stores with the reference, without changing the fusion",
                     [this] { workspace_.trace_accuracy(); });
     enable_when_measurable(trace);
-    inputs_ = make_choice("Inputs", {}, [this](int option) { choose_inputs(option); });
-    inputs_->setMaximumWidth(260);
     jump_ = make_button("Go to First Divergence", "Select the first kernel whose result is off",
                         [this] { select(*workspace_.accuracy()->first_divergence); });
     keep_ = make_button("", "Compute and store the selected group in float32", [this] {
@@ -37,8 +35,13 @@ class AccuracyPanel : public Panel {
     calibrate_ = make_button("Calibrate", "Keep in float32 all that leaves float16's range on your inputs",
                              [this] { workspace_.calibrate(); });
     calibrate_->setObjectName("Calibrate");
+    reduce_ = make_button("Reduce…", "Shrink the model to a few nodes that still fail, and save those with their inputs", [this] {
+      const std::string folder = ask_folder(this, "Folder for the Reduced Model");
+      if (!folder.empty()) workspace_.reduce(folder);
+    });
+    enable_when_measurable(reduce_);
     verdict_->setObjectName("Verdict");
-    set_content(headed(control_row({inputs_, calibrate_, trace, jump_, keep_, remedy_, verdict_}),
+    set_content(headed(control_row({make_input_choice(), calibrate_, trace, jump_, keep_, remedy_, reduce_, verdict_}),
                        side_by_side(table_, chart_, 0.55)));
     table_->on_chosen = chart_->on_chosen = [this](int row) { select(row); };
   }
@@ -50,25 +53,9 @@ class AccuracyPanel : public Panel {
     if (workspace_.accuracy()) workspace_.select(Subject::group(workspace_.accuracy()->tensors.at(row).group));
   }
 
-  void choose_inputs(int option) {
-    show_inputs();
-    if (option == 0) return workspace_.use_data("");
-    if (option > 2) return;
-    const std::string path = option == 1 ? ask_folder(this, "Folder of Inputs (input_N.pb or NAME.npy)")
-                                         : ask_file_to_open(this, "Inputs", "NumPy archives (*.npz)");
-    if (!path.empty()) workspace_.use_data(path);
-  }
-
-  void show_inputs() {
-    QStringList options{"Random inputs", "From a folder…", "From an .npz file…"};
-    if (!workspace_.data_path().empty()) options << to_text(workspace_.data_path()).section('/', -2);
-    set_options(*inputs_, options, workspace_.data_path().empty() ? 0 : 3);
-  }
-
   void refresh(unsigned) override {
     const project::AccuracyTrace trace = workspace_.accuracy().value_or(project::AccuracyTrace());
     const fusion::GroupId group = selected_group();
-    show_inputs();
     jump_->setEnabled(trace.first_divergence.has_value());
     remedy_->setVisible(trace.remedy.has_value());
     calibrate_->setVisible(project::stores_float16(compilation()));
@@ -95,6 +82,7 @@ class AccuracyPanel : public Panel {
     if (!trace.tensors.empty())
       limit.points = {{0, trace.limit}, {static_cast<double>(trace.tensors.size()), trace.limit}};
     const auto verification = workspace_.verification();
+    reduce_->setVisible(verification && !verification->passed());
     if (!workspace_.accuracy() && verification) rows = {.table = report::verification_table(*verification)};
     table_->show_rows(std::move(rows));
     chart_->show_plot({"",
@@ -120,7 +108,7 @@ class AccuracyPanel : public Panel {
   TableView* table_ = new TableView("Accuracy");
   Chart* chart_ = new Chart("Error after each kernel");
   ElidedLabel* verdict_ = new ElidedLabel;
-  QComboBox* inputs_;
+  QPushButton* reduce_;
   QPushButton* jump_;
   QPushButton* keep_;
   QPushButton* remedy_;

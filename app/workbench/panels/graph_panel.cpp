@@ -5,6 +5,7 @@
 #include <QTabBar>
 #include <QToolButton>
 
+#include "compiler/regions.h"
 #include "diagram/views.h"
 #include "format.h"
 #include "links.h"
@@ -64,8 +65,12 @@ class GraphPanel::Legend : public QWidget {
       swatch("quick, or not measured", colours.heat(0));
       swatch("half the longest", colours.heat(0.5));
       swatch("the longest", colours.heat(1));
+    } else if (colouring_ == Colouring::by_change) {
+      swatch("added", mark_colour(Mark::added, colours));
+      swatch("removed", mark_colour(Mark::removed, colours));
+      swatch("changed", mark_colour(Mark::changed, colours));
     } else if (colouring_ == Colouring::by_operator) {
-      swatch("product", family_colour(Family::product, colours));
+      swatch("matmul, convolution", family_colour(Family::product, colours));
       swatch("reduction", family_colour(Family::reduction, colours));
       swatch("elementwise", family_colour(Family::elementwise, colours));
       swatch("movement", family_colour(Family::movement, colours));
@@ -111,7 +116,7 @@ QWidget* GraphPanel::make_controls() {
   tabs_->setUsesScrollButtons(false);
   for (const auto& [name, meaning] :
        {std::pair("Model", "As it was imported"), std::pair("Optimised", "After the passes, in fusion groups"),
-        std::pair("Kernels", "What is launched")}) {
+        std::pair("Kernels", "What is launched"), std::pair("Changes", "Since the model that it is compared with")}) {
     const int index = tabs_->addTab(name);
     tabs_->setTabToolTip(index, meaning);
     command(QString("%1 View").arg(name), QString("Ctrl+%1").arg(index + 1), [this, index] {
@@ -142,11 +147,16 @@ QWidget* GraphPanel::make_controls() {
 
 void GraphPanel::refresh(unsigned parts) {
   if (std::exchange(shown_model_, workspace_.import()->model) != workspace_.import()->model) view_->clear();
-  if (parts & (changed::model | changed::compilation)) {
+  const bool compared = workspace_.differences() != nullptr;
+  const bool other_differences = std::exchange(shown_differences_, workspace_.differences()) != workspace_.differences();
+  if (other_differences) wanted_ = compared ? changes : optimised;
+  if (other_differences || (parts & (changed::model | changed::compilation))) {
     const QSignalBlocker not_the_users_choice(tabs_);
     const bool compiled = workspace_.compilation() != nullptr;
     for (View view : {optimised, kernels}) tabs_->setTabEnabled(view, compiled);
-    tabs_->setCurrentIndex(compiled ? wanted_ : model);
+    tabs_->setTabEnabled(changes, compared);
+    tabs_->setTabVisible(changes, compared);
+    tabs_->setCurrentIndex(compiled || wanted_ == changes ? wanted_ : model);
     show_diagram();
   }
   shade();
@@ -155,24 +165,28 @@ void GraphPanel::refresh(unsigned parts) {
 
 void GraphPanel::show_diagram() {
   view_->show_diagram([view = tabs_->currentIndex(), import = workspace_.import(), compiled = workspace_.compilation(),
-                       decisions = document().decisions, cut = document().settings.cut] {
-    if (view == model) return model_diagram(*import, compiled.get(), cut);
+                       decisions = document().decisions, settings = document().settings, differences = shown_differences_] {
+    if (view == model) return model_diagram(*import, compiled.get(), settings);
+    if (view == changes) return changes_diagram(*differences);
     return view == optimised ? optimised_diagram(*compiled, decisions) : kernel_diagram(*compiled, decisions);
   });
 }
 
 void GraphPanel::shade() {
-  Shading shading{.colouring = static_cast<Colouring>(colouring_->currentIndex()),
+  const int view = tabs_->currentIndex();
+  colouring_->setVisible(view != changes);
+  Shading shading{.colouring = view == changes ? Colouring::by_change : static_cast<Colouring>(colouring_->currentIndex()),
                   .selected = counterparts(workspace_.compilation().get(), workspace_.selection())};
   const project::Run* run = workspace_.current_run();
+  const std::vector<double> launches = workspace_.compilation() ? project::group_launches(compilation()) : std::vector<double>();
   for (size_t group = 0; workspace_.compilation() && group < compilation().kernel_of.size(); ++group) {
     const auto& time = workspace_.choices()[compilation().kernel_of[group]].time;
-    shading.groups.push_back({run ? run->kernels[group].us : time ? time->median : 0});
+    shading.groups.push_back({run ? run->kernels[group].us : time ? launches[group] * time->median : 0});
   }
   if (const auto& trace = workspace_.accuracy(); trace && trace->first_divergence) {
     shading.groups[trace->tensors[*trace->first_divergence].group].flagged = true;
   }
-  legend_->describe(tabs_->currentIndex() == optimised, tabs_->currentIndex() != model, shading.colouring);
+  legend_->describe(view == optimised, view == optimised || view == kernels, shading.colouring);
   view_->set_shading(std::move(shading));
 }
 

@@ -8,7 +8,7 @@ class QTabBar;
 
 namespace weft::workbench {
 
-/// The graph in its three views, with the controls that belong to it.
+/// The graph in its views, with the controls that belong to it.
 class GraphPanel : public Panel {
  public:
   explicit GraphPanel(Workspace& workspace);
@@ -19,7 +19,7 @@ class GraphPanel : public Panel {
 
  private:
   class Legend;
-  enum View { model, optimised, kernels };
+  enum View { model, optimised, kernels, changes };
 
   QString hint() const override { return {}; }
   void refresh(unsigned parts) override;
@@ -35,6 +35,7 @@ class GraphPanel : public Panel {
   std::vector<QAction*> commands_;
   View wanted_ = optimised;  ///< Until there is a compilation, only the model can show.
   project::ModelPtr shown_model_;
+  std::shared_ptr<const project::ModelDifferences> shown_differences_;
   Subject revealed_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <QApplication>
 
+#include "compiler/regions.h"
 #include "format.h"
 #include "ir/print.h"
 #include "links.h"
@@ -31,9 +32,31 @@ Offer end_model_at(Workspace& workspace, const QString& text, const std::vector<
   return {text, [&workspace, tensors] {
             project::Settings settings = workspace.document().settings;
             settings.cut = tensors;
+            if (tensors.empty()) settings.start.clear();
             workspace.change_settings(
                 tensors.empty() ? "Use the whole model" : "End the model at " + to_texts(tensors).join(", "), settings);
           }};
+}
+
+/// A tensor that the part between the other starts and the outputs does not need is refused, with that reason.
+Offer start_model_at(Workspace& workspace, const std::string& tensor) {
+  return {workspace.document().settings.start.empty() ? "Start the model here" : "Start the model here too", [&workspace, tensor] {
+            project::Settings settings = workspace.document().settings;
+            settings.start.push_back(tensor);
+            workspace.change_settings("Start the model at " + to_text(tensor), settings);
+          }};
+}
+
+/// What can be done with a tensor of the model, but for fusion.
+void add_tensor_offers(Workspace& workspace, const std::string& tensor, std::vector<Offer>& offers) {
+  offers.push_back({"Show its values", [&workspace] { workspace.show_panel("Tensor"); }});
+  const project::Import& import = *workspace.import();
+  const auto computes = [&](const onnx::Node& node) { return std::ranges::count(node.outputs, tensor) > 0 && !is_folded(import, node); };
+  const bool is_input = std::ranges::count(import.onnx.graph.inputs, tensor, &graph::Port::name) > 0;
+  const bool is_output = std::ranges::count(import.onnx.graph.outputs, tensor, &graph::Port::name) > 0;
+  if (is_input || is_output || !import.onnx.tensors.contains(tensor) || std::ranges::none_of(nodes(import), computes)) return;
+  offers.push_back(start_model_at(workspace, tensor));
+  offers.push_back(end_model_at(workspace, "End the model here", {tensor}));
 }
 
 void choose_values(Workspace& workspace, const std::string& input) {
@@ -58,7 +81,7 @@ std::vector<Offer> remedies(Workspace& workspace, const onnx::Unsupported& entry
           {"Give its shape…", [&workspace, name] { edit_input_shape(QApplication::activeWindow(), workspace, name); }}};
     }
   }
-  if (entry.node < 0) return {};
+  if (entry.node < 0 || entry.fault) return {};
   return {{"Write this operator",
            [&workspace, node = entry.node] { edit_script(workspace, operator_skeleton(*workspace.import(), node)); }}};
 }
@@ -102,6 +125,7 @@ class Description {
       case Kind::tensor: tensor(subject.name); break;
       case Kind::pass: pass(subject.name); break;
       case Kind::module: module_page(subject); break;
+      case Kind::removed_node: removed_node(subject.index); break;
     }
     return std::move(page_);
   }
@@ -137,17 +161,16 @@ class Description {
     const onnx::Model& onnx = import_.model->onnx;
     page_.title(to_text(file_name(import_.model->path)), count_text(std::ssize(onnx.graph.nodes), "node"));
     obstacles();
-    if (!workspace_.document().settings.cut.empty()) {
-      page_.paragraph("It is cut short at " + to_texts(workspace_.document().settings.cut).join(", ") + '.',
-                      Tone::warning);
-      page_.buttons({end_model_at(workspace_, "Use the whole model", {})});
-    }
+    const project::Settings& settings = workspace_.document().settings;
+    if (!settings.start.empty()) page_.paragraph("It starts at " + to_texts(settings.start).join(", ") + '.', Tone::warning);
+    if (!settings.cut.empty()) page_.paragraph("It is cut short at " + to_texts(settings.cut).join(", ") + '.', Tone::warning);
+    if (!settings.start.empty() || !settings.cut.empty()) page_.buttons({end_model_at(workspace_, "Use the whole model", {})});
     page_.fact("Made by", to_text(onnx.producer));
     if (onnx.opsets.contains("")) page_.fact("Opset", QString::number(onnx.opsets.at("")));
     if (compilation_) {
       double flops = 0;
-      for (const project::ModelKernel& kernel : compilation_->kernels)
-        flops += kernel.flops * static_cast<double>(kernel.groups.size());
+      const std::vector<double> launches = project::kernel_launches(*compilation_);
+      for (size_t id = 0; id < launches.size(); ++id) flops += compilation_->kernels[id].flops * launches[id];
       page_.fact("Work", flops_text(flops));
       page_.fact(
           "Kernels",
@@ -155,7 +178,11 @@ class Description {
       page_.fact("Target", to_text(compilation_->target.name));
       page_.fact("Cannot run here", prose(workspace_.device_obstacle()), Tone::warning);
     }
-    list("Inputs", onnx.graph.inputs, [&](const onnx::Declaration& input) { link_tensor(input.name); });
+    if (settings.start.empty()) {
+      list("Inputs", onnx.graph.inputs, [&](const onnx::Declaration& input) { link_tensor(input.name); });
+    } else {
+      list("Inputs", import_.onnx.graph.inputs, [&](const graph::Port& input) { link_tensor(input.name); });
+    }
     std::vector<std::string> outputs = workspace_.document().settings.cut;
     if (outputs.empty())
       std::ranges::transform(onnx.graph.outputs, std::back_inserter(outputs), &onnx::Declaration::name);
@@ -172,7 +199,8 @@ class Description {
   void obstacles() {
     const auto& unsupported = import_.onnx.unsupported;
     if (unsupported.empty() && !workspace_.obstacle().isEmpty()) page_.paragraph(workspace_.obstacle(), Tone::bad);
-    list("Unsupported", unsupported, [&](const onnx::Unsupported& entry) {
+    const bool faulty = std::ranges::any_of(unsupported, &onnx::Unsupported::fault);
+    list(faulty ? "Faults" : "Unsupported", unsupported, [&](const onnx::Unsupported& entry) {
       if (entry.node >= 0) link_node(entry.node);
       page_.paragraph(prose(entry.reason), Tone::bad);
       page_.buttons(remedies(workspace_, entry));
@@ -206,15 +234,38 @@ class Description {
     });
   }
 
+  void attributes(const onnx::Node& node) {
+    page_.fact("Scope", to_texts(node.scope).join(" / "));
+    for (const onnx::Attribute& attribute : node.attributes) page_.fact(to_text(attribute.name), to_text(to_string(attribute)));
+  }
+
+  void changes(graph::NodeId id) {
+    if (!workspace_.differences()) return;
+    for (const project::Difference& difference : workspace_.differences()->differences) {
+      if (difference.after != id) continue;
+      page_.paragraph(difference.before < 0 ? "The earlier model lacks it." : "It differs from the earlier model's.\n" + to_texts(difference.details).join('\n'), Tone::warning);
+    }
+  }
+
+  void removed_node(graph::NodeId id) {
+    const project::Import& before = *workspace_.differences()->before;
+    const onnx::Node& node = nodes(before)[id];
+    page_.title(to_text(onnx::qualified_type(node)), to_text(node.name));
+    page_.paragraph("Only the earlier model has it.", Tone::warning);
+    attributes(node);
+    const auto tensor = [&](const std::string& name) { page_.fact(short_name(to_text(name)), type_text(before, name)); };
+    list("Inputs", node.inputs, tensor);
+    list("Outputs", node.outputs, tensor);
+  }
+
   void node(graph::NodeId id) {
     const onnx::Node& node = nodes(import_)[id];
     page_.title(to_text(onnx::qualified_type(node)), to_text(node.name));
     for (const onnx::Unsupported& entry : import_.onnx.unsupported) {
       if (entry.node == id) page_.paragraph(prose(entry.reason), Tone::bad);
     }
-    page_.fact("Scope", to_texts(node.scope).join(" / "));
-    for (const onnx::Attribute& attribute : node.attributes)
-      page_.fact(to_text(attribute.name), to_text(to_string(attribute)));
+    changes(id);
+    attributes(node);
     fate(id);
     list("Inputs", node.inputs, [&](const std::string& name) { link_tensor(name); });
     list("Outputs", node.outputs, [&](const std::string& name) { link_tensor(name); });
@@ -251,9 +302,11 @@ class Description {
     const fusion::Group& group = compilation_->partition.groups[id];
     const project::ModelKernel& kernel = compilation_->kernels[compilation_->kernel_of[id]];
     const project::Choice& choice = workspace_.choices()[compilation_->kernel_of[id]];
-    const auto launches = std::ssize(kernel.groups);
+    const auto launches = std::llround(project::kernel_launches(*compilation_)[compilation_->kernel_of[id]]);
     page_.title(to_text(kernel.name), to_text(project::problem_text(kernel)) +
                                           (launches > 1 ? QString(" · launched %1 times").arg(launches) : ""));
+    const auto enclosures = project::enclosures_of(compilation_->graph);
+    for (const project::Enclosure& around : enclosures[compilation_->graph.operators[group.anchor].block]) page_.fact("Inside", to_text(around.title));
     if (const project::Run* run = workspace_.current_run()) page_.fact("In a run", time_text(run->kernels[id].us));
     page_.fact("Time alone", choice.time ? time_text(choice.time->median) : "not measured",
                choice.time ? Tone::normal : Tone::muted);
@@ -393,11 +446,15 @@ std::vector<Offer> offers_for(Workspace& workspace, const Subject& subject) {
     std::vector<std::string> outputs = nodes(*workspace.import())[subject.index].outputs;
     std::erase_if(outputs, [&](const std::string& name) { return !workspace.import()->onnx.tensors.contains(name); });
     if (outputs.empty()) return {};
-    return {end_model_at(workspace, "End the model here", outputs)};
+    return {{"Show its tensors", [&workspace] { workspace.show_panel("Tensor"); }}, end_model_at(workspace, "End the model here", outputs)};
   }
   const project::Compilation* compilation = workspace.compilation().get();
+  if (subject.kind == Kind::tensor) {
+    std::vector<Offer> offers = compilation ? fusion_offers(workspace, subject.name, "here") : std::vector<Offer>();
+    add_tensor_offers(workspace, subject.name, offers);
+    return offers;
+  }
   if (!compilation) return {};
-  if (subject.kind == Kind::tensor) return fusion_offers(workspace, subject.name, "here");
   if (subject.kind == Kind::op) {
     return fusion_offers(workspace, compilation->graph[compilation->graph.operators[subject.index].output].name,
                          "after it");
@@ -405,6 +462,7 @@ std::vector<Offer> offers_for(Workspace& workspace, const Subject& subject) {
   std::vector<Offer> offers;
   if (subject.kind != Kind::group) return offers;
   const fusion::GroupId group = subject.index;
+  offers.push_back({"What bounds it?", [&workspace] { workspace.show_panel("Kernel"); }});
   if (workspace.can_measure()) {
     offers.push_back(
         {"Tune this kernel", [&workspace, kernel = compilation->kernel_of[group]] { workspace.tune({kernel}); }});
@@ -424,6 +482,7 @@ std::vector<Offer> offers_for(Workspace& workspace, const Subject& subject) {
 QString summary_of(const Workspace& workspace, const Subject& subject) {
   const project::Compilation* compilation = workspace.compilation().get();
   if (subject.kind == Kind::node) return to_text(nodes(*workspace.import())[subject.index].name);
+  if (subject.kind == Kind::removed_node) return to_text(nodes(*workspace.differences()->before)[subject.index].name);
   if (!compilation) return to_text(subject.name);
   if (subject.kind == Kind::tensor) {
     const fusion::Boundary* boundary = boundary_at(*compilation, find_tensor(*compilation, subject.name));

@@ -31,6 +31,27 @@ void Panel::enable_when_measurable(QWidget* widget) {
                     [this, widget](unsigned) { widget->setEnabled(workspace_.can_measure()); });
 }
 
+QComboBox* Panel::make_input_choice() {
+  QComboBox* box = make_choice("Inputs", {}, [](int) {});
+  box->setMaximumWidth(260);
+  const auto show = [this, box](unsigned) {
+    QStringList options{"Random inputs", "From a folder…", "From an .npz file…"};
+    if (!workspace_.data_path().empty()) options << to_text(workspace_.data_path()).section('/', -2);
+    set_options(*box, options, workspace_.data_path().empty() ? 0 : 3);
+  };
+  connect(box, &QComboBox::activated, this, [this, show](int option) {
+    show(0);
+    if (option == 0) return workspace_.use_data("");
+    if (option > 2) return;
+    const std::string path = option == 1 ? ask_folder(this, "Folder of Inputs (input_N.pb or NAME.npy)")
+                                         : ask_file_to_open(this, "Inputs", "NumPy archives (*.npz)");
+    if (!path.empty()) workspace_.use_data(path);
+  });
+  workspace_.listen(box, changed::checks | changed::model, show);
+  show(0);
+  return box;
+}
+
 QString Panel::how_to_measure(const QString& advice) const {
   const std::string& obstacle = workspace_.device_obstacle();
   if (obstacle.empty()) return advice;

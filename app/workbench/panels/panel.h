@@ -4,6 +4,7 @@
 
 #include "workspace.h"
 
+class QComboBox;
 class QLabel;
 
 namespace weft::workbench {
@@ -22,6 +23,8 @@ class Panel : public QWidget {
   /// Enables the widget only while something can be measured.
   void enable_when_measurable(QWidget* widget);
 
+  /// A list that chooses the inputs which the workspace runs the model on.
+  QComboBox* make_input_choice();
   /// The selected one.
   const project::ModelKernel& kernel() const { return compilation().kernels[workspace_.kernel()]; }
   const project::Compilation& compilation() const { return *workspace_.compilation(); }
@@ -44,6 +47,8 @@ class Panel : public QWidget {
 // The panels under the graph.
 Panel* make_kernels_panel(Workspace& workspace);
 Panel* make_timeline_panel(Workspace& workspace);
+Panel* make_memory_panel(Workspace& workspace);
+Panel* make_tensor_panel(Workspace& workspace);
 Panel* make_advice_panel(Workspace& workspace);
 Panel* make_sweep_panel(Workspace& workspace);
 Panel* make_candidates_panel(Workspace& workspace);
@@ -54,6 +59,8 @@ Panel* make_mapping_panel(Workspace& workspace);
 Panel* make_source_panel(Workspace& workspace);
 Panel* make_accuracy_panel(Workspace& workspace);
 Panel* make_runs_panel(Workspace& workspace);
+Panel* make_changes_panel(Workspace& workspace);
+Panel* make_export_panel(Workspace& workspace);
 Panel* make_log_panel(Workspace& workspace);
 
 // Those beside it.

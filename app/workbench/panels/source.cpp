@@ -1,7 +1,8 @@
-// The panels that look inside the selected candidate: its code, and its task mappings.
+// The panels that look inside the selected candidate: what bounds it, its code, and its task mappings.
 
 #include <QLineEdit>
 
+#include "advice/kernel_page.h"
 #include "compiler/output_tile.h"
 #include "format.h"
 #include "measure/check.h"
@@ -10,6 +11,7 @@
 #include "support/file.h"
 #include "widgets/code_view.h"
 #include "widgets/mapping_view.h"
+#include "widgets/page.h"
 #include "widgets/parts.h"
 #include "widgets/table_view.h"
 #include "window/script_editor.h"
@@ -20,7 +22,7 @@ namespace {
 /// Generates the candidate on another thread, whenever it is another one.
 class CandidatePanel : public Panel {
  protected:
-  explicit CandidatePanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {}
+  explicit CandidatePanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection | changed::activity) {}
 
   virtual void show_view() = 0;
   /// Of what shows, which the workspace may have left behind.
@@ -32,7 +34,10 @@ class CandidatePanel : public Panel {
   QString title_;
   QString problem_;
 
- private:
+  using Request = std::tuple<project::CompilationPtr, project::KernelId, project::Schedule>;
+  const Request& shown() const { return shown_; }
+  bool is_current() const { return shown_ == requested_; }
+
   void refresh(unsigned) override {
     const auto wanted = std::tuple(workspace_.compilation(), workspace_.kernel(), workspace_.candidate());
     if (std::exchange(requested_, wanted) == wanted) return;
@@ -55,7 +60,8 @@ class CandidatePanel : public Panel {
         [finish](const Error& error) { finish({}, "This candidate has no code: " + prose(error.what())); });
   }
 
-  std::tuple<project::CompilationPtr, project::KernelId, project::Schedule> requested_, shown_;
+ private:
+  Request requested_, shown_;
   Jobs jobs_;
 };
 
@@ -71,32 +77,93 @@ class SourcePanel : public CandidatePanel {
     find->setMaximumWidth(180);
     connect(find, &QLineEdit::textEdited, this, [this](const QString& text) { code_->find_text(text, false); });
     connect(find, &QLineEdit::returnPressed, this, [this, find] { code_->find_text(find->text(), true); });
-    set_content(headed(control_row({form_, description_, find, copy_}), code_));
+    set_content(side_by_side(page_, headed(control_row({form_, description_, find, copy_}), code_), 0.4));
   }
 
  private:
-  static constexpr int first_script = 2;
+  static constexpr int first_listing = 2;
+
+  void refresh(unsigned parts) override {
+    CandidatePanel::refresh(parts);
+    page_->show_page(describe_kernel(), std::exchange(described_, workspace_.kernel()) != workspace_.kernel());
+    if (waits_for_listing_) show_code();
+  }
+
+  Page describe_kernel() {
+    const project::KernelId id = workspace_.kernel();
+    const advice::KernelPage about = advice::kernel_page(compilation(), document(), id, workspace_.candidate());
+    Page page;
+    page.title(to_text(kernel().name), to_text(project::problem_text(kernel()) + " · " + workspace_.candidate().name));
+    for (const std::string& sentence : about.bound) page.paragraph(to_text(sentence));
+    if (about.limit.empty() || !workspace_.choices()[id].time) {
+      if (workspace_.can_measure()) page.buttons({{"Measure what bounds it", [this, id] { workspace_.measure_baselines({id}); }}});
+      if (!workspace_.device_obstacle().empty()) page.paragraph(how_to_measure({}), Tone::muted);
+    }
+    for (const advice::ScheduleParameter& parameter : about.parameters) {
+      page.heading(QString("%1 = %2").arg(to_text(parameter.name)).arg(parameter.value));
+      if (!parameter.meaning.empty()) page.explanation(to_text(parameter.meaning));
+      QStringList legal;
+      for (const int64_t value : parameter.legal) legal << QString::number(value);
+      QStringList lines{"Legal here: " + legal.join(", ") + '.'};
+      for (const auto& [value, reason] : parameter.rejected) lines << QString("Not %1: %2.").arg(QString::number(value), prose(reason));
+      page.paragraph(lines.join('\n'), Tone::muted);
+    }
+    return page;
+  }
+
+  /// The forms of machine code that the target has.
+  std::vector<std::pair<QString, project::MachineCode>> listings() const {
+    if (source().target.backend == Backend::sim) return {};
+    if (!source().target.is_gpu()) return {{"Assembly", project::MachineCode::assembly}};
+    return {{"PTX", project::MachineCode::ptx}, {"SASS", project::MachineCode::assembly}};
+  }
+
+  int first_script() const { return first_listing + static_cast<int>(listings().size()); }
+
+  /// The worker makes it, so it waits for the device's job rather than cancel that.
+  void show_listing(project::MachineCode form) {
+    const auto wanted = std::pair(shown(), form);
+    waits_for_listing_ = listed_ != wanted;
+    if (!waits_for_listing_) return code_->show_code(listing_, CodeView::Language::assembly);
+    const bool waits = workspace_.busy() && asked_ != wanted;
+    code_->show_code(waits ? "// This is compiled once the present job has ended." : "// Compiling…", CodeView::Language::assembly);
+    if (!workspace_.ready() || !is_current()) return;
+    asked_ = wanted;
+    workspace_.start_on_device("Compiling the kernel", "list its code", [this, wanted](Workspace::Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+      QString text;
+      const auto error = error_of([&] {
+        const auto& [compiled, id, schedule] = wanted.first;
+        text = to_text(project::compile_candidate(*now.session, *compiled, id, schedule, job.progress, wanted.second));
+      });
+      return [this, wanted, text = error ? "// " + prose(error->what()).simplified() : text] {
+        listed_ = wanted;
+        listing_ = text;
+      };
+    });
+  }
 
   void show_view() override {
     const script::Template* shown = source().registry.find(template_name());
     files_ = shown && problem_.isEmpty() ? script::files_of(*shown) : std::vector<std::string>();
     QStringList forms{"Generated source", "IR"};
+    for (const auto& listing : listings()) forms << listing.first;
     for (const std::string& file : files_) forms << "Weft Script: " + to_text(file);
     const int same = static_cast<int>(forms.indexOf(form_->currentText()));
-    set_options(*form_, forms,
-                same >= 0                                                  ? same
-                : form_->currentIndex() >= first_script && !files_.empty() ? first_script
-                                                                           : 0);
-    description_->setText(view_.launch.empty() ? title_ : title_ + " · " + to_text(view_.launch));
+    const bool showed_script = form_->currentText().startsWith("Weft Script");
+    set_options(*form_, forms, same >= 0 ? same : showed_script && !files_.empty() ? first_script() : 0);
+    description_->setText(to_text(view_.launch));
     show_code();
   }
 
   void show_code() {
     const int form = form_->currentIndex();
-    copy_->setVisible(form >= first_script);
+    if (form < 0) return;
+    waits_for_listing_ = false;
+    copy_->setVisible(form >= first_script());
     if (!problem_.isEmpty()) return code_->show_code("# " + problem_.simplified(), CodeView::Language::script);
     if (form == 0) return show_from(view_.source, CodeView::Language::cpp, "extern \"C\"");
     if (form == 1) return show_from(view_.ir, CodeView::Language::script, "kernel ");
+    if (form < first_script()) return show_listing(listings().at(form - first_listing).second);
     const bool built_in = project::plugin_path(document().settings, file()).empty();
     copy_->setText(built_in ? "Edit a Copy…" : "Edit…");
     copy_->setToolTip(built_in ? "Start a plugin from this file. Its kernel competes with this one"
@@ -104,7 +171,7 @@ class SourcePanel : public CandidatePanel {
     show_from(source().registry.source(file()), CodeView::Language::script, "kernel " + template_name() + '(');
   }
 
-  const std::string& file() const { return files_.at(form_->currentIndex() - first_script); }
+  const std::string& file() const { return files_.at(form_->currentIndex() - first_script()); }
 
   void edit() {
     const std::string path = project::plugin_path(document().settings, file());
@@ -123,6 +190,11 @@ class SourcePanel : public CandidatePanel {
   }
 
   std::vector<std::string> files_;
+  project::KernelId described_ = -1;
+  std::pair<Request, project::MachineCode> asked_, listed_;
+  QString listing_;
+  bool waits_for_listing_ = false;
+  PageView* page_ = new PageView("Kernel page");
   QComboBox* form_;
   QPushButton* copy_;
   ElidedLabel* description_ = new ElidedLabel;

@@ -21,6 +21,11 @@ struct Span {
   }
 };
 
+double column_width(const Series& series) { return series.points.size() < 2 ? 1 : series.points[1].x - series.points[0].x; }
+
+/// On a logarithmic axis, a count of one must still show.
+double floor_of_columns(const Plot& plot) { return plot.y.logarithmic ? 0.5 : 0; }
+
 QSharedPointer<QCPAxisTicker> ticker_for(const Axis& axis, const QCPRange& range, const QFontMetrics& metrics) {
   auto ticker = QSharedPointer<QCPAxisTickerText>::create();
   for (int i = 0; i < axis.categories.size(); ++i) {
@@ -51,7 +56,10 @@ QSharedPointer<QCPAxisTicker> ticker_for(const Axis& axis, const QCPRange& range
 /// Returns what its values are to be multiplied by.
 double set_up(QCPAxis& target, const Axis& axis, Span span, double room_at_end, const QFont& font) {
   if (span.low > span.high) span = {1, 1};
-  const double scale = !axis.time || span.high < 2e3 ? 1 : span.high < 2e6 ? 1e-3 : 1e-6;
+  const QStringList units = axis.time ? QStringList{"µs", "ms", "s"} : axis.bytes ? QStringList{"B", "kB", "MB", "GB"} : QStringList();
+  int unit = 0;
+  while (unit + 1 < units.size() && span.high >= 2e3 * std::pow(1e3, unit)) ++unit;
+  const double scale = std::pow(1e-3, unit);
   QCPRange range(axis.from_zero ? std::min(span.low * scale, 0.0) : span.low * scale, span.high * scale);
   if (!axis.categories.isEmpty()) {
     range = {-0.6, static_cast<double>(axis.categories.size()) - 0.4};
@@ -67,7 +75,7 @@ double set_up(QCPAxis& target, const Axis& axis, Span span, double room_at_end, 
   target.setRange(range);
   target.setTicker(ticker_for(axis, range, QFontMetrics(font)));
   target.ticker()->setTickCount(4);
-  target.setLabel(!axis.time ? axis.label : axis.label + (scale == 1 ? " (µs)" : scale == 1e-3 ? " (ms)" : " (s)"));
+  target.setLabel(units.isEmpty() ? axis.label : axis.label + " (" + units[unit] + ')');
   target.setLabelFont(font);
   target.setTickLabelFont(font);
   target.setLabelColor(theme().muted);
@@ -142,6 +150,9 @@ void Chart::show_plot(Plot plot) {
     for (const Point& point : series.points) {
       x.include(point.x, plot_.x.logarithmic);
       y.include(point.y, plot_.y.logarithmic);
+      if (series.form != Form::columns) continue;
+      for (const double side : {-0.5, 0.5}) x.include(point.x + side * column_width(series), false);
+      y.include(floor_of_columns(plot_), false);
     }
   }
   QFont small = font();
@@ -202,6 +213,16 @@ void Chart::add_series(const Series& series) {
     bars->setWidth(0.62);
     bars->setBrush(series.estimate ? QBrush(Qt::NoBrush) : QBrush(series.colour));
     drawn = bars;
+  } else if (series.form == Form::columns) {
+    auto* columns = new QCPBars(canvas_->xAxis, canvas_->yAxis);
+    const double floor = floor_of_columns(plot_);
+    for (double& height : y) height = std::max(height - floor, 0.0);
+    columns->setBaseValue(floor);
+    columns->setData(x, y);
+    columns->setWidth(column_width(series) * scale_.x());
+    columns->setBrush(series.colour);
+    columns->setAntialiased(false);
+    drawn = columns;
   } else {
     auto* curve = new QCPCurve(canvas_->xAxis, canvas_->yAxis);
     if (series.form == Form::steps) {
@@ -223,7 +244,7 @@ void Chart::add_series(const Series& series) {
     }
     drawn = curve;
   }
-  drawn->setPen(pen);
+  drawn->setPen(series.form == Form::columns ? QPen(series.colour, 0) : pen);
   drawn->setName(series.name);
   if (!series.name.isEmpty()) drawn->addToLegend();
 }
@@ -239,10 +260,10 @@ const Point* Chart::point_at(QPoint position) const {
   const Point* nearest = nullptr;
   int reach = 14;
   for (const Series& series : plot_.series) {
-    if (series.form != Form::points && series.form != Form::bars) continue;
+    if (series.form != Form::points && series.form != Form::bars && series.form != Form::columns) continue;
     for (const Point& point : series.points) {
       const QPoint offset = position_of(point) - position;
-      const int distance = series.form == Form::bars ? std::abs(offset.y()) : offset.manhattanLength();
+      const int distance = series.form == Form::bars ? std::abs(offset.y()) : series.form == Form::columns ? std::abs(offset.x()) : offset.manhattanLength();
       if (distance >= reach) continue;
       reach = distance;
       nearest = &point;

@@ -26,6 +26,7 @@ struct Series {
     line,
     steps,
     bars,  ///< Each from the left to `x`, in the category `y`.
+    columns,  ///< Each from the bottom to `y`, at evenly spaced `x`, and touching.
   };
 
   QString name;  ///< For the legend; empty stays out of it.
@@ -42,6 +43,7 @@ struct Axis {
   bool from_zero = false;
   bool whole = false;      ///< It counts things.
   QStringList categories;  ///< If any, the names of the values 0, 1, 2….
+  bool bytes = false;  ///< As `time`, for sizes.
 };
 
 struct Plot {

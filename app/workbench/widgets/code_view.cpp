@@ -1,11 +1,15 @@
 #include "widgets/code_view.h"
 
+#include <Qsci/qsciabstractapis.h>
 #include <Qsci/qscilexercpp.h>
 #include <Qsci/qscilexerpython.h>
 #include <Qsci/qscistyle.h>
 
 #include <QApplication>
 #include <QFontDatabase>
+#include <QKeyEvent>
+#include <QRegularExpression>
+#include <set>
 
 #include "theme.h"
 
@@ -46,7 +50,29 @@ QsciLexer* make_script_lexer(QObject* parent) {
 
 }  // namespace
 
-CodeView::CodeView(const QString& name) : cpp_(make_cpp_lexer(this)), script_(make_script_lexer(this)) {
+class CodeView::Completer : public QsciAbstractAPIs {
+ public:
+  explicit Completer(const CodeView& view) : QsciAbstractAPIs(view.script_), view_(view) {}
+
+  void updateAutoCompletionList(const QStringList& context, QStringList& list) override {
+    static const QRegularExpression identifier("#.*|\\b([A-Za-z_]\\w{2,})");
+    if (context.isEmpty() || view_.line_before_cursor().contains('#')) return;
+    std::set<QString> words;
+    for (const auto& [word, meaning] : view_.vocabulary_) words.insert(word);
+    for (const QRegularExpressionMatch& match : identifier.globalMatch(view_.text())) words.insert(match.captured(1));
+    for (const QString& word : words) {
+      if (word.startsWith(context.back()) && word != context.back()) list << word;
+    }
+  }
+
+  /// A line under the editor shows them instead.
+  QStringList callTips(const QStringList&, int, CallTipsStyle, QList<int>&) override { return {}; }
+
+ private:
+  const CodeView& view_;
+};
+
+CodeView::CodeView(const QString& name) : cpp_(make_cpp_lexer(this)), script_(make_script_lexer(this)), assembly_(new Lexer<QsciLexerCPP>(this, "", "")) {
   setObjectName(name);
   setAccessibleName(name);
   setUtf8(true);
@@ -65,7 +91,7 @@ void CodeView::restyle() {
   const Theme& colours = theme();
   QFont fixed = QFontDatabase::systemFont(QFontDatabase::FixedFont);
   fixed.setPointSizeF(QApplication::font().pointSizeF());
-  for (QsciLexer* styles : {cpp_, script_}) {
+  for (QsciLexer* styles : {cpp_, script_, assembly_}) {
     styles->setDefaultPaper(colours.base);
     styles->setDefaultColor(colours.text);
     styles->setFont(fixed);
@@ -74,9 +100,11 @@ void CodeView::restyle() {
   }
   const auto colour = [this](const QColor& value, int in_cpp, int in_script) {
     cpp_->setColor(value, in_cpp);
+    assembly_->setColor(value, in_cpp);
     script_->setColor(value, in_script);
   };
   colour(colours.muted, QsciLexerCPP::CommentLine, QsciLexerPython::Comment);
+  colour(colours.muted, QsciLexerCPP::Comment, QsciLexerPython::Comment);
   colour(colours.muted, QsciLexerCPP::PreProcessor, QsciLexerPython::CommentBlock);
   colour(colours.accent, QsciLexerCPP::Keyword, QsciLexerPython::Keyword);
   colour(colours.hue(2).lighter(colours.dark ? 130 : 80), QsciLexerCPP::KeywordSet2,
@@ -99,7 +127,7 @@ void CodeView::changeEvent(QEvent* event) {
 }
 
 void CodeView::show_code(const QString& code, Language language) {
-  if (QsciLexer* wanted = language == Language::cpp ? cpp_ : script_; wanted != lexer()) {
+  if (QsciLexer* wanted = language == Language::cpp ? cpp_ : language == Language::script ? script_ : assembly_; wanted != lexer()) {
     setLexer(wanted);
     restyle();
   }
@@ -114,6 +142,42 @@ void CodeView::allow_editing() {
   setTabWidth(2);
   setAnnotationDisplay(AnnotationBoxed);
   indicatorDefine(SquiggleIndicator, mistake_indicator);
+  script_->setAPIs(new Completer(*this));
+  setAutoCompletionSource(AcsAPIs);
+  setAutoCompletionThreshold(3);
+}
+
+void CodeView::set_vocabulary(Vocabulary vocabulary) { vocabulary_ = std::move(vocabulary); }
+
+void CodeView::keyPressEvent(QKeyEvent* event) {
+  const bool asks = !isReadOnly() && event->keyCombination() == (Qt::CTRL | Qt::Key_Space);
+  asks ? autoCompleteFromAPIs() : QsciScintilla::keyPressEvent(event);
+}
+
+QString CodeView::line_before_cursor() const {
+  int line = 0;
+  int column = 0;
+  getCursorPosition(&line, &column);
+  return text(line).left(column);
+}
+
+const Meaning* CodeView::meaning_at_cursor() const {
+  static const QRegularExpression closed("\\([^()]*\\)");
+  static const QRegularExpression call("(\\w+)\\([^(]*$");
+  int line = 0;
+  int column = 0;
+  getCursorPosition(&line, &column);
+  QString before = line_before_cursor();
+  if (before.contains('#')) return nullptr;
+  while (before.contains(closed)) before.remove(closed);
+  for (const QString& word : {wordAtLineIndex(line, column), call.match(before).captured(1), before.simplified().section(' ', 0, 0)}) {
+    if (const auto found = vocabulary_.find(word); found != vocabulary_.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+void CodeView::on_cursor_moved(std::function<void()> listener) {
+  connect(this, &QsciScintilla::cursorPositionChanged, this, std::move(listener));
 }
 
 void CodeView::on_edited(std::function<void()> listener) {

@@ -55,15 +55,19 @@ Details::Details(Workspace& workspace) : tasks_(new QButtonGroup(this)) {
   add_task("Understand", {{"Kernels", make_kernels_panel(workspace)},
                           {"Timeline", make_timeline_panel(workspace)},
                           {"Roofline", make_roofline_panel(workspace)},
-                          {"Source", make_source_panel(workspace)},
-                          {"Tiles", make_mapping_panel(workspace)}});
+                          {"Memory", make_memory_panel(workspace)},
+                          {"Tensor", make_tensor_panel(workspace)}});
   add_task("Speed Up", {{"Advice", make_advice_panel(workspace)},
                         {"Tuning", make_tuning_panel(workspace)},
+                        {"Kernel", make_source_panel(workspace)},
                         {"Candidates", make_candidates_panel(workspace)},
-                        {"Baselines", make_baselines_panel(workspace)},
-                        {"Sweep", make_sweep_panel(workspace)},
-                        {"Runs", make_runs_panel(workspace)}});
-  add_task("Check", {{"Accuracy", make_accuracy_panel(workspace)}, {"Log", make_log_panel(workspace)}});
+                        {"Tiles", make_mapping_panel(workspace)},
+                        {"Baselines", make_baselines_panel(workspace)}});
+  add_task("Check", {{"Accuracy", make_accuracy_panel(workspace)},
+                     {"Runs", make_runs_panel(workspace)},
+                     {"Changes", make_changes_panel(workspace)},
+                     {"Log", make_log_panel(workspace)}});
+  add_task("Ship", {{"Export", make_export_panel(workspace)}, {"Sweep", make_sweep_panel(workspace)}});
   setCornerWidget(buttons, Qt::TopLeftCorner);
   setCornerWidget(make_kernel_chooser(workspace));
   connect(tasks_, &QButtonGroup::idClicked, this, [this](int task) { show_task(task); });

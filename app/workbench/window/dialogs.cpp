@@ -173,6 +173,13 @@ void edit_environment(QWidget* parent, Workspace& workspace) {
   });
 }
 
+void ask_and_compare(QWidget* parent, Workspace& workspace) {
+  const std::string path = ask_file_to_open(parent, "The Earlier Model", "Models and projects (*.onnx *.weftproj)");
+  if (path.empty()) return;
+  workspace.show_panel("Changes");
+  workspace.compare_with_model(path);
+}
+
 void ask_and_export(QWidget* parent, Workspace& workspace) {
   Form form(parent, "Export Library",
             "Writes a shared library with its C header, its weights, an example and a Python module. The library is "

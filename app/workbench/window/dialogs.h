@@ -11,6 +11,7 @@ void edit_input_shape(QWidget* parent, Workspace& workspace, const std::string& 
 /// Where the worker runs, and which cache and Python to use. They are the user's, and are never saved in a project.
 void edit_environment(QWidget* parent, Workspace& workspace);
 project::Environment stored_environment();
+void ask_and_compare(QWidget* parent, Workspace& workspace);
 void ask_and_export(QWidget* parent, Workspace& workspace);
 /// The `weft` command that exports the same library, to where the last one went.
 QString export_command(const Workspace& workspace);

@@ -74,6 +74,7 @@ MainWindow::MainWindow(Workspace& workspace)
   }
   layout_ = settings.value("layout").toByteArray();
   workspace.on_missing_model = [this](const Origin& origin, const std::string& model) { locate_model(origin, model); };
+  workspace.show_panel = [this](const QString& title) { show_details(title); };
   workspace.on_missing_worker = [this] {
     const QString question = "“" + to_text(workspace_.environment().worker) +
                              "” finds no Weft of this version. Copy this one into your cache folder there?";

@@ -2,8 +2,12 @@
 
 #include <QApplication>
 #include <QDialog>
+#include <QKeyEvent>
+#include <QLineEdit>
 #include <QMainWindow>
 #include <QRegularExpression>
+#include <QShortcut>
+#include <QTextBrowser>
 
 #include "format.h"
 #include "ir/print.h"
@@ -13,6 +17,7 @@
 #include "widgets/code_view.h"
 #include "widgets/parts.h"
 #include "window/dialogs.h"
+#include "window/script_help.h"
 
 namespace weft::workbench {
 namespace {
@@ -53,7 +58,20 @@ class ScriptEditor : public QDialog {
     apply->setShortcut(Qt::Key_F5);
     QPushButton* keep = make_button("Save", "", [this] { save(); });
     keep->setShortcut(QKeySequence::Save);
-    setLayout(column({code_, control_row({verdict_, keep, apply})}));
+    QPushButton* help = make_button("Manual", "Show the manual of Weft Script, at the word under the cursor (F1)", [this] { show_manual(); });
+    help->setShortcut(QKeySequence::HelpContents);
+    manual_->setObjectName("Manual");
+    manual_->setOpenLinks(false);
+    manual_->hide();
+    QVBoxLayout* layout = column({control_row({meaning_, make_find(), help}), side_by_side(code_, manual_, 0.55), control_row({verdict_, keep, apply})});
+    layout->setStretch(1, 1);
+    setLayout(layout);
+    meaning_->setObjectName("Meaning");
+    meaning_->set_tone(Tone::muted);
+    code_->set_vocabulary(language_vocabulary());
+    code_->on_cursor_moved([this] { show_meaning(); });
+    code_->setFocus();
+    show_meaning();
 
     pause_.setSingleShot(true);
     pause_.setInterval(250);
@@ -74,16 +92,52 @@ class ScriptEditor : public QDialog {
     QDialog::reject();
   }
 
+ protected:
+  void keyPressEvent(QKeyEvent* event) override {
+    event->key() == Qt::Key_Escape && find_->hasFocus() ? code_->setFocus() : QDialog::keyPressEvent(event);
+  }
+
  private:
+  QLineEdit* make_find() {
+    find_->setObjectName("Find in the script");
+    find_->setPlaceholderText("Find (Ctrl+F)");
+    find_->setMaximumWidth(180);
+    connect(find_, &QLineEdit::textEdited, this, [this](const QString& text) { code_->find_text(text, false); });
+    connect(find_, &QLineEdit::returnPressed, this, [this] { code_->find_text(find_->text(), true); });
+    new QShortcut(QKeySequence::FindNext, this, [this] { code_->find_text(find_->text(), true); });
+    new QShortcut(QKeySequence::Find, this, [this] {
+      find_->setFocus();
+      find_->selectAll();
+    });
+    return find_;
+  }
+
+  void show_meaning() {
+    const Meaning* meaning = code_->meaning_at_cursor();
+    meaning_->setText(meaning ? meaning->signature + (meaning->help.isEmpty() ? "" : " – " + meaning->help)
+                              : "The word under the cursor is explained here. Ctrl+Space completes a word.");
+  }
+
+  void show_manual() {
+    const Meaning* meaning = code_->meaning_at_cursor();
+    manual_->setVisible(manual_->isHidden() || meaning != nullptr);
+    if (manual_->document()->isEmpty()) manual_->setMarkdown(script_manual());
+    if (!meaning) return;
+    // The reference follows the tutorial, so the search runs from the end.
+    manual_->moveCursor(QTextCursor::End);
+    manual_->find(meaning->signature, QTextDocument::FindBackward | QTextDocument::FindCaseSensitively);
+  }
+
   std::string file() const {
     return draft_.path.empty() ? draft_.name.toStdString() + ".weft" : file_name(draft_.path);
   }
 
   void parse() {
     const auto work = [this, file = file(), text = code_->text().toStdString(),
-                       compilation = workspace_.compilation()](const Jobs::Job&) -> Jobs::Reply {
+                       compilation = workspace_.compilation()](const Jobs::Job& job) -> Jobs::Reply {
       script::Registry registry = compilation ? compilation->registry : script::Registry::built_in();
       registry.add(file, text);
+      job.send([this, vocabulary = vocabulary_of(registry, file)] { code_->set_vocabulary(vocabulary); });
       project::proofread(registry, file);
       return [this] { show_message({"No mistake so far. F5 checks its results, and tunes it.", Tone::muted, true}); };
     };
@@ -122,6 +176,9 @@ class ScriptEditor : public QDialog {
   size_t seen_;  ///< Messages of the log.
   CodeView* code_ = new CodeView("Script");
   ElidedLabel* verdict_ = new ElidedLabel;
+  ElidedLabel* meaning_ = new ElidedLabel;
+  QLineEdit* find_ = new QLineEdit;
+  QTextBrowser* manual_ = new QTextBrowser;
   QTimer pause_;
   Jobs jobs_;
 };

@@ -197,8 +197,8 @@ std::vector<Resources> Worker::compile(const plan::Build& build, const Progress&
   return call({device(progress).target, Compile{module_of(build)}}, "Compiling kernels", progress).resources;
 }
 
-std::vector<std::string> Worker::binaries(const plan::Build& build, const Progress& progress) {
-  return call({device(progress).target, Compile{module_of(build), true}}, "Compiling kernels", progress).binaries;
+std::vector<std::string> Worker::binaries(const plan::Build& build, const Progress& progress, Listing listing) {
+  return call({device(progress).target, Compile{module_of(build), true, listing}}, "Compiling kernels", progress).binaries;
 }
 
 Reply Worker::call_with_weights(Job job, RemoteBuild& model, const Progress& progress) {
