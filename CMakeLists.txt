@@ -15,6 +15,7 @@ include(cmake/Embed.cmake)
 
 add_subdirectory(core)
 add_subdirectory(app/cli)
+add_subdirectory(plugins)
 if(WEFT_WORKBENCH)
   add_subdirectory(app/workbench)
 endif()

@@ -31,6 +31,7 @@ Usage: ./build.sh COMMAND
 
 Each installs the Debian packages that it lacks. WEFT_BUILD_DIR names another build folder,
 WEFT_JOBS limits the compilers that run at once, and WEFT_CMAKE_OPTIONS adds options for CMake.
+The tests and the packages have the provider for ONNX Runtime, unless WEFT_PROVIDER is 0.
 TEXT
 }
 
@@ -64,12 +65,30 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive "${install[@]}" -qq >/dev/null
 }
 
+# Has later builds make the provider for ONNX Runtime. Debian 12 lacks its headers, so they come from conda-forge.
+add_provider() {
+  local script=$root/plugins/onnxruntime/install_headers.py folder=
+  if [[ ${WEFT_PROVIDER:-1} != 0 ]]; then
+    folder=${XDG_CACHE_HOME:-$HOME/.cache}/weft-onnxruntime-$(sha256sum <"$script" | cut -c1-12)
+    if [[ ! -f $folder/complete ]]; then
+      install_packages python3-venv ca-certificates
+      echo "Installing ONNX Runtime's headers in $folder. With WEFT_PROVIDER=0, the build does without."
+      python3 -m venv "$folder/client"
+      "$folder/client/bin/pip" install --quiet --disable-pip-version-check 'py-rattler==0.30.*'
+      "$folder/client/bin/python" "$script" "$folder"
+      touch "$folder/complete"
+    fi
+  fi
+  provider_options=("-DWEFT_ONNXRUNTIME=$folder")
+}
+provider_options=()
+
 # configure [-DOPTION...]. A new folder begins with neither workbench nor tests; a used one keeps what it has.
 configure() {
   local options=("$@") extra
   read -ra extra <<<"${WEFT_CMAKE_OPTIONS:-}"
   [[ -f $build/CMakeCache.txt ]] || options=(-G Ninja -DWEFT_WORKBENCH=OFF -DWEFT_TESTS=OFF "$@")
-  cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" "${extra[@]}" >/dev/null
+  cmake -S "$root" -B "$build" --log-level=WARNING "${options[@]}" "${provider_options[@]}" "${extra[@]}" >/dev/null
 }
 
 build_programs() {
@@ -77,12 +96,12 @@ build_programs() {
     cli)
       install_packages "${compiler_packages[@]}"
       configure
-      cmake --build "$build" -j "$jobs" --target weft
+      cmake --build "$build" -j "$jobs" --target weft weft_plugins
       ;;
     workbench)
       install_packages "${compiler_packages[@]}" "${workbench_packages[@]}"
       configure -DWEFT_WORKBENCH=ON
-      cmake --build "$build" -j "$jobs" --target weft weft-workbench
+      cmake --build "$build" -j "$jobs" --target weft weft_plugins weft-workbench
       ;;
     *)
       usage >&2
@@ -123,6 +142,7 @@ install_test_wheels() {
 run_tests() {
   install_packages "${compiler_packages[@]}" "${workbench_packages[@]}" "${test_packages[@]}" "${package_packages[@]}"
   install_test_wheels
+  add_provider
   configure -DWEFT_WORKBENCH=ON -DWEFT_TESTS=ON
   cmake --build "$build" -j "$jobs"
   local status=0
@@ -141,6 +161,7 @@ package() {
 }
 
 bundle() {
+  add_provider
   build_programs "$@"
   if [[ ${1:-} == cli ]]; then
     package TGZ "weft-cli-linux-$(uname -m)" "cli;cli_libraries"
@@ -158,11 +179,13 @@ case $command in
   bundle) bundle "$@" ;;
   deb)
     install_packages "${package_packages[@]}"
+    add_provider
     build_programs workbench
     package DEB "weft_$(dpkg --print-architecture)" "cli;workbench"
     ;;
   wheel)
     install_packages python3-venv
+    add_provider
     build_programs cli
     "$root/packaging/wheel.sh" "$build" "$build/packages"
     ;;

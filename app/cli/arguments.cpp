@@ -32,7 +32,7 @@ class Options {
 
 void add_common_options(CLI::App* command, Arguments& to) {
   const Options what(command, "What to compile");
-  what.add("--target", "TARGET", to.target, "cpu, cuda, cuda:sm_80 or sim; by default, the GPU if there is one");
+  what.add("--target", "TARGET", to.targets, "cpu, cuda, cuda:sm_80 or sim; by default, the GPU if there is one");
   what.add("--precision", "TYPE", to.precision, "fp32, tf32, fp16 or bf16; by default, the model's own types");
   what.add("--threads", "N", to.threads, "Threads on the CPU; by default, all")->check(CLI::Range(0, 4096));
   what.add("--dim", "NAME=SIZE", to.dimensions,
@@ -51,6 +51,7 @@ void add_common_options(CLI::App* command, Arguments& to) {
   what.add("--entry", "NAME", to.entry, "Its entry to show or time: step (the default), prompt, or another");
   what.add("--plugin", "PATH", to.plugins, "A Weft Script file, or a folder of them");
   what.add("--model", "FILE", to.model, "Where a project's model is now");
+  what.flag("--part", to.part, "The model is a part of a larger one: ignore settings for what it lacks");
 
   const Options decisions(command, "Decisions");
   decisions.add("--split", "TENSOR", to.split, "End a kernel at this tensor");
@@ -183,6 +184,8 @@ void add_commands(CLI::App& app, Arguments& to) {
   library.add("-o,--output", "DIR", to.output, "The folder to write")->required();
   library.add("--name", "NAME", to.name, "The library's name; by default, the model's");
   library.flag("--dry-run", to.dry_run, "Only show what would ship");
+  library.flag("--triton", to.triton, "DIR is a model repository of Triton Inference Server: add a version to it");
+  library.flag("--weights-only", to.weights_only, "Pack new weights for the library in DIR, and compile nothing");
   add_check_options(library, to);
 
   const Options generate = add_command(app, "generate", "Continue a text with a language model", to);
@@ -196,6 +199,12 @@ void add_commands(CLI::App& app, Arguments& to) {
   generate.add("--seed", "N", to.seed, "For the draws; by default, 0");
   generate.add("--tokenizer", "FILE", to.tokenizer, "By default, the tokenizer.json beside the model");
   generate.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has tokenizers");
+
+  const Options cached = add_command(app, "compile", "Find or build the model's library in the cache", to);
+  cached.add("--budget", "TIME", to.budget, "Tune for at most this long before building it");
+  cached.flag("--fit", to.fit, "Choose shapes that hold those of --data, and those of earlier calls");
+  cached.add("-o,--output", "DIR", to.output, "Where it goes if the cache is read-only");
+  add_check_options(cached, to);
 
   const Options report = add_command(app, "report", "Write all tables, as one HTML page or as CSV files", to);
   report.add("-o,--output", "PATH", to.output, "FILE.html, or a folder for CSV files")->required();
@@ -257,6 +266,14 @@ std::optional<Arguments> parse_arguments(int count, char** words) {
   }
   arguments.command = chosen();
   if (arguments.command.empty()) fail(ErrorKind::invalid, "a command is needed\n\n{}", app.help());
+  if (!arguments.targets.empty()) arguments.target = arguments.targets.front();
+  if (arguments.targets.size() > 1 && arguments.command != "export") {
+    fail(ErrorKind::invalid, "only export takes more than one --target");
+  }
+  if (arguments.fit && arguments.data.empty()) fail(ErrorKind::invalid, "--fit needs --data");
+  if (arguments.triton && arguments.weights_only) {
+    fail(ErrorKind::invalid, "--triton adds a whole version, so it does not go with --weights-only");
+  }
   return arguments;
 }
 

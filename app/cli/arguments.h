@@ -14,7 +14,9 @@ struct Arguments {
 
   // Settings.
   std::string model;
-  std::string target;
+  bool part = false;
+  std::string target;  ///< The first of `targets`.
+  std::vector<std::string> targets;
   std::string precision;
   std::optional<int> threads;
   std::vector<std::string> dimensions;
@@ -67,6 +69,9 @@ struct Arguments {
   int finding = 0;
   bool try_all = false;
   bool dry_run = false;
+  bool triton = false;
+  bool weights_only = false;
+  bool fit = false;
   std::string label;
   std::string name;
   std::string other;

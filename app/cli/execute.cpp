@@ -159,38 +159,4 @@ int tune(Job& job) {
   return tuning.cancelled ? status_interrupted : tuning.faults.empty() ? status_done : status_failed;
 }
 
-int export_library(Job& job) {
-  const Arguments& arguments = job.arguments;
-  const Compilation& compilation = job.compilation();
-  const project::ExportPreview preview = project::preview_export(compilation, job.document);
-  report::Table facts{.title = "What will ship", .columns = {{"Of the library"}, {"Value"}}};
-  for (const auto& [name, value, warning] : preview.facts) {
-    facts.rows.push_back({name, value});
-    if (!warning.empty()) print_message("warning", warning);
-  }
-  if (!arguments.json) print_table(facts);
-  if (arguments.dry_run) {
-    if (arguments.json) print_line(preview_json(preview));
-    return status_done;
-  }
-  const project::Export result =
-      project::export_library(job.session, compilation, job.document,
-                              {arguments.output, arguments.name, job.data(), arguments.tolerance}, job.progress);
-  if (arguments.json) {
-    print_line(export_json(result));
-    return status_done;
-  }
-  report::Table table{.title = "Exported to " + result.folder, .columns = {{"File"}, {"Size", Unit::bytes}}};
-  for (const std::string& file : result.files) {
-    table.rows.push_back({file, static_cast<double>(file_status(join_path(result.folder, file)).size)});
-  }
-  print_line();
-  print_table(table);
-  print_line("\n" + headline(compilation) + ".");
-  print_line(result.check ? fmt::format("The library was loaded and run: its error against {} is {}.",
-                                        result.check->reference, format_value(result.check->error(), Unit::error))
-                          : fmt::format("The library was {}.", result.note));
-  return status_done;
-}
-
 }  // namespace weft::cli

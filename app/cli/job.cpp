@@ -7,6 +7,7 @@
 #include "compiler/bindings.h"
 #include "compiler/earlier_kernels.h"
 #include "console.h"
+#include "project/fit.h"
 #include "support/error.h"
 #include "support/file.h"
 
@@ -144,6 +145,12 @@ Job::Job(const Arguments& arguments, Progress progress, std::shared_ptr<project:
   check_destinations();
   apply_settings(arguments, model_->onnx, document.settings);
   if (std::ranges::count(arguments.forget, quantisation_decision) > 0) set_quantisation(nullptr);
+  if (arguments.part) {
+    for (const std::string& name : project::drop_foreign_settings(model_->onnx, document.settings)) {
+      print_message("warning",
+                    fmt::format("this part of the model has no '{}', so the setting for it is ignored", name));
+    }
+  }
   if (!arguments.data.empty()) read_data();
 }
 

@@ -15,7 +15,10 @@ class Job {
   /// Prints the warnings that are left.
   ~Job();
 
+  const project::ModelPtr& model() const { return model_; }
   const project::ImportPtr& import();
+  /// Before any other stage: has them start from this import.
+  void set_import(project::ImportPtr import) { import_ = std::move(import); }
   /// Also adds what the cache knows to the document's results.
   const project::Compilation& compilation();
   project::CompilationPtr shared_compilation() {

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "project/library_key.h"
 #include "report/quantisation_tables.h"
 
 namespace weft::cli {
@@ -157,7 +156,6 @@ std::string explain_json(const Compilation& compilation, const Document& documen
     return {{"kind", family.kind}, {"on", family.on}, {"tensors", family.tensors}, {"groups", family.groups}};
   };
   return text({{"device", project::device_label(compilation.target)},
-               {"library_key", project::library_key(compilation, document)},
                {"groups", groups},
                {"boundaries", array_of(compilation.partition.boundaries, boundary_json)},
                {"kernels", kernel_summaries(compilation, document)},
@@ -359,13 +357,21 @@ std::string preview_json(const project::ExportPreview& preview) {
   return text({{"preview", array_of(preview.facts, fact_json)}});
 }
 
+std::string cached_library_json(const project::CachedLibrary& library) {
+  return text({{"folder", library.folder}, {"name", library.name}, {"built", library.built}});
+}
+
 std::string export_json(const project::Export& result) {
+  const auto target_json = [](const exporting::TargetRecord& each) -> Json {
+    return {{"target", each.target}, {"weights", each.weights}, {"error", nullable(each.error)}};
+  };
   return text({{"folder", result.folder},
                {"name", result.name},
                {"files", result.files},
                {"bytes", result.bytes},
                {"check", result.check ? verification_json(*result.check) : Json()},
-               {"note", result.note}});
+               {"note", result.note},
+               {"targets", array_of(result.targets, target_json)}});
 }
 
 std::string check_json(const project::PluginCheck& check) {

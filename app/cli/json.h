@@ -2,6 +2,8 @@
 
 #include "compiler/summary.h"
 #include "measure/check.h"
+#include "project/cached_library.h"
+#include "project/project.h"
 #include "report/inspection.h"
 
 // What each command prints under `--json`. docs/command-line.md lists the fields.
@@ -32,6 +34,7 @@ std::string quantise_json(const quantise::Outcome& outcome, const std::vector<st
 std::string preview_json(const project::ExportPreview& preview);
 std::string check_json(const project::PluginCheck& check);
 std::string export_json(const project::Export& result);
+std::string cached_library_json(const project::CachedLibrary& library);
 std::string compare_json(const project::Run& before, const project::Run& after);
 
 }  // namespace weft::cli

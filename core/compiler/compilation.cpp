@@ -12,7 +12,6 @@
 #include "compiler/points.h"
 #include "compiler/recurrences.h"
 #include "compiler/stages.h"
-#include "graph/trips.h"
 #include "ir/print.h"
 #include "support/cancellation.h"
 #include "support/error.h"
@@ -75,7 +74,6 @@ void find_kernels(Compilation& compilation, const KernelNames& names, const Prog
       if (!taken.contains(numbered)) return numbered;
     }
   };
-  const std::vector<double> trips = typical_trips(compilation.graph);
   for (size_t group = 0; group < groups.size(); ++group) {
     progress.checkpoint();
     schedule::Workload workload = schedule::extract(compilation.graph, compilation.partition, groups[group]);
@@ -87,7 +85,6 @@ void find_kernels(Compilation& compilation, const KernelNames& names, const Prog
       kernel.workload = std::move(workload);
     }
     compilation.kernels[entry->second].groups.push_back(static_cast<fusion::GroupId>(group));
-    compilation.kernels[entry->second].launches += trips[compilation.graph.operators[groups[group].anchor].block];
     compilation.kernel_of.push_back(entry->second);
   }
 }

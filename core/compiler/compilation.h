@@ -72,7 +72,6 @@ struct ModelKernel {
   schedule::Workload workload;
   std::vector<fusion::GroupId> groups;
   std::vector<schedule::Candidate> candidates;  ///< The first is the untuned default.
-  double launches = 0;  ///< In one run: its groups, each as often as the loops around it typically run.
   double flops = 0;
   double bytes = 0;
 };

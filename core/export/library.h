@@ -10,11 +10,19 @@
 
 namespace weft::exporting {
 
+/// A further target, for machines that run none of those before it.
+struct Fallback {
+  std::string plan;
+  uint64_t weights_checksum = 0;
+  std::vector<std::string> kernels;  ///< Compiled.
+};
+
 /// With the compiled kernels, all that goes into a library.
 struct LibrarySource {
   std::string name;
   std::string plan;               ///< Serialised.
-  uint64_t weights_checksum = 0;  ///< The library takes no other weights file.
+  uint64_t weights_checksum = 0;  ///< The library takes only this weights file, or one that replaces it.
+  std::vector<Fallback> fallbacks;
 };
 
 struct Toolchain {

@@ -77,6 +77,50 @@ std::string runtime_object(const Toolchain& toolchain) {
   return object;
 }
 
+/// Writes the files of a library's targets, and the C++ text that refers to them.
+struct Images {
+  void add(const std::string& serialised, uint64_t weights_checksum, const std::vector<std::string>& kernels) {
+    const runtime::Plan plan = runtime::parse_plan(serialised);
+    ensure(kernels.size() == plan.kernels.size(), "a plan of {} kernels came with {}", plan.kernels.size(),
+           kernels.size());
+    std::string entries;
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      const std::string& entry = plan.kernels[i].entry;
+      ensure(entry == plain_text(entry), "a kernel's entry is no identifier");
+      entries += plan.device == "cpu" ? fmt::format("{{nullptr, nullptr, {}}}, ", link(entry, kernels[i]))
+                                      : fmt::format("{{{}, nullptr}}, ", embed(kernels[i]));
+    }
+    const std::string range = embed(serialised);
+    declarations += fmt::format("static const shipped::KernelImage kernels_{}[] = {{{}{{}}}};\n", embedded, entries);
+    table += fmt::format("    {{\"{0}\", \"{1}:{2}\", \"{2}\", {3}, kernels_{4}, {5}U}},\n", name,
+                         plain_text(plan.device), plain_text(plan.architecture), range, embedded, weights_checksum);
+  }
+
+  /// Returns the labels of its beginning and its end.
+  std::string embed(const std::string& bytes) {
+    const std::string label = fmt::format("weft_bytes_{}", ++embedded);
+    write_file(folder / label, bytes);
+    declarations += fmt::format("EMBED({0}, \"{0}\");\n", label);
+    return fmt::format("{0}, {0}_end", label);
+  }
+
+  /// An entry's name stands for its text. Targets that share one get the object of the last, which all of them run.
+  std::string link(const std::string& entry, const std::string& object) {
+    write_file(folder / ("kernel_" + entry + ".o"), object);
+    std::erase(objects, "kernel_" + entry + ".o");
+    objects.push_back("kernel_" + entry + ".o");
+    declarations += fmt::format("extern \"C\" void {}();\n", entry);
+    return entry;
+  }
+
+  const std::string& name;
+  const TemporaryFolder& folder;
+  std::string declarations;
+  std::string table;
+  Command objects;
+  int embedded = 0;
+};
+
 }  // namespace
 
 void prepare_runtime(const Toolchain& toolchain) {
@@ -86,10 +130,6 @@ void prepare_runtime(const Toolchain& toolchain) {
 std::string link_library(const LibrarySource& source, const std::vector<std::string>& kernels,
                          const Toolchain& toolchain) {
   check_library_name(source.name);
-  const runtime::Plan plan = runtime::parse_plan(source.plan);
-  ensure(kernels.size() == plan.kernels.size(), "a plan of {} kernels came with {}", plan.kernels.size(),
-         kernels.size());
-
   const TemporaryFolder folder;
   Command arguments = split_command(
       "-std=c++20 -O1 -fPIC -shared -pthread -I. -s -Wl,--version-script=exports.map,--gc-sections,--as-needed "
@@ -97,33 +137,20 @@ std::string link_library(const LibrarySource& source, const std::vector<std::str
   // A sanitizer leaves its own functions for the program to supply.
   if (toolchain.flags.empty()) arguments.emplace_back("-Wl,--no-undefined");
   arguments.push_back(fmt::format("-Wl,-soname,lib{}.so", source.name));
-  std::string declarations;
-  std::string table;
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    const std::string& entry = plan.kernels[i].entry;
-    ensure(entry == plain_text(entry), "a kernel's entry is no identifier");
-    const std::string file = fmt::format("kernel_{}.{}", i, plan.device == "cpu" ? "o" : "cubin");
-    write_file(folder / file, kernels[i]);
-    if (plan.device == "cpu") {
-      arguments.push_back(file);
-      declarations += fmt::format("extern \"C\" void {}();\n", entry);
-      table += fmt::format("    {{nullptr, nullptr, {}}},\n", entry);
-    } else {
-      declarations += fmt::format("EMBED(weft_kernel_{}, \"{}\");\n", i, file);
-      table += fmt::format("    {{weft_kernel_{0}, weft_kernel_{0}_end, nullptr}},\n", i);
-    }
-  }
+  Images images{source.name, folder};
+  images.add(source.plan, source.weights_checksum, kernels);
+  for (const Fallback& fallback : source.fallbacks)
+    images.add(fallback.plan, fallback.weights_checksum, fallback.kernels);
+  // The linker keeps the first copy of an inline function, which must be the one that every processor runs.
+  arguments.insert(arguments.end(), images.objects.rbegin(), images.objects.rend());
   arguments.emplace_back("-ldl");
 
-  const std::map<std::string, std::string> values = {{"NAME", source.name},
-                                                     {"DECLARATIONS", declarations},
-                                                     {"KERNELS", table},
-                                                     {"CHECKSUM", std::to_string(source.weights_checksum)}};
+  const std::map<std::string, std::string> values = {
+      {"NAME", source.name}, {"DECLARATIONS", images.declarations}, {"IMAGES", images.table}};
   for (const std::string name : {"library.cpp", "exports.map"})
     write_file(folder / name, fill_template(name + ".in", values));
   for (const char* path : {"export/shipped/interface.h", "export/shipped/types.h"})
     write_file(folder / path, shipped_source(path));
-  write_file(folder / "plan", source.plan);
   write_file(folder / "runtime.o", runtime_object(toolchain));
   run_compiler(toolchain, arguments, folder.path());
   return read_file(folder / "library.so");

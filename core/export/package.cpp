@@ -88,10 +88,12 @@ std::vector<runtime::LookupTable> lookup_tables(const plan::Build& build) {
   return tables;
 }
 
-/// Returns the checksum.
-uint64_t write_weights(const plan::Build& build, const std::string& path, const std::function<void(double)>& progress) {
+/// Returns the checksum that the library expects.
+uint64_t write_weights(const plan::Build& build, const std::string& path, const std::function<void(double)>& progress,
+                       std::optional<uint64_t> replaced) {
   const std::vector<runtime::LookupTable> tables = lookup_tables(build);
-  const runtime::WeightsHeader header{.bytes = build.plan.weight_bytes, .tables = std::ssize(tables)};
+  runtime::WeightsHeader header{.bytes = build.plan.weight_bytes, .tables = std::ssize(tables)};
+  if (replaced) header.version = runtime::replacing_weights_version;
   FileWriter file(path);
   file.write(std::as_bytes(std::span(&header, 1)));
   runtime::Checksum checksum;
@@ -114,8 +116,9 @@ uint64_t write_weights(const plan::Build& build, const std::string& path, const 
   pad_to(header.bytes);
   const uint64_t sum = checksum.value();
   file.write(std::as_bytes(std::span(&sum, 1)));
+  if (replaced) file.write(std::as_bytes(std::span(&*replaced, 1)));
   file.commit();
-  return sum;
+  return replaced.value_or(sum);
 }
 
 /// Renames, each undone in the end unless all succeed.
@@ -153,29 +156,39 @@ Package::Package(const std::string& folder, const std::string& name)
 
 std::string Package::weights_path() const { return staging_ / (name_ + ".weights"); }
 
-LibrarySource Package::write_sources(const plan::Build& build, const std::function<void(double)>& progress) {
+LibrarySource Package::write_sources(const plan::Build& build, const std::function<void(double)>& progress,
+                                     std::optional<uint64_t> replaced) {
   if (build.plan.device == "sim")
     fail(ErrorKind::unsupported, "the simulator is part of Weft, so a library is for cpu or cuda");
-  plan_ = build.plan;
-  const std::map<std::string, std::string> values = {
-      {"NAME", name_},
-      {"TARGET", fmt::format("{} ({})", plain_text(plan_.device), plain_text(plan_.architecture))},
-      {"PORTS", list_ports(plan_)},
-      {"TYPES", std::string(shipped_source("export/shipped/types.h"))}};
+  if (weights_apart_.empty()) plan_ = build.plan;
+  targets_ = fmt::format("{}{} ({})", weights_apart_.empty() ? "" : targets_ + ", ", plain_text(build.plan.device),
+                         plain_text(build.plan.architecture));
+  const std::map<std::string, std::string> values = {{"NAME", name_},
+                                                     {"TARGET", targets_},
+                                                     {"PORTS", list_ports(plan_)},
+                                                     {"TYPES", std::string(shipped_source("export/shipped/types.h"))}};
   for (const auto& [source, file] : text_files(name_)) {
     const bool generates = file == "example.c" && plan_.generation.context > 0;
     write_file(staging_ / file, fill_template(generates ? "generate.c.in" : source, values));
   }
-  return {name_, runtime::serialize(plan_), write_weights(build, weights_path(), progress)};
+  return {name_, runtime::serialize(build.plan), write_weights(build, weights_path(), progress, replaced)};
+}
+
+std::string Package::set_weights_apart(const std::string& architecture) {
+  std::string path = staging_ / weights_apart_.emplace_back(fmt::format("{}.{}.weights", name_, architecture));
+  std::filesystem::rename(weights_path(), path);
+  return path;
 }
 
 std::vector<std::string> Package::commit(std::string_view library, const Manifest& manifest) {
-  ensure(exists(weights_path()), "an export was committed without its sources");
-  std::vector<std::string> files = {"lib" + name_ + ".so", name_ + ".weights", name_ + ".json"};
+  ensure(exists(weights_path()) || !weights_apart_.empty(), "an export was committed without its sources");
+  std::vector<std::string> files = {"lib" + name_ + ".so", name_ + ".json"};
   FileWriter library_file(staging_ / files[0], true);
   library_file.write(library);
   library_file.commit();
-  write_file(staging_ / files[2], manifest_text(name_, plan_, manifest));
+  write_file(staging_ / files[1], manifest_text(name_, plan_, manifest));
+  const std::vector<std::string> weights = weights_apart_.empty() ? std::vector{name_ + ".weights"} : weights_apart_;
+  files.insert(files.begin() + 1, weights.begin(), weights.end());
   for (const auto& [source, file] : text_files(name_)) files.push_back(file);
 
   // A process that has the old files open keeps them: nothing is written in place.

@@ -23,7 +23,12 @@ class Package {
   Package(const std::string& folder, const std::string& name);
 
   /// Writes all but the library and the manifest. `progress` gets the fraction done, and may throw to cancel.
-  LibrarySource write_sources(const plan::Build& build, const std::function<void(double)>& progress = {});
+  /// With `replaced`, the weights are for a library that was linked for those of that checksum.
+  LibrarySource write_sources(const plan::Build& build, const std::function<void(double)>& progress = {},
+                              std::optional<uint64_t> replaced = {});
+  /// For a library of several targets, after each one's `write_sources`: gives its weights a name of their own, and
+  /// returns their new path. The manifest describes the first target.
+  std::string set_weights_apart(const std::string& architecture);
   /// Where the weights file lies until `commit`.
   std::string weights_path() const;
   /// Moves the files into the folder, whose other files stay, and returns their names.
@@ -35,6 +40,8 @@ class Package {
   TemporaryFolder staging_;
   Descriptor lock_;  ///< Tells other exports that the staging folder is in use.
   runtime::Plan plan_;
+  std::string targets_;                     ///< For comments.
+  std::vector<std::string> weights_apart_;  ///< The files' names.
 };
 
 }  // namespace weft::exporting

@@ -1,5 +1,9 @@
 #include "project/export.h"
 
+#include <algorithm>
+#include <set>
+#include <tuple>
+
 #include "compiler/candidates.h"
 #include "compiler/points.h"
 #include "export/package.h"
@@ -41,6 +45,7 @@ exporting::Manifest manifest_of(const Compilation& compilation, const Export& re
   for (const onnx::BoundDimension& dimension : compilation.import->onnx.dimensions) {
     manifest.options["dim " + dimension.name] = to_string(dimension.extent);
   }
+  manifest.targets = result.targets;
   if (result.check) {
     manifest.error = result.check->error();
     manifest.reference = result.check->reference;
@@ -59,46 +64,183 @@ void require_passed(const Verification& check, const Data& data) {
   }
 }
 
+/// A plan names each kernel by a hash of its text, so an equal plan has the same kernels and the same places for
+/// weights.
+void require_same_plan(const runtime::Plan& plan, const exporting::TargetRecord& earlier) {
+  if (earlier.target != plan.device + ":" + plan.architecture) {
+    fail(ErrorKind::invalid, "the library is for {}, and new weights need the same --target options", earlier.target);
+  }
+  if (digest(runtime::serialize(plan)) == earlier.plan_hash) return;
+  fail(ErrorKind::invalid,
+       "these weights need other kernels than the library has for {}, so export it anew. The graph, the options, the "
+       "schedules or Weft have changed, or a value that is compiled in: a scalar, or which weights are equal",
+       earlier.target);
+}
+
+std::string name_for(const Compilation& compilation, const ExportOptions& options) {
+  return options.name.empty() ? exporting::library_name(file_stem(compilation.import->model->path)) : options.name;
+}
+
+/// A GPU before a CPU, and of each kind the most capable first.
+bool is_preferred(const ExportTarget& left, const ExportTarget& right) {
+  const auto rank = [](const Target& target) {
+    return std::tuple(target.is_gpu(), target.is_gpu() ? target.capability : target.vector_bytes);
+  };
+  return rank(left.compilation->target) > rank(right.compilation->target);
+}
+
+std::vector<ExportTarget> in_order(std::vector<ExportTarget> targets) {
+  std::ranges::stable_sort(targets, is_preferred);
+  std::set<std::string> seen;
+  for (const ExportTarget& each : targets) {
+    const Target& target = each.compilation->target;
+    if (target.backend == Backend::sim) {
+      fail(ErrorKind::invalid, "the simulator's kernels cannot be exported: choose the target cpu or cuda");
+    }
+    if (!seen.insert(target.architecture).second) {
+      fail(ErrorKind::invalid, "two of the targets are {}", target.architecture);
+    }
+  }
+  return targets;
+}
+
+/// An export of one model, for each of its targets in turn.
+class Exporter {
+ public:
+  Exporter(Session& session, const Compilation& first, const ExportOptions& options, const Progress& progress)
+      : session_(session),
+        model_(*first.import->model),
+        options_(options),
+        progress_(progress),
+        result_{options.folder, name_for(first, options)},
+        data_(options.data ? *options.data : random_data(*first.import)),
+        package_(result_.folder, result_.name) {}
+
+  Export build(const std::vector<ExportTarget>& targets) && {
+    std::vector<Packed> all;
+    std::string library;
+    for (const ExportTarget& target : targets) {
+      Packed& packed = all.emplace_back(pack(target));
+      if (targets.size() > 1) packed.weights_path = package_.set_weights_apart(packed.build.plan.architecture);
+      library = packed.worker->link(packed.build, packed.source, progress_);
+      record(packed, check(packed, library));
+    }
+    if (all.size() > 1) library = link_together(all);
+    return commit(library, *targets[0].compilation);
+  }
+
+  Export repack(const std::vector<ExportTarget>& targets) && {
+    const exporting::EarlierExport earlier = exporting::open_export(result_.folder, result_.name);
+    if (earlier.targets.size() != targets.size()) {
+      fail(ErrorKind::invalid, "the library has {} targets, and new weights need the same --target options",
+           earlier.targets.size());
+    }
+    for (size_t i = 0; i < targets.size(); ++i) {
+      Packed packed = pack(targets[i], &earlier.targets[i]);
+      if (targets.size() > 1) packed.weights_path = package_.set_weights_apart(packed.build.plan.architecture);
+      record(packed, result_.check ? Trial{.note = "not run: the library chooses another target here"}
+                                   : check(packed, earlier.library));
+    }
+    return commit(earlier.library, *targets[0].compilation);
+  }
+
+ private:
+  struct Packed {
+    ExportTarget target;
+    client::Worker* worker = nullptr;
+    plan::Build build;
+    exporting::LibrarySource source;
+    std::string weights_path;
+  };
+  struct Trial {
+    std::optional<Verification> check;
+    std::string note;
+  };
+
+  Packed pack(const ExportTarget& target, const exporting::TargetRecord* replaced = nullptr) {
+    Packed packed{target, &session_.parts().compiler_for(target.compilation->target, progress_),
+                  build_all_points(session_, *target.compilation, *target.document, progress_)};
+    if (replaced != nullptr) require_same_plan(packed.build.plan, *replaced);
+    const auto report = [&](double fraction) {
+      progress_.checkpoint();
+      progress_.report("Packing weights", fraction);
+    };
+    packed.source = package_.write_sources(packed.build, report,
+                                           replaced ? std::optional(replaced->weights_checksum) : std::nullopt);
+    packed.weights_path = package_.weights_path();
+    model_.require_unchanged();
+    return packed;
+  }
+
+  Trial check(const Packed& packed, const std::string& library) {
+    const auto& [compilation, document] = packed.target;
+    const Import& import = *compilation->import;
+    const client::LibraryRun run =
+        packed.worker->run_library(packed.build, result_.name, library, packed.weights_path,
+                                   import.decoder ? measure::trial_inputs(import) : ordered_inputs(compilation->graph, data_.inputs), progress_);
+    if (!run.absence.empty()) return {.note = "not run: " + run.absence};
+    Verification check =
+        import.decoder ? check_trial(session_, *compilation, *document, run.outputs, options_.tolerance, progress_) : check_outputs(session_, *compilation, *document, data_, run.outputs, options_.tolerance, progress_);
+    require_passed(check, data_);
+    return {std::move(check)};
+  }
+
+  void record(const Packed& packed, Trial trial) {
+    const runtime::Plan& plan = packed.build.plan;
+    result_.targets.push_back({.target = plan.device + ":" + plan.architecture,
+                               .weights = file_name(packed.weights_path),
+                               .plan_hash = digest(packed.source.plan),
+                               .weights_checksum = packed.source.weights_checksum,
+                               .error = trial.check ? std::optional(trial.check->error()) : std::nullopt,
+                               .reference = trial.check ? trial.check->reference : trial.note});
+    if (result_.check) return;
+    result_.check = std::move(trial.check);
+    result_.note = std::move(trial.note);
+  }
+
+  /// The library must then choose the first target that could run alone.
+  std::string link_together(const std::vector<Packed>& all) {
+    exporting::LibrarySource source = all[0].source;
+    for (const Packed& other : std::span(all).subspan(1)) {
+      source.fallbacks.push_back(
+          {other.source.plan, other.source.weights_checksum, other.worker->binaries(other.build, progress_)});
+    }
+    std::string library = all[0].worker->link(all[0].build, source, progress_);
+    const auto ran = std::ranges::find_if(result_.targets, [](const auto& each) { return each.error.has_value(); });
+    if (ran != result_.targets.end()) check(all[ran - result_.targets.begin()], library);
+    return library;
+  }
+
+  Export commit(const std::string& library, const Compilation& first) {
+    progress_.checkpoint();
+    const exporting::Manifest manifest = manifest_of(first, result_);
+    model_.require_unchanged();
+    result_.files = package_.commit(library, manifest);
+    for (const std::string& file : result_.files) result_.bytes += file_status(join_path(result_.folder, file)).size;
+    return std::move(result_);
+  }
+
+  Session& session_;
+  const ModelFile& model_;
+  const ExportOptions& options_;
+  const Progress& progress_;
+  Export result_;
+  Data data_;
+  exporting::Package package_;
+};
+
 }  // namespace
 
 Export export_library(Session& session, const Compilation& compilation, const Document& document,
                       const ExportOptions& options, const Progress& progress) {
-  if (compilation.target.backend == Backend::sim) {
-    fail(ErrorKind::invalid, "the simulator's kernels cannot be exported: choose the target cpu or cuda");
-  }
-  Export result{options.folder, options.name};
-  if (result.name.empty()) result.name = exporting::library_name(file_stem(compilation.import->model->path));
-  const Data data = options.data ? *options.data : random_data(*compilation.import);
-  const std::vector<graph::Array> inputs = compilation.import->decoder ? measure::trial_inputs(*compilation.import)
-                                                                       : ordered_inputs(compilation.graph, data.inputs);
-  exporting::Package package(result.folder, result.name);
+  return export_library(session, {{&compilation, &document}}, options, progress);
+}
 
-  client::Worker& compiler = session.parts().compiler_for(compilation.target, progress);
-  const plan::Build build = build_all_points(session, compilation, document, progress);
-  const exporting::LibrarySource source = package.write_sources(build, [&](double fraction) {
-    progress.checkpoint();
-    progress.report("Packing weights", fraction);
-  });
-  compilation.import->model->require_unchanged();
-  const std::string library = compiler.link(build, source, progress);
-  const client::LibraryRun trial =
-      compiler.run_library(build, result.name, library, package.weights_path(), inputs, progress);
-  if (trial.absence.empty()) {
-    result.check =
-        compilation.import->decoder
-            ? check_trial(session, compilation, document, trial.outputs, options.tolerance, progress)
-            : check_outputs(session, compilation, document, data, trial.outputs, options.tolerance, progress);
-    require_passed(*result.check, data);
-  } else {
-    result.note = "not run: " + trial.absence;
-  }
-
-  progress.checkpoint();
-  const exporting::Manifest manifest = manifest_of(compilation, result);
-  compilation.import->model->require_unchanged();
-  result.files = package.commit(library, manifest);
-  for (const std::string& file : result.files) result.bytes += file_status(join_path(result.folder, file)).size;
-  return result;
+Export export_library(Session& session, const std::vector<ExportTarget>& targets, const ExportOptions& options,
+                      const Progress& progress) {
+  const std::vector<ExportTarget> ordered = in_order(targets);
+  Exporter exporter(session, *ordered.at(0).compilation, options, progress);
+  return options.weights_only ? std::move(exporter).repack(ordered) : std::move(exporter).build(ordered);
 }
 
 std::string compile_candidate(Session& session, const Compilation& compilation, KernelId id, const Schedule& schedule,

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <fstream>
 
 namespace weft::runtime {
@@ -63,6 +64,13 @@ bool processor_runs(std::string_view architecture) {
 #else
   return false;
 #endif
+}
+
+bool gpu_runs(int capability, std::string_view architecture) {
+  int wanted = 0;
+  if (architecture.starts_with("sm_")) std::from_chars(&architecture[2] + 1, &architecture.back() + 1, wanted);
+  // A cubin runs on later GPUs of its own major version.
+  return wanted / 10 == capability / 10 && wanted <= capability;
 }
 
 }  // namespace weft::runtime

@@ -16,5 +16,7 @@ int usable_processors();
 
 /// Whether this processor has the instructions of "sse2", "avx2", "avx512", "avx512vnni" or "neon".
 bool processor_runs(std::string_view architecture);
+/// Whether a GPU of that capability, such as 86, runs cubins for an architecture such as "sm_80".
+bool gpu_runs(int capability, std::string_view architecture);
 
 }  // namespace weft::runtime

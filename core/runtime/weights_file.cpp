@@ -77,9 +77,9 @@ WeightsHeader read_header(WeightsReader& reader, const Plan& plan) {
   WeightsHeader header;
   reader.read(&header, sizeof header);
   if (header.magic != known.magic) reader.refuse("does not hold Weft's weights");
-  if (header.version > known.version) {
+  if (header.version > replacing_weights_version) {
     reader.refuse("has version " + std::to_string(header.version) + ", and this library reads up to " +
-                  std::to_string(known.version));
+                  std::to_string(replacing_weights_version));
   }
   if (header.version < known.version || header.bytes != plan.weight_bytes) reader.refuse("belongs to another export");
   return header;
@@ -123,8 +123,10 @@ void read_weights(Executable& model, const std::string& path, uint64_t expected)
 
   uint64_t stored = 0;
   reader.read(&stored, sizeof stored);
+  uint64_t linked = stored;
+  if (header.version == replacing_weights_version) reader.read(&linked, sizeof linked);
   if (stored != reader.checksum() || !reader.at_end()) reader.refuse("is damaged: its checksum does not match");
-  if (stored != expected) reader.refuse("belongs to another export");
+  if (linked != expected) reader.refuse("belongs to another export");
 }
 
 }  // namespace weft::runtime

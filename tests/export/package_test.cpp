@@ -158,14 +158,14 @@ TEST(Export, RefusesWeightsThatAreMissingDamagedOrForeign) {
     write_file(path, bytes);
     return refusal([&] { run_export(folder.path(), "net", one_row()); });
   };
-  const auto changed = [&](size_t position) { return std::string(whole).replace(position, 1, "\x03"); };
+  const auto changed = [&](size_t position) { return std::string(whole).replace(position, 1, "\x04"); };
   const std::string damaged = "5: the weights file " + path;
   EXPECT_EQ(with(""), damaged + " is cut short");
   EXPECT_EQ(with(whole.substr(0, whole.size() - 1)), damaged + " is cut short");
   EXPECT_EQ(with(whole + "x"), damaged + " is damaged: its checksum does not match");
   EXPECT_EQ(with(changed(500)), damaged + " is damaged: its checksum does not match");
   EXPECT_EQ(with(changed(0)), damaged + " does not hold Weft's weights");
-  EXPECT_EQ(with(changed(8)), damaged + " has version 3, and this library reads up to 2");
+  EXPECT_EQ(with(changed(8)), damaged + " has version 4, and this library reads up to 3");
   EXPECT_EQ(with(changed(24)), damaged + " is damaged: its lookup tables do not lie among its weights");
   Package other(folder / "other", "net");
   other.write_sources(sample_build("cpu", 1));

@@ -1,11 +1,12 @@
 """The installed package, as a user calls it. wheel.sh runs this."""
 
+import contextlib
+import io
 import json
 import tempfile
 import unittest
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
@@ -46,9 +47,10 @@ class Package(unittest.TestCase):
         model = weft.compile(Proto("Add"), target="cpu", dims={"rows": (1, 8)})
         self.assertEqual(model.inputs[0].shape, (("rows", 1, 8),))
         self.assertEqual(model.run({"x": self.x})[0].tolist(), [10, 11, 12])
-        with mock.patch.object(weft._command, "run", wraps=weft._command.run) as run:
+        with contextlib.redirect_stderr(io.StringIO()) as notes:
             again = weft.compile(Proto("Add"), target="cpu", dims={"rows": (1, 8)})
-        self.assertEqual([call.args[0][0] for call in run.call_args_list], ["explain"])
+        self.assertNotIn("compiled", notes.getvalue())
+        self.assertIs(type(again), type(model))
         self.assertEqual(again.run({"x": self.x[:1]})[0].tolist(), [10])
 
     def test_other_weights_and_shapes_get_another_library(self) -> None:

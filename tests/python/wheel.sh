@@ -13,6 +13,8 @@ wheel=$("$here/../../packaging/wheel.sh" "$1" "$work")
 cd "$work"
 python3 -m venv "an environment"
 unset VIRTUAL_ENV WEFT_PROGRAM PYTHONPATH
-"an environment/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$wheel${2:+[$2]}"
+"an environment/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${wheel}[${2:-onnxruntime}]" onnx
 "an environment/bin/weft" --version | grep '^weft '
+export ORT_DISABLE_TELEMETRY=1
 "an environment/bin/python" "$here/${2:-package}_test.py"
+[[ -n ${2:-} || ${WEFT_PROVIDER:-1} == 0 ]] || "an environment/bin/python" "$here/provider_test.py"

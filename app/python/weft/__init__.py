@@ -5,7 +5,7 @@ outputs = model.run({"x": array})
 """
 
 from weft._command import Error, UnsupportedError
-from weft._library import Model, compile
+from weft._library import Model, compile, provider_library
 from weft._operations import bench, explain, export, inspect, open_workbench, sample, tune, verify
 from weft._options import Options
 
@@ -20,6 +20,7 @@ __all__ = [
     "export",
     "inspect",
     "open_workbench",
+    "provider_library",
     "sample",
     "tune",
     "verify",

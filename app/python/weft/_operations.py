@@ -74,10 +74,15 @@ def export(
     data: Data | None = None,
     tolerance: float | None = None,
     reference: str | None = None,
+    triton: bool = False,
+    weights_only: bool = False,
     **options: Unpack[Options],
 ) -> Report:
-    """Builds a C library with its header and bindings in `folder`, and checks it."""
-    return call("export", model, options, output=folder, name=name, data=data, tolerance=tolerance, reference=reference)
+    """Builds a C library with its header and bindings in `folder`, and checks it. `target` may be a list."""
+    flags = ["--triton"] * triton + ["--weights-only"] * weights_only
+    return call(
+        "export", model, options, *flags, output=folder, name=name, data=data, tolerance=tolerance, reference=reference
+    )
 
 
 def sample(name: str) -> Path:

@@ -28,7 +28,7 @@ Source = Location | ModelProto
 class Options(TypedDict, total=False):
     """What all functions take. docs/command-line.md describes the option of the same name."""
 
-    target: str | None
+    target: str | Sequence[str] | None
     precision: str | None
     threads: int | None
     dims: Mapping[str, Extent] | None
@@ -88,6 +88,8 @@ class Words:
                 return [(name, f"{key}={self._array(values)}") for key, values in given.items()]
             case "pins":
                 return [("pin", f"{kernel}={schedule}") for kernel, schedule in given.items()]
+            case "target":
+                return [(name, target) for target in ([given] if isinstance(given, str) else given)]
             case "data" | "calibrate":
                 return [(name, self._data(given))]
             case "cut" | "split" | "fuse" | "keep_fp32" | "plugins" | "workers" | "kernels":

@@ -45,18 +45,18 @@ std::array<char, PATH_MAX> library_path;
 /// The loader may hold a relative path, and the process may change its folder later.
 [[gnu::constructor]] void find_library() {
   Dl_info info;
-  if (dladdr(&image, &info) == 0 || realpath(info.dli_fname, library_path.data()) == nullptr) library_path[0] = 0;
+  if (dladdr(&image_count, &info) == 0 || realpath(info.dli_fname, library_path.data()) == nullptr) library_path[0] = 0;
 }
 
 std::string default_weights_path() {
   const std::string_view path = library_path.data();
-  return std::string(path.substr(0, path.rfind('/') + 1)) + image.name + ".weights";
+  return std::string(path.substr(0, path.rfind('/') + 1)) + image().name + ".weights";
 }
 
 /// The plan, and its ports as C sees them.
 class Description {
  public:
-  Description() : plan(runtime::parse_plan({image.plan_begin, image.plan_end})) {
+  Description() : plan(runtime::parse_plan({image().plan_begin, image().plan_end})) {
     for (const runtime::Symbol& symbol : plan.symbols)
       dimensions_.push_back({symbol.name.c_str(), symbol.min, symbol.max});
     const runtime::Shapes typical(plan);
@@ -204,13 +204,14 @@ weft_status model_create(const weft_options* options, ModelHandle** model) {
     const weft_options chosen = known_options(options);
     const runtime::Plan& plan = description().plan;
     std::vector<runtime::Code> code;
-    for (const KernelImage& kernel : std::span(image.kernels, plan.kernels.size())) {
+    for (const KernelImage& kernel : std::span(image().kernels, plan.kernels.size())) {
       code.push_back({{kernel.begin, kernel.end}, reinterpret_cast<void*>(kernel.entry)});
     }
     auto loaded = std::make_shared<runtime::Executable>(
         plan.device == "cpu" ? runtime::open_cpu(chosen.threads) : runtime::open_cuda(chosen.device), plan, code);
-    runtime::read_weights(*loaded, chosen.weights_path != nullptr ? chosen.weights_path : default_weights_path(),
-                          image.weights_checksum);
+    runtime::read_weights(*loaded,
+                          weights_file(chosen.weights_path != nullptr ? chosen.weights_path : default_weights_path()),
+                          image().weights_checksum);
     *model = new ModelHandle{std::move(loaded)};
   });
 }

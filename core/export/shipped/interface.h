@@ -1,9 +1,11 @@
 #pragma once
 
+#include <string>
+
 #include "export/shipped/types.h"
 
 // The C interface of an exported library, apart from its name. It is compiled once with the runtime; the file made
-// from templates/library.cpp.in defines `image`, and forwards each NAME_function to the one here.
+// from templates/library.cpp.in defines `images`, and forwards each NAME_function to the one here.
 
 namespace weft::shipped {
 
@@ -13,15 +15,24 @@ struct KernelImage {
   void (*entry)();  ///< Of a CPU kernel.
 };
 
+/// The model, compiled for one target.
 struct Image {
   const char* name;
+  const char* target;  ///< "cuda:sm_90".
+  const char* architecture;
   const char* plan_begin;
   const char* plan_end;
   const KernelImage* kernels;
   uint64_t weights_checksum;
 };
 
-extern const Image image;
+extern const Image images[];  // NOLINT(modernize-avoid-c-arrays): the preferred first.
+extern const size_t image_count;
+
+/// The first that this machine runs, or the one that WEFT_TARGET names.
+const Image& image();
+/// For NAME.weights: NAME.ARCHITECTURE.weights, if there are several images.
+std::string weights_file(std::string path);
 
 struct ModelHandle;
 struct Context;

@@ -1,8 +1,8 @@
-#include <cstdlib>
-
 #include "runtime/cuda/reservation.h"
+
 #include "runtime/cuda/sequence.h"
 #include "runtime/error.h"
+#include "runtime/processor.h"
 
 namespace weft::runtime {
 namespace cuda {
@@ -122,9 +122,7 @@ class GpuDevice : public Device {
 
   void check(const Plan& plan) const override {
     if (plan.device != "cuda") throw Error(Status::wrong_device, "the plan is for " + plan.device + ", not for cuda");
-    // A cubin runs on later GPUs of its own major version.
-    const long wanted = plan.architecture.starts_with("sm_") ? std::strtol(&plan.architecture[3], nullptr, 10) : 0;
-    if (wanted / 10 != properties_.capability / 10 || wanted > properties_.capability) {
+    if (!gpu_runs(properties_.capability, plan.architecture)) {
       throw Error(Status::wrong_device, "the kernels are for " + plan.architecture + ", but GPU " +
                                             std::to_string(ordinal_) + " (" + properties_.name + ") is sm_" +
                                             std::to_string(properties_.capability));
