@@ -129,7 +129,8 @@ void add_quantise_command(CLI::App& app, Arguments& arguments) {
 }
 
 void add_commands(CLI::App& app, Arguments& to) {
-  const Options inspect = add_command(app, "inspect", "List inputs, outputs, operators, and all that is unsupported", to);
+  const Options inspect =
+      add_command(app, "inspect", "List inputs, outputs, operators, and all that is unsupported", to);
   CLI::Option* tensor = inspect.add("--tensor", "NAME", to.tensor, "Show what is in this weight or activation instead");
   inspect.add("--data", "PATH", to.data, "Inputs; by default, seeded random inputs");
   inspect.add("-o,--output", "FILE", to.output, "Write the tensor's values as .npy or .pb")->needs(tensor);
@@ -215,7 +216,8 @@ void add_commands(CLI::App& app, Arguments& to) {
   Options(compare).add("--run", "LABEL", to.runs, "Give it twice to choose the runs");
   Options(compare).flag("--json", to.json, "Print JSON");
 
-  const Options diff = add_command(app, "diff", "Match a model's graph with an earlier one's, and list what differs", to);
+  const Options diff =
+      add_command(app, "diff", "Match a model's graph with an earlier one's, and list what differs", to);
   diff.add("--against", "OTHER", to.other, "The earlier model or project")->required();
 
   CLI::App* check = app.add_subcommand("check", "Run a plugin's kernels against their definitions, without a GPU");

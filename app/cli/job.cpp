@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "measure/found_sizes.h"
 #include "compiler/bindings.h"
 #include "compiler/earlier_kernels.h"
 #include "console.h"
+#include "measure/found_sizes.h"
 #include "project/fit.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -211,7 +211,8 @@ std::optional<project::Document> Job::earlier_project() const {
 const project::ImportPtr& Job::import() {
   if (import_) return import_;
   const project::ModelPtr model = quantise::quantised(model_, document.settings, progress);
-  return import_ = project::import_model(model, document.settings, data_ ? data_->inputs : project::Tensors(), faults_for(arguments));
+  return import_ = project::import_model(model, document.settings, data_ ? data_->inputs : project::Tensors(),
+                                         faults_for(arguments));
 }
 
 void Job::decide_in_floats() {

@@ -113,7 +113,10 @@ std::string inspect_json(const project::Import& import) {
   };
   const auto unsupported_json = [&](const onnx::Unsupported& item) -> Json {
     if (item.node < 0) return {{"node", nullptr}, {"type", nullptr}, {"reason", item.reason}, {"fault", item.fault}};
-    return {{"node", nodes[item.node].name}, {"type", qualified_type(nodes[item.node])}, {"reason", item.reason}, {"fault", item.fault}};
+    return {{"node", nodes[item.node].name},
+            {"type", qualified_type(nodes[item.node])},
+            {"reason", item.reason},
+            {"fault", item.fault}};
   };
   return text({{"model", import.model->source().path},
                {"producer", import.model->onnx.producer},
@@ -178,7 +181,10 @@ std::string kernel_json(const Compilation& compilation, const Document& document
   const advice::KernelPage page = advice::kernel_page(compilation, document, kernel, schedule);
   json["shown"]["bound_by"] = page.limit.empty() ? Json() : Json(page.limit);
   json["shown"]["parameters"] = array_of(page.parameters, [](const advice::ScheduleParameter& parameter) -> Json {
-    return {{"name", parameter.name}, {"value", parameter.value}, {"legal", parameter.legal}, {"meaning", parameter.meaning}};
+    return {{"name", parameter.name},
+            {"value", parameter.value},
+            {"legal", parameter.legal},
+            {"meaning", parameter.meaning}};
   });
   return text(json);
 }
@@ -202,7 +208,11 @@ std::string tensor_json(const project::TensorValues& tensor) {
 
 std::string memory_json(const project::MemoryUse& use) {
   const auto tensor_json = [](const project::HeldTensor& tensor) -> Json {
-    return {{"name", tensor.name}, {"type", tensor.type}, {"bytes", tensor.bytes}, {"first", tensor.first}, {"last", tensor.last}};
+    return {{"name", tensor.name},
+            {"type", tensor.type},
+            {"bytes", tensor.bytes},
+            {"first", tensor.first},
+            {"last", tensor.last}};
   };
   return text({{"weight_bytes", use.weights},
                {"state_bytes", use.state},
@@ -216,7 +226,10 @@ std::string memory_json(const project::MemoryUse& use) {
 
 std::string diff_json(const project::ModelDifferences& differences) {
   const auto difference_json = [](const project::Difference& difference) -> Json {
-    return {{"change", name_of(difference.kind)}, {"type", difference.type}, {"name", difference.name}, {"details", difference.details}};
+    return {{"change", name_of(difference.kind)},
+            {"type", difference.type},
+            {"name", difference.name},
+            {"details", difference.details}};
   };
   return text({{"same", differences.same}, {"differences", array_of(differences.differences, difference_json)}});
 }

@@ -31,7 +31,8 @@ void print_histogram(const graph::Array& values) {
 
 int inspect_tensor(Job& job) {
   const Arguments& arguments = job.arguments;
-  if (!arguments.output.empty() && file_extension(arguments.output) != ".npy" && file_extension(arguments.output) != ".pb") {
+  if (!arguments.output.empty() && file_extension(arguments.output) != ".npy" &&
+      file_extension(arguments.output) != ".pb") {
     fail(ErrorKind::invalid, "a tensor's file ends in .npy or .pb, and '{}' does not", arguments.output);
   }
   const project::ImportPtr& import = job.import();
@@ -39,7 +40,8 @@ int inspect_tensor(Job& job) {
   const project::TensorValues tensor =
       project::is_weight(*import, arguments.tensor)
           ? project::look_at_weight(*import, arguments.tensor, job.progress)
-          : project::look_at(job.session, import, compiles ? &job.compilation() : nullptr, job.document, job.data(), arguments.tensor, job.progress);
+          : project::look_at(job.session, import, compiles ? &job.compilation() : nullptr, job.document, job.data(),
+                             arguments.tensor, job.progress);
   if (!arguments.output.empty()) onnx::write_tensor(arguments.output, {tensor.name, tensor.values});
   if (arguments.json) {
     print_line(tensor_json(tensor));
@@ -49,8 +51,10 @@ int inspect_tensor(Job& job) {
   print_table(report::statistics_table(tensor));
   print_histogram(tensor.values);
   std::string first;
-  for (int64_t i = 0; i < std::min(tensor.values.size(), most_shown); ++i) first += " " + project::element_text(tensor.values, i);
-  print_line(fmt::format("\nThe values are {}:{}{}", tensor.origin, first, tensor.values.size() > most_shown ? " ..." : ""));
+  for (int64_t i = 0; i < std::min(tensor.values.size(), most_shown); ++i)
+    first += " " + project::element_text(tensor.values, i);
+  print_line(
+      fmt::format("\nThe values are {}:{}{}", tensor.origin, first, tensor.values.size() > most_shown ? " ..." : ""));
   return status_done;
 }
 
@@ -69,7 +73,8 @@ int explain_memory(Job& job) {
   print_table(weights);
   if (!use.tensors.empty()) {
     report::Table alive = report::held_table(compilation, use.alive_at(use.peak()));
-    alive.title = fmt::format("Alive at the peak, {} during launch {}", format_value(static_cast<double>(use.alive[use.peak()]), Unit::bytes), use.peak());
+    alive.title = fmt::format("Alive at the peak, {} during launch {}",
+                              format_value(static_cast<double>(use.alive[use.peak()]), Unit::bytes), use.peak());
     print_line();
     print_table(alive);
   }

@@ -41,7 +41,8 @@ int dispatch(const Arguments& arguments) {
                                                          {"report", report},   {"run", run},
                                                          {"verify", verify},   {"tune", tune},
                                                          {"bench", bench},     {"export", export_library},
-                                                         {"advise", advise},   {"quantise", quantise_model}, {"diff", diff}, {"compile", compile}};
+                                                         {"advise", advise},   {"quantise", quantise_model},
+                                                         {"diff", diff},       {"compile", compile}};
   cancel_on_signals();
   if (arguments.command == "check") return check(arguments, progress());
   return offer_to_install(arguments, progress(), [&] {

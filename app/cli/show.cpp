@@ -86,8 +86,9 @@ void explain_kernel(Job& job, project::KernelId kernel) {
   }
   std::string listing;
   if (arguments.show == "ptx" || arguments.show == "assembly" || arguments.show == "sass") {
-    listing = project::compile_candidate(job.session, compilation, kernel, schedule, job.progress,
-                                         arguments.show == "ptx" ? project::MachineCode::ptx : project::MachineCode::assembly);
+    listing = project::compile_candidate(
+        job.session, compilation, kernel, schedule, job.progress,
+        arguments.show == "ptx" ? project::MachineCode::ptx : project::MachineCode::assembly);
   }
   if (arguments.json) {
     print_line(kernel_json(compilation, job.document, kernel, schedule, listing));

@@ -111,8 +111,9 @@ void Workspace::open(const Origin& origin) {
         if (on_missing_model) on_missing_model(origin, model);
       };
     }
-    auto import = project::import_model(quantise::quantised(project::open_model(document.model, onnx::Faults::mark), document.settings),
-                                        document.settings, {}, onnx::Faults::mark);
+    auto import = project::import_model(
+        quantise::quantised(project::open_model(document.model, onnx::Faults::mark), document.settings),
+        document.settings, {}, onnx::Faults::mark);
     return [=, this] { adopt(origin, document, import); };
   });
 }
@@ -211,7 +212,9 @@ void Workspace::change_settings(const QString& description, const project::Setti
   const bool shows_faults = std::ranges::any_of(import_->onnx.unsupported, &onnx::Unsupported::fault) ||
                             settings.cut != document_.settings.cut || settings.start != document_.settings.start;
   start(files_, description, "change the settings", [=, this, model = import_->model](const Jobs::Job&) -> Jobs::Reply {
-    return [=, this, import = project::import_model(model, settings, {}, shows_faults ? onnx::Faults::mark : onnx::Faults::refuse)] {
+    return [=, this,
+            import =
+                project::import_model(model, settings, {}, shows_faults ? onnx::Faults::mark : onnx::Faults::refuse)] {
       edit(description, {settings, document_.decisions, import});
     };
   });
@@ -226,7 +229,8 @@ void Workspace::compare_with_model(const std::string& path) {
       if (is_removed(selection_)) selection_ = {};
       differences_ = found;
       notify(changed::checks | changed::selection);
-      tell("Since " + to_text(file_name(found->before->model->path)) + ": " + to_text(describe(*found)), Tone::normal, false);
+      tell("Since " + to_text(file_name(found->before->model->path)) + ": " + to_text(describe(*found)), Tone::normal,
+           false);
     };
   };
   start(files_, "Comparing the models", "compare the models", work);

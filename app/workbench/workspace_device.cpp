@@ -147,7 +147,7 @@ void Workspace::compile(const QString& decision) {
       notify(changed::all & ~changed::model);
       const auto& unsupported = import_->onnx.unsupported;
       !cancelled && !worker_is_missing && !unsupported.empty() ? tell(unsupported_text(unsupported), Tone::bad)
-                                                                      : report_failure("compile", *error);
+                                                               : report_failure("compile", *error);
       if (worker_is_missing && on_missing_worker) on_missing_worker();
     };
   });
@@ -343,7 +343,9 @@ void Workspace::use_data(const std::string& path) {
       if (data && !data->notes.empty()) tell(lines_of(data->notes), Tone::warning);
       for (const std::string& tensor : data ? fitted.start : std::vector<std::string>()) {
         if (type_text(*import, tensor) == type_text(*old, tensor)) continue;
-        tell(QString("The data has %1 as %2. Set the shapes to match.").arg(to_text(tensor), type_text(*import, tensor)), Tone::warning);
+        tell(
+            QString("The data has %1 as %2. Set the shapes to match.").arg(to_text(tensor), type_text(*import, tensor)),
+            Tone::warning);
       }
       if (dimensions_text(*import) != dimensions_text(*old)) {
         edit("Take the shapes of " + to_text(file_name(path)), {fitted, document_.decisions, import});

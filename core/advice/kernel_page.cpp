@@ -58,12 +58,14 @@ std::string judge_distance(const Compilation& compilation, const ModelKernel& ke
     return "That is near the limit: only less work, fewer bytes or a lower precision can make it much faster.";
   }
   if (us <= launch_us) {
-    return fmt::format("So short a kernel is bound by latency: {} takes most of its time. Fusing it away would save more than tuning.",
-                       gpu ? "starting it and waiting for its first loads" : "starting it and waking the threads");
+    return fmt::format(
+        "So short a kernel is bound by latency: {} takes most of its time. Fusing it away would save more than tuning.",
+        gpu ? "starting it and waiting for its first loads" : "starting it and waking the threads");
   }
-  return tuner::has_alternatives(kernel)
-             ? "The rest goes to what a roofline leaves out: idle processors, data that is read again, and waiting for loads."
-             : "It has one schedule, which computes each element by itself. A template for it could reuse what it reads.";
+  return tuner::has_alternatives(kernel) ? "The rest goes to what a roofline leaves out: idle processors, data that is "
+                                           "read again, and waiting for loads."
+                                         : "It has one schedule, which computes each element by itself. A template for "
+                                           "it could reuse what it reads.";
 }
 
 }  // namespace
@@ -79,9 +81,10 @@ KernelPage kernel_page(const Compilation& compilation, const tuner::Document& do
   if (const tuner::Ceilings* ceilings = tuner::ceilings_of(compilation, document.results)) {
     const tuner::Bound bound = tuner::bound_of(kernel, schedule, *ceilings);
     page.limit = bound.limit;
-    page.bound.push_back(fmt::format("Its roofline is set by {}: at the {}/s that the device has reached, it needs at least {} (an estimate).",
-                                     bound.limit, format_value(bound.per_second, bound.limit == "arithmetic" ? Unit::flops : Unit::bytes),
-                                     time_text(bound.us)));
+    page.bound.push_back(fmt::format(
+        "Its roofline is set by {}: at the {}/s that the device has reached, it needs at least {} (an estimate).",
+        bound.limit, format_value(bound.per_second, bound.limit == "arithmetic" ? Unit::flops : Unit::bytes),
+        time_text(bound.us)));
     if (measured && bound.us > 0) {
       const double us = trial->time.median;
       page.bound.push_back(fmt::format("Alone it takes {}, {:.1f} times that. {}", time_text(us), us / bound.us,
@@ -91,12 +94,14 @@ KernelPage kernel_page(const Compilation& compilation, const tuner::Document& do
     page.bound.push_back(fmt::format("Alone it takes {}.", time_text(trial->time.median)));
   }
   const double flops = tuner::flops_of(kernel, schedule);
-  page.bound.push_back(fmt::format("It performs {} and moves at least {}: {:.3g} FLOP for each byte.", format_value(flops, Unit::flops),
-                                   format_value(kernel.bytes, Unit::bytes), flops / std::max(kernel.bytes, 1.0)));
+  page.bound.push_back(fmt::format("It performs {} and moves at least {}: {:.3g} FLOP for each byte.",
+                                   format_value(flops, Unit::flops), format_value(kernel.bytes, Unit::bytes),
+                                   flops / std::max(kernel.bytes, 1.0)));
   if (measured && trial->registers > 0) {
-    page.bound.push_back(fmt::format("With {} registers a thread and {} of shared memory a block, its occupancy is at most {}.", trial->registers,
-                                     format_value(static_cast<double>(trial->shared_bytes), Unit::bytes),
-                                     format_value(trial->occupancy, Unit::percent)));
+    page.bound.push_back(
+        fmt::format("With {} registers a thread and {} of shared memory a block, its occupancy is at most {}.",
+                    trial->registers, format_value(static_cast<double>(trial->shared_bytes), Unit::bytes),
+                    format_value(trial->occupancy, Unit::percent)));
   }
   return page;
 }

@@ -115,7 +115,8 @@ class CpuVectorLoop final : public VectorLoop {
       operands.push_back(text ? *text : Text{named(argument, guard)});
     }
     if (quantises) return helper("quantise", value->type, operands);
-    if (value->op == Op::call) return helper(has_small_bytes(value->args[1]) ? "dot_small_bytes" : "dot_bytes", value->type, operands);
+    if (value->op == Op::call)
+      return helper(has_small_bytes(value->args[1]) ? "dot_small_bytes" : "dot_bytes", value->type, operands);
     return value->op == Op::select ? conditional_text(operands[0], operands[1], operands[2])
                                    : operators_.apply(value, operands);
   }

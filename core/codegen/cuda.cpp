@@ -134,9 +134,11 @@ class CudaEmitter final : public Emitter {
       // `wait_for_inputs`. That is right for weights alone. Loads of what other threads write must not cross a barrier.
       bool loaded = false;
       const auto loads = [&](const Expr& node) { return node->op == Op::load && node->buffer == global.buffer; };
-      if (global.written) ir::visit_expressions(kernel().body, [&](const Expr& expr) { loaded = loaded || ir::any_of(expr, loads); });
+      if (global.written)
+        ir::visit_expressions(kernel().body, [&](const Expr& expr) { loaded = loaded || ir::any_of(expr, loads); });
       add(fmt::format("{}{}*{} {}", global.written ? "" : "const ", type_name(global.buffer->type),
-                      (global.written && !loaded) || global.constant ? " __restrict__" : "", name_buffer(global.buffer)));
+                      (global.written && !loaded) || global.constant ? " __restrict__" : "",
+                      name_buffer(global.buffer)));
     }
     for (const ir::TensorMap& map : kernel().tensor_maps) {
       helpers().define("struct alignas(64) TensorMap {\n  u64 opaque[16];\n};\n");

@@ -179,7 +179,9 @@ ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& 
                               .shapes = settings.shapes,
                               .data = data,
                               .cut = settings.cut,
-                              .plugins = &registry, .start = settings.start, .faults = faults};
+                              .plugins = &registry,
+                              .start = settings.start,
+                              .faults = faults};
   for (const auto& [input, binding] : settings.bindings) {
     options.data.try_emplace(input, read_binding(model->onnx, input, binding));
     options.bound.insert(input);

@@ -61,7 +61,8 @@ using ImportPtr = std::shared_ptr<const Import>;
 using Tensors = std::map<std::string, graph::Array>;
 
 /// `data` gives the shapes that the settings leave open, and the values of inputs that determine a shape.
-ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data = {}, onnx::Faults faults = onnx::Faults::refuse);
+ImportPtr import_model(ModelPtr model, const Settings& settings, const Tensors& data = {},
+                       onnx::Faults faults = onnx::Faults::refuse);
 
 using KernelId = int32_t;  ///< Into `Compilation::kernels`.
 

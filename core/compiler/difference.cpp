@@ -30,7 +30,9 @@ void add_to(Hasher& hasher, const onnx::StoredTensor& tensor) {
 /// A subgraph's own names do not count.
 void add_to(Hasher& hasher, const onnx::Body& body) {
   std::unordered_map<std::string, size_t> numbers;
-  const auto number = [&](const std::string& name) { return std::to_string(numbers.try_emplace(name, numbers.size()).first->second); };
+  const auto number = [&](const std::string& name) {
+    return std::to_string(numbers.try_emplace(name, numbers.size()).first->second);
+  };
   for (const onnx::Declaration& input : body.inputs) number(input.name);
   for (const onnx::StoredTensor& tensor : body.initializers) add_to(hasher.add(number(tensor.name)), tensor);
   for (const onnx::Node& node : body.nodes) {
@@ -79,7 +81,8 @@ struct Side {
       progress.checkpoint();
       add_weight(tensor.name, tensor);
     }
-    for (NodeId id = 0; id < std::ssize(nodes); ++id) is_folded(import, nodes[id]) ? add_folded(nodes[id]) : add_computing(id);
+    for (NodeId id = 0; id < std::ssize(nodes); ++id)
+      is_folded(import, nodes[id]) ? add_folded(nodes[id]) : add_computing(id);
   }
 
   void add_weight(const std::string& name, const onnx::StoredTensor& tensor) {
@@ -93,11 +96,16 @@ struct Side {
 
   void add_folded(const onnx::Node& node) {
     if (node.outputs.empty()) return;
-    const auto* value = node.type == "Constant" && !node.attributes.empty() ? std::get_if<onnx::StoredTensor>(&node.attributes[0].value) : nullptr;
+    const auto* value = node.type == "Constant" && !node.attributes.empty()
+                            ? std::get_if<onnx::StoredTensor>(&node.attributes[0].value)
+                            : nullptr;
     if (value != nullptr) return add_weight(node.outputs[0], *value);
-    if (node.type == "Identity" && stored.contains(node.inputs.at(0))) return add_weight(node.outputs[0], *stored.at(node.inputs[0]));
+    if (node.type == "Identity" && stored.contains(node.inputs.at(0)))
+      return add_weight(node.outputs[0], *stored.at(node.inputs[0]));
     // Arithmetic on shapes shows in the shapes that it leads to.
-    if (!std::ranges::all_of(node.inputs, [&](const std::string& name) { return name.empty() || constants.contains(name); })) return;
+    if (!std::ranges::all_of(node.inputs,
+                             [&](const std::string& name) { return name.empty() || constants.contains(name); }))
+      return;
     Hasher hasher;
     add_to(hasher, node, [&](const std::string& name) { return name.empty() ? name : constants.at(name); });
     for (const std::string& output : node.outputs) constants[output] = hasher.add("output").digest();
@@ -120,14 +128,18 @@ struct Side {
 
   std::string type_of(const std::string& tensor) const {
     const auto found = import.onnx.tensors.find(tensor);
-    return found == import.onnx.tensors.end() ? "" : std::string(name_of(found->second.type)) + ir::to_string(found->second.shape);
+    return found == import.onnx.tensors.end()
+               ? ""
+               : std::string(name_of(found->second.type)) + ir::to_string(found->second.shape);
   }
 
   std::vector<NodeId> readers_of(const std::string& tensor) const {
     return readers.contains(tensor) ? readers.at(tensor) : std::vector<NodeId>();
   }
 
-  NodeId producer_of(const std::string& tensor) const { return !tensor.empty() && producers.contains(tensor) ? producers.at(tensor) : -1; }
+  NodeId producer_of(const std::string& tensor) const {
+    return !tensor.empty() && producers.contains(tensor) ? producers.at(tensor) : -1;
+  }
 
   const Import& import;
   const std::vector<onnx::Node>& nodes;
@@ -148,7 +160,8 @@ class Matcher {
     const Key by_weights = [](const Side& side, NodeId id) { return side.weights_of(id); };
     const Key by_name = [](const Side& side, NodeId id) { return side.nodes[id].name; };
     const Key by_place = [](const Side& side, NodeId id) {
-      return fmt::format("{} {}", fmt::join(side.nodes[id].scope, "/"), side.nodes[id].outputs.empty() ? "" : side.type_of(side.nodes[id].outputs[0]));
+      return fmt::format("{} {}", fmt::join(side.nodes[id].scope, "/"),
+                         side.nodes[id].outputs.empty() ? "" : side.type_of(side.nodes[id].outputs[0]));
     };
     const Key by_type = [](const Side&, NodeId) { return "any"; };
     pair_by(by_weights, before_.computing, after_.computing, false);
@@ -200,7 +213,8 @@ class Matcher {
       std::map<std::string, std::set<NodeId>> sorted;
       for (const NodeId id : ids) {
         if (id < 0 || side.twins[id] >= 0) continue;
-        if (const std::string text = key(side, id); !text.empty()) sorted[qualified_type(side.nodes[id]) + ' ' + text].insert(id);
+        if (const std::string text = key(side, id); !text.empty())
+          sorted[qualified_type(side.nodes[id]) + ' ' + text].insert(id);
       }
       return sorted;
     };
@@ -208,7 +222,8 @@ class Matcher {
     for (const auto& [text, ids] : sort(before_, before)) {
       const auto found = others.find(text);
       if (found == others.end() || (!in_order && ids.size() + found->second.size() > 2)) continue;
-      for (auto a = ids.begin(), b = found->second.begin(); a != ids.end() && b != found->second.end(); ++a, ++b) pair(*a, *b);
+      for (auto a = ids.begin(), b = found->second.begin(); a != ids.end() && b != found->second.end(); ++a, ++b)
+        pair(*a, *b);
     }
   }
 
@@ -233,22 +248,27 @@ std::string change_text(const std::string& what, const std::string& before, cons
 }
 
 std::string weight_change(const Side& before, const std::string& old_name, const Side& after, const std::string& name) {
-  if (before.type_of(old_name) != after.type_of(name)) return change_text(name, before.type_of(old_name), after.type_of(name));
+  if (before.type_of(old_name) != after.type_of(name))
+    return change_text(name, before.type_of(old_name), after.type_of(name));
   if (before.stored.contains(old_name) && after.stored.contains(name)) {
     const onnx::StoredTensor& old_tensor = *before.stored.at(old_name);
     const onnx::StoredTensor& tensor = *after.stored.at(name);
     if (tensor.values && old_tensor.values && tensor.shape == old_tensor.shape) {
-      if (tensor.values->size() <= 8) return change_text(name, to_string(onnx::Attribute{"", old_tensor}), to_string(onnx::Attribute{"", tensor}));
-      return fmt::format("{}: its values differ by {:.1e}", name, graph::relative_error(*tensor.values, *old_tensor.values));
+      if (tensor.values->size() <= 8)
+        return change_text(name, to_string(onnx::Attribute{"", old_tensor}), to_string(onnx::Attribute{"", tensor}));
+      return fmt::format("{}: its values differ by {:.1e}", name,
+                         graph::relative_error(*tensor.values, *old_tensor.values));
     }
   }
   return name + ": its values differ, or cannot be read";
 }
 
 /// Empty if the node reads the same thing, or if a node that was added or removed explains why it does not.
-std::string input_change(const Side& before, const std::string& old_name, const Side& after, const std::string& name, size_t number) {
+std::string input_change(const Side& before, const std::string& old_name, const Side& after, const std::string& name,
+                         size_t number) {
   if (before.constants.contains(old_name) && after.constants.contains(name)) {
-    return before.constants.at(old_name) == after.constants.at(name) ? "" : weight_change(before, old_name, after, name);
+    return before.constants.at(old_name) == after.constants.at(name) ? ""
+                                                                     : weight_change(before, old_name, after, name);
   }
   const NodeId old_producer = before.producer_of(old_name);
   const NodeId producer = after.producer_of(name);
@@ -260,8 +280,10 @@ std::string input_change(const Side& before, const std::string& old_name, const 
     return input == inputs.end() ? -1 : input - inputs.begin();
   };
   const bool same_source = (old_producer < 0 ? -1 : before.twins[old_producer]) == producer &&
-                           (position(before, old_producer, old_name) == position(after, producer, name) || (producer < 0 && name == old_name));
-  return same_source && old_name.empty() == name.empty() ? "" : change_text(fmt::format("input {}", number), old_name, name);
+                           (position(before, old_producer, old_name) == position(after, producer, name) ||
+                            (producer < 0 && name == old_name));
+  return same_source && old_name.empty() == name.empty() ? ""
+                                                         : change_text(fmt::format("input {}", number), old_name, name);
 }
 
 std::vector<std::string> changes_of(const Side& before, const Side& after, NodeId id) {
@@ -273,8 +295,11 @@ std::vector<std::string> changes_of(const Side& before, const Side& after, NodeI
   for (const auto& [name, attribute] : attributes_of(node)) attributes[name][1] = attribute;
   for (const auto& [name, both] : attributes) {
     if (both[0] != nullptr && both[1] != nullptr && digest_of(*both[0]) == digest_of(*both[1])) continue;
-    const auto text = [](const onnx::Attribute* attribute) { return attribute != nullptr ? to_string(*attribute) : ""; };
-    details.push_back(text(both[0]) == text(both[1]) ? name + ": its contents differ" : change_text(name, text(both[0]), text(both[1])));
+    const auto text = [](const onnx::Attribute* attribute) {
+      return attribute != nullptr ? to_string(*attribute) : "";
+    };
+    details.push_back(text(both[0]) == text(both[1]) ? name + ": its contents differ"
+                                                     : change_text(name, text(both[0]), text(both[1])));
   }
   const auto at = [](const std::vector<std::string>& names, size_t i) { return i < names.size() ? names[i] : ""; };
   for (size_t i = 0; i < std::max(old_node.inputs.size(), node.inputs.size()); ++i) {
@@ -284,23 +309,26 @@ std::vector<std::string> changes_of(const Side& before, const Side& after, NodeI
   for (size_t i = 0; i < std::min(old_node.outputs.size(), node.outputs.size()); ++i) {
     const std::string old_type = before.type_of(old_node.outputs[i]);
     const std::string type = after.type_of(node.outputs[i]);
-    if (!type.empty() && !old_type.empty() && type != old_type) details.push_back(change_text("result", old_type, type));
+    if (!type.empty() && !old_type.empty() && type != old_type)
+      details.push_back(change_text("result", old_type, type));
   }
   return details;
 }
 
-void compare_ports(const std::string& type, const std::vector<PortSummary>& before, const std::vector<PortSummary>& after,
-                   std::vector<Difference>& differences) {
+void compare_ports(const std::string& type, const std::vector<PortSummary>& before,
+                   const std::vector<PortSummary>& after, std::vector<Difference>& differences) {
   for (const PortSummary& port : after) {
     const auto old_port = std::ranges::find(before, port.name, &PortSummary::name);
     if (old_port == before.end()) {
       differences.push_back({Kind::added, -1, -1, port.name, type, {type_text(port)}});
     } else if (type_text(*old_port) != type_text(port)) {
-      differences.push_back({Kind::changed, -1, -1, port.name, type, {change_text("type", type_text(*old_port), type_text(port))}});
+      differences.push_back(
+          {Kind::changed, -1, -1, port.name, type, {change_text("type", type_text(*old_port), type_text(port))}});
     }
   }
   for (const PortSummary& port : before) {
-    if (std::ranges::count(after, port.name, &PortSummary::name) == 0) differences.push_back({Kind::removed, -1, -1, port.name, type, {type_text(port)}});
+    if (std::ranges::count(after, port.name, &PortSummary::name) == 0)
+      differences.push_back({Kind::removed, -1, -1, port.name, type, {type_text(port)}});
   }
 }
 
@@ -313,7 +341,9 @@ bool is_folded(const Import& import, const onnx::Node& node) {
          });
 }
 
-std::string_view name_of(Kind kind) { return kind == Kind::added ? "added" : kind == Kind::removed ? "removed" : "changed"; }
+std::string_view name_of(Kind kind) {
+  return kind == Kind::added ? "added" : kind == Kind::removed ? "removed" : "changed";
+}
 
 ModelDifferences compare_models(ImportPtr before, ImportPtr after, const Progress& progress) {
   Side old_side(*before, progress);
@@ -327,7 +357,8 @@ ModelDifferences compare_models(ImportPtr before, ImportPtr after, const Progres
   for (const NodeId id : side.computing) {
     progress.checkpoint();
     const bool added = side.twins[id] < 0;
-    Difference difference{added ? Kind::added : Kind::changed, side.twins[id], id, side.nodes[id].name, qualified_type(side.nodes[id])};
+    Difference difference{added ? Kind::added : Kind::changed, side.twins[id], id, side.nodes[id].name,
+                          qualified_type(side.nodes[id])};
     if (!added) difference.details = changes_of(old_side, side, id);
     added || !difference.details.empty() ? result.differences.push_back(std::move(difference)) : void(++result.same);
   }
@@ -352,7 +383,8 @@ ImportPtr import_like(const Import& own, const Settings& settings, const std::st
 }
 
 std::string describe(const ModelDifferences& differences) {
-  if (differences.differences.empty()) return fmt::format("No difference: all {} nodes match, with their weights.", differences.same);
+  if (differences.differences.empty())
+    return fmt::format("No difference: all {} nodes match, with their weights.", differences.same);
   const auto count = [&](Kind kind) { return std::ranges::count(differences.differences, kind, &Difference::kind); };
   return fmt::format("{} added, {} removed, {} changed, and {} the same.", count(Kind::added), count(Kind::removed),
                      count(Kind::changed), differences.same);

@@ -24,7 +24,8 @@ double loss_of(const graph::Graph& graph, const graph::Operator& op, const Targe
     const double idle = std::max(1 - directions * batch / processors, 0.0);
     return idle * weights / weights_in_microsecond - 4;
   }
-  const double blocks = target.capability < 90 ? 1 : static_cast<double>(target.max_cluster > 0 ? target.max_cluster : 8);
+  const double blocks =
+      target.capability < 90 ? 1 : static_cast<double>(target.max_cluster > 0 ? target.max_cluster : 8);
   const double on_chip = blocks * (static_cast<double>(target.shared_bytes) / 4 + 3e4);
   const double streaming = std::max(weights - on_chip, 0.0) / blocks / 2.5e4;
   const double clusters = std::min(processors / blocks, directions * batch);

@@ -20,7 +20,8 @@ Enclosure enclosure_of(const graph::Control& control) {
   const std::string title = short_title(control.title);
   const auto* loop = control.as<graph::Loop>();
   if (loop == nullptr) return {title + (control.as<graph::If>() != nullptr ? ": then" : ": else")};
-  if (loop->condition.as_integer() != 1 || loop->trips->bounds.max >= INT32_MAX) return {title + ": until the data ends it"};
+  if (loop->condition.as_integer() != 1 || loop->trips->bounds.max >= INT32_MAX)
+    return {title + ": until the data ends it"};
   const int64_t trips = ir::value_of(loop->trips);
   if (loop->trips.as_integer()) return {fmt::format("{}: {} times", title, trips), trips};
   return {fmt::format("{}: {} times, here {}", title, ir::to_string(loop->trips), trips), trips};
@@ -34,7 +35,8 @@ std::vector<std::vector<Enclosure>> enclosures_of(const graph::Graph& graph) {
     std::vector<Enclosure> next = around.back();
     const bool turns = control.as<graph::Else>() != nullptr;
     if (turns || control.as<graph::EndIf>() != nullptr || control.as<graph::EndLoop>() != nullptr) next.pop_back();
-    if (turns || control.as<graph::If>() != nullptr || control.as<graph::Loop>() != nullptr) next.push_back(enclosure_of(control));
+    if (turns || control.as<graph::If>() != nullptr || control.as<graph::Loop>() != nullptr)
+      next.push_back(enclosure_of(control));
     around.push_back(std::move(next));
   }
   return around;
@@ -45,7 +47,8 @@ std::vector<double> group_launches(const Compilation& compilation) {
   std::vector<double> launches;
   for (const fusion::Group& group : compilation.partition.groups) {
     double& count = launches.emplace_back(1);
-    for (const Enclosure& enclosure : around[compilation.graph.operators[group.anchor].block]) count *= static_cast<double>(enclosure.trips);
+    for (const Enclosure& enclosure : around[compilation.graph.operators[group.anchor].block])
+      count *= static_cast<double>(enclosure.trips);
   }
   return launches;
 }

@@ -36,7 +36,7 @@ struct Settings {
   int64_t sequences = 1;  ///< How many it keeps at once.
   std::string entry;      ///< The entry of such a model that a compilation shows. Empty is "step".
   std::shared_ptr<const Quantisation> quantisation;  ///< It applies when the model is opened.
-  std::vector<std::string> start;  ///< If any, the model starts at these tensors.
+  std::vector<std::string> start;                    ///< If any, the model starts at these tensors.
   bool operator==(const Settings&) const = default;
 };
 

@@ -40,8 +40,9 @@ void Copier::copy(const graph::Operator& op) {
   inputs.reserve(op.inputs.size());
   for (const TensorId input : op.inputs) inputs.push_back((*this)[input]);
   builder_.set_origin(op.origins, from_[op.output].name);
-  copies_[op.output] = builder_.compute(op.label, from_[op.output].type, shape_of(op.output), std::move(inputs),
-                                        [&](const auto& /*sources*/, const auto& /*axes*/) { return convert(op.body); });
+  copies_[op.output] =
+      builder_.compute(op.label, from_[op.output].type, shape_of(op.output), std::move(inputs),
+                       [&](const auto& /*sources*/, const auto& /*axes*/) { return convert(op.body); });
   graph::Kind& kind = builder_.graph().operators.back().kind = op.kind;
   if (auto* map = std::get_if<graph::IndexMap>(&kind); map != nullptr && map->inverse) {
     for (Expr& index : *map->inverse) index = ir::simplify(convert(index));

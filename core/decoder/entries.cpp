@@ -82,7 +82,9 @@ class ModelEntry {
   std::vector<Need> needs_of(TensorId logits) const {
     std::vector<Need> needs(graph_.tensors.size());
     needs[logits] = is_step_ ? Need::all : Need::last;
-    const auto can_pick = [&](TensorId id) { return ir::fixed_extents(graph_[id].shape) || token_axis_of(graph_[id].shape); };
+    const auto can_pick = [&](TensorId id) {
+      return ir::fixed_extents(graph_[id].shape) || token_axis_of(graph_[id].shape);
+    };
     for (auto op = graph_.operators.rbegin(); op != graph_.operators.rend(); ++op) {
       Need& need = needs[op->output];
       if (need == Need::none) continue;
@@ -157,7 +159,8 @@ class ModelEntry {
     // Exchanging the first and the third axis turns tokens into rows, and back.
     const auto by_rows = [&](TensorId x) { return is_step_ ? builder_.transpose(x, {2, 1, 0, 3}) : x; };
     const ir::Shape shape = all_.shape_of(layer.queries);
-    const TensorId queries = by_rows(builder_.reshape(all_[layer.queries], {1, shape[0] * shape[1], tokens_, shape[3]}));
+    const TensorId queries =
+        by_rows(builder_.reshape(all_[layer.queries], {1, shape[0] * shape[1], tokens_, shape[3]}));
     const TensorId result = builder_.reshape(by_rows(builder_.cached_attention(queries, view, layer.attributes, more)),
                                              all_.shape_of(op.output));
     builder_.rename(result, name);
@@ -185,8 +188,8 @@ void build_encoder(graph::Builder& builder, const Decoder& decoder, const Expr& 
   const runtime::Generation& generation = decoder.generation;
   const Encoder& encoder = decoder.encoder.value();
   const bool of_ids = generation.source_tokens == 0;
-  TensorId values =
-      builder.input("source", generation.source_type, of_ids ? ir::Shape{tokens} : ir::make_shape(generation.source_shape));
+  TensorId values = builder.input("source", generation.source_type,
+                                  of_ids ? ir::Shape{tokens} : ir::make_shape(generation.source_shape));
   const TensorId lengths = builder.input("source_lengths", DType::i32, {1});
   const TensorId slots = builder.input("slots", DType::i32, {1});
   const auto copy_all = [&](const Graph& graph) {

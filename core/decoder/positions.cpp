@@ -113,7 +113,8 @@ void Positions::check_context() const {
 
 PositionTable Positions::tabulate(TensorId tensor) {
   const std::optional<size_t> axis = token_axis_of(graph_[tensor].shape);
-  if (!axis) refuse(tensor, "changes with the length of the sequence, and is neither a mask nor a value for each token");
+  if (!axis)
+    refuse(tensor, "changes with the length of the sequence, and is neither a mask nor a value for each token");
   std::vector<int64_t> shape = ir::values_of(graph_[tensor].shape);
   shape[*axis] = context_;
   Array table(graph_[tensor].type, shape);
@@ -181,8 +182,9 @@ Visibility Positions::visibility(TensorId bias, const std::optional<graph::Cache
         const double value = relative(row, position, key);
         const double slack = precision * (std::abs(row[key]) + std::abs(last[head].back()) + std::abs(value));
         const bool is_seen = key <= position && position - key < seen;
-        const bool fits = is_seen ? value > hiding_bias && std::abs(value - table[head * context_ + position - key]) <= slack
-                                  : value <= hiding_bias;
+        const bool fits =
+            is_seen ? value > hiding_bias && std::abs(value - table[head * context_ + position - key]) <= slack
+                    : value <= hiding_bias;
         if (!fits || seen == 0) refuse(bias, "is no causal mask, window or bias by the distance between tokens");
       }
     }
@@ -212,7 +214,8 @@ void Positions::require_total(TensorId tensor) const {
 void Positions::require_uniform(TensorId bias) const {
   if (depends_on_data(bias)) refuse(bias, "is a mask that depends on the tokens");
   const std::vector<double> values = all_at(bias, point(3, 4));
-  if (std::ranges::count(values, values.at(0)) != std::ssize(values)) refuse(bias, "weighs the source's tokens unequally");
+  if (std::ranges::count(values, values.at(0)) != std::ssize(values))
+    refuse(bias, "weighs the source's tokens unequally");
 }
 
 }  // namespace weft::decoder

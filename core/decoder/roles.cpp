@@ -137,7 +137,8 @@ onnx::Model for_one_sequence(onnx::Model model, const std::vector<Role>& roles) 
     if (cache == model.graph.inputs.end() || roles[cache - model.graph.inputs.begin()] != Role::past) continue;
     for (const onnx::Attribute& attribute : node.attributes) {
       const auto* mode = std::get_if<std::string>(&attribute.value);
-      if (mode != nullptr && *mode != "linear") fail(ErrorKind::unsupported, "the cache `{}` is {}", cache->name, *mode);
+      if (mode != nullptr && *mode != "linear")
+        fail(ErrorKind::unsupported, "the cache `{}` is {}", cache->name, *mode);
     }
     node.type = "Concat";
     node.inputs.resize(2);

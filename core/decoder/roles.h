@@ -35,8 +35,8 @@ const onnx::Declaration& logits_of(const onnx::Model& model);
 /// The output that gives the values of a `Role::source_past` input.
 std::string present_of(const onnx::Model& model, const std::string& input);
 
-/// A copy of the model for one sequence, whose inputs' extents are the symbols above. A cache of a fixed size has become
-/// one that grows.
+/// A copy of the model for one sequence, whose inputs' extents are the symbols above. A cache of a fixed size has
+/// become one that grows.
 onnx::Model for_one_sequence(onnx::Model model, const std::vector<Role>& roles);
 /// The element of a mask, a position or a length at `index` along its last axis. Nothing for the other roles.
 std::optional<ir::Expr> element_of(Role role, const ir::Expr& index, const ir::Expr& past, const ir::Expr& fresh);

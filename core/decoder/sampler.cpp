@@ -20,9 +20,9 @@ using Sources = std::vector<graph::Source>;
 constexpr int64_t part_length = 1024;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-// Top-k and top-p search for a threshold on a token's depth: how far its scaled logit lies below the peak, as an integer.
-// Its step is about float32's precision for a logit, and beyond its range a token is 10¹⁴ times less likely than the
-// best.
+// Top-k and top-p search for a threshold on a token's depth: how far its scaled logit lies below the peak, as an
+// integer. Its step is about float32's precision for a logit, and beyond its range a token is 10¹⁴ times less likely
+// than the best.
 constexpr int64_t radix = 16;
 constexpr int64_t depths = 1 << 24;
 constexpr double depths_in_a_nat = 1 << 19;
@@ -37,8 +37,8 @@ Expr mix(Expr x) {
   return binary(Op::bit_xor, x, binary(Op::shift_right, x, word(31)));
 }
 
-/// The largest logit plus Gumbel noise is a draw from their softmax. The noise depends only on the seed, the position and
-/// the token, so a sequence is the same in any batch.
+/// The largest logit plus Gumbel noise is a draw from their softmax. The noise depends only on the seed, the position
+/// and the token, so a sequence is the same in any batch.
 Expr gumbel_noise(const Expr& seed, const Expr& position, const Expr& token) {
   const Expr key = mix(mix(cast(DType::u64, seed)) + cast(DType::u64, position) + word(1));
   const Expr bits = binary(Op::shift_right, mix(key + cast(DType::u64, token) * word(0x9E3779B97F4A7C15)), word(33));
@@ -85,8 +85,9 @@ class Sampler {
         });
     std::vector<TensorId> weighed = {depth};
     if (by_probability) {
-      weighed.push_back(compute("weight", DType::f32, {rows_, vocabulary_}, {logits_, peak, given},
-                                [&](const Sources& in, const Indices& at) { return unary(Op::exp, -below_peak(in, at)); }));
+      weighed.push_back(
+          compute("weight", DType::f32, {rows_, vocabulary_}, {logits_, peak, given},
+                  [&](const Sources& in, const Indices& at) { return unary(Op::exp, -below_peak(in, at)); }));
     }
 
     // For each row: the least depth that the threshold may still have, and the step between this round's candidates.
@@ -97,16 +98,17 @@ class Sampler {
     for (int64_t step = depths / radix; step > 0; step /= radix) {
       const TensorId totals = weigh_candidates(weighed, range);
       if (first_totals < 0) first_totals = totals;
-      range = compute(
-          "narrow", DType::i32, {rows_, 2}, {range, totals, first_totals, given},
-          [&](const Sources& in, const Indices& at) {
-            const Expr wanted = by_probability ? in[3]({at[0], runtime::setting::top_p}) * in[2]({at[0], radix - 1})
-                                               : in[3]({at[0], runtime::setting::top_k});
-            const Expr candidate = ir::range_variable("candidate", radix - 1);
-            const Expr too_few = ir::reduce(Op::add, candidate, small(in[1]({at[0], candidate}) < wanted));
-            const Expr width = in[0]({at[0], 1});
-            return in[0]({at[0], 0}) * small(1 - at[1]) + too_few * width * small(1 - at[1]) + width / radix * small(at[1]);
-          });
+      range = compute("narrow", DType::i32, {rows_, 2}, {range, totals, first_totals, given},
+                      [&](const Sources& in, const Indices& at) {
+                        const Expr wanted = by_probability
+                                                ? in[3]({at[0], runtime::setting::top_p}) * in[2]({at[0], radix - 1})
+                                                : in[3]({at[0], runtime::setting::top_k});
+                        const Expr candidate = ir::range_variable("candidate", radix - 1);
+                        const Expr too_few = ir::reduce(Op::add, candidate, small(in[1]({at[0], candidate}) < wanted));
+                        const Expr width = in[0]({at[0], 1});
+                        return in[0]({at[0], 0}) * small(1 - at[1]) + too_few * width * small(1 - at[1]) +
+                               width / radix * small(at[1]);
+                      });
     }
     builder_.output("logits", compute("truncate", DType::f32, {rows_, vocabulary_}, {logits_, depth, range},
                                       [](const Sources& in, const Indices& at) {
@@ -147,9 +149,8 @@ class Sampler {
       return select(x[1] < parts_, x[0], small(-1));
     });
     builder_.output("tokens", tokens);
-    builder_.output("lengths", builder_.elementwise("extend", DType::i32, {lengths, tokens}, [](const auto& x) {
-      return x[0] + small(x[1] >= 0);
-    }));
+    builder_.output("lengths", builder_.elementwise("extend", DType::i32, {lengths, tokens},
+                                                    [](const auto& x) { return x[0] + small(x[1] >= 0); }));
   }
 
  private:
@@ -161,7 +162,8 @@ class Sampler {
     return builder_.compute(label, type, std::move(shape), std::move(inputs), definition);
   }
 
-  Expr over_part(Op combine, const Expr& part, const Expr& nothing, const std::function<Expr(const Expr&)>& term) const {
+  Expr over_part(Op combine, const Expr& part, const Expr& nothing,
+                 const std::function<Expr(const Expr&)>& term) const {
     const Expr offset = ir::range_variable("token", std::min(part_length, vocabulary_));
     const Expr token = part * part_length + offset;
     return ir::reduce(combine, offset, select(token < vocabulary_, term(token), nothing));

@@ -61,20 +61,20 @@ Json describe_targets(const std::vector<TargetRecord>& targets) {
 
 std::string manifest_text(const std::string& name, const runtime::Plan& plan, const Manifest& manifest) {
   Json json = {{"version", 1},
-                     {"name", name},
-                     {"model_hash", manifest.model_hash},
-                     {"data_hash", manifest.data_hash.empty() ? Json() : Json(manifest.data_hash)},
-                     {"device", plan.device},
-                     {"architecture", plan.architecture},
-                     {"options", manifest.options},
-                     {"dimensions", describe_dimensions(plan)},
-                     {"inputs", describe(plan.inputs, plan)},
-                     {"outputs", describe(plan.outputs, plan)},
-                     {"kernels", plan.kernels.size()},
-                     {"weight_bytes", plan.weight_bytes},
-                     {"arena_bytes", plan.arena_bytes},
-                     {"check", describe_check(manifest.error, manifest.reference)},
-                     {"targets", describe_targets(manifest.targets)}};
+               {"name", name},
+               {"model_hash", manifest.model_hash},
+               {"data_hash", manifest.data_hash.empty() ? Json() : Json(manifest.data_hash)},
+               {"device", plan.device},
+               {"architecture", plan.architecture},
+               {"options", manifest.options},
+               {"dimensions", describe_dimensions(plan)},
+               {"inputs", describe(plan.inputs, plan)},
+               {"outputs", describe(plan.outputs, plan)},
+               {"kernels", plan.kernels.size()},
+               {"weight_bytes", plan.weight_bytes},
+               {"arena_bytes", plan.arena_bytes},
+               {"check", describe_check(manifest.error, manifest.reference)},
+               {"targets", describe_targets(manifest.targets)}};
   if (const runtime::Generation& limits = plan.generation; limits.context > 0) {
     int64_t token_bytes = 0;
     for (const runtime::State& state : plan.states) token_bytes += state.of_source ? 0 : state.token_bytes;

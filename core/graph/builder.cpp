@@ -107,7 +107,8 @@ TensorId Builder::procedure(const std::string& label, Kind kind, DType type, ir:
   return add(label, std::move(kind), type, std::move(shape), std::move(inputs),
              [&](const std::vector<Source>& sources, const ir::Indices& axes) {
                const std::string name = variant.empty() ? label : fmt::format("{}<{}>", label, variant);
-               return ir::call(name, arithmetic_type(type), sketch ? std::vector{sketch(sources, axes)} : ir::Indices());
+               return ir::call(name, arithmetic_type(type),
+                               sketch ? std::vector{sketch(sources, axes)} : ir::Indices());
              });
 }
 

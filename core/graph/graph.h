@@ -40,7 +40,8 @@ struct Tensor {
 
 /// Kernels' keys hold a kind's position here, so new kinds go at the end.
 using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention,
-                          TransposedConvolution, Append, CachedAttention, Linear, Recurrence, Sort, Merge, Scan, Compaction, Suppression, Scatter, RoiAlign>;
+                          TransposedConvolution, Append, CachedAttention, Linear, Recurrence, Sort, Merge, Scan,
+                          Compaction, Suppression, Scatter, RoiAlign>;
 
 struct Operator {
   std::string label;  ///< What it does, as a lower-case identifier: "matmul", "relu", "max_pool".

@@ -39,7 +39,9 @@ bool is_dequantiser(const Graph& graph, const Operator& op) {
          });
 }
 
-bool rounds_in_blocks(const Operator& op) { return op.as<Reduce>() != nullptr && op.as<Reduce>()->form_name == "block_matmul"; }
+bool rounds_in_blocks(const Operator& op) {
+  return op.as<Reduce>() != nullptr && op.as<Reduce>()->form_name == "block_matmul";
+}
 
 bool multiplies_codes(const Graph& graph, const Operator& op) {
   return op.traits().matmul_operands == 2 && accumulator_of(graph[op.inputs[0]], graph[op.inputs[1]]).has_value();

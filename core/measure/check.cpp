@@ -158,18 +158,19 @@ class SampleBuilder {
                                    fixed(DType::f32, {0.31}), fixed(DType::i32, {number == 0 ? 9.0 : 1e6})});
     }
     if (form == "roi_align") {
-      return builder_.roi_align({input({2, pick({5, 40, 16}), 9, 11}), builder_.cast(integers({6, 4}, 13), DType::f32), integers({6}, 2)},
-                                {pick({0, 2, 0}), number != 2, true}, {2, 3});
+      return builder_.roi_align(
+          {input({2, pick({5, 40, 16}), 9, 11}), builder_.cast(integers({6, 4}, 13), DType::f32), integers({6}, 2)},
+          {pick({0, 2, 0}), number != 2, true}, {2, 3});
     }
     using enum graph::Recurrence::Cell;
     const graph::Recurrence layer{std::array{relu, lstm, gru}.at(number), number == 0};
     const int64_t units = pick({5, 40, 72});
     const int64_t batch = pick({1, 3, 2});
     const int64_t directions = pick({1, 2, 1});
-    return builder_.recurrence({input({5, batch, directions, layer.gates() * units}),
-                                weight({directions, layer.gates() * units, units}), weight({directions, units}),
-                                input({pick({1, 2, 1}), batch, directions, units}), integers({batch}, 9)},
-                               layer);
+    return builder_.recurrence(
+        {input({5, batch, directions, layer.gates() * units}), weight({directions, layer.gates() * units, units}),
+         weight({directions, units}), input({pick({1, 2, 1}), batch, directions, units}), integers({batch}, 9)},
+        layer);
   }
 
   TensorId custom(const script::Formula& formula, const std::vector<int64_t>& sizes) {

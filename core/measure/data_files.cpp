@@ -162,8 +162,9 @@ Data read_data(const ModelFile& model, const Settings& settings, const std::stri
   const Pairs starts = shelf.pair("input", settings.start, 0);
   for (const std::string& name : settings.start) {
     if (!starts.contains(name)) {
-      fail(ErrorKind::invalid, "'{}' has no values for '{}', where the model starts: give {}.npy, or an .npz archive with it",
-           path, name, replaced(name, "/"));
+      fail(ErrorKind::invalid,
+           "'{}' has no values for '{}', where the model starts: give {}.npy, or an .npz archive with it", path, name,
+           replaced(name, "/"));
     }
     data.inputs[name] = starts.at(name)->read().values;
   }

@@ -13,11 +13,13 @@ Settings with_found_sizes(Session& session, const Compilation& compilation, cons
   ir::Shape symbols;
   for (const graph::Control& control : compilation.graph.controls) {
     if (const auto* loop = control.as<graph::Loop>()) symbols.push_back(loop->count);
-    if (const auto* read = control.as<graph::Read>()) symbols.insert(symbols.end(), read->symbols.begin(), read->symbols.end());
+    if (const auto* read = control.as<graph::Read>())
+      symbols.insert(symbols.end(), read->symbols.begin(), read->symbols.end());
   }
   std::erase_if(symbols, [&](const ir::Expr& symbol) {
     const auto given = settings.dimensions.find(symbol->name);
-    return symbol->bounds.max <= 1 || symbol->bounds.min == symbol->bounds.max || (given != settings.dimensions.end() && given->second.typical);
+    return symbol->bounds.max <= 1 || symbol->bounds.min == symbol->bounds.max ||
+           (given != settings.dimensions.end() && given->second.typical);
   });
   if (symbols.empty()) return settings;
 
@@ -28,19 +30,22 @@ Settings with_found_sizes(Session& session, const Compilation& compilation, cons
   const size_t first_output = graph.outputs.size();
   for (size_t first = 0; first < symbols.size(); first += at_once) {
     const size_t count = std::min(at_once, symbols.size() - first);
-    const graph::TensorId values = builder.compute("sizes", DType::i64, {count}, {}, [&](const auto&, const ir::Indices& at) {
-      ir::Expr value = 0;
-      for (size_t i = 0; i < count; ++i) value = select(ir::equal(at[0], i), symbols[first + i], value);
-      return value;
-    });
+    const graph::TensorId values =
+        builder.compute("sizes", DType::i64, {count}, {}, [&](const auto&, const ir::Indices& at) {
+          ir::Expr value = 0;
+          for (size_t i = 0; i < count; ++i) value = select(ir::equal(at[0], i), symbols[first + i], value);
+          return value;
+        });
     builder.output(graph[values].name, values);
   }
   progress.report("Finding the sizes that come from data");
-  const fusion::Partition partition = fusion::partition(graph, compilation.target, compilation.registry,
-                                                        {.split = document.decisions.split, .fuse = document.decisions.fuse});
+  const fusion::Partition partition =
+      fusion::partition(graph, compilation.target, compilation.registry,
+                        {.split = document.decisions.split, .fuse = document.decisions.fuse});
   const std::vector<graph::Array> ordered = ordered_inputs(graph, inputs);
   client::RemoteBuild model(build_plan(compilation, document, graph, partition, ordered));
-  const std::vector<graph::Array> outputs = session.parts().runner_for(compilation.target, progress).run(model, ordered, progress);
+  const std::vector<graph::Array> outputs =
+      session.parts().runner_for(compilation.target, progress).run(model, ordered, progress);
 
   for (size_t i = 0; i < symbols.size(); ++i) {
     // Nothing can be tuned at 0, which is also what a branch that did not run leaves.

@@ -88,7 +88,8 @@ struct AccuracyTrace {
 AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, const Document& document,
                              const Data& data, double tolerance = 0, const Progress& progress = {});
 
-/// Times the whole model, and each kernel. Add it to `Results::runs` to keep it. Without `inputs`, it takes random ones.
+/// Times the whole model, and each kernel. Add it to `Results::runs` to keep it. Without `inputs`, it takes random
+/// ones.
 Run bench(Session& session, const Compilation& compilation, const Document& document, const Progress& progress = {},
           const Tensors& inputs = {});
 

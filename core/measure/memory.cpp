@@ -30,7 +30,8 @@ std::vector<HeldTensor> stored_weights(const Import& import) {
   for (const onnx::StoredTensor& tensor : import.model->onnx.graph.initializers) {
     const std::optional<graph::Array>& values = tensor.values ? tensor.values : tensor.codes;
     if (!values) continue;
-    weights.push_back({tensor.name, onnx::element_type_text(tensor.element_type) + ir::to_string(ir::make_shape(tensor.shape)),
+    weights.push_back({tensor.name,
+                       onnx::element_type_text(tensor.element_type) + ir::to_string(ir::make_shape(tensor.shape)),
                        std::ssize(values->bytes())});
   }
   return weights;

@@ -32,7 +32,8 @@ std::string obstacle_to(const Import& import, const std::string& python) {
   const onnx::Body& whole = import.model->onnx.graph;
   const auto is_inside = [&](const graph::Port& port) {
     return std::ranges::count(whole.inputs, port.name, &onnx::Declaration::name) +
-               std::ranges::count(whole.optional_inputs, port.name, &onnx::Declaration::name) == 0;
+               std::ranges::count(whole.optional_inputs, port.name, &onnx::Declaration::name) ==
+           0;
   };
   if (!std::ranges::equal(import.onnx.graph.outputs, whole.outputs, names_match) ||
       std::ranges::any_of(import.onnx.graph.inputs, is_inside)) {

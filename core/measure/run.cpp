@@ -72,12 +72,14 @@ std::vector<graph::Array> run(Session& session, const Compilation& compilation, 
   return outputs;
 }
 
-Run bench(Session& session, const Compilation& compilation, const Document& document, const Progress& progress, const Tensors& inputs) {
+Run bench(Session& session, const Compilation& compilation, const Document& document, const Progress& progress,
+          const Tensors& inputs) {
   if (compilation.target.backend == Backend::sim) fail(ErrorKind::invalid, "the simulator measures no times");
   client::Worker& runner = session.parts().runner_for(compilation.target, progress);
   client::RemoteBuild model(build_model(compilation, document, progress));
-  const protocol::Benchmark times =
-      runner.benchmark(model, ordered_inputs(compilation.graph, inputs.empty() ? random_data(*compilation.import).inputs : inputs), progress);
+  const protocol::Benchmark times = runner.benchmark(
+      model, ordered_inputs(compilation.graph, inputs.empty() ? random_data(*compilation.import).inputs : inputs),
+      progress);
 
   Run run{.label = time_of_day(),
           .device = device_label(compilation.target),

@@ -20,7 +20,8 @@ graph::ConstantPtr constant_of(const Import& import, const std::string& name) {
   return found == tensors.end() ? nullptr : found->constant;
 }
 
-TensorValues described(const std::string& name, std::string origin, const graph::Array& values, const Progress& progress) {
+TensorValues described(const std::string& name, std::string origin, const graph::Array& values,
+                       const Progress& progress) {
   return {name, std::move(origin), values, statistics_of(values, 64, progress)};
 }
 
@@ -91,8 +92,9 @@ TensorValues look_at_weight(const Import& import, const std::string& name, const
   if (missing.contains(name)) throw Error(ErrorKind::invalid, missing.at(name));
   const graph::Array* stored = initializer_of(import, name);
   if (stored == nullptr && !missing.empty()) throw Error(ErrorKind::invalid, missing.begin()->second);
-  TensorValues values = stored != nullptr ? described(name, "as the model stores them", *stored, progress)
-                                          : described(name, "constant", graph::materialize(*constant_of(import, name)), progress);
+  TensorValues values = stored != nullptr
+                            ? described(name, "as the model stores them", *stored, progress)
+                            : described(name, "constant", graph::materialize(*constant_of(import, name)), progress);
   import.model->require_unchanged();
   return values;
 }
@@ -107,8 +109,8 @@ Tensors reference_values(Session& session, const Import& import, Settings settin
   return values;
 }
 
-TensorValues look_at(Session& session, const ImportPtr& import, const Compilation* compilation, const Document& document,
-                     const Data& data, const std::string& name, const Progress& progress) {
+TensorValues look_at(Session& session, const ImportPtr& import, const Compilation* compilation,
+                     const Document& document, const Data& data, const std::string& name, const Progress& progress) {
   if (is_weight(*import, name)) return look_at_weight(*import, name, progress);
   const std::string inputs = data.random ? "random inputs" : "your inputs";
   if (data.inputs.contains(name)) return described(name, "from " + inputs, data.inputs.at(name), progress);
@@ -125,7 +127,8 @@ std::string element_text(const graph::Array& values, int64_t position) {
   if (values.type() == DType::boolean) return values.at(position).integer != 0 ? "true" : "false";
   if (values.type() == DType::u64) return std::to_string(static_cast<uint64_t>(values.at(position).integer));
   if (!is_float(values.type())) return std::to_string(values.at(position).integer);
-  return fmt::format("{:.{}g}", values.real_at(position), size_of(values.type()) == 2 ? 4 : 2 * size_of(values.type()) - 1);
+  return fmt::format("{:.{}g}", values.real_at(position),
+                     size_of(values.type()) == 2 ? 4 : 2 * size_of(values.type()) - 1);
 }
 
 }  // namespace weft::measure

@@ -39,8 +39,9 @@ TensorValues look_at_weight(const Import& import, const std::string& name, const
 
 /// Any tensor of the model, or one that the kernels store. A stored one comes from the kernels themselves, if they
 /// can run. Any other comes from the unoptimised graph, so looking changes no fusion. `compilation` may be null.
-TensorValues look_at(Session& session, const ImportPtr& import, const Compilation* compilation, const Document& document,
-                     const Data& data, const std::string& name, const Progress& progress = {});
+TensorValues look_at(Session& session, const ImportPtr& import, const Compilation* compilation,
+                     const Document& document, const Data& data, const std::string& name,
+                     const Progress& progress = {});
 
 /// Tensors of the model, from the unoptimised graph on the CPU.
 Tensors reference_values(Session& session, const Import& import, Settings settings, const Tensors& inputs,

@@ -34,7 +34,8 @@ Context::Context(graph::Graph& graph, const Model& model, const ImportOptions& o
       known_(graph, options),
       plugins_(options.plugins),
       dimensions_(options.dimensions),
-      whole_attention_(options.whole_attention), recurrent_loops_(options.recurrent_loops) {}
+      whole_attention_(options.whole_attention),
+      recurrent_loops_(options.recurrent_loops) {}
 
 bool Context::has(size_t input) const { return input < inputs().size() && inputs()[input].kind != Value::Kind::absent; }
 

@@ -61,8 +61,9 @@ class Importer {
     needed_.resize(nodes().size());
     for (size_t id = nodes().size(); id-- > 0;) {
       const Node& node = nodes()[id];
-      needed_[id] = std::ranges::any_of(node.outputs,
-                                        [&](const std::string& name) { return !name.empty() && read_.contains(name) && !starts_.contains(name); });
+      needed_[id] = std::ranges::any_of(node.outputs, [&](const std::string& name) {
+        return !name.empty() && read_.contains(name) && !starts_.contains(name);
+      });
       if (!needed_[id]) continue;
       read_.insert(node.inputs.begin(), node.inputs.end());
       read_.insert(node.captures.begin(), node.captures.end());
@@ -87,7 +88,8 @@ class Importer {
       }
     }
     for (const std::string& name : options_.start) {
-      if (!read_.contains(name)) fail(ErrorKind::invalid, "the model cannot start at `{}`: no output depends on it", name);
+      if (!read_.contains(name))
+        fail(ErrorKind::invalid, "the model cannot start at `{}`: no output depends on it", name);
       const TensorInfo& info = starts_.at(name);
       if (!scope_.values.contains(name)) scope_.values[name] = context_.input(name, info.type, info.shape);
     }
@@ -217,7 +219,8 @@ class Importer {
         });
       };
       if (dimension.extent.min == dimension.extent.max || std::ranges::any_of(graph.inputs, gives_it)) continue;
-      fail(ErrorKind::invalid, "where the model starts, no input has the dimension `{}`, so it needs one size and no range",
+      fail(ErrorKind::invalid,
+           "where the model starts, no input has the dimension `{}`, so it needs one size and no range",
            dimension.name);
     }
   }
@@ -264,7 +267,8 @@ class Importer {
   std::unordered_set<std::string> suggested_;
 };
 
-std::optional<Imported> import_if_valid(const Model& model, const ImportOptions& options, const Starts& starts, InputShapes bound) {
+std::optional<Imported> import_if_valid(const Model& model, const ImportOptions& options, const Starts& starts,
+                                        InputShapes bound) {
   try {
     return Importer(model, options, starts).run(std::move(bound));
   } catch (const Error& error) {

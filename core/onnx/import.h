@@ -62,7 +62,7 @@ struct TensorInfo {
 struct Unsupported {
   graph::NodeId node = -1;  ///< -1 for an input, or the model as a whole.
   std::string reason;       ///< A sentence that names the node and its type.
-  bool fault = false;  ///< The model is wrong there, and Weft lacks nothing.
+  bool fault = false;       ///< The model is wrong there, and Weft lacks nothing.
 };
 
 struct Imported {

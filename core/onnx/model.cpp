@@ -137,7 +137,7 @@ std::vector<Item>& list_in(Attribute::Value& value) {
 class ModelReader {
  public:
   ModelReader(MappedFile file, std::vector<std::string> folders, Faults faults)
- : tensors_(std::move(file), std::move(folders), faults) {}
+      : tensors_(std::move(file), std::move(folders), faults) {}
 
   Model read() {
     Model model;

@@ -127,7 +127,8 @@ std::shared_ptr<const std::byte> untouched_zeros(int64_t size) {
   const auto length = static_cast<size_t>(std::max<int64_t>(size, 1));
   void* pages = mmap(nullptr, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
-  return {std::shared_ptr<void>(pages, [length](void* start) { munmap(start, length); }), static_cast<const std::byte*>(pages)};
+  return {std::shared_ptr<void>(pages, [length](void* start) { munmap(start, length); }),
+          static_cast<const std::byte*>(pages)};
 }
 
 int64_t number_in(const std::map<std::string, std::string>& place, const std::string& key, int64_t otherwise) {
@@ -262,8 +263,8 @@ std::vector<std::string> TensorReader::data_files() const {
   std::vector<std::string> paths;
   paths.reserve(external_.size());
   for (const auto& [location, file] : external_) {
- if (!file.first.empty()) paths.push_back(file.first);
-}
+    if (!file.first.empty()) paths.push_back(file.first);
+  }
   return paths;
 }
 

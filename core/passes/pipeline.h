@@ -25,7 +25,8 @@ struct Options {
 };
 
 /// Runs the passes. In the result no operator is dead, and each output is a distinct tensor that an operator produces.
-/// Only an output's operator, a large broadcast, a widening or a procedure has nothing but constant inputs and a fixed shape.
+/// Only an output's operator, a large broadcast, a widening or a procedure has nothing but constant inputs and a fixed
+/// shape.
 graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& chooser);
 /// The same, with every choice point at its default.
 graph::Graph run(graph::Graph graph, const Options& options);

@@ -46,10 +46,11 @@ TensorId sorted_parts(Builder& builder, TensorId keys, int64_t length, const Exp
   const Expr parts = ir::simplify(ir::maximum(ir::ceil_div(shape[1], length), 1));
   // Padding comes last among equal keys, so it is never among the least of a row.
   const TensorId sorted = builder.sort(in_parts(builder, keys, length, {.integer = INT32_MAX}), count);
-  return builder.compute("positions", DType::i32, {shape[0], width}, {sorted}, [&](const Sources& in, const Indices& at) {
-    const Expr each = ir::maximum(count, 1);
-    return in[0]({at[0] * parts + at[1] / each, at[1] % each}) + ir::cast(DType::i32, at[1] / each * length);
-  });
+  return builder.compute(
+      "positions", DType::i32, {shape[0], width}, {sorted}, [&](const Sources& in, const Indices& at) {
+        const Expr each = ir::maximum(count, 1);
+        return in[0]({at[0] * parts + at[1] / each, at[1] % each}) + ir::cast(DType::i32, at[1] / each * length);
+      });
 }
 
 /// Elements of the rows of `x`. A position past the end gives the greatest key.
@@ -63,8 +64,9 @@ TensorId take(Builder& builder, TensorId x, TensorId positions) {
 
 /// The first `count` positions of each row as shifts if `sign` is -1, and the other way round if it is 1.
 TensorId shifted(Builder& builder, TensorId order, const Expr& count, int sign) {
-  return builder.compute("shift", DType::i32, {builder[order].shape[0], count}, {order},
-                         [&](const Sources& in, const Indices& at) { return in[0](at) + ir::cast(DType::i32, at[1] * sign); });
+  return builder.compute(
+      "shift", DType::i32, {builder[order].shape[0], count}, {order},
+      [&](const Sources& in, const Indices& at) { return in[0](at) + ir::cast(DType::i32, at[1] * sign); });
 }
 
 /// How many keys of a row each block should take, or 0 for all.
@@ -103,14 +105,15 @@ TensorId scan_in_parts(Builder& builder, TensorId x, ir::Op combine) {
   const TensorId within = builder.scan(builder.cast(in_parts(builder, x, scanned_part, nothing), type), combine);
   const TensorId totals = builder.compute(
       "totals", type, {whole.shape[0], parts, whole.shape[2]}, {within}, [&](const Sources& in, const Indices& at) {
-        return select(at[1] > 0, in[0]({at[0] * parts + at[1] - 1, scanned_part - 1, at[2]}), ir::constant(type, nothing));
+        return select(at[1] > 0, in[0]({at[0] * parts + at[1] - 1, scanned_part - 1, at[2]}),
+                      ir::constant(type, nothing));
       });
-  return builder.compute("carry", whole.type, whole.shape, {within, builder.scan(totals, combine)},
-                         [&](const Sources& in, const Indices& at) {
-                           const Expr part = at[1] / scanned_part;
-                           return binary(combine, in[1]({at[0], part, at[2]}),
-                                         in[0]({at[0] * parts + part, at[1] % scanned_part, at[2]}));
-                         });
+  return builder.compute(
+      "carry", whole.type, whole.shape, {within, builder.scan(totals, combine)},
+      [&](const Sources& in, const Indices& at) {
+        const Expr part = at[1] / scanned_part;
+        return binary(combine, in[1]({at[0], part, at[2]}), in[0]({at[0] * parts + part, at[1] % scanned_part, at[2]}));
+      });
 }
 
 void split(Rewriter& graph, const Operator& op) {
@@ -120,8 +123,9 @@ void split(Rewriter& graph, const Operator& op) {
   const std::string shared = fmt::format("`{}` has few, long rows, so many blocks share each.", result.name);
   if (op.as<graph::Sort>() != nullptr && part_for(shape, result.shape[1]) > 0) {
     graph.replace(sort(graph.build(), op.inputs[0], result.shape[1]), shared);
-  } else if (const auto* scan = op.as<graph::Scan>();
-             scan != nullptr && ir::value_of(shape[0] * shape[2]) < many_rows && ir::value_of(shape[1]) > 8 * scanned_part) {
+  } else if (const auto* scan = op.as<graph::Scan>(); scan != nullptr &&
+                                                      ir::value_of(shape[0] * shape[2]) < many_rows &&
+                                                      ir::value_of(shape[1]) > 8 * scanned_part) {
     graph.replace(scan_in_parts(graph.build(), op.inputs[0], scan->combine), shared);
   } else if (const auto* scatter = op.as<graph::Scatter>()) {
     Builder& builder = graph.build();

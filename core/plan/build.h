@@ -30,7 +30,7 @@ struct Build {
   runtime::Plan plan;
   /// One for each of `plan.kernels`. For `sim` the text is serialised IR, and is its own `runtime::Code::image`.
   std::vector<codegen::Source> sources;
-  std::vector<Weight> weights;  ///< By offset. No two are equal.
+  std::vector<Weight> weights;      ///< By offset. No two are equal.
   std::vector<Resident> residents;  ///< For showing. Only `build` lists them.
 };
 

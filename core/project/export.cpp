@@ -175,12 +175,14 @@ class Exporter {
   Trial check(const Packed& packed, const std::string& library) {
     const auto& [compilation, document] = packed.target;
     const Import& import = *compilation->import;
-    const client::LibraryRun run =
-        packed.worker->run_library(packed.build, result_.name, library, packed.weights_path,
-                                   import.decoder ? measure::trial_inputs(import) : ordered_inputs(compilation->graph, data_.inputs), progress_);
+    const client::LibraryRun run = packed.worker->run_library(
+        packed.build, result_.name, library, packed.weights_path,
+        import.decoder ? measure::trial_inputs(import) : ordered_inputs(compilation->graph, data_.inputs), progress_);
     if (!run.absence.empty()) return {.note = "not run: " + run.absence};
     Verification check =
-        import.decoder ? check_trial(session_, *compilation, *document, run.outputs, options_.tolerance, progress_) : check_outputs(session_, *compilation, *document, data_, run.outputs, options_.tolerance, progress_);
+        import.decoder
+            ? check_trial(session_, *compilation, *document, run.outputs, options_.tolerance, progress_)
+            : check_outputs(session_, *compilation, *document, data_, run.outputs, options_.tolerance, progress_);
     require_passed(check, data_);
     return {std::move(check)};
   }
@@ -251,12 +253,14 @@ std::string compile_candidate(Session& session, const Compilation& compilation, 
     fail(ErrorKind::invalid, "the simulator has no machine code: choose the target cuda");
   if (form == MachineCode::ptx && !target.is_gpu()) fail(ErrorKind::invalid, "only a GPU's kernels have PTX");
   const protocol::Listing listing = form == MachineCode::binary ? protocol::Listing::none
-                                    : form == MachineCode::ptx ? protocol::Listing::ptx : protocol::Listing::assembly;
+                                    : form == MachineCode::ptx  ? protocol::Listing::ptx
+                                                                : protocol::Listing::assembly;
   schedule::Program program = schedule::lower(kernel.workload, require_candidate(compilation, kernel, schedule), target,
                                               compilation.registry, schedule::Weights::on_device);
   program.setup.clear();
   const plan::Build build = plan::build_alone(kernel.workload, program, target);
-  const std::vector<std::string> binaries = session.parts().compiler_for(target, progress).binaries(build, progress, listing);
+  const std::vector<std::string> binaries =
+      session.parts().compiler_for(target, progress).binaries(build, progress, listing);
   if (binaries.empty()) fail(ErrorKind::invalid, "{} has nothing to compute, and so no machine code", kernel.name);
   return binaries.back();  // Any earlier kernels only prepare this one's operands.
 }

@@ -10,7 +10,8 @@ namespace weft::report {
 Table parameter_table(const std::vector<advice::ScheduleParameter>& parameters) {
   Table table{"parameters", "Parameters", {{"Parameter"}, {"Value", Unit::count}, {"Legal values"}, {"Meaning"}}};
   for (const advice::ScheduleParameter& parameter : parameters) {
-    table.rows.push_back({parameter.name, static_cast<double>(parameter.value), fmt::format("{}", fmt::join(parameter.legal, ", ")), parameter.meaning});
+    table.rows.push_back({parameter.name, static_cast<double>(parameter.value),
+                          fmt::format("{}", fmt::join(parameter.legal, ", ")), parameter.meaning});
   }
   return table;
 }
@@ -39,7 +40,9 @@ Table statistics_table(const TensorValues& tensor) {
 
 Table histogram_table(const Statistics& statistics) {
   Table table{"histogram", "Histogram", {{"From"}, {"To"}, {"Elements", Unit::count}}};
-  const auto edge = [&](size_t bin) { return fmt::format("{:.5g}", statistics.low + static_cast<double>(bin) * statistics.width); };
+  const auto edge = [&](size_t bin) {
+    return fmt::format("{:.5g}", statistics.low + static_cast<double>(bin) * statistics.width);
+  };
   for (size_t bin = 0; bin < statistics.histogram.size(); ++bin) {
     table.rows.push_back({edge(bin), edge(bin + 1), static_cast<double>(statistics.histogram[bin])});
   }
@@ -49,11 +52,12 @@ Table histogram_table(const Statistics& statistics) {
 Table held_table(const Compilation& compilation, const std::vector<HeldTensor>& tensors) {
   Table table{"memory", "Tensors", {{"Tensor"}, {"Size", Unit::bytes}, {"Type"}, {"From"}, {"Until"}}};
   const auto launch = [&](fusion::GroupId group) {
-    return group < 0 ? Cell() : Cell(fmt::format("{} {}", group, compilation.kernels[compilation.kernel_of[group]].name));
+    return group < 0 ? Cell()
+                     : Cell(fmt::format("{} {}", group, compilation.kernels[compilation.kernel_of[group]].name));
   };
   for (const HeldTensor& tensor : tensors) {
-    table.rows.push_back({tensor.name.empty() ? "(scratch memory)" : tensor.name, static_cast<double>(tensor.bytes), tensor.type,
-                          launch(tensor.first), launch(tensor.last)});
+    table.rows.push_back({tensor.name.empty() ? "(scratch memory)" : tensor.name, static_cast<double>(tensor.bytes),
+                          tensor.type, launch(tensor.first), launch(tensor.last)});
   }
   return table;
 }

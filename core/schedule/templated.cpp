@@ -204,7 +204,8 @@ std::string loader_refusal(const Workload& workload, const Fused& fused, const f
 }
 
 const script::Registry& templates_of(const Workload& workload, const script::Registry& registry) {
-  return registry.templates().empty() && workload.anchor_op().traits().procedure ? script::Registry::built_in() : registry;
+  return registry.templates().empty() && workload.anchor_op().traits().procedure ? script::Registry::built_in()
+                                                                                 : registry;
 }
 
 FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,

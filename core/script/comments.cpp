@@ -15,7 +15,9 @@ std::string comment_at(const std::string& source, int line) {
   std::istringstream lines(source);
   std::string comment;
   std::string text;
-  const auto after_sign = [&](size_t sign) { return text.substr(std::min(text.find_first_not_of(' ', sign + 1), text.size())); };
+  const auto after_sign = [&](size_t sign) {
+    return text.substr(std::min(text.find_first_not_of(' ', sign + 1), text.size()));
+  };
   for (int number = 1; std::getline(lines, text); ++number) {
     if (text.ends_with('\r')) text.pop_back();
     const size_t sign = text.find('#');
@@ -36,7 +38,8 @@ class TuneFinder {
 
   void visit(const std::vector<Clause>& clauses, const Module& module) {
     for (const Clause& clause : clauses) {
-      if (clause.kind == Clause::Kind::tune) comments.try_emplace(clause.names.at(0), comment_at(module.source, clause.location.line));
+      if (clause.kind == Clause::Kind::tune)
+        comments.try_emplace(clause.names.at(0), comment_at(module.source, clause.location.line));
       for (const Term& term : clause.terms) note_names(term);
       visit(clause.body, module);
       visit(clause.otherwise, module);
@@ -88,7 +91,8 @@ std::vector<Definition> definitions_in(const Registry& registry, const std::stri
       const std::vector<std::string>& names = clause.names;
       const std::string comment = comment_at(module.source, clause.location.line);
       if (clause.kind == Clause::Kind::function) {
-        definitions.push_back({names[0], fmt::format("fn {}({})", names[0], fmt::join(names.begin() + 1, names.end(), ", ")), comment});
+        definitions.push_back(
+            {names[0], fmt::format("fn {}({})", names[0], fmt::join(names.begin() + 1, names.end(), ", ")), comment});
         continue;
       }
       for (const std::string& name : names) definitions.push_back({name, "let " + name, comment});

@@ -76,9 +76,27 @@ struct Registry::Files {
 
 namespace {
 
-constexpr auto built_in_forms = std::to_array<std::string_view>(
-    {"matmul", "fused_linear", "convolution", "convolution3d", "softmax", "norm", "attention", "cached_attention", "quantised_matmul",
-     "quantised_convolution", "quantised_convolution3d", "range", "block_matmul", "recurrence", "sort", "merge", "scan", "compaction", "suppression", "scatter", "roi_align"});
+constexpr auto built_in_forms = std::to_array<std::string_view>({"matmul",
+                                                                 "fused_linear",
+                                                                 "convolution",
+                                                                 "convolution3d",
+                                                                 "softmax",
+                                                                 "norm",
+                                                                 "attention",
+                                                                 "cached_attention",
+                                                                 "quantised_matmul",
+                                                                 "quantised_convolution",
+                                                                 "quantised_convolution3d",
+                                                                 "range",
+                                                                 "block_matmul",
+                                                                 "recurrence",
+                                                                 "sort",
+                                                                 "merge",
+                                                                 "scan",
+                                                                 "compaction",
+                                                                 "suppression",
+                                                                 "scatter",
+                                                                 "roi_align"});
 
 uint64_t hash_of(const Modules& modules) {
   std::string texts;

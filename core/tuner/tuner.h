@@ -13,7 +13,7 @@ struct Task {
   /// If there are any, these are measured, unless the database has them, and there is no search.
   std::vector<schedule::Candidate> requested;
   bool afresh = false;  ///< Measures those even if the database has them.
-  double trips = 1;  ///< How often each group runs, on average.
+  double trips = 1;     ///< How often each group runs, on average.
 };
 
 /// One task for each `Workload::key`, in the order of their first groups.

@@ -38,8 +38,10 @@ std::string disassemble(const std::string& cubin, const std::string& scratch, co
   }
   const TemporaryFolder folder(scratch);
   write_file(folder / "kernel.cubin", cubin);
-  const ProcessResult result = run_process({program, "--print-code", folder / "kernel.cubin"}, {}, compile_seconds, {}, progress);
-  if (!result.status.ok()) fail(ErrorKind::failed, "{} ended with {}: {}", program, to_string(result.status), excerpt(result.errors));
+  const ProcessResult result =
+      run_process({program, "--print-code", folder / "kernel.cubin"}, {}, compile_seconds, {}, progress);
+  if (!result.status.ok())
+    fail(ErrorKind::failed, "{} ended with {}: {}", program, to_string(result.status), excerpt(result.errors));
   return result.output;
 }
 

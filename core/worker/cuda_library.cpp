@@ -39,8 +39,7 @@ std::vector<std::string> folder_patterns(std::initializer_list<const char*> fold
 
   std::vector<std::string> patterns;
   for (const std::string& prefix : prefixes) {
-    for (const char* folder : folders)
-      patterns.push_back(prefix + folder);
+    for (const char* folder : folders) patterns.push_back(prefix + folder);
   }
   return patterns;
 }
@@ -77,8 +76,8 @@ std::optional<runtime::SharedLibrary> load_cuda_library(const std::vector<std::s
 std::string find_cuda_program(const std::string& name) {
   if (std::string path = find_program(name); !path.empty()) return path;
   // PyTorch's Triton brings its own.
-  for (const std::string& pattern : folder_patterns({"/bin", "/lib/python3*/*-packages/nvidia/*/bin",
-                                                     "/lib/python3*/*-packages/triton/backends/nvidia/bin"})) {
+  for (const std::string& pattern : folder_patterns(
+           {"/bin", "/lib/python3*/*-packages/nvidia/*/bin", "/lib/python3*/*-packages/triton/backends/nvidia/bin"})) {
     if (const std::vector<std::string> paths = matches_of(join_path(pattern, name)); !paths.empty()) return paths[0];
   }
   return "";

@@ -21,8 +21,9 @@ constexpr auto usage = R"(Commands:
   stalls SOURCE            Tune for 30 s, and report the longest time that the window did not answer.
   pictures -o FOLDER       Make the pictures of docs/workbench.md.)";
 
-const QStringList panels{"Kernels", "Timeline", "Roofline", "Memory", "Tensor", "Advice", "Kernel", "Candidates", "Tuning", "Tiles", "Baselines",
- "Accuracy", "Runs", "Changes", "Log", "Export", "Sweep"};
+const QStringList panels{"Kernels", "Timeline",   "Roofline", "Memory", "Tensor",    "Advice",
+                         "Kernel",  "Candidates", "Tuning",   "Tiles",  "Baselines", "Accuracy",
+                         "Runs",    "Changes",    "Log",      "Export", "Sweep"};
 
 struct Options {
   std::string folder;

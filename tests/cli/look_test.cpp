@@ -56,17 +56,22 @@ TEST_F(Looking, TheMemoryShowsWhatIsAliveAtEachLaunch) {
 }
 
 TEST_F(Looking, AKernelHasItsParametersMeaningsAndItsAssembly) {
-  const Json shown = on_cpu({"explain", "m.onnx", "--kernel", "matmul", "--dim", "batch=256", "--show", "assembly"})["shown"];
+  const Json shown =
+      on_cpu({"explain", "m.onnx", "--kernel", "matmul", "--dim", "batch=256", "--show", "assembly"})["shown"];
   EXPECT_NE(shown["listing"].get<std::string>().find(".globl"), std::string::npos);
   ASSERT_FALSE(shown["parameters"].empty());
   EXPECT_EQ(shown["parameters"][0]["meaning"], "Vector registers across a register tile. A wider tile has fewer rows.");
-  for (const Json& parameter : shown["parameters"]) EXPECT_EQ(std::ranges::count(parameter["legal"], parameter["value"]), 1);
-  EXPECT_TRUE(refuses({"explain", "m.onnx", "--kernel", "matmul", "--target", "cpu", "--show", "ptx"}, 2, "only a GPU"));
+  for (const Json& parameter : shown["parameters"])
+    EXPECT_EQ(std::ranges::count(parameter["legal"], parameter["value"]), 1);
+  EXPECT_TRUE(
+      refuses({"explain", "m.onnx", "--kernel", "matmul", "--target", "cpu", "--show", "ptx"}, 2, "only a GPU"));
 }
 
 TEST_F(Looking, AModelStartsAtATensor) {
   onnx::write_tensor(folder / "inner/c.npy", {"", graph::Array(DType::f32, {3, 16})});
-  EXPECT_EQ(on_cpu({"explain", "m.onnx", "--start", "c", "--dim", "batch=1..4", "--save", "m.weftproj"})["groups"].size(), 1U);
+  EXPECT_EQ(
+      on_cpu({"explain", "m.onnx", "--start", "c", "--dim", "batch=1..4", "--save", "m.weftproj"})["groups"].size(),
+      1U);
   on_cpu({"run", "m.weftproj", "--inputs", "inner", "--outputs", "out"});
   onnx::expect_near(onnx::read_tensor(folder / "out/output_0.npy").values, onnx::Reals(48, 1.0 / 16));
   EXPECT_EQ(on_cpu({"verify", "m.onnx", "--start", "a", "--cut", "c"})["passed"], true);
@@ -106,7 +111,8 @@ TEST_F(Looking, ModelsAreMatchedWhateverTheirNames) {
   for (const Json& each : found["differences"]) {
     lines.push_back(each["change"].get<std::string>() + " " + each["name"].get<std::string>() + each["details"].dump());
   }
-  EXPECT_EQ(lines, (std::vector<std::string>{"added zb[]", R"(changed zc["zv: its values differ by 5.0e-01"])", "removed b[]"}));
+  EXPECT_EQ(lines, (std::vector<std::string>{"added zb[]", R"(changed zc["zv: its values differ by 5.0e-01"])",
+                                             "removed b[]"}));
   EXPECT_EQ(found["same"], 2);
 }
 

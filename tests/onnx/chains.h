@@ -41,7 +41,8 @@ inline std::string overflowing_model() {
   graph.weight("w", graph::Array::random(DType::f32, {16, 16}, 1, 0.25));
   graph.weight("wide", graph::Array::random(DType::f32, {16, 16}, 3, 20));
   for (int i = 0; i < 4; ++i) {
-    graph.node(fmt::format("t{} = {}", i + 1, fmt::format(fmt::runtime(i % 2 == 0 ? "MatMul(t{}, wide)" : "Tanh(t{})"), i)));
+    graph.node(
+        fmt::format("t{} = {}", i + 1, fmt::format(fmt::runtime(i % 2 == 0 ? "MatMul(t{}, wide)" : "Tanh(t{})"), i)));
   }
   graph.node("spread = MatMul(t4, wide)").node("large = MatMul(spread, gain)").node("u0 = MatMul(large, w)");
   for (int i = 0; i < 5; ++i) graph.node(fmt::format("u{} = {}(u{})", i + 1, i % 2 == 0 ? "Abs" : "Neg", i));

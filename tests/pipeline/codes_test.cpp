@@ -90,9 +90,9 @@ TEST(QuantisedProducts, WriteTheirCodesIntoAConcatenation) {
       "  real = DequantizeLinear(x, w_s, w_z)  b1 = DequantizeLinear(w1, w_s)  b2 = DequantizeLinear(w2, w_t)"
       "  h1 = MatMul(real, b1)  h2 = MatMul(real, b2)  both = Concat<axis = 1>(h1, h2)"
       "  q = QuantizeLinear(both, w_t, w_z)  d = DequantizeLinear(q, w_t, w_z)  y = Softmax(d) }");
-  model.values = {{"x", random_bytes(DType::u8, {4, 32})}, {"w1", random_bytes(DType::i8, {32, 16})},
+  model.values = {{"x", random_bytes(DType::u8, {4, 32})},   {"w1", random_bytes(DType::i8, {32, 16})},
                   {"w2", random_bytes(DType::i8, {32, 16})}, {"w_s", single(DType::f32, 0x1p-10)},
-                  {"w_t", single(DType::f32, 0x1p-9)},      {"w_z", single(DType::u8, 128)}};
+                  {"w_t", single(DType::f32, 0x1p-9)},       {"w_z", single(DType::u8, 128)}};
   EXPECT_EQ(model.type_of("q"), DType::u8);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "concatenation that costs no kernel", model.reason("q"));
   EXPECT_LT(model.error_on_both(), 1e-6);

@@ -35,9 +35,10 @@ void expect_on_both(TextModel model, const std::vector<Array>& expected, double 
 }
 
 TEST(RecurrentLayers, OneKernelAgreesWithTheLoop) {
-  for (const char* layer : {R"(float[2, 160, 6] w, float[2, 160, 40] wr, float[2, 320] wb) => (float y, float h, float c) {
+  for (const char* layer :
+       {R"(float[2, 160, 6] w, float[2, 160, 40] wr, float[2, 320] wb) => (float y, float h, float c) {
          y, h, c = LSTM<hidden_size = 40, direction = "bidirectional">(x, w, wr, wb, lengths, first, first) })",
-                            R"(float[2, 120, 6] w, float[2, 120, 40] wr, float[2, 240] wb) => (float y, float h) {
+        R"(float[2, 120, 6] w, float[2, 120, 40] wr, float[2, 240] wb) => (float y, float h) {
          y, h = GRU<hidden_size = 40, direction = "bidirectional", linear_before_reset = 1>(x, w, wr, wb, lengths, first) })"}) {
     TextModel model(std::string("(float[n, 3, 6] x, int32[3] lengths, float[2, 3, 40] first, ") + layer);
     model.ranges = {{"n", {1, 4000, 6}}};
@@ -60,11 +61,14 @@ TEST(RecurrentLayers, WeightsMayOverflowTheRegistersAndSharedMemory) {
 
 TEST(Sorts, TopKIsStableHoweverItIsSharedOut) {
   // Filtered in one block; filtered in parts; runs that are merged; and with too many within the bound to filter.
-  for (const auto& [length, count, period] : {std::tuple(3000, 20, 701), {17000, 9, 5003}, {4500, 4500, 997}, {4096, 100, 256}}) {
+  for (const auto& [length, count, period] :
+       {std::tuple(3000, 20, 701), {17000, 9, 5003}, {4500, 4500, 997}, {4096, 100, 256}}) {
     TextModel model(fmt::format(R"((int32[{}] x) => (int32 values, int64 places) {{
       k = Constant<value = int64[1] {{{}}}>()
-      values, places = TopK(x, k) }})", length, count));
-    const Array x = model.values["x"] = generated(DType::i32, {length}, [p = period](int64_t i) { return i * 37 % p - 99; });
+      values, places = TopK(x, k) }})",
+                                length, count));
+    const Array x = model.values["x"] =
+        generated(DType::i32, {length}, [p = period](int64_t i) { return i * 37 % p - 99; });
     Reals places(length);
     std::iota(places.begin(), places.end(), 0);
     std::ranges::stable_sort(places, std::greater(), [&](double i) { return x.real_at(std::lround(i)); });
@@ -87,7 +91,8 @@ TEST(Scans, RunEitherWayAlongAnyAxis) {
   for (const auto& [length, columns] : {std::pair(70000, 1), {300, 40}}) {
     TextModel model(fmt::format(R"((int64[{}, {}] x) => (int64 y) {{
       axis = Constant<value_int = 0>()
-      y = CumSum<reverse = 1, exclusive = 1>(x, axis) }})", length, columns));
+      y = CumSum<reverse = 1, exclusive = 1>(x, axis) }})",
+                                length, columns));
     const int64_t n = length;
     const int64_t width = columns;
     model.values["x"] = generated(DType::i64, {n, width}, [&](int64_t i) { return i / width * 1000; });
@@ -101,7 +106,8 @@ TEST(Scatters, TakeWholeSlicesWhereTheIndicesAreBroadcast) {
     TextModel model(fmt::format(R"((float[30, 20] x, int64[100, 1] places, float[100, 20] updates) => (float y) {{
       shape = Shape(updates)
       all = Expand(places, shape)
-      y = ScatterElements<reduction = "{}">(x, all, updates) }})", adds ? "add" : "none"));
+      y = ScatterElements<reduction = "{}">(x, all, updates) }})",
+                                adds ? "add" : "none"));
     const auto place = [](int64_t update) { return update * 7 % 23 - 5; };
     model.values = {{"x", generated(DType::f32, {30, 20}, [](int64_t) { return 0.5; })},
                     {"places", generated(DType::i64, {100, 1}, place)},
@@ -121,7 +127,8 @@ TEST(Fourier, LongTransformsAgreeWithTheSum) {
   for (const int64_t length : {1024, 1110, 521}) {
     TextModel model(fmt::format(R"((float[1, {}, 2] x) => (float y, float back) {{
       y = DFT(x)
-      back = DFT<inverse = 1>(y) }})", length));
+      back = DFT<inverse = 1>(y) }})",
+                                length));
     model.target = host_cpu();
     const Array x = model.values["x"] = Array::random(DType::f32, {1, length, 2}, 5);
     Reals expected;

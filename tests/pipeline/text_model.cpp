@@ -59,7 +59,8 @@ graph::Graph TextModel::imported() const {
     }
   }
   for (::onnx::ValueInfoProto& output : *graph.mutable_output()) output.clear_type();
-  onnx::Imported result = onnx::import_model(onnx::parse_model(model.SerializeAsString()), {.dimensions = ranges, .recurrent_loops = recurrent_loops});
+  onnx::Imported result = onnx::import_model(onnx::parse_model(model.SerializeAsString()),
+                                             {.dimensions = ranges, .recurrent_loops = recurrent_loops});
   onnx::require_supported(result);
   return std::move(result.graph);
 }

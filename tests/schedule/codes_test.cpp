@@ -68,7 +68,8 @@ TEST(Codes, AConvolutionOnTensorCoresIsRight) {
     expect_right(product_of(type, {1, 64, 16, 15}, {32, 64, 3, 3}, 1), small_hopper(), "convolution_patch", 2);
   }
   expect_right(product_of(DType::i8, {2, 32, 7, 6}, {24, 8, 3, 3}, 1, 4), small_gpu("sm_80"), "convolution_mma", 2);
-  expect_right(product_of(DType::u8, {1, 24, 7, 9}, {24, 1, 3, 3}, 2, 24), small_hopper(), "convolution_channelwise", 2);
+  expect_right(product_of(DType::u8, {1, 24, 7, 9}, {24, 1, 3, 3}, 2, 24), small_hopper(), "convolution_channelwise",
+               2);
 }
 
 TEST(Codes, TheCpuNeverSaturates) {

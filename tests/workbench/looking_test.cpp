@@ -21,7 +21,8 @@ class Looking : public Workbench {
   }
 
   void await(const QString& widget, std::string_view words) {
-    user->wait_until(to_text(std::string(words)), [&] { return mentions(user->text(widget), words); }, 120);
+    user->wait_until(
+        to_text(std::string(words)), [&] { return mentions(user->text(widget), words); }, 120);
   }
 
   /// The detail of each node that is drawn, by its type.

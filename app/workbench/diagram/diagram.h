@@ -72,7 +72,7 @@ struct Diagram {
   std::vector<Item> items;  ///< Producers first.
   std::vector<Link> links;
   std::vector<Wire> wires;
-  QString unit;  ///< What an item is called: "node".
+  QString unit;               ///< What an item is called: "node".
   std::set<QString> regions;  ///< The scopes that are loops or sides of branches. They are drawn however small.
 };
 

@@ -112,7 +112,11 @@ std::vector<Tree> limit_children(std::vector<Tree> trees) {
 class Nester {
  public:
   explicit Nester(const Diagram& diagram)
-      : items_(diagram.items), regions_(diagram.regions), sources_(items_.size()), readers_(items_.size()), part_of_(items_.size(), -1) {
+      : items_(diagram.items),
+        regions_(diagram.regions),
+        sources_(items_.size()),
+        readers_(items_.size()),
+        part_of_(items_.size(), -1) {
     for (const Link& link : diagram.links) {
       sources_[link.to].push_back(link.from);
       readers_[link.from].push_back(link.to);
@@ -134,7 +138,8 @@ class Nester {
         continue;
       }
       for (Tree& child : tree.children) {
-        if (child.item < 0 && !child.title.startsWith(part.name) && !regions_.contains(child.title)) child.title = part.name + '/' + child.title;
+        if (child.item < 0 && !child.title.startsWith(part.name) && !regions_.contains(child.title))
+          child.title = part.name + '/' + child.title;
         result.push_back(std::move(child));
       }
     }

@@ -90,8 +90,9 @@ void ScenePainter::add_up() {
       }
     }
     Total& parent = totals_[block.parent];
-    parent = {parent.microseconds + total.microseconds, parent.selected || total.selected,
-              parent.flagged || total.flagged, parent.present || total.present, parent.weight + total.weight, together(parent.mark, total.mark)};
+    parent = {
+        parent.microseconds + total.microseconds, parent.selected || total.selected, parent.flagged || total.flagged,
+        parent.present || total.present,          parent.weight + total.weight,      together(parent.mark, total.mark)};
   }
   for (const Box& box : scene_->boxes) {
     if (!box.open) longest_time_ = std::max(longest_time_, totals_[box.block].weight);

@@ -205,7 +205,8 @@ class Placer {
 
     // The title must end before the first edge comes in.
     fragment.box.title = block.title;
-    const double title_end = title_.fit(fragment.box.title) + 3 * padding + 4 + (block.region ? Lettering::time_width : 0);
+    const double title_end =
+        title_.fit(fragment.box.title) + 3 * padding + 4 + (block.region ? Lettering::time_width : 0);
     QPointF origin(1.5 * padding, Lettering::header + (entries.empty() ? 4 : -6));
     for (const auto& [wire, node] : entries) origin.rx() = std::max(origin.x(), title_end - drawing.nodes[node].x());
     const QSizeF size(std::max(title_end, origin.x() + drawing.size.width() + 1.5 * padding),

@@ -94,7 +94,9 @@ std::vector<bool> cut_off(const onnx::Body& body, const project::Settings& setti
   if (settings.cut.empty() && settings.start.empty()) return result;
   std::set<std::string> needed(settings.cut.begin(), settings.cut.end());
   for (size_t i = 0; settings.cut.empty() && i < body.outputs.size(); ++i) needed.insert(body.outputs[i].name);
-  const auto is_needed = [&](const std::string& name) { return !name.empty() && needed.contains(name) && std::ranges::count(settings.start, name) == 0; };
+  const auto is_needed = [&](const std::string& name) {
+    return !name.empty() && needed.contains(name) && std::ranges::count(settings.start, name) == 0;
+  };
   for (size_t id = body.nodes.size(); id-- > 0;) {
     const onnx::Node& node = body.nodes[id];
     result[id] = std::ranges::none_of(node.outputs, is_needed);
@@ -234,7 +236,8 @@ Family family_of(const graph::Operator& op) {
   return op.injective() ? Family::movement : Family::reduction;
 }
 
-Diagram model_diagram(const project::Import& import, const project::Compilation* compilation, const project::Settings& settings) {
+Diagram model_diagram(const project::Import& import, const project::Compilation* compilation,
+                      const project::Settings& settings) {
   const onnx::Body& body = import.model->onnx.graph;
   const std::vector<Family> families = node_families(import);
   const std::vector<bool> absent = cut_off(body, settings);
@@ -296,7 +299,8 @@ Diagram changes_diagram(const project::ModelDifferences& differences) {
     const graph::NodeId twin = differences.twins[id];
     graph::NodeId follows = twin;
     if (removed.contains(id)) {
-      for (const std::string& name : reads_of(node)) follows = std::max(follows, places.contains(name) ? places[name].follows : -1);
+      for (const std::string& name : reads_of(node))
+        follows = std::max(follows, places.contains(name) ? places[name].follows : -1);
       insertions.emplace(follows, id);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -325,7 +329,8 @@ Diagram changes_diagram(const project::ModelDifferences& differences) {
     if (differences.twins[id] >= 0) twins[differences.twins[id]] = id;
   }
   const onnx::Body& body = after.model->onnx.graph;
-  for (const onnx::Declaration& input : body.inputs) builder.add_terminal(input.name, input.name, type_text(after, input.name), true);
+  for (const onnx::Declaration& input : body.inputs)
+    builder.add_terminal(input.name, input.name, type_text(after, input.name), true);
   insert_after(-1);
   for (graph::NodeId id = 0; id < std::ssize(body.nodes); ++id) {
     if (is_folded(after, body.nodes[id])) continue;
@@ -335,13 +340,15 @@ Diagram changes_diagram(const project::ModelDifferences& differences) {
       item.detail = twins[id] < 0 ? "added" : "changed";
     }
     std::vector<std::string> reads = reads_of(body.nodes[id]);
-    for (const std::string& name : twins[id] < 0 ? std::vector<std::string>() : renamed(reads_of(nodes(before)[twins[id]]))) {
+    for (const std::string& name :
+         twins[id] < 0 ? std::vector<std::string>() : renamed(reads_of(nodes(before)[twins[id]]))) {
       if (name.ends_with(" (removed)")) reads.push_back(name);
     }
     builder.add(std::move(item), reads, body.nodes[id].outputs);
     insert_after(id);
   }
-  for (const onnx::Declaration& output : body.outputs) builder.add_terminal(output.name, output.name, type_text(after, output.name), false);
+  for (const onnx::Declaration& output : body.outputs)
+    builder.add_terminal(output.name, output.name, type_text(after, output.name), false);
   return builder.finish();
 }
 

@@ -233,7 +233,9 @@ class TuningPanel : public Panel {
     std::vector<project::TuningPoint> points = search.points;
     std::erase_if(points, [&](const project::TuningPoint& point) { return !ids.contains(point.kernel); });
     if (search.device != project::device_label(compilation().target)) points.clear();
-    const auto launches = [&, counts = project::kernel_launches(compilation())](const std::string& key) { return counts[ids[key]]; };
+    const auto launches = [&, counts = project::kernel_launches(compilation())](const std::string& key) {
+      return counts[ids[key]];
+    };
     std::map<std::string, double> best;
     double total = 0;
     for (const project::TuningPoint& point : points) {

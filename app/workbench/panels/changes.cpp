@@ -29,7 +29,9 @@ class ChangesPanel : public Panel {
     auto* content = new QWidget;
     content->setLayout(layout);
     set_content(content);
-    table_->on_chosen = [this](int row) { workspace_.select(subject_of(workspace_.differences()->differences.at(row))); };
+    table_->on_chosen = [this](int row) {
+      workspace_.select(subject_of(workspace_.differences()->differences.at(row)));
+    };
   }
 
  private:
@@ -40,13 +42,17 @@ class ChangesPanel : public Panel {
     const bool has_rows = found && !found->differences.empty();
     table_->setVisible(has_rows);
     nothing_->setVisible(!has_rows);
-    nothing_->setText(found ? to_text(describe(*found)) : "Choose an earlier export of this model to see which nodes, attributes, shapes and weights differ.");
+    nothing_->setText(
+        found ? to_text(describe(*found))
+              : "Choose an earlier export of this model to see which nodes, attributes, shapes and weights differ.");
     if (!found) return caption_->clear();
-    caption_->setText("Since " + to_text(found->before->model->path).section('/', -2) + ": " + to_text(describe(*found)));
+    caption_->setText("Since " + to_text(found->before->model->path).section('/', -2) + ": " +
+                      to_text(describe(*found)));
     Rows rows{.table = report::difference_table(*found)};
     for (int row = 0; row < std::ssize(found->differences); ++row) {
       const project::Difference& difference = found->differences[row];
-      rows.cell_tones[{row, 0}] = std::array{Tone::good, Tone::bad, Tone::warning}[static_cast<size_t>(difference.kind)];
+      rows.cell_tones[{row, 0}] =
+          std::array{Tone::good, Tone::bad, Tone::warning}[static_cast<size_t>(difference.kind)];
       if (workspace_.selection() && subject_of(difference) == workspace_.selection()) rows.current = row;
     }
     table_->show_rows(std::move(rows));

@@ -35,10 +35,11 @@ class AccuracyPanel : public Panel {
     calibrate_ = make_button("Calibrate", "Keep in float32 all that leaves float16's range on your inputs",
                              [this] { workspace_.calibrate(); });
     calibrate_->setObjectName("Calibrate");
-    reduce_ = make_button("Reduce…", "Shrink the model to a few nodes that still fail, and save those with their inputs", [this] {
-      const std::string folder = ask_folder(this, "Folder for the Reduced Model");
-      if (!folder.empty()) workspace_.reduce(folder);
-    });
+    reduce_ = make_button("Reduce…",
+                          "Shrink the model to a few nodes that still fail, and save those with their inputs", [this] {
+                            const std::string folder = ask_folder(this, "Folder for the Reduced Model");
+                            if (!folder.empty()) workspace_.reduce(folder);
+                          });
     enable_when_measurable(reduce_);
     verdict_->setObjectName("Verdict");
     set_content(headed(control_row({make_input_choice(), calibrate_, trace, jump_, keep_, remedy_, reduce_, verdict_}),

@@ -11,8 +11,10 @@ namespace {
 
 class ExportPanel : public Panel {
  public:
-  explicit ExportPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::checks | changed::activity) {
-    export_ = make_button("Export Library…", "Write the library, load it and check it", [this] { ask_and_export(this, workspace_); });
+  explicit ExportPanel(Workspace& workspace)
+      : Panel(workspace, changed::results | changed::checks | changed::activity) {
+    export_ = make_button("Export Library…", "Write the library, load it and check it",
+                          [this] { ask_and_export(this, workspace_); });
     set_content(headed(control_row({export_, nullptr}), side_by_side(facts_, steps_, 0.5)));
   }
 
@@ -39,11 +41,13 @@ class ExportPanel : public Panel {
 
   /// What would settle a fact.
   std::optional<Offer> step_for(const project::ExportPreview::Fact& fact) {
-    if (fact.name == "Shapes" && !fact.warning.empty()) return Offer{"Set the shapes…", [this] { edit_shapes(this, workspace_); }};
+    if (fact.name == "Shapes" && !fact.warning.empty())
+      return Offer{"Set the shapes…", [this] { edit_shapes(this, workspace_); }};
     if (!workspace_.can_measure()) return std::nullopt;
     if (fact.name == "Kernels" && !fact.warning.empty()) return Offer{"Tune", [this] { workspace_.tune({}); }};
     if (fact.name == "Error" && !workspace_.verification()) return Offer{"Verify", [this] { workspace_.verify(); }};
-    if (fact.name == "Latency" && !workspace_.current_run()) return Offer{"Time the model", [this] { workspace_.record_run(); }};
+    if (fact.name == "Latency" && !workspace_.current_run())
+      return Offer{"Time the model", [this] { workspace_.record_run(); }};
     return std::nullopt;
   }
 

@@ -148,7 +148,8 @@ QWidget* GraphPanel::make_controls() {
 void GraphPanel::refresh(unsigned parts) {
   if (std::exchange(shown_model_, workspace_.import()->model) != workspace_.import()->model) view_->clear();
   const bool compared = workspace_.differences() != nullptr;
-  const bool other_differences = std::exchange(shown_differences_, workspace_.differences()) != workspace_.differences();
+  const bool other_differences =
+      std::exchange(shown_differences_, workspace_.differences()) != workspace_.differences();
   if (other_differences) wanted_ = compared ? changes : optimised;
   if (other_differences || (parts & (changed::model | changed::compilation))) {
     const QSignalBlocker not_the_users_choice(tabs_);
@@ -165,7 +166,8 @@ void GraphPanel::refresh(unsigned parts) {
 
 void GraphPanel::show_diagram() {
   view_->show_diagram([view = tabs_->currentIndex(), import = workspace_.import(), compiled = workspace_.compilation(),
-                       decisions = document().decisions, settings = document().settings, differences = shown_differences_] {
+                       decisions = document().decisions, settings = document().settings,
+                       differences = shown_differences_] {
     if (view == model) return model_diagram(*import, compiled.get(), settings);
     if (view == changes) return changes_diagram(*differences);
     return view == optimised ? optimised_diagram(*compiled, decisions) : kernel_diagram(*compiled, decisions);
@@ -175,10 +177,12 @@ void GraphPanel::show_diagram() {
 void GraphPanel::shade() {
   const int view = tabs_->currentIndex();
   colouring_->setVisible(view != changes);
-  Shading shading{.colouring = view == changes ? Colouring::by_change : static_cast<Colouring>(colouring_->currentIndex()),
-                  .selected = counterparts(workspace_.compilation().get(), workspace_.selection())};
+  Shading shading{
+      .colouring = view == changes ? Colouring::by_change : static_cast<Colouring>(colouring_->currentIndex()),
+      .selected = counterparts(workspace_.compilation().get(), workspace_.selection())};
   const project::Run* run = workspace_.current_run();
-  const std::vector<double> launches = workspace_.compilation() ? project::group_launches(compilation()) : std::vector<double>();
+  const std::vector<double> launches =
+      workspace_.compilation() ? project::group_launches(compilation()) : std::vector<double>();
   for (size_t group = 0; workspace_.compilation() && group < compilation().kernel_of.size(); ++group) {
     const auto& time = workspace_.choices()[compilation().kernel_of[group]].time;
     shading.groups.push_back({run ? run->kernels[group].us : time ? launches[group] * time->median : 0});

@@ -40,7 +40,8 @@ Offer end_model_at(Workspace& workspace, const QString& text, const std::vector<
 
 /// A tensor that the part between the other starts and the outputs does not need is refused, with that reason.
 Offer start_model_at(Workspace& workspace, const std::string& tensor) {
-  return {workspace.document().settings.start.empty() ? "Start the model here" : "Start the model here too", [&workspace, tensor] {
+  return {workspace.document().settings.start.empty() ? "Start the model here" : "Start the model here too",
+          [&workspace, tensor] {
             project::Settings settings = workspace.document().settings;
             settings.start.push_back(tensor);
             workspace.change_settings("Start the model at " + to_text(tensor), settings);
@@ -51,10 +52,13 @@ Offer start_model_at(Workspace& workspace, const std::string& tensor) {
 void add_tensor_offers(Workspace& workspace, const std::string& tensor, std::vector<Offer>& offers) {
   offers.push_back({"Show its values", [&workspace] { workspace.show_panel("Tensor"); }});
   const project::Import& import = *workspace.import();
-  const auto computes = [&](const onnx::Node& node) { return std::ranges::count(node.outputs, tensor) > 0 && !is_folded(import, node); };
+  const auto computes = [&](const onnx::Node& node) {
+    return std::ranges::count(node.outputs, tensor) > 0 && !is_folded(import, node);
+  };
   const bool is_input = std::ranges::count(import.onnx.graph.inputs, tensor, &graph::Port::name) > 0;
   const bool is_output = std::ranges::count(import.onnx.graph.outputs, tensor, &graph::Port::name) > 0;
-  if (is_input || is_output || !import.onnx.tensors.contains(tensor) || std::ranges::none_of(nodes(import), computes)) return;
+  if (is_input || is_output || !import.onnx.tensors.contains(tensor) || std::ranges::none_of(nodes(import), computes))
+    return;
   offers.push_back(start_model_at(workspace, tensor));
   offers.push_back(end_model_at(workspace, "End the model here", {tensor}));
 }
@@ -162,9 +166,12 @@ class Description {
     page_.title(to_text(file_name(import_.model->path)), count_text(std::ssize(onnx.graph.nodes), "node"));
     obstacles();
     const project::Settings& settings = workspace_.document().settings;
-    if (!settings.start.empty()) page_.paragraph("It starts at " + to_texts(settings.start).join(", ") + '.', Tone::warning);
-    if (!settings.cut.empty()) page_.paragraph("It is cut short at " + to_texts(settings.cut).join(", ") + '.', Tone::warning);
-    if (!settings.start.empty() || !settings.cut.empty()) page_.buttons({end_model_at(workspace_, "Use the whole model", {})});
+    if (!settings.start.empty())
+      page_.paragraph("It starts at " + to_texts(settings.start).join(", ") + '.', Tone::warning);
+    if (!settings.cut.empty())
+      page_.paragraph("It is cut short at " + to_texts(settings.cut).join(", ") + '.', Tone::warning);
+    if (!settings.start.empty() || !settings.cut.empty())
+      page_.buttons({end_model_at(workspace_, "Use the whole model", {})});
     page_.fact("Made by", to_text(onnx.producer));
     if (onnx.opsets.contains("")) page_.fact("Opset", QString::number(onnx.opsets.at("")));
     if (compilation_) {
@@ -236,14 +243,18 @@ class Description {
 
   void attributes(const onnx::Node& node) {
     page_.fact("Scope", to_texts(node.scope).join(" / "));
-    for (const onnx::Attribute& attribute : node.attributes) page_.fact(to_text(attribute.name), to_text(to_string(attribute)));
+    for (const onnx::Attribute& attribute : node.attributes)
+      page_.fact(to_text(attribute.name), to_text(to_string(attribute)));
   }
 
   void changes(graph::NodeId id) {
     if (!workspace_.differences()) return;
     for (const project::Difference& difference : workspace_.differences()->differences) {
       if (difference.after != id) continue;
-      page_.paragraph(difference.before < 0 ? "The earlier model lacks it." : "It differs from the earlier model's.\n" + to_texts(difference.details).join('\n'), Tone::warning);
+      page_.paragraph(difference.before < 0
+                          ? "The earlier model lacks it."
+                          : "It differs from the earlier model's.\n" + to_texts(difference.details).join('\n'),
+                      Tone::warning);
     }
   }
 
@@ -253,7 +264,9 @@ class Description {
     page_.title(to_text(onnx::qualified_type(node)), to_text(node.name));
     page_.paragraph("Only the earlier model has it.", Tone::warning);
     attributes(node);
-    const auto tensor = [&](const std::string& name) { page_.fact(short_name(to_text(name)), type_text(before, name)); };
+    const auto tensor = [&](const std::string& name) {
+      page_.fact(short_name(to_text(name)), type_text(before, name));
+    };
     list("Inputs", node.inputs, tensor);
     list("Outputs", node.outputs, tensor);
   }
@@ -306,7 +319,8 @@ class Description {
     page_.title(to_text(kernel.name), to_text(project::problem_text(kernel)) +
                                           (launches > 1 ? QString(" · launched %1 times").arg(launches) : ""));
     const auto enclosures = project::enclosures_of(compilation_->graph);
-    for (const project::Enclosure& around : enclosures[compilation_->graph.operators[group.anchor].block]) page_.fact("Inside", to_text(around.title));
+    for (const project::Enclosure& around : enclosures[compilation_->graph.operators[group.anchor].block])
+      page_.fact("Inside", to_text(around.title));
     if (const project::Run* run = workspace_.current_run()) page_.fact("In a run", time_text(run->kernels[id].us));
     page_.fact("Time alone", choice.time ? time_text(choice.time->median) : "not measured",
                choice.time ? Tone::normal : Tone::muted);
@@ -446,7 +460,8 @@ std::vector<Offer> offers_for(Workspace& workspace, const Subject& subject) {
     std::vector<std::string> outputs = nodes(*workspace.import())[subject.index].outputs;
     std::erase_if(outputs, [&](const std::string& name) { return !workspace.import()->onnx.tensors.contains(name); });
     if (outputs.empty()) return {};
-    return {{"Show its tensors", [&workspace] { workspace.show_panel("Tensor"); }}, end_model_at(workspace, "End the model here", outputs)};
+    return {{"Show its tensors", [&workspace] { workspace.show_panel("Tensor"); }},
+            end_model_at(workspace, "End the model here", outputs)};
   }
   const project::Compilation* compilation = workspace.compilation().get();
   if (subject.kind == Kind::tensor) {

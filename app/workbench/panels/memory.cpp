@@ -14,7 +14,8 @@ namespace {
 class MemoryPanel : public Panel {
  public:
   explicit MemoryPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
-    list_ = make_choice("List", {"Alive at the peak", "Alive at the selected kernel", "Largest weights"}, [this](int) { show_use(); });
+    list_ = make_choice("List", {"Alive at the peak", "Alive at the selected kernel", "Largest weights"},
+                        [this](int) { show_use(); });
     caption_->setObjectName("Memory use");
     set_content(headed(control_row({list_, caption_}), side_by_side(table_, chart_, 0.55)));
     table_->on_chosen = [this](int row) {
@@ -65,7 +66,8 @@ class MemoryPanel : public Panel {
     }
     const fusion::GroupId group = list_->currentIndex() == at_selection && group_ >= 0 ? group_ : use_->peak();
     listed_ = list_->currentIndex() == weights ? use_->stored : use_->alive_at(group);
-    Rows rows{.table = report::held_table(compilation(), listed_), .bar_column = "Size", .dispensable = {"Until", "From"}};
+    Rows rows{
+        .table = report::held_table(compilation(), listed_), .bar_column = "Size", .dispensable = {"Until", "From"}};
     for (int row = 0; row < std::ssize(listed_); ++row) {
       if (Subject::tensor(listed_[row].name) == workspace_.selection()) rows.current = row;
     }
@@ -82,7 +84,11 @@ class MemoryPanel : public Panel {
     }
     if (alive.points.empty()) return {.when_empty = "No tensor passes between kernels, so there is no arena."};
     const auto size = static_cast<double>(use_->arena);
-    const Series arena{"the arena's size", Series::Form::line, theme().hue(1), false, {{-0.5, size}, {alive.points.back().x + 0.5, size}}};
+    const Series arena{"the arena's size",
+                       Series::Form::line,
+                       theme().hue(1),
+                       false,
+                       {{-0.5, size}, {alive.points.back().x + 0.5, size}}};
     const Point& point = alive.points.at(marked);
     return {(marked == use_->peak() ? "The peak is in " : "In ") + point.tooltip,
             {.label = "Launches, in order", .whole = true},

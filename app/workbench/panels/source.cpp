@@ -22,7 +22,8 @@ namespace {
 /// Generates the candidate on another thread, whenever it is another one.
 class CandidatePanel : public Panel {
  protected:
-  explicit CandidatePanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection | changed::activity) {}
+  explicit CandidatePanel(Workspace& workspace)
+      : Panel(workspace, changed::results | changed::selection | changed::activity) {}
 
   virtual void show_view() = 0;
   /// Of what shows, which the workspace may have left behind.
@@ -96,7 +97,8 @@ class SourcePanel : public CandidatePanel {
     page.title(to_text(kernel().name), to_text(project::problem_text(kernel()) + " · " + workspace_.candidate().name));
     for (const std::string& sentence : about.bound) page.paragraph(to_text(sentence));
     if (about.limit.empty() || !workspace_.choices()[id].time) {
-      if (workspace_.can_measure()) page.buttons({{"Measure what bounds it", [this, id] { workspace_.measure_baselines({id}); }}});
+      if (workspace_.can_measure())
+        page.buttons({{"Measure what bounds it", [this, id] { workspace_.measure_baselines({id}); }}});
       if (!workspace_.device_obstacle().empty()) page.paragraph(how_to_measure({}), Tone::muted);
     }
     for (const advice::ScheduleParameter& parameter : about.parameters) {
@@ -105,7 +107,8 @@ class SourcePanel : public CandidatePanel {
       QStringList legal;
       for (const int64_t value : parameter.legal) legal << QString::number(value);
       QStringList lines{"Legal here: " + legal.join(", ") + '.'};
-      for (const auto& [value, reason] : parameter.rejected) lines << QString("Not %1: %2.").arg(QString::number(value), prose(reason));
+      for (const auto& [value, reason] : parameter.rejected)
+        lines << QString("Not %1: %2.").arg(QString::number(value), prose(reason));
       page.paragraph(lines.join('\n'), Tone::muted);
     }
     return page;
@@ -126,20 +129,24 @@ class SourcePanel : public CandidatePanel {
     waits_for_listing_ = listed_ != wanted;
     if (!waits_for_listing_) return code_->show_code(listing_, CodeView::Language::assembly);
     const bool waits = workspace_.busy() && asked_ != wanted;
-    code_->show_code(waits ? "// This is compiled once the present job has ended." : "// Compiling…", CodeView::Language::assembly);
+    code_->show_code(waits ? "// This is compiled once the present job has ended." : "// Compiling…",
+                     CodeView::Language::assembly);
     if (!workspace_.ready() || !is_current()) return;
     asked_ = wanted;
-    workspace_.start_on_device("Compiling the kernel", "list its code", [this, wanted](Workspace::Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-      QString text;
-      const auto error = error_of([&] {
-        const auto& [compiled, id, schedule] = wanted.first;
-        text = to_text(project::compile_candidate(*now.session, *compiled, id, schedule, job.progress, wanted.second));
-      });
-      return [this, wanted, text = error ? "// " + prose(error->what()).simplified() : text] {
-        listed_ = wanted;
-        listing_ = text;
-      };
-    });
+    workspace_.start_on_device(
+        "Compiling the kernel", "list its code",
+        [this, wanted](Workspace::Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+          QString text;
+          const auto error = error_of([&] {
+            const auto& [compiled, id, schedule] = wanted.first;
+            text =
+                to_text(project::compile_candidate(*now.session, *compiled, id, schedule, job.progress, wanted.second));
+          });
+          return [this, wanted, text = error ? "// " + prose(error->what()).simplified() : text] {
+            listed_ = wanted;
+            listing_ = text;
+          };
+        });
   }
 
   void show_view() override {

@@ -77,15 +77,18 @@ std::vector<std::string> tensors_around(const Workspace& workspace) {
     std::ranges::for_each(nodes(import)[subject.index].outputs, add);
     std::ranges::for_each(nodes(import)[subject.index].inputs, add);
   } else if (const fusion::GroupId group = compilation ? group_of(*compilation, subject) : -1; group >= 0) {
-    for (const graph::TensorId output : compilation->partition.groups[group].outputs) add(compilation->graph[output].name);
-    for (const graph::NodeId node : project::nodes_of(*compilation, group)) std::ranges::for_each(nodes(import)[node].inputs, add);
+    for (const graph::TensorId output : compilation->partition.groups[group].outputs)
+      add(compilation->graph[output].name);
+    for (const graph::NodeId node : project::nodes_of(*compilation, group))
+      std::ranges::for_each(nodes(import)[node].inputs, add);
   }
   return names;
 }
 
 class TensorPanel : public Panel {
  public:
-  explicit TensorPanel(Workspace& workspace) : Panel(workspace, changed::selection | changed::checks | changed::activity | changed::results) {
+  explicit TensorPanel(Workspace& workspace)
+      : Panel(workspace, changed::selection | changed::checks | changed::activity | changed::results) {
     choice_ = make_choice("Tensor", {}, [this](int) { refresh(0); });
     choice_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
     choice_->setFixedWidth(400);
@@ -129,7 +132,8 @@ class TensorPanel : public Panel {
     if (std::exchange(names_, names) == names && request_.import == workspace_.import()) return;
     QStringList options;
     for (const std::string& name : names) {
-      options << (project::is_weight(*workspace_.import(), name) ? "weight " : "") + short_name(to_text(name)).simplified() + "  " + type_text(*workspace_.import(), name);
+      options << (project::is_weight(*workspace_.import(), name) ? "weight " : "") +
+                     short_name(to_text(name)).simplified() + "  " + type_text(*workspace_.import(), name);
     }
     set_options(*choice_, options, 0);
   }
@@ -147,11 +151,14 @@ class TensorPanel : public Panel {
       return;
     }
     jobs_.abandon();
-    adopt(wanted, std::nullopt, wanted.weight ? "Reading…" : "Choose inputs and press Run to see this tensor's values.");
+    adopt(wanted, std::nullopt,
+          wanted.weight ? "Reading…" : "Choose inputs and press Run to see this tensor's values.");
     if (!wanted.weight) return;
     jobs_.start(
         [this, wanted](const Jobs::Job& job) -> Jobs::Reply {
-          return [this, wanted, values = project::look_at_weight(*wanted.import, wanted.name, job.progress)] { adopt(wanted, values, {}); };
+          return [this, wanted, values = project::look_at_weight(*wanted.import, wanted.name, job.progress)] {
+            adopt(wanted, values, {});
+          };
         },
         [this, wanted](const Error& error) { adopt(wanted, std::nullopt, "Cannot read it: " + prose(error.what())); });
   }
@@ -159,9 +166,9 @@ class TensorPanel : public Panel {
   void run() {
     const auto work = [this, wanted = request_](Workspace::Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
       const project::Data data = now.own_data ? *now.own_data : project::random_data(*wanted.import);
-      return [this, wanted, values = project::look_at(*now.session, wanted.import, now.compilation.get(), now.document, data, wanted.name, job.progress)] {
-        adopt(wanted, values, {});
-      };
+      return [this, wanted,
+              values = project::look_at(*now.session, wanted.import, now.compilation.get(), now.document, data,
+                                        wanted.name, job.progress)] { adopt(wanted, values, {}); };
     };
     workspace_.start_on_device("Running the model", "show that tensor", work);
   }
@@ -180,11 +187,14 @@ class TensorPanel : public Panel {
     save_->setEnabled(values_.has_value());
     if (!values_) return caption_->clear();
     caption_->setText("The values are " + to_text(values_->origin) + '.' +
-                      (model_->shows_all() ? "" : " The table has the first " + count_text(ValuesModel::most_sections, "row") + " and columns."));
+                      (model_->shows_all() ? ""
+                                           : " The table has the first " +
+                                                 count_text(ValuesModel::most_sections, "row") + " and columns."));
     Page page;
     for (const auto& row : report::statistics_table(*values_).rows) {
       const QString name = to_text(std::get<std::string>(row[0]));
-      page.fact(name, to_text(std::get<std::string>(row[1])), name == "NaNs" || name == "Infinities" ? Tone::bad : Tone::normal);
+      page.fact(name, to_text(std::get<std::string>(row[1])),
+                name == "NaNs" || name == "Infinities" ? Tone::bad : Tone::normal);
     }
     facts_->show_page(page, true);
     chart_->show_plot(histogram_plot(values_->statistics));
@@ -192,7 +202,8 @@ class TensorPanel : public Panel {
 
   void save() {
     const onnx::NamedArray tensor{request_.name, values_.value().values};
-    const std::string path = ask_file_to_save(this, "Save Values", "tensor", {"NumPy array (*.npy)", "ONNX tensor (*.pb)"});
+    const std::string path =
+        ask_file_to_save(this, "Save Values", "tensor", {"NumPy array (*.npy)", "ONNX tensor (*.pb)"});
     if (path.empty() || !workspace_.attempt("save the values", [&] { onnx::write_tensor(path, tensor); })) return;
     workspace_.tell("Saved " + to_text(path) + '.', Tone::normal, false);
   }

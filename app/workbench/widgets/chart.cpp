@@ -21,7 +21,9 @@ struct Span {
   }
 };
 
-double column_width(const Series& series) { return series.points.size() < 2 ? 1 : series.points[1].x - series.points[0].x; }
+double column_width(const Series& series) {
+  return series.points.size() < 2 ? 1 : series.points[1].x - series.points[0].x;
+}
 
 /// On a logarithmic axis, a count of one must still show.
 double floor_of_columns(const Plot& plot) { return plot.y.logarithmic ? 0.5 : 0; }
@@ -56,7 +58,9 @@ QSharedPointer<QCPAxisTicker> ticker_for(const Axis& axis, const QCPRange& range
 /// Returns what its values are to be multiplied by.
 double set_up(QCPAxis& target, const Axis& axis, Span span, double room_at_end, const QFont& font) {
   if (span.low > span.high) span = {1, 1};
-  const QStringList units = axis.time ? QStringList{"µs", "ms", "s"} : axis.bytes ? QStringList{"B", "kB", "MB", "GB"} : QStringList();
+  const QStringList units = axis.time    ? QStringList{"µs", "ms", "s"}
+                            : axis.bytes ? QStringList{"B", "kB", "MB", "GB"}
+                                         : QStringList();
   int unit = 0;
   while (unit + 1 < units.size() && span.high >= 2e3 * std::pow(1e3, unit)) ++unit;
   const double scale = std::pow(1e-3, unit);
@@ -263,7 +267,9 @@ const Point* Chart::point_at(QPoint position) const {
     if (series.form != Form::points && series.form != Form::bars && series.form != Form::columns) continue;
     for (const Point& point : series.points) {
       const QPoint offset = position_of(point) - position;
-      const int distance = series.form == Form::bars ? std::abs(offset.y()) : series.form == Form::columns ? std::abs(offset.x()) : offset.manhattanLength();
+      const int distance = series.form == Form::bars      ? std::abs(offset.y())
+                           : series.form == Form::columns ? std::abs(offset.x())
+                                                          : offset.manhattanLength();
       if (distance >= reach) continue;
       reach = distance;
       nearest = &point;

@@ -25,7 +25,7 @@ struct Series {
     rings,  ///< Marks points of another series.
     line,
     steps,
-    bars,  ///< Each from the left to `x`, in the category `y`.
+    bars,     ///< Each from the left to `x`, in the category `y`.
     columns,  ///< Each from the bottom to `y`, at evenly spaced `x`, and touching.
   };
 
@@ -43,7 +43,7 @@ struct Axis {
   bool from_zero = false;
   bool whole = false;      ///< It counts things.
   QStringList categories;  ///< If any, the names of the values 0, 1, 2….
-  bool bytes = false;  ///< As `time`, for sizes.
+  bool bytes = false;      ///< As `time`, for sizes.
 };
 
 struct Plot {

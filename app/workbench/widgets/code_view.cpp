@@ -43,7 +43,8 @@ QsciLexer* make_cpp_lexer(QObject* parent) {
 QsciLexer* make_script_lexer(QObject* parent) {
   return new Lexer<QsciLexerPython>(
       parent,
-      "kernel operator fn import tune require cost launch shared global register pack let var for in out on if else return "
+      "kernel operator fn import tune require cost launch shared global register pack let var for in out on if else "
+      "return "
       "with and or not strided align true false",
       "spatial repeat range unroll each vector bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 index");
 }
@@ -72,7 +73,8 @@ class CodeView::Completer : public QsciAbstractAPIs {
   const CodeView& view_;
 };
 
-CodeView::CodeView(const QString& name) : cpp_(make_cpp_lexer(this)), script_(make_script_lexer(this)), assembly_(new Lexer<QsciLexerCPP>(this, "", "")) {
+CodeView::CodeView(const QString& name)
+    : cpp_(make_cpp_lexer(this)), script_(make_script_lexer(this)), assembly_(new Lexer<QsciLexerCPP>(this, "", "")) {
   setObjectName(name);
   setAccessibleName(name);
   setUtf8(true);
@@ -127,7 +129,10 @@ void CodeView::changeEvent(QEvent* event) {
 }
 
 void CodeView::show_code(const QString& code, Language language) {
-  if (QsciLexer* wanted = language == Language::cpp ? cpp_ : language == Language::script ? script_ : assembly_; wanted != lexer()) {
+  if (QsciLexer* wanted = language == Language::cpp      ? cpp_
+                          : language == Language::script ? script_
+                                                         : assembly_;
+      wanted != lexer()) {
     setLexer(wanted);
     restyle();
   }
@@ -170,7 +175,8 @@ const Meaning* CodeView::meaning_at_cursor() const {
   QString before = line_before_cursor();
   if (before.contains('#')) return nullptr;
   while (before.contains(closed)) before.remove(closed);
-  for (const QString& word : {wordAtLineIndex(line, column), call.match(before).captured(1), before.simplified().section(' ', 0, 0)}) {
+  for (const QString& word :
+       {wordAtLineIndex(line, column), call.match(before).captured(1), before.simplified().section(' ', 0, 0)}) {
     if (const auto found = vocabulary_.find(word); found != vocabulary_.end()) return &found->second;
   }
   return nullptr;

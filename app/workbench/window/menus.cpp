@@ -53,7 +53,8 @@ void MainWindow::add_file_menu() {
   for (const project::Sample& sample : project::samples()) {
     samples->addAction(to_text(sample.name), this, [this, name = sample.name] { open_sample(name); });
   }
-  add_command(menu, "Com&pare with a Model…", {}, [this] { ask_and_compare(this, workspace_); }, has_model);
+  add_command(
+      menu, "Com&pare with a Model…", {}, [this] { ask_and_compare(this, workspace_); }, has_model);
   menu.addSeparator();
   add_command(
       menu, "&Save Project", QKeySequence::Save, [this] { save(); }, has_model);

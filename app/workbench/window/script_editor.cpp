@@ -58,12 +58,14 @@ class ScriptEditor : public QDialog {
     apply->setShortcut(Qt::Key_F5);
     QPushButton* keep = make_button("Save", "", [this] { save(); });
     keep->setShortcut(QKeySequence::Save);
-    QPushButton* help = make_button("Manual", "Show the manual of Weft Script, at the word under the cursor (F1)", [this] { show_manual(); });
+    QPushButton* help = make_button("Manual", "Show the manual of Weft Script, at the word under the cursor (F1)",
+                                    [this] { show_manual(); });
     help->setShortcut(QKeySequence::HelpContents);
     manual_->setObjectName("Manual");
     manual_->setOpenLinks(false);
     manual_->hide();
-    QVBoxLayout* layout = column({control_row({meaning_, make_find(), help}), side_by_side(code_, manual_, 0.55), control_row({verdict_, keep, apply})});
+    QVBoxLayout* layout = column({control_row({meaning_, make_find(), help}), side_by_side(code_, manual_, 0.55),
+                                  control_row({verdict_, keep, apply})});
     layout->setStretch(1, 1);
     setLayout(layout);
     meaning_->setObjectName("Meaning");

@@ -40,7 +40,8 @@ Vocabulary language_vocabulary() {
   // An intrinsic's constant arguments are in italics, between pieces of code.
   const QString reference = script_manual().section("## Files and values", 1).remove("`*`");
   Vocabulary vocabulary;
-  for (const QRegularExpressionMatch& cells : row.globalMatch(reference)) add_words(cells.captured(1), cells.captured(2), true, vocabulary);
+  for (const QRegularExpressionMatch& cells : row.globalMatch(reference))
+    add_words(cells.captured(1), cells.captured(2), true, vocabulary);
   for (const QString& paragraph : reference.split(paragraph_end)) {
     if (!paragraph.startsWith('|') && !paragraph.startsWith("```")) add_words(paragraph, paragraph, false, vocabulary);
   }

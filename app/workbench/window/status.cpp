@@ -35,7 +35,9 @@ QStringList figures(const Workspace& workspace) {
   const QString model = count_text(std::ssize(nodes(*workspace.import())), "node");
   if (const auto unsupported = std::ssize(workspace.import()->onnx.unsupported); unsupported > 0) {
     const auto faults = std::ranges::count_if(workspace.import()->onnx.unsupported, &onnx::Unsupported::fault);
-    return {figure("", model), figure("", faults > 0 ? count_text(faults, "fault") : QString("%1 unsupported").arg(unsupported), {}, Tone::bad)};
+    return {figure("", model),
+            figure("", faults > 0 ? count_text(faults, "fault") : QString("%1 unsupported").arg(unsupported), {},
+                   Tone::bad)};
   }
   if (!workspace.compilation()) return {figure("", model)};
   QStringList result{time_figure(workspace),

@@ -46,11 +46,11 @@ struct Traits {
   bool looks_up = false;     ///< It may read only a few elements of a large input.
   /// It divides by sums of its own making, and meanwhile holds what it reads in registers or shared memory.
   bool normalises = false;
-  bool free_inputs = false;    ///< Only its definition gives its inputs a meaning, so passes may drop or reorder them.
+  bool free_inputs = false;  ///< Only its definition gives its inputs a meaning, so passes may drop or reorder them.
   /// Its elements depend on each other, as in a sort, so it has no compute definition. Its `run` is the reference, and
   /// each target has templates that take any size.
   bool procedure = false;
-  bool rereads = false;  ///< A procedure that reads each element of its inputs many times.
+  bool rereads = false;        ///< A procedure that reads each element of its inputs many times.
   size_t matmul_operands = 0;  ///< How many leading inputs go to tensor cores.
   /// Its templates pack a constant second input, and so can give the columns of the result in any order.
   bool permutes_columns = false;

@@ -8,8 +8,8 @@ namespace weft::graph {
 ///
 /// Its inputs are what the sequence adds to each gate [T, B, D, gates * H], the weights of the hidden state
 /// [D, gates * H, H], the bias under a GRU's reset gate [D, H], the first states [states, B, D, H] and the sequences'
-/// lengths [B] in i32. Its result [T + states, B, D, H] holds each step's output, and then the last states. Steps past a
-/// sequence's length give zeros, as do the last states of an empty one. Gates lie in ONNX's order.
+/// lengths [B] in i32. Its result [T + states, B, D, H] holds each step's output, and then the last states. Steps past
+/// a sequence's length give zeros, as do the last states of an empty one. Gates lie in ONNX's order.
 struct Recurrence {
   enum class Cell : uint8_t {
     tanh,

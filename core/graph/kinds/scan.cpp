@@ -7,10 +7,9 @@ namespace weft::graph {
 
 TensorId Builder::scan(TensorId x, ir::Op combine) {
   const Tensor given = graph_[x];
-  return procedure("scan", Scan{combine}, given.type, given.shape, {x}, std::string(name_of(combine)),
-                   [&](const std::vector<Source>& in, const ir::Indices& axes) {
-                     return reduce_over(combine, in[0], axes, 1, 2);
-                   });
+  return procedure(
+      "scan", Scan{combine}, given.type, given.shape, {x}, std::string(name_of(combine)),
+      [&](const std::vector<Source>& in, const ir::Indices& axes) { return reduce_over(combine, in[0], axes, 1, 2); });
 }
 
 std::optional<Form> Scan::form(const Graph& graph, const Operator& op) const {

@@ -5,8 +5,8 @@
 namespace weft::graph {
 
 /// Applies updates [R, U, W], its second input, to data [R, P, W], its first, in their order. The third, [R, U] in i32,
-/// gives the place in its row that each aims at; one outside the row is skipped. A fourth input may be a hint: the order
-/// that sorts each row of those, as `Merge` gives it.
+/// gives the place in its row that each aims at; one outside the row is skipped. A fourth input may be a hint: the
+/// order that sorts each row of those, as `Merge` gives it.
 struct Scatter {
   std::optional<ir::Op> combine;  ///< Without one, an update replaces the element.
 

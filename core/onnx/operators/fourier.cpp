@@ -62,7 +62,8 @@ TensorId by_convolution(Context& c, const Operand& x, bool inverse) {
   const Expr& length = x.shape[1];
   const auto size = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * length->bounds.max - 1)));
   const auto angle = [&](const Expr& k) {
-    const Expr half_turns = turns(cast(DType::i64, k) * cast(DType::i64, k), cast(DType::i64, ir::maximum(length, 1) * 2));
+    const Expr half_turns =
+        turns(cast(DType::i64, k) * cast(DType::i64, k), cast(DType::i64, ir::maximum(length, 1) * 2));
     return inverse ? half_turns : -half_turns;
   };
   const TensorId chirp = phases(c, x.type, {length}, [&](const Indices& at) { return angle(at[0]); });
@@ -111,19 +112,21 @@ TensorId fourier(Context& c, const Operand& x, const Expr& length, bool inverse,
   const Expr& parts = x.shape.back();
   c.require(parts >= 1 && parts <= 2 && length > 0, "it needs a length, and real or complex numbers");
   const int64_t longest = length->bounds.max;
-  const bool is_long = length.as_integer() ? longest > longest_matmul : longest > least_padded && longest <= most_padded;
+  const bool is_long =
+      length.as_integer() ? longest > longest_matmul : longest > least_padded && longest <= most_padded;
   if (!is_long) return by_matmul(c, x, length, inverse, one_sided);
 
   const bool real_result = inverse && one_sided;
   const Expr half = length / 2 + 1;
   const TensorId rows = merge_axes(c, x, 0, x.rank() - 2);
-  const TensorId whole =
-      c.compute("pad", arithmetic_type(x.type), {c[rows].shape[0], length, parts}, {rows}, [&](const Sources& in, const Indices& at) {
-        if (!real_result) return padded(in[0], at, 0);
-        // The upper half of the spectrum is the conjugate of the lower.
-        const Expr element = padded(in[0], with(at, 1, ir::minimum(at[1], length - at[1])), 0);
-        return select(at[1] >= half && at[2] > 0, -element, element);
-      });
+  const TensorId whole = c.compute("pad", arithmetic_type(x.type), {c[rows].shape[0], length, parts}, {rows},
+                                   [&](const Sources& in, const Indices& at) {
+                                     if (!real_result) return padded(in[0], at, 0);
+                                     // The upper half of the spectrum is the conjugate of the lower.
+                                     const Expr element =
+                                         padded(in[0], with(at, 1, ir::minimum(at[1], length - at[1])), 0);
+                                     return select(at[1] >= half && at[2] > 0, -element, element);
+                                   });
   TensorId result = fast(c, c.describe(whole), inverse);
   if (one_sided) result = real_result ? c.slice(result, 2, 0, 1) : c.slice(result, 1, 0, half);
   return c.cast(c.reshape(result, join(leading, part(c[result].shape, 1))), x.type);

@@ -191,10 +191,11 @@ class Layer {
     const Expr width = hidden_ * kind_.gates;
     // Only the bias under a GRU's reset gate cannot join the input's.
     const Expr joined = cell == graph::Recurrence::Cell::gru ? hidden_ * 2 : width;
-    const TensorId bias = c_.compute("add", x_.type, {width * directions_}, {bias_}, [&](const Sources& in, const Indices& at) {
-      const Indices place = {at[0] / width, at[0] % width};
-      return in[0](place) + select(place[1] < joined, in[0](with(place, 1, place[1] + width)), 0);
-    });
+    const TensorId bias =
+        c_.compute("add", x_.type, {width * directions_}, {bias_}, [&](const Sources& in, const Indices& at) {
+          const Indices place = {at[0] / width, at[0] % width};
+          return in[0](place) + select(place[1] < joined, in[0](with(place, 1, place[1] + width)), 0);
+        });
     const TensorId weights = c_.transpose(merge_axes(c_, weight_, 0, 2), {1, 0});
     const TensorId given = c_.binary(Op::add, c_.matmul(merge_axes(c_, x_, 0, 2), weights), bias);
     const TensorId lengths =

@@ -142,8 +142,11 @@ TensorId scan(Context& c, const Operand& x, size_t axis, bool reverse, bool excl
 }
 
 TensorId running(Context& c, const Operand& x, size_t axis, Op combine) {
-  const Shape shape = {ir::element_count(part(x.shape, 0, axis)), x.shape[axis], ir::element_count(part(x.shape, axis + 1))};
-  const auto turned = [&](TensorId rows) { return c.flag("reverse") ? c.slice(rows, 1, shape[1] - 1, shape[1], -1) : rows; };
+  const Shape shape = {ir::element_count(part(x.shape, 0, axis)), x.shape[axis],
+                       ir::element_count(part(x.shape, axis + 1))};
+  const auto turned = [&](TensorId rows) {
+    return c.flag("reverse") ? c.slice(rows, 1, shape[1] - 1, shape[1], -1) : rows;
+  };
   const DType type = is_float(x.type) ? x.type : (size_of(x.type) == 8 ? DType::i64 : DType::i32);
   TensorId terms = turned(c.reshape(c.cast(x, type), shape));
   if (c.flag("exclusive")) {
@@ -158,7 +161,8 @@ template <Op combine>
 Values cumulative(Context& c) {
   const Operand x = c.operand(0);
   const size_t axis = Context::axis(c.integer_of(c.operand(1)), x.rank());
-  if (x.shape[axis]->bounds.max > longest_defined_row && ir::element_count(x.shape)->bounds.max > 0 && !is_known(c, x)) {
+  if (x.shape[axis]->bounds.max > longest_defined_row && ir::element_count(x.shape)->bounds.max > 0 &&
+      !is_known(c, x)) {
     return {running(c, x, axis, combine)};
   }
   return {scan(c, x, axis, c.flag("reverse"), c.flag("exclusive"), [](const Expr& extent, const auto& term) {

@@ -118,9 +118,8 @@ Values roi_align(Context& c) {
   const TensorId pixels = c.elementwise("scale", arithmetic_type(x.type), {regions}, [&](const Elements& in) {
     return in[0] * like(in[0], scale) - like(in[0], half_pixel ? 0.5 : 0);
   });
-  const TensorId images = c.elementwise("clip", DType::i32, {c.operand(2)}, [&](const Elements& in) {
-    return clamp_index(to_index(in[0]), x.shape[0]);
-  });
+  const TensorId images = c.elementwise("clip", DType::i32, {c.operand(2)},
+                                        [&](const Elements& in) { return clamp_index(to_index(in[0]), x.shape[0]); });
   return {c.roi_align({x, pixels, images}, {std::max<int64_t>(ratio, 0), average, !half_pixel}, bins)};
 }
 
@@ -195,15 +194,14 @@ Values deform_conv(Context& c) {
 }  // namespace
 
 Family sampling_operators() {
-  return {
-      "Sampling",
-      {
-          {"AffineGrid", "fi", affine_grid},
-          {"DeformConv", "FFF|FF", deform_conv},
-          {"GridSample", "nf", grid_sample, "Up to four spatial dimensions."},
-          {"MaxRoiPool", "FF", max_roi_pool, "Each bin costs as much as the whole image."},
-          {"RoiAlign", "FFi", roi_align},
-      }};
+  return {"Sampling",
+          {
+              {"AffineGrid", "fi", affine_grid},
+              {"DeformConv", "FFF|FF", deform_conv},
+              {"GridSample", "nf", grid_sample, "Up to four spatial dimensions."},
+              {"MaxRoiPool", "FF", max_roi_pool, "Each bin costs as much as the whole image."},
+              {"RoiAlign", "FFi", roi_align},
+          }};
 }
 
 }  // namespace weft::onnx

@@ -112,9 +112,10 @@ TensorId scatter_along(Context& context, const Operand& data, const Operand& ind
     const auto in_rows = [&](TensorId x, const Expr& length) {
       return context.describe(context.reshape(x, {ir::element_count(leading), length, ir::element_count(slice)}));
     };
-    const TensorId result = scatter(context, in_rows(data, data.shape[axis]), indices, in_rows(updates, indices.shape[axis]),
-                                    [&](const Sources& in, const Indices& at) {
-                                      const Indices first = join(join(ir::unflatten(at[0], leading), {at[1]}), Indices(slice.size(), 0));
+    const TensorId result = scatter(context, in_rows(data, data.shape[axis]), indices,
+                                    in_rows(updates, indices.shape[axis]), [&](const Sources& in, const Indices& at) {
+                                      const Indices first =
+                                          join(join(ir::unflatten(at[0], leading), {at[1]}), Indices(slice.size(), 0));
                                       return aim_of(padded(in[0], first, 0), data.shape[axis]);
                                     });
     return context.reshape(result, data.shape);

@@ -20,7 +20,8 @@ TensorId flat(Context& c, TensorId x) { return merge_axes(c, x, 0, c[x].shape.si
 std::optional<TensorId> earlier_positions(Context& c, TensorId flags) {
   const graph::Graph& graph = c.graph();
   auto first = static_cast<graph::BlockId>(graph.controls.size());
-  while (first > 0 && (graph.controls[first - 1].as<graph::Read>() || graph.controls[first - 1].as<graph::Assign>())) --first;
+  while (first > 0 && (graph.controls[first - 1].as<graph::Read>() || graph.controls[first - 1].as<graph::Assign>()))
+    --first;
   for (const graph::Operator& op : std::views::reverse(graph.operators)) {
     if (op.block < first) break;
     if (op.as<graph::Compaction>() != nullptr && op.inputs[0] == flags) return op.output;
@@ -123,9 +124,10 @@ TensorId true_positions(Context& context, const Operand& flags, const std::optio
   const int64_t parts = std::clamp<int64_t>(planned / flags_in_part, 1, most_parts);
   const Expr size = ir::simplify(ir::ceil_div(length, parts));
   const Expr step = ir::range_variable("r", size);
-  const TensorId counts = context.compute("count", DType::i32, {parts}, {flags}, [&](const Sources& in, const Indices& at) {
-    return ir::reduce(Op::add, step, cast(DType::i32, padded(in[0], {at[0] * size + step}, ir::boolean(false))));
-  });
+  const TensorId counts =
+      context.compute("count", DType::i32, {parts}, {flags}, [&](const Sources& in, const Indices& at) {
+        return ir::reduce(Op::add, step, cast(DType::i32, padded(in[0], {at[0] * size + step}, ir::boolean(false))));
+      });
 
   const auto find_count = [&] {
     const TensorId total = parts == 1 ? as_scalar(context, counts) : context.reduce(Op::add, counts, {0}, false);
@@ -137,14 +139,16 @@ TensorId true_positions(Context& context, const Operand& flags, const std::optio
     return context.read(total, {0, std::min(length->bounds.max, max_found_value)}, typical)[0];
   };
   const Expr found = count ? *count : find_count();
-  if (found->bounds.max > 0 && length->bounds.max > (is_known(context, flags) ? longest_known_row : longest_defined_row)) {
+  if (found->bounds.max > 0 &&
+      length->bounds.max > (is_known(context, flags) ? longest_known_row : longest_defined_row)) {
     return context.compaction(flags, counts, found);
   }
   // A flag lies before the one that is looked for if too few are true up to it.
   const Indices over = range_variables({length, length});
-  const TensorId totals = context.compute("scan", DType::i32, {length}, {flags}, [&](const Sources& in, const Indices& at) {
-    return ir::reduce(Op::add, over[0], cast(DType::i32, over[0] <= at[0] && in[0]({over[0]})));
-  });
+  const TensorId totals =
+      context.compute("scan", DType::i32, {length}, {flags}, [&](const Sources& in, const Indices& at) {
+        return ir::reduce(Op::add, over[0], cast(DType::i32, over[0] <= at[0] && in[0]({over[0]})));
+      });
   return context.compute("positions", DType::i64, {found}, {totals}, [&](const Sources& in, const Indices& at) {
     return ir::reduce(Op::add, over[1], cast(DType::i64, to_index(in[0]({over[1]})) <= at[0]));
   });

@@ -82,7 +82,9 @@ Family signal_operators() {
   return {"Signals",
           {
               {"BlackmanWindow", "i", blackman_window},
-              {"DFT", "f|ii", dft, "A matmul up to a length of 512, and an FFT beyond. A length that has a range costs as much as its greatest, and one from data is always a matmul."},
+              {"DFT", "f|ii", dft,
+               "A matmul up to a length of 512, and an FFT beyond. A length that has a range costs as much as its "
+               "greatest, and one from data is always a matmul."},
               {"HammingWindow", "i", hamming_window},
               {"HannWindow", "i", hann_window},
               {"MelWeightMatrix", "iiiff", mel_weight_matrix},

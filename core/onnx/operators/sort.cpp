@@ -31,7 +31,8 @@ TensorId take(Context& c, const Operand& x, TensorId positions) {
 TensorId digit(Context& c, const Operand& keys, int64_t first) {
   const bool has_sign = !is_unsigned(keys.type) && first + 32 >= 8 * size_of(keys.type);
   return c.elementwise("sort_key", DType::i32, {keys}, [&](const Elements& in) {
-    const Expr bits = cast(DType::i32, first == 0 ? in[0] : binary(Op::shift_right, in[0], ir::integer(first, keys.type)));
+    const Expr bits =
+        cast(DType::i32, first == 0 ? in[0] : binary(Op::shift_right, in[0], ir::integer(first, keys.type)));
     return has_sign ? bits : binary(Op::bit_xor, bits, ir::integer(INT32_MIN, DType::i32));
   });
 }

@@ -59,13 +59,13 @@ class Suppression {
   TensorId corners() {
     const bool centred = c_.flag("center_point_box");
     return c_.compute("corners", DType::f32, {rows_, 4, candidates_}, {c_.operand(0), order_},
-                          [&](const Sources& in, const Indices& at) {
-                            const Expr box = clamp_index(to_index(in[1]({at[0], at[2]})), scores_.shape[2]);
-                            const Expr first = cast(DType::f32, in[0]({at[0] / scores_.shape[1], box, at[1] % 2}));
-                            const Expr second = cast(DType::f32, in[0]({at[0] / scores_.shape[1], box, at[1] % 2 + 2}));
-                            if (centred) return select(at[1] < 2, first - second / 2, first + second / 2);
-                            return select(at[1] < 2, ir::minimum(first, second), ir::maximum(first, second));
-                          });
+                      [&](const Sources& in, const Indices& at) {
+                        const Expr box = clamp_index(to_index(in[1]({at[0], at[2]})), scores_.shape[2]);
+                        const Expr first = cast(DType::f32, in[0]({at[0] / scores_.shape[1], box, at[1] % 2}));
+                        const Expr second = cast(DType::f32, in[0]({at[0] / scores_.shape[1], box, at[1] % 2 + 2}));
+                        if (centred) return select(at[1] < 2, first - second / 2, first + second / 2);
+                        return select(at[1] < 2, ir::minimum(first, second), ir::maximum(first, second));
+                      });
   }
 
   /// The kept boxes, as (image, class, box).

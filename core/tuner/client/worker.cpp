@@ -198,7 +198,8 @@ std::vector<Resources> Worker::compile(const plan::Build& build, const Progress&
 }
 
 std::vector<std::string> Worker::binaries(const plan::Build& build, const Progress& progress, Listing listing) {
-  return call({device(progress).target, Compile{module_of(build), true, listing}}, "Compiling kernels", progress).binaries;
+  return call({device(progress).target, Compile{module_of(build), true, listing}}, "Compiling kernels", progress)
+      .binaries;
 }
 
 Reply Worker::call_with_weights(Job job, RemoteBuild& model, const Progress& progress) {

@@ -61,7 +61,8 @@ class Worker {
   /// Compiles the kernels, which needs no device. The result follows `build.plan.kernels`.
   std::vector<Resources> compile(const plan::Build& build, const Progress& progress = {});
   /// Likewise: each kernel's cubin, or its object file; or else its listing.
-  std::vector<std::string> binaries(const plan::Build& build, const Progress& progress = {}, Listing listing = Listing::none);
+  std::vector<std::string> binaries(const plan::Build& build, const Progress& progress = {},
+                                    Listing listing = Listing::none);
   std::vector<graph::Array> run(RemoteBuild& model, const std::vector<graph::Array>& inputs,
                                 const Progress& progress = {});
   Benchmark benchmark(RemoteBuild& model, const std::vector<graph::Array>& inputs, const Progress& progress = {});
