@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/decisions.h"
+#include "compiler/regions.h"
 #include "support/units.h"
 #include "tuner/roofline.h"
 
@@ -91,13 +92,14 @@ class Survey {
     const tuner::Ceilings* ceilings = ceilings_of(compilation_, document_.results);
     if (ceilings == nullptr) return 0;
     const ModelKernel& kernel = compilation_.kernels[id];
-    return bound_of(kernel, choice(id).schedule, *ceilings).us * kernel.launches;
+    return bound_of(kernel, choice(id).schedule, *ceilings).us * launches_[id];
   }
 
   Choice choice(KernelId id) const { return choice_of(compilation_, document_, id); }
   std::vector<Finding> take_back(Names Decisions::*decided, const Describe& describe) const;
 
   const Compilation& compilation_;
+  const std::vector<double> launches_ = compiler::kernel_launches(compilation_);
   const Document& document_;
   const tuner::Run& run_;
   std::vector<double> times_;

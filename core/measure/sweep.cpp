@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "compiler/decisions.h"
+#include "compiler/regions.h"
 #include "support/error.h"
 
 namespace weft::measure {
@@ -13,10 +14,11 @@ constexpr double seconds_at_a_size = 0.5;
 constexpr size_t most_sizes = 64;
 
 bool is_mostly_tuned(const Compilation& compilation, const Document& document) {
+  const std::vector<double> launches = compiler::kernel_launches(compilation);
   double balance = 0;
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const ModelKernel& kernel = compilation.kernels[id];
-    const double work = (kernel.flops + kernel.bytes) * kernel.launches;
+    const double work = (kernel.flops + kernel.bytes) * launches[id];
     balance += choice_of(compilation, document, id).basis == tuner::Basis::untuned ? -work : work;
   }
   return balance > 0;

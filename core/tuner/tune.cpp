@@ -5,6 +5,7 @@
 
 #include "compiler/candidates.h"
 #include "compiler/points.h"
+#include "compiler/regions.h"
 #include "tuner/parts.h"
 #include "tuner/roofline.h"
 
@@ -79,10 +80,11 @@ void choose_fastest(Results& results, const Compilation& compilation, const Mode
 }
 
 std::vector<Task> tasks_of(const Compilation& compilation) {
+  const std::vector<double> launches = compiler::kernel_launches(compilation);
   std::vector<Task> tasks;
   for (const ModelKernel& kernel : compilation.kernels) {
     tasks.push_back({kernel.workload, kernel.groups, false});
-    tasks.back().trips = kernel.launches / static_cast<double>(kernel.groups.size());
+    tasks.back().trips = launches[tasks.size() - 1] / static_cast<double>(kernel.groups.size());
   }
   return tasks;
 }
