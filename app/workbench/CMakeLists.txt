@@ -7,7 +7,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(weft_workbench STATIC ${sources})
 target_include_directories(weft_workbench PUBLIC .)
-target_compile_definitions(weft_workbench PUBLIC QCUSTOMPLOT_USE_LIBRARY WEFT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(weft_workbench PUBLIC QCUSTOMPLOT_USE_LIBRARY QT_NO_SIGNALS_SLOTS_KEYWORDS
+                                                 WEFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(weft_workbench PUBLIC weft_report Qt6::Widgets Qt6::Svg Qt6::PrintSupport
                                             QCustomPlotQt6::QCustomPlotQt6 ${QSCINTILLA})
 target_precompile_headers(weft_workbench PRIVATE precompiled.h)

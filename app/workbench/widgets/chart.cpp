@@ -1,6 +1,9 @@
 #include "widgets/chart.h"
 
+#include "widgets/qt_keywords.h"
+// After the keywords.
 #include <qcustomplot.h>
+#undef slots
 
 #include "format.h"
 #include "widgets/parts.h"

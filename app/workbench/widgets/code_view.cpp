@@ -1,10 +1,5 @@
 #include "widgets/code_view.h"
 
-#include <Qsci/qsciabstractapis.h>
-#include <Qsci/qscilexercpp.h>
-#include <Qsci/qscilexerpython.h>
-#include <Qsci/qscistyle.h>
-
 #include <QApplication>
 #include <QFontDatabase>
 #include <QKeyEvent>

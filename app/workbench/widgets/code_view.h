@@ -1,9 +1,9 @@
 #pragma once
 
-#include <Qsci/qsciscintilla.h>
-
 #include <functional>
 #include <map>
+
+#include "widgets/scintilla.h"
 
 namespace weft::workbench {
 
