@@ -154,6 +154,11 @@ void add_commands(CLI::App& app, Arguments& to) {
   add_check_options(verify, to);
   verify.flag("--trace", to.trace, "Show the error after each kernel, and the first that diverges");
 
+  const Options reduce =
+      add_command(app, "reduce", "Shrink a model that fails verify to a few nodes that still fail", to);
+  reduce.add("-o,--output", "DIR", to.output, "The folder for the model, its project and its inputs")->required();
+  add_check_options(reduce, to);
+
   const Options tune =
       add_command(app, "tune", "Search for each kernel's fastest schedule, and try the model's choice points", to);
   tune.add("--budget", "TIME", to.budget, "Such as 60s or 5m; by default, until more is unlikely to help");

@@ -23,6 +23,7 @@ int sample(const Arguments& arguments);
 int inspect_tensor(Job& job);
 int explain_memory(Job& job);
 int diff(Job& job);
+int reduce(Job& job);
 
 // check.cpp
 int check(const Arguments& arguments, const Progress& progress);

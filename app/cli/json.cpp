@@ -234,6 +234,14 @@ std::string diff_json(const project::ModelDifferences& differences) {
   return text({{"same", differences.same}, {"differences", array_of(differences.differences, difference_json)}});
 }
 
+std::string reduce_json(const project::Reduction& reduction) {
+  return text({{"nodes_before", reduction.nodes_before},
+               {"nodes", reduction.nodes},
+               {"trials", reduction.trials},
+               {"verification", verification_json(reduction.verification)},
+               {"files", reduction.files}});
+}
+
 std::string files_json(const std::vector<std::string>& files) { return text({{"files", files}}); }
 
 std::string verify_json(const Compilation& compilation, const project::Verification& verification,

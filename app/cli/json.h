@@ -4,6 +4,7 @@
 #include "measure/check.h"
 #include "project/cached_library.h"
 #include "project/project.h"
+#include "project/reduce.h"
 #include "report/inspection.h"
 
 // What each command prints under `--json`. docs/command-line.md lists the fields.
@@ -17,6 +18,7 @@ std::string kernel_json(const project::Compilation& compilation, const project::
 std::string tensor_json(const project::TensorValues& tensor);
 std::string memory_json(const project::MemoryUse& use);
 std::string diff_json(const project::ModelDifferences& differences);
+std::string reduce_json(const project::Reduction& reduction);
 std::string files_json(const std::vector<std::string>& files);
 std::string verify_json(const project::Compilation& compilation, const project::Verification& verification,
                         const std::optional<project::AccuracyTrace>& trace);

@@ -1,4 +1,4 @@
-// The commands that take a closer look: at a tensor, at the memory, and at what differs between two models.
+// The commands that take a closer look: at a tensor, the memory, what differs between two models, or what fails.
 
 #include <algorithm>
 
@@ -8,6 +8,7 @@
 #include "onnx/tensor_file.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/process.h"
 
 namespace weft::cli {
 namespace {
@@ -95,6 +96,23 @@ int diff(Job& job) {
     print_line();
   }
   print_line(describe(differences));
+  return status_done;
+}
+
+int reduce(Job& job) {
+  const Arguments& arguments = job.arguments;
+  const project::Compilation& compilation = job.compilation();
+  const project::Reduction reduction = project::reduce(job.session, compilation, job.document, job.data().inputs,
+                                                       arguments.output, arguments.tolerance, job.progress);
+  if (arguments.json) {
+    print_line(reduce_json(reduction));
+    return status_done;
+  }
+  Command again = {"weft", "verify", reduction.files[0], "--data", reduction.files[1]};
+  if (arguments.tolerance > 0) again.insert(again.end(), {"--tolerance", fmt::format("{}", arguments.tolerance)});
+  if (!arguments.reference.empty()) again.insert(again.end(), {"--reference", arguments.reference});
+  print_table(report::verification_table(reduction.verification));
+  print_line(fmt::format("\n{}\nTo see it fail: {}", describe(reduction), quote_command(again)));
   return status_done;
 }
 

@@ -42,7 +42,8 @@ int dispatch(const Arguments& arguments) {
                                                          {"verify", verify},   {"tune", tune},
                                                          {"bench", bench},     {"export", export_library},
                                                          {"advise", advise},   {"quantise", quantise_model},
-                                                         {"diff", diff},       {"compile", compile}};
+                                                         {"diff", diff},       {"compile", compile},
+                                                         {"reduce", reduce}};
   cancel_on_signals();
   if (arguments.command == "check") return check(arguments, progress());
   return offer_to_install(arguments, progress(), [&] {

@@ -6,6 +6,7 @@
 #include "format.h"
 #include "links.h"
 #include "measure/check.h"
+#include "project/reduce.h"
 #include "support/file.h"
 #include "tuner/client/worker.h"
 #include "workspace.h"
@@ -375,6 +376,16 @@ void Workspace::trace_accuracy() {
       notify(changed::checks);
     };
   });
+}
+
+void Workspace::reduce(const std::string& folder) {
+  start_on_device(
+      "Reducing the model", "reduce the model", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+        return [this, reduction = project::reduce(*now.session, *now.compilation, now.document, now.data().inputs,
+                                                  folder, 0, job.progress)] {
+          tell(to_text(describe(reduction) + " Saved " + reduction.files[0] + ", with its model and its inputs."));
+        };
+      });
 }
 
 void Workspace::apply_remedy() {

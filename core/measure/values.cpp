@@ -102,10 +102,14 @@ TensorValues look_at_weight(const Import& import, const std::string& name, const
 Tensors reference_values(Session& session, const Import& import, Settings settings, const Tensors& inputs,
                          const std::vector<std::string>& names, const Progress& progress) {
   settings.cut = names;
+  // An import refuses a start that none of its outputs depends on.
+  for (const graph::Port& port : import.onnx.graph.outputs) {
+    if (settings.start.size() > 1 && std::ranges::count(names, port.name) == 0) settings.cut.push_back(port.name);
+  }
   const ImportPtr part = compiler::import_model(import.model, settings, inputs);
   const std::vector<graph::Array> outputs = run_reference(session, part, inputs, progress);
   Tensors values;
-  for (size_t i = 0; i < outputs.size(); ++i) values[names[i]] = outputs[i];
+  for (size_t i = 0; i < names.size(); ++i) values[names[i]] = outputs[i];
   return values;
 }
 
