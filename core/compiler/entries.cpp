@@ -19,9 +19,10 @@ ImportPtr import_of(ModelPtr model, const std::shared_ptr<const decoder::Decoder
 ImportPtr import_decoder(ModelPtr model, const Settings& settings, const script::Registry& registry) {
   const bool has_tokens = settings.dimensions.contains(decoder::tokens_dimension);
   if (settings.dimensions.size() > (has_tokens ? 1 : 0) || !settings.shapes.empty() || !settings.bindings.empty() ||
-      !settings.cut.empty()) {
+      !settings.cut.empty() || !settings.start.empty()) {
     fail(ErrorKind::invalid,
-         "with --context, Weft gives the model its shapes: leave out --shapes, --bind, --cut and any --dim but `{}`",
+         "with --context, Weft gives the model its shapes: leave out --shapes, --bind, --start, --cut and any --dim "
+         "but `{}`",
          decoder::tokens_dimension);
   }
   const auto whole = std::make_shared<const decoder::Decoder>(decoder::recognise(

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <numeric>
 
+#include "decoder/decoder.h"
 #include "ir/print.h"
 #include "ir/shape.h"
 #include "measure/parts.h"
@@ -58,8 +59,14 @@ MemoryUse memory_use(const Compilation& compilation, const Document& document, c
                 .alive = add_up(build.residents, groups, false),
                 .stored = stored_weights(*compilation.import)};
   for (const int64_t bytes : add_up(build.residents, groups, true)) use.growing = std::max(use.growing, bytes);
+  // An entry's own plan has the caches as ports.
+  const std::vector<runtime::State> states =
+      compilation.import->decoder ? states_of(*compilation.import->decoder) : std::vector<runtime::State>();
+  for (const runtime::State& state : states) use.state += state.bytes;
   for (const auto* ports : {&build.plan.inputs, &build.plan.outputs}) {
-    for (const runtime::Port& port : *ports) use.ports += port.max_bytes;
+    for (const runtime::Port& port : *ports) {
+      if (std::ranges::count(states, port.name, &runtime::State::name) == 0) use.ports += port.max_bytes;
+    }
   }
   for (const plan::Resident& resident : build.residents) {
     HeldTensor& held = use.tensors.emplace_back(HeldTensor{"", "", resident.bytes, resident.first, resident.last});

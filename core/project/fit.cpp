@@ -90,6 +90,7 @@ std::vector<std::string> drop_foreign_settings(const onnx::Model& model, Setting
   std::erase_if(settings.shapes, is_foreign);
   std::erase_if(settings.bindings, is_foreign);
   settings.cut.clear();
+  settings.start.clear();
   return dropped;
 }
 

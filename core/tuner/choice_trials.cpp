@@ -22,6 +22,7 @@ std::string cache_key(const Import& import, const Settings& settings, const Targ
     hasher.add(static_cast<int64_t>(own.hash));
   }
   for (const std::string& word : settings.cut) hasher.add(word);
+  for (const std::string& word : settings.start) hasher.add("start").add(word);
   for (const std::string& word : settings.plugins) hasher.add(word);
   for (const auto& [input, binding] : settings.bindings) hasher.add(input).add(binding);
   return hasher.digest();
