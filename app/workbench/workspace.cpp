@@ -257,6 +257,15 @@ void Workspace::reset_fusion(const std::string& tensor, project::Reach reach) {
          [&](project::Decisions& decisions) { project::reset_fusion(*compilation_, tensor, reach, decisions); });
 }
 
+void Workspace::choose(const std::string& kind, const std::string& tensor, std::optional<bool> on,
+                       project::Reach reach) {
+  const QString what = on ? QString(*on ? "Turn on " : "Turn off ") : "Let Weft decide on ";
+  decide(what + to_text(kind) + " at " + short_name(to_text(tensor)), [&](project::Decisions& decisions) {
+    if (on) return project::choose(*compilation_, project::choice_text(kind, *on, tensor), reach, decisions);
+    project::reset_choice(*compilation_, kind, tensor, reach, decisions);
+  });
+}
+
 bool Workspace::is_kept_in_float32(fusion::GroupId group) const {
   return project::is_kept_in_float32(*compilation_, group, document_.decisions);
 }

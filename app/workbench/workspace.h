@@ -117,6 +117,8 @@ class Workspace {
   void fuse(const std::string& tensor, project::Reach reach = project::Reach::all_repeats);
   /// Takes back a split or a forced fusion.
   void reset_fusion(const std::string& tensor, project::Reach reach = project::Reach::all_repeats);
+  /// Sets a choice point. Without an answer, it takes the user's own back.
+  void choose(const std::string& kind, const std::string& tensor, std::optional<bool> on, project::Reach reach);
   void keep_in_float32(fusion::GroupId group, bool keep, project::Reach reach = project::Reach::all_repeats);
   bool is_kept_in_float32(fusion::GroupId group) const;
   /// Without a schedule, it takes the pin away.

@@ -88,6 +88,17 @@ void choose(const Compilation& compilation, const std::string& text, Reach reach
   }
 }
 
+void reset_choice(const Compilation& compilation, const std::string& kind, const std::string& tensor, Reach reach,
+                  Decisions& decisions) {
+  auto& answers = decisions.choices[kind];
+  answers.erase(tensor);
+  for (const ChoiceFamily& family : choice_families(compilation)) {
+    if (reach == Reach::here || family.kind != kind || std::ranges::count(family.tensors, tensor) == 0) continue;
+    for (const std::string& name : family.tensors) answers.erase(name);
+  }
+  if (answers.empty()) decisions.choices.erase(kind);
+}
+
 std::string choice_text(const std::string& kind, bool on, const std::string& tensor) {
   return fmt::format("{}={}:{}", kind, on ? "on" : "off", tensor);
 }

@@ -28,6 +28,10 @@ std::vector<std::string> tensors_to_reverse(const Compilation& compilation, cons
 /// Throws `ErrorKind::invalid` if there is no such point.
 void choose(const Compilation& compilation, const std::string& text, Reach reach, Decisions& decisions);
 
+/// Takes back the user's answer at a point of any kind but fusion's.
+void reset_choice(const Compilation& compilation, const std::string& kind, const std::string& tensor, Reach reach,
+                  Decisions& decisions);
+
 /// The text that `choose` takes for one point.
 std::string choice_text(const std::string& kind, bool on, const std::string& tensor);
 

@@ -278,7 +278,8 @@ Reduction reduce(measure::Session& session, const Compilation& compilation, cons
     if (exists(path)) fail(ErrorKind::invalid, "'{}' exists: remove it, or choose another folder", path);
   }
   if (!is_writable(join_path(folder, "reduced.onnx"))) fail(ErrorKind::invalid, "cannot write in '{}'", folder);
-  const tuner::Verification whole = measure::verify(session, compilation, document, {.inputs = inputs}, tolerance, progress);
+  const tuner::Verification whole =
+      measure::verify(session, compilation, document, {.inputs = inputs}, tolerance, progress);
   if (whole.passed()) {
     fail(ErrorKind::invalid, "the model passes against {}, so there is nothing to reduce", whole.reference);
   }

@@ -1,4 +1,4 @@
-// The panels that show the search: a kernel's candidates, and the curves of tuning.
+// The panels that show the search: a kernel's candidates, the curves of tuning, and the choice points that it tried.
 
 #include <QLineEdit>
 
@@ -212,7 +212,8 @@ class CandidatesPanel : public Panel {
 class TuningPanel : public Panel {
  public:
   explicit TuningPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
-    set_content(side_by_side(model_, kernel_, 0.5));
+    set_content(side_by_side(side_by_side(model_, kernel_, 0.5), choices_, 0.56));
+    choices_->on_chosen = [this](int row) { workspace_.select(Subject::tensor(choice_tensors_.at(row))); };
     kernel_->on_chosen = [this](int trial) { workspace_.select_candidate(trials_[trial].schedule); };
   }
 
@@ -221,6 +222,22 @@ class TuningPanel : public Panel {
     trials_ = project::trials_of(compilation(), document(), workspace_.kernel());
     model_->show_plot(model_curve());
     kernel_->show_plot(kernel_curve());
+    show_choices();
+  }
+
+  void show_choices() {
+    Rows rows{.table = report::choice_table(compilation(), document()), .dispensable = {"Tensor"}};
+    const std::vector<project::ChoiceTrial> tried = project::choice_trials_of(compilation(), document());
+    choice_tensors_.clear();
+    for (int row = 0; row < std::ssize(rows.table.rows); ++row) {
+      std::vector<report::Cell>& cells = rows.table.rows[row];
+      choice_tensors_.push_back(std::get<std::string>(cells[2]));
+      cells.back() = prose(std::get<std::string>(cells.back())).toStdString();
+      if (row < std::ssize(tried)) rows.tones[row] = tried[row].kept ? Tone::good : Tone::muted;
+      if (workspace_.selection() == Subject::tensor(choice_tensors_.back())) rows.current = row;
+    }
+    choices_->setVisible(!choice_tensors_.empty());
+    choices_->show_rows(std::move(rows));
   }
 
   /// Until its first candidate comes, a kernel counts with its untuned time, so that the sum is always over the same
@@ -284,6 +301,8 @@ class TuningPanel : public Panel {
   }
 
   std::vector<Trial> trials_;
+  std::vector<std::string> choice_tensors_;  ///< One for each row.
+  TableView* choices_ = new TableView("Choice points");
   Chart* model_ = new Chart("Tuning curve");
   Chart* kernel_ = new Chart("Kernel's tuning curve");
 };

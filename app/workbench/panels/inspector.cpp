@@ -114,6 +114,18 @@ std::vector<Offer> fusion_offers(Workspace& workspace, const std::string& tensor
   return {};
 }
 
+/// For a choice point of any kind but fusion's, which has offers of its own.
+std::vector<Offer> choice_offers(Workspace& workspace, const project::ChoiceFamily& family, const std::string& tensor) {
+  const bool decided = project::decision_on(workspace.document().decisions, family.kind, tensor).has_value();
+  const std::optional<bool> answer = decided ? std::nullopt : std::optional(!family.on);
+  return with_repeats(decided     ? "Let Weft decide"
+                      : family.on ? "Turn it off"
+                                  : "Turn it on",
+                      family.tensors.size(), [&workspace, kind = family.kind, tensor, answer](project::Reach reach) {
+                        workspace.choose(kind, tensor, answer, reach);
+                      });
+}
+
 /// Writes the page about the selection.
 class Description {
  public:
@@ -224,6 +236,10 @@ class Description {
     for (const std::string& name : made.fuse) link(short_name(to_text(name)), Subject::tensor(name), "fused");
     for (const std::string& name : made.keep_in_float32)
       link(short_name(to_text(name)), Subject::tensor(name), "float32");
+    for (const auto& [kind, answers] : made.choices) {
+      for (const auto& [name, on] : answers)
+        link(short_name(to_text(name)), Subject::tensor(name), to_text(kind) + (on ? " on" : " off"));
+    }
     for (const project::ModelKernel& kernel : compilation_->kernels) {
       if (made.pins.contains(kernel.key)) link(to_text(kernel.name), Subject::group(kernel.groups.front()), "pinned");
     }
@@ -343,6 +359,41 @@ class Description {
     boundaries("Why it ends here", group.outputs);
     list("From the nodes", project::nodes_of(*compilation_, id), [&](graph::NodeId origin) { link_node(origin); });
     boundaries("Why it begins here", group.inputs);
+    choice_points([&](const graph::ChoicePoint& point) {
+      return std::ranges::any_of(point.nodes, [&](graph::NodeId node) {
+        return std::ranges::count(compilation_->fates[node].groups, id) > 0;
+      });
+    });
+  }
+
+  /// Those that `belongs` accepts, with what tuning found there. One of fusion's shows only once tuning has tried it.
+  void choice_points(const std::function<bool(const graph::ChoicePoint&)>& belongs) {
+    const std::vector<project::ChoiceTrial> trials = project::choice_trials_of(*compilation_, workspace_.document());
+    const auto holder_of = [](const auto& all, const graph::ChoicePoint& point) {
+      return std::ranges::find_if(all, [&](const auto& each) {
+        return each.kind == point.kind && std::ranges::count(each.tensors, point.tensor) > 0;
+      });
+    };
+    std::vector<graph::ChoicePoint> points;
+    std::ranges::copy_if(compilation_->choice_points, std::back_inserter(points), [&](const graph::ChoicePoint& point) {
+      return belongs(point) && (point.kind != fusion::fuse_choice || holder_of(trials, point) != trials.end());
+    });
+    if (points.empty()) return;
+    const std::vector<project::ChoiceFamily> families = project::choice_families(*compilation_);
+    list("Choice points", points, [&](const graph::ChoicePoint& point) {
+      const auto trial = holder_of(trials, point);
+      const bool decided = project::decision_on(workspace_.document().decisions, point.kind, point.tensor).has_value();
+      const char* who = decided                 ? "your choice"
+                        : trial == trials.end() ? "Weft's guess"
+                        : trial->kept           ? "set by tuning"
+                                                : "left so by tuning";
+      link(to_text(point.kind) + (point.on ? " is on" : " is off"), Subject::tensor(point.tensor), who);
+      if (trial != trials.end())
+        page_.paragraph(QString("Tuning tried it %1. %2").arg(trial->on ? "on" : "off", prose(outcome_of(*trial))),
+                        Tone::muted);
+      if (point.kind != fusion::fuse_choice)
+        page_.buttons(choice_offers(workspace_, *holder_of(families, point), point.tensor));
+    });
   }
 
   void boundaries(const QString& heading, std::vector<graph::TensorId> tensors) {
@@ -369,6 +420,7 @@ class Description {
       page_.paragraph("It is fused: it passes from one operator to the next, and never goes through memory.");
     }
     page_.buttons(offers_for(workspace_, Subject::tensor(name)));
+    if (compilation_) choice_points([&](const graph::ChoicePoint& point) { return point.tensor == name; });
     if (boundary) {
       list("Written by", boundary->writers, [&](fusion::GroupId found) { link_group(found); });
       list("Read by", boundary->readers, [&](fusion::GroupId found) { link_group(found); });
