@@ -140,7 +140,7 @@ int tune(Job& job) {
   options.kernels = job.named_kernels();
   if (!arguments.schedule.empty()) options.schedule = project::parse_schedule(arguments.schedule);
   const project::CompilationPtr untuned = job.shared_compilation();
-  const project::ModelTuning tuned = tune_model(job.session, {untuned, job.document}, options, job.progress);
+  const project::ModelTuning tuned = project::tune_model(job.session, {untuned, job.document}, options, job.progress);
   const project::Tuning& tuning = tuned.tuning;
   const Compilation& compilation = *tuned.compilation;
   job.adopt(tuned.compilation);

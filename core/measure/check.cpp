@@ -7,6 +7,7 @@
 #include "graph/evaluate.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
+#include "ir/shape.h"
 #include "onnx/formula.h"
 #include "script/copy.h"
 #include "support/error.h"
@@ -52,6 +53,8 @@ class SampleBuilder {
       const TensorId x = input({2, channels, pick({9, 13, 9}), pick({7, 15, 7})});
       result = builder_.convolution(x, weight({pick({7, 120, channels}), channels / groups, 3, 3}),
                                     {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
+    } else if (form == "fused_linear") {
+      result = linear(number);
     } else if (form == "attention") {
       result = attention(pick({19, 70, 33}), pick({23, 150, 33}), pick({10, 64, 40}), number != 1);
     } else if (form == "cached_attention") {
@@ -83,6 +86,25 @@ class SampleBuilder {
 
   TensorId weight(const std::vector<int64_t>& shape) {
     return builder_.constant(Array::random(sample_.type, shape, 1, 0.2));
+  }
+
+  /// A few rows with their norm, many whose norm is folded, and many by codes. Tensor cores take only 16-bit rows.
+  TensorId linear(size_t number) {
+    if (sample_.type == DType::f32) fail(ErrorKind::unsupported, "it takes 16-bit floats");
+    const int64_t rows = number == 0 ? 3 : 70;
+    const int64_t depth = number == 0 ? 523 : 200;
+    constexpr int64_t columns = 136;
+    graph::Linear::Operands operands = {input({rows, depth}), -1};
+    if (number < 2) {
+      operands.weight = weight({depth, columns});
+      if (number == 0) operands.gain = builder_.constant(Array::random(DType::f32, {depth}, 3, 1));
+      return builder_.linear(operands, {.norm = graph::Norm{1, 1e-5, true}, .only_scales = number == 1}, sample_.type);
+    }
+    std::vector<double> codes(depth * columns);
+    for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<double>(i * i % 251);
+    operands.weight = builder_.constant(Array::of(DType::u8, {depth, columns}, codes));
+    operands.scales = weight({(depth + 31) / 32, columns});
+    return builder_.linear(operands, {.bits = 4, .block = 32, .zero = 8}, sample_.type);
   }
 
   TensorId attention(int64_t queries, int64_t keys, int64_t size, bool biased) {

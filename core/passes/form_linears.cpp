@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "passes/codes.h"
 #include "passes/normalised_rows.h"

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "graph/quantiser.h"
 #include "ir/rewrite.h"

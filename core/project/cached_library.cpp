@@ -33,6 +33,10 @@ std::string library_key(const Compilation& compilation, const Document& document
   if (is_folder(user_plugin_folder())) add_plugins(hasher, user_plugin_folder());
   for (const std::string& path : document.settings.plugins) add_plugins(hasher, path);
 
+  for (const auto& [kind, answers] : compilation.choices) {
+    for (const auto& [tensor, on] : answers) hasher.add(choice_text(kind, on, tensor));
+  }
+
   // Files count by their contents, above.
   Document options = document;
   options.settings.bindings.clear();

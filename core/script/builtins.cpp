@@ -113,7 +113,7 @@ Value task_of(Arguments arguments, Emitter& emitter) {
   for (const Expr& coordinate : tasks.task(worker, ir::unflatten(slot, ir::make_shape(tasks.loops())))) {
     coordinates.push_back(from_expr(coordinate));
   }
-  return make_list(std::move(coordinates));
+  return &emitter.lists().emplace_back(std::move(coordinates));
 }
 
 int small_number(const Value& value, ir::Interval range, std::string_view what) {

@@ -108,7 +108,7 @@ void Elaborator::run(const Chooser& chooser) {
   const Location* kernel = here_;
   const Binding* parameters = scope_;
   const size_t kept_bindings = bindings_.size();
-  const size_t kept_lists = lists_.size();
+  const size_t kept_lists = emitter_.lists().size();
   guarded([&] {
     try {
       execute(definition_.body);
@@ -121,7 +121,7 @@ void Elaborator::run(const Chooser& chooser) {
   here_ = kernel;
   scope_ = parameters;
   bindings_.resize(kept_bindings);
-  lists_.resize(kept_lists);
+  emitter_.lists().resize(kept_lists);
 }
 
 Point Elaborator::survey(const Chooser& chooser) {

@@ -110,7 +110,6 @@ class Elaborator {
   std::unordered_map<std::string_view, Value> built_in_globals_, plugin_globals_;
   std::vector<const std::string*> built_in_files_;  ///< As locations point to them.
   std::deque<Binding> bindings_;                    ///< Owns every scope of a run, so that closures need no counting.
-  std::deque<Values> lists_;
   const Binding* scope_ = nullptr;
 
   struct Frame {

@@ -62,6 +62,8 @@ class Emitter {
   size_t position() const { return block_->size(); }
   /// A value that was computed at `position`, safe from the statements emitted since.
   Value bind_at(size_t position, const Value& value);
+  /// Owns the elements that each `List` points to.
+  std::deque<std::vector<Value>>& lists() { return lists_; }
 
   using Body = std::function<void()>;
   void branch(const ir::Expr& condition, const Body& then, const Body& otherwise);
@@ -88,6 +90,7 @@ class Emitter {
   const Target& target_;
   Instance instance_;
   std::deque<Tensor> tensors_;
+  std::deque<std::vector<Value>> lists_;
   ir::Block* block_ = &instance_.kernel.body;
   /// Where we are, if no statement may stand here. Values are then substituted instead of bound.
   std::string_view without_statements_ = before_launch;

@@ -109,7 +109,7 @@ Value Elaborator::member(const Value& owner, const std::string& name) {
 
 Value Elaborator::make_list(Values elements) {
   for (Value& value : elements) value = emitter_.bind("element", value);
-  return &lists_.emplace_back(std::move(elements));
+  return &emitter_.lists().emplace_back(std::move(elements));
 }
 
 Value Elaborator::element(const Term& term) {
