@@ -1,11 +1,12 @@
 // (gain * (x - mean) / deviation + shift) W  =  (x / deviation) W' + shift W,  where W' is gain * W less the mean of
-// each of its columns. So a matmul can read x itself, sum its squares on the way, and divide its results.
+// each of its columns. So a matmul can read x itself, sum its squares on the way, and divide its results. Where the
+// mean is large, rounding W' adds an error, which is of the size that rounding x has already caused.
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <set>
 
+#include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "passes/definitions.h"
 #include "passes/lines.h"
@@ -69,17 +70,17 @@ TensorId scaled_and_shifted(graph::Builder& builder, TensorId x, double scale, c
 }
 
 /// Returns whether it did.
-bool fold_norm(Rewriter& graph, const Operator& op) {
+bool fold_norm(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
   if (op.as<graph::Matmul>() == nullptr) return false;
   const graph::Tensor left = graph[op.inputs[0]];
   const graph::Tensor weight = graph[op.inputs[1]];
   if (!weight.constant || weight.shape.size() != 2 || !is_half(left.type) || weight.type != left.type) return false;
   if (weight.constant->shape[0] < least_depth) return false;
   const std::optional<NormalisedRows> rows = find_normalised_rows(graph, op);
-  if (!rows || (rows->is_shared && !std::getenv("WEFT_X_SHARED")) || graph[rows->x].type != left.type) return false;
-  if (std::getenv("WEFT_X_NOFOLD")) return false;
+  if (!rows || graph[rows->x].type != left.type || graph.producer(rows->x) == nullptr) return false;
   const std::optional<double> peak = gain_peak(rows->gain);
-  if (!peak) return false;
+  // A norm that something else reads keeps its kernel, which can then run beside the matmul.
+  if (!peak || !chooser.choose("fold_norms", graph.tensors(), op, !rows->is_shared)) return false;
 
   graph::Builder& builder = graph.build();
   const graph::Linear::Operands operands = {unnormalised(graph, *rows, left.shape),
@@ -112,14 +113,14 @@ void merge_bias(Rewriter& graph, Operator op, TensorId folded) {
 
 }  // namespace
 
-void fold_norms(Graph& graph) {
+void fold_norms(Graph& graph, graph::Chooser& chooser) {
   // A language model's step takes the same weights as its prompt, and they must be stored once.
   const auto has_cache = [](const Operator& op) { return op.as<graph::CachedAttention>() != nullptr; };
   if (std::ranges::any_of(graph.operators, has_cache)) return;
   std::set<TensorId> folded;
   Rewriter::sweep(graph, "fold_norms", [&](Rewriter& rewriter, const Operator& op) {
     const auto input = std::ranges::find_if(op.inputs, [&](TensorId id) { return folded.contains(id); });
-    if (fold_norm(rewriter, op)) {
+    if (fold_norm(rewriter, op, chooser)) {
       folded.insert(op.output);
     } else if (input != op.inputs.end()) {
       merge_bias(rewriter, op, *input);

@@ -81,7 +81,7 @@ void rejoin_slices(graph::Graph& graph);
 void form_linears(graph::Graph& graph);
 
 /// On Hopper, a matmul of many rows takes in the norm before it, whose gain and shift go into its weight and bias.
-void fold_norms(graph::Graph& graph);
+void fold_norms(graph::Graph& graph, graph::Chooser& chooser);
 
 /// Computes norms and reductions with few, long rows in parts, across the whole device.
 void split_reductions(graph::Graph& graph, graph::Chooser& chooser);

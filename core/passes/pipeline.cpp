@@ -72,6 +72,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
   if (options.optimise && options.generation >= 2) {
     // These add tensors of their own types, which the rules of precision need not understand.
     if (options.capability >= 80) apply("form_linears", form_linears);
+    if (options.capability == 90) apply("fold_norms", fold_norms);
     apply("split_reductions", split_reductions);
     apply("find_key_spans", find_key_spans);
   }
