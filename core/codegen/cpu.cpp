@@ -42,6 +42,8 @@ bool has_vector_form(const Expr& node) {
     case Op::round:
     case Op::exp:
     case Op::log:
+    case Op::sin:
+    case Op::cos:
     case Op::erf:
     case Op::tanh: return operand->type == DType::f32;
     case Op::shift_right: return operand->type == DType::u32;

@@ -4,6 +4,7 @@
 
 #include "graph/builder.h"
 #include "measure/parts.h"
+#include "onnx/limits.h"
 
 namespace weft::measure {
 
@@ -50,7 +51,10 @@ Settings with_found_sizes(Session& session, const Compilation& compilation, cons
   for (size_t i = 0; i < symbols.size(); ++i) {
     // Nothing can be tuned at 0, which is also what a branch that did not run leaves.
     const int64_t value = outputs[first_output + i / at_once].at(static_cast<int64_t>(i % at_once)).integer;
-    if (value > 0) settings.dimensions[symbols[i]->name] = {symbols[i]->bounds.min, symbols[i]->bounds.max, value};
+    if (value <= 0) continue;
+    // The symbol's own bounds follow from the inputs' ranges, which may yet be widened, so they are not kept.
+    const onnx::Extent any = {std::min<int64_t>(symbols[i]->bounds.min, 0), onnx::max_found_value, value};
+    settings.dimensions.try_emplace(symbols[i]->name, any).first->second.typical = value;
   }
   return settings;
 }

@@ -250,3 +250,48 @@ HELPER $T @log($T x) {
   const $T infinity = $T{} + __builtin_inff();
   return x > 0.0f ? (x < infinity ? result : x) : x == 0.0f ? -infinity : $T{} + __builtin_nanf("");
 }
+
+//: any_above f32x16 x86_v4
+HELPER bool @any_above($T x, f32 limit) {
+  u16 mask;
+  asm("vcmpltps %2, %1, %0" : "=k"(mask) : "v"($T{} + limit), "v"(x));
+  return mask != 0;
+}
+
+//: any_above f32x8 x86_v3
+HELPER bool @any_above($T x, f32 limit) { return __builtin_ia32_movmskps256(($T)(x > limit)) != 0; }
+
+//: any_above f32
+HELPER bool @any_above($T x, f32 limit) {
+  bool found = false;
+  for (int i = 0; i < $LANES; ++i) found |= ((const f32*)&x)[i] > limit;
+  return found;
+}
+
+//: sine_of_large f32
+static __attribute__((noinline, cold)) $T @sine_of_large($T x, bool is_cosine, $T others) {
+  for (int i = 0; i < $LANES; ++i) {
+    const f32 angle = ((const f32*)&x)[i];
+    if (__builtin_fabsf(angle) > 0x1p17f) ((f32*)&others)[i] = is_cosine ? __builtin_cosf(angle) : __builtin_sinf(angle);
+  }
+  return others;
+}
+
+//: sine_after f32
+// sin(x + quarters * pi / 2), for 0 or 1 quarters, within 3 ulp.
+HELPER $T @sine_after($T x, u32 quarters) {
+  // x is some half turns and r. In 64 bits their difference is exact, with or without a fused multiply-add.
+  const $T shifted = (x * 0.318309873f + 0.5f * quarters) + 0x1.8p23f;
+  const $f64 halves = @convert:f64(shifted - 0x1.8p23f - 0.5f * quarters);
+  const $T r = @convert(@convert:f64(x) - halves * 0x1.921fb544p1 - halves * 1.2154201013012384e-10);
+  const $T s = r * r;
+  const $T p = (((-2.3812051e-08f * s + 2.75209482e-06f) * s - 0.000198407797f) * s + 0.00833333004f) * s - 0.166666672f;
+  const $T result = @within_one(@as(@as:u32(r * (p * s + 1.0f)) ^ @as:u32(shifted) << 31));
+  return @any_above(@as(@as:u32(x) & 0x7fffffffu), 0x1p17f) ? @sine_of_large(x, quarters, result) : result;
+}
+
+//: sin f32
+HELPER $T @sin($T x) { return @sine_after(x, 0); }
+
+//: cos f32
+HELPER $T @cos($T x) { return x == 0.0f ? $T{} + 1.0f : @sine_after(x, 1); }

@@ -3,6 +3,7 @@
 
     programs.py make FOLDER ssdlite faster_rcnn ...     writes FOLDER/NAME.onnx; detectors need PyTorch and torchvision
     programs.py run FOLDER ssdlite bilstm ... [--target cuda] [--threads 2] [--options '--precision fp16']
+    programs.py data FOLDER nms ...                     writes each case's inputs, for `weft bench --data`
 
 Each model is exported once, and run on several cases. Detectors have random weights, and take their score threshold as
 an input, which gives none, few and many detections. For `piper` and `kokoro`, put the published file in FOLDER.
@@ -150,6 +151,12 @@ def write_recurrent(operator: str, path: Path) -> None:
     onnx.save(model, path)
 
 
+def write_suppression(path: Path) -> None:
+    text = """(float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[kept, 3] chosen) {
+      chosen = NonMaxSuppression(boxes, scores, most, overlap) }"""
+    onnx.save(from_text(text, most=[1000], overlap=np.float32([0.5])), path)
+
+
 def picture(height: int, width: int) -> NDArray[np.float32]:
     random = np.random.default_rng(height)
     patches = np.kron(random.random((1, 3, height // 16 + 1, width // 16 + 1)), np.ones((16, 16)))
@@ -172,6 +179,15 @@ def detector_cases(sizes: list[tuple[int, int]], reference: Runner) -> dict[str,
 def recurrent_cases(_: Runner) -> dict[str, Feed]:
     random = np.random.default_rng(0)
     return {f"{n} steps": {"frames": random.standard_normal((1, n, 256), np.float32)} for n in (4, 128, 2000)}
+
+
+def suppression_cases(_: Runner) -> dict[str, Feed]:
+    def feed(count: int) -> Feed:
+        low, sides = np.random.default_rng(count).random((2, 1, count, 2), np.float32)
+        scores = np.random.default_rng(0).random((1, 1, count), np.float32)
+        return {"boxes": np.concatenate([low, low + 0.05 + sides / 4], axis=2), "scores": scores}
+
+    return {f"{n} boxes": feed(n) for n in (30, 1000)}
 
 
 def piper_cases(_: Runner) -> dict[str, Feed]:
@@ -229,6 +245,7 @@ PROGRAMS = {
     "yolo_s": Program(write_yolo, "batch=1", partial(detector_cases, [(640, 640)] * 2), detection_error),
     "bilstm": Program(partial(write_recurrent, "LSTM"), "batch=1 steps=1..4000", recurrent_cases, largest_difference),
     "bigru": Program(partial(write_recurrent, "GRU"), "batch=1 steps=1..4000", recurrent_cases, largest_difference),
+    "nms": Program(write_suppression, "n=1..1000", suppression_cases, largest_difference),
     "piper": Program(None, "batch_size=1 phonemes=1..256", piper_cases, largest_difference),
     "kokoro": Program(None, "sequence_length=1..512", kokoro_cases, spectrogram_error),
 }
@@ -261,34 +278,39 @@ def milliseconds(runners: list[Runner], feed: Feed, args: argparse.Namespace) ->
     return least
 
 
-def compare(name: str, args: argparse.Namespace) -> None:
+def onnx_runtime(name: str, args: argparse.Namespace) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = args.threads
     options.log_severity_level = 3
-    reference = partial(onnxruntime.InferenceSession(args.folder / f"{name}.onnx", options).run, None)
+    return partial(onnxruntime.InferenceSession(args.folder / f"{name}.onnx", options).run, None)
+
+
+def compare(name: str, args: argparse.Namespace) -> None:
+    reference = onnx_runtime(name, args)
     run = exported(name, args)
     for case, feed in PROGRAMS[name].cases(reference).items():
         actual, expected = run(feed), reference(feed)
         alike = [x.shape for x in actual] == [x.shape for x in expected]
         error = f"{PROGRAMS[name].error(actual, expected):.1e}" if alike else f"another shape, {actual[0].shape}"
-        ours, theirs = milliseconds([run, reference], feed, args)
-        print(
-            f"{name}, {case}: {expected[0].shape}, error {error}; {ours:.3f} ms, ONNX Runtime {theirs:.3f}: "
-            f"{theirs / ours:.2f} times",
-            flush=True,
-        )
+        line = f"{name}, {case}: {expected[0].shape}, error {error}"
+        if args.turns > 0 and args.target == "cpu":
+            ours, theirs = milliseconds([run, reference], feed, args)
+            line += f"; {ours:.3f} ms, ONNX Runtime {theirs:.3f}: {theirs / ours:.2f} times"
+        elif args.turns > 0:
+            line += f"; {milliseconds([run], feed, args)[0]:.3f} ms"
+        print(line, flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("verb", choices=["make", "run"])
+    parser.add_argument("verb", choices=["make", "run", "data"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="+", choices=PROGRAMS)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=3, help="0 only checks the results")
     parser.add_argument("--options", default="", help="for `weft export`")
     parser.add_argument("--reuse", action="store_true", help="the library that an earlier run exported")
     args = parser.parse_args()
@@ -296,6 +318,9 @@ def main() -> None:
     for name in args.models:
         if args.verb == "run":
             compare(name, args)
+        elif args.verb == "data":
+            for case, feed in PROGRAMS[name].cases(onnx_runtime(name, args)).items():
+                np.savez(args.folder / f"{name}_{case.replace(' ', '_')}.npz", allow_pickle=False, **feed)
         elif write := PROGRAMS[name].write:
             write(args.folder / f"{name}.onnx")
 

@@ -177,6 +177,8 @@ double worst_error(Op op, double (*exact)(double)) {
 TEST(Operators, ApproximationsKeepTheirStatedError) {
   EXPECT_LE(worst_error(Op::exp, std::exp), 2);
   EXPECT_LE(worst_error(Op::log, std::log), 2);
+  EXPECT_LE(worst_error(Op::sin, std::sin), 3);
+  EXPECT_LE(worst_error(Op::cos, std::cos), 3);
   EXPECT_LE(worst_error(Op::erf, std::erf), 8);
   EXPECT_LE(worst_error(Op::tanh, std::tanh), 8);
 }
