@@ -53,7 +53,7 @@ Settings with_found_sizes(Session& session, const Compilation& compilation, cons
     const int64_t value = outputs[first_output + i / at_once].at(static_cast<int64_t>(i % at_once)).integer;
     if (value <= 0) continue;
     // The symbol's own bounds follow from the inputs' ranges, which may yet be widened, so they are not kept.
-    const onnx::Extent any = {std::min<int64_t>(symbols[i]->bounds.min, 0), onnx::max_found_value, value};
+    const onnx::Extent any = {0, onnx::max_found_value, value};
     settings.dimensions.try_emplace(symbols[i]->name, any).first->second.typical = value;
   }
   return settings;

@@ -22,7 +22,9 @@ Expr Context::new_symbol(ir::Interval range, int64_t typical) {
   std::string name = symbol_name();
   if (const auto given = dimensions_.find(name); given != dimensions_.end()) {
     const Extent& extent = given->second;
-    range = {std::max(range.min, extent.min), std::min(range.max, extent.max)};
+    // The widest range that can be written says only where to tune, and so allows a negative argument too.
+    if (extent.min != 0 || extent.max != max_found_value)
+      range = {std::max(range.min, extent.min), std::min(range.max, extent.max)};
     check(range.min <= range.max, "`{}` can have no value from {} to {}", name, extent.min, extent.max);
     typical = extent.typical.value_or(typical);
   }
