@@ -20,7 +20,13 @@ std::string fill_template(std::string_view name, const std::map<std::string, std
   std::string_view rest = content_of(export_templates(), name);
   std::string text;
   for (size_t open = rest.find('@'); open != std::string_view::npos; open = rest.find('@')) {
-    const size_t close = rest.find('@', open + 1);
+    const size_t close = rest.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ", open + 1);
+    if (close == std::string_view::npos || rest[close] != '@') {
+      // No key, but for instance a decorator in Python.
+      text.append(rest.substr(0, open + 1));
+      rest.remove_prefix(open + 1);
+      continue;
+    }
     const auto value = values.find(std::string(rest.substr(open + 1, close - open - 1)));
     ensure(value != values.end(), "the template {} has a key without a value", name);
     text.append(rest.substr(0, open)).append(value->second);
