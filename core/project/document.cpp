@@ -3,6 +3,7 @@
 #include "project/document.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -458,6 +459,15 @@ void map_paths(Document& document, const std::function<std::string(const std::st
   for (std::string& plugin : document.settings.plugins) plugin = map(plugin);
 }
 
+/// The earliest version that can hold a project. A Weft that does not know a key only warns of it, and would build
+/// another model than the project describes, so it must refuse the file. Version 2 only added keys, so a file of
+/// version 1 needs no conversion.
+int version_for(const Json& json) {
+  constexpr std::array added_in_2 = {"/settings/start",        "/settings/context",  "/settings/entry",
+                                     "/settings/quantisation", "/decisions/choices", "/choices"};
+  return std::ranges::any_of(added_in_2, [&](const char* key) { return json.contains(Place(key)); }) ? 2 : 1;
+}
+
 Json parse_project(const std::string& text) {
   const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
     if (depth > max_depth) fail(ErrorKind::invalid, "it is nested more deeply than any project");
@@ -511,10 +521,10 @@ std::string to_text(const Document& document, const std::string& folder) {
     const std::string way = relative_path(canonical_path(parent_path(file)), canonical_path(folder));
     return way == "." ? file_name(file) : join_path(way, file_name(file));
   });
-  // A Weft that knows no quantisation must refuse such a project, and not run its model in floats.
-  Json json = {{"format", format_name}, {"version", document.settings.quantisation ? 2 : 1}};
+  Json json = {{"format", format_name}, {"version", project_version}};
   Writer writer(json);
   fields(writer, stored);
+  json["version"] = version_for(json);
   for (const Document::UnknownKey& key : document.unknown_keys) {
     const Place place(key.pointer);
     if (json.contains(place.parent_pointer())) json[place] = Json::parse(key.value);

@@ -8,6 +8,7 @@ namespace weft::project {
 namespace {
 
 constexpr const char* version_1 = "tests/project/version_1.weftproj";
+constexpr const char* version_2 = "tests/project/version_2.weftproj";
 
 std::string refusal_of_text(const std::string& text) {
   const TemporaryFolder folder;
@@ -27,6 +28,35 @@ TEST(Document, ReadsEveryFieldOfVersion1) {
   EXPECT_EQ(document.results.kernels.at("00112233aabbccdd")->trials[0].time, (Timing{4.25, 4, 4.5}));
   EXPECT_EQ(document.results.runs.at(0).kernels.at(0).nodes, (std::vector<std::string>{"first", "bias"}));
   EXPECT_EQ(to_text(document, "tests/project"), read_file(version_1));
+}
+
+TEST(Document, ReadsEveryFieldOfVersion2) {
+  const Document document = open_document(version_2);
+  EXPECT_TRUE(document.unknown_keys.empty());
+  EXPECT_EQ(document.settings.start, std::vector<std::string>{"x"});
+  EXPECT_EQ(document.settings.context, 2048);
+  EXPECT_EQ(document.settings.sequences, 4);
+  EXPECT_EQ(document.settings.entry, "prompt");
+  EXPECT_EQ(document.settings.quantisation->layers.at("hidden").smoothing.at(4), 0.5F);
+  EXPECT_FALSE(document.decisions.choices.at("merge_siblings").at("left"));
+  EXPECT_TRUE(document.results.choices.at("avx2, batch=1").at(0).kept);
+  EXPECT_EQ(to_text(document, "tests/project"), read_file(version_2));
+}
+
+TEST(Document, TakesVersion2ForEachKeyThatVersion1Lacks) {
+  const Document later = open_document(version_2);
+  const std::vector<std::function<void(Document&)>> additions = {
+      [&](Document& to) { to.settings.start = later.settings.start; },
+      [&](Document& to) { to.settings.context = later.settings.context; },
+      [&](Document& to) { to.settings.entry = later.settings.entry; },
+      [&](Document& to) { to.settings.quantisation = later.settings.quantisation; },
+      [&](Document& to) { to.decisions.choices = later.decisions.choices; },
+      [&](Document& to) { to.results.choices = later.results.choices; }};
+  for (const auto& add : additions) {
+    Document document = open_document(version_1);
+    add(document);
+    EXPECT_TRUE(mentions(to_text(document, "tests/project"), R"("version": 2,)"));
+  }
 }
 
 TEST(Document, MovesWithItsModel) {

@@ -140,14 +140,12 @@ TEST_F(Rewriting, DecisionsForAnotherModelAreRefused) {
   });
 }
 
-TEST_F(Rewriting, AProjectKeepsItsDecisionsAsVersionTwo) {
-  const std::string sample = "tests/project/version_2.weftproj";
-  project::Document document = project::open_document(sample);
-  EXPECT_EQ(project::to_text(document, "tests/project"), read_file(sample));
+TEST_F(Rewriting, TheDecisionsOfAStoredProjectStillApply) {
+  const project::Document document = project::open_document("tests/project/version_2.weftproj");
   open(residual_network());
-  EXPECT_LT(error_of(quantised(model, document.settings), random({1, 3, 8, 8}, 10, 1)), 0.02);
-  document.settings.quantisation = nullptr;
-  EXPECT_NE(project::to_text(document, ".").find("\"version\": 1"), std::string::npos);
+  const ModelPtr result = quantised(model, {.quantisation = document.settings.quantisation});
+  EXPECT_EQ(read_by(result, "QuantizeLinear"), (std::multiset<std::string>{"hidden_smoothed", "sum"}));
+  EXPECT_LT(error_of(result, random({1, 3, 8, 8}, 10, 1)), 0.02);
 }
 
 TEST_F(Rewriting, SamplesAreTheSameInEveryLayout) {
