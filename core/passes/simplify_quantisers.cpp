@@ -210,8 +210,11 @@ class Folding {
     Operator part = op_;
     part.body = value;
     prune_inputs(part);
-    const graph::ConstantPtr values = recipe_for(graph_, part, shape);
-    if (values == nullptr) return value;
+    const auto extents = ir::fixed_extents(shape);
+    if (!extents) return value;
+    std::vector<graph::ConstantPtr> inputs;
+    for (const TensorId input : part.inputs) inputs.push_back(graph_[input].constant);
+    const graph::ConstantPtr values = graph::derive_constant(DType::f32, *extents, part.body, std::move(inputs));
     graph_.build().set_origin(op_.origins, graph_[op_.output].name + "_factor");
     op_.inputs.push_back(graph_.build().constant(values));
     return ir::operand(op_.inputs.size() - 1, DType::f32, ir::broadcast_indices(ir::axes_of(whole), shape));
