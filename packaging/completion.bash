@@ -7,6 +7,9 @@ _weft() {
     --precision) choices="fp32 tf32 fp16 bf16" ;;
     --show) choices="candidates script ir source ptx assembly" ;;
     --reference) choices="onnxruntime weft" ;;
+    --to) choices="int8 fp8 int4" ;;
+    --ranges) choices="maximum percentile least-error" ;;
+    --block) choices="16 32 64 128 256" ;;
     --format) choices="pb npy" ;;
     sample) choices=$("$1" sample | awk 'NR > 2 { print $1 }') ;;
     *)

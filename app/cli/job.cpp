@@ -171,7 +171,7 @@ void Job::open_model() {
   model_ = project::open_model(document.model, faults_for(arguments));
   if (!document.model_hash.empty() && document.model_hash != model_->hash) {
     print_message("note", "the model has changed since the project was saved; the decisions that still apply are kept");
-    if (document.settings.quantisation && arguments.calibration.empty()) {
+    if (document.settings.quantisation && arguments.quantise.format.empty()) {
       print_message("warning", "its quantisation was calibrated on the old weights; run 'weft quantise' on it again");
     }
   }

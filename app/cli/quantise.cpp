@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "console.h"
 #include "json.h"
+#include "quantise/destination.h"
 #include "report/quantisation_tables.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -14,7 +15,6 @@ namespace {
 
 quantise::Options options_of(const Arguments& arguments) {
   const Arguments::Quantise& given = arguments.quantise;
-  if (given.format.empty()) fail(ErrorKind::invalid, "say what to quantise to: --to int8, fp8 or int4");
   if (arguments.calibration.size() != 1) {
     fail(ErrorKind::invalid, "quantising needs --calibrate DATA once, with a folder or an archive of real inputs");
   }
@@ -44,40 +44,51 @@ void check_output(const std::string& path, const project::ModelFile& model) {
   if (file_extension(path) != ".onnx" || is_folder(path)) {
     fail(ErrorKind::invalid, "the quantised model is an .onnx file, and '{}' is not", path);
   }
-  std::vector<std::string> sources = model.onnx.data_files;
-  sources.push_back(model.path);
-  for (const std::string& source : sources) {
-    if (canonical_path(source) != canonical_path(path) && canonical_path(source) != canonical_path(path + ".data"))
-      continue;
-    fail(ErrorKind::invalid, "writing '{}' would replace '{}', which is the float model's", path, source);
-  }
+  quantise::require_apart(path, model);
   if (!is_writable(path)) fail(ErrorKind::failed, "cannot write '{}'", path);
+}
+
+/// For a project that has its decisions. It needs no data to write them out, and with data it measures them again.
+quantise::Outcome recall_quantisation(Job& job) {
+  const Arguments& arguments = job.arguments;
+  const Arguments::Quantise& given = arguments.quantise;
+  if (given.max_error > 0 || given.survey || !given.keep_float.empty() || !given.ranges.empty() || given.percentile ||
+      given.no_smoothing || given.block) {
+    fail(ErrorKind::invalid, "the project is quantised already; to decide anew, give --to and --calibrate");
+  }
+  if (arguments.calibration.size() > 1 || (arguments.output.empty() && arguments.calibration.empty())) {
+    fail(ErrorKind::invalid,
+         "the project is quantised already: -o FILE.onnx writes its model, and --calibrate DATA, once, measures it");
+  }
+  quantise::Outcome outcome{.chosen = job.document.settings.quantisation};
+  if (arguments.calibration.empty()) return outcome;
+  outcome.assessment = quantise::assess(
+      job.session, job.document, {.data = arguments.calibration[0], .most_samples = given.samples}, job.progress);
+  outcome.verdict = describe(*outcome.assessment);
+  return outcome;
+}
+
+quantise::Outcome decide_quantisation(Job& job) {
+  const Arguments& arguments = job.arguments;
+  if (arguments.quantise.format.empty()) fail(ErrorKind::invalid, "say what to quantise to: --to int8, fp8 or int4");
+  if (arguments.output.empty() && arguments.save.empty() && !arguments.quantise.survey) {
+    fail(ErrorKind::invalid, "say where the result goes: -o FILE.onnx, or --save FILE.weftproj");
+  }
+  const quantise::Options options = options_of(arguments);
+  job.decide_in_floats();
+  quantise::Outcome outcome = quantise::quantise(job.session, job.document, options, job.progress);
+  job.set_quantisation(outcome.chosen);
+  return outcome;
 }
 
 }  // namespace
 
 int quantise_model(Job& job) {
   const Arguments& arguments = job.arguments;
-  project::Settings& settings = job.document.settings;
-  // A project that has the decisions needs no data to write them out.
-  const bool only_writes = settings.quantisation && arguments.quantise.format.empty() && arguments.calibration.empty();
-  if (only_writes && (arguments.output.empty() || arguments.quantise.max_error > 0 || arguments.quantise.survey ||
-                      !arguments.quantise.keep_float.empty())) {
-    fail(ErrorKind::invalid,
-         "-o FILE alone writes the project's quantised model; to decide anew, give --to and --calibrate");
-  }
-  if (!only_writes && arguments.output.empty() && arguments.save.empty() && !arguments.quantise.survey) {
-    fail(ErrorKind::invalid, "say where the result goes: -o FILE.onnx, or --save FILE.weftproj");
-  }
+  const project::Settings& settings = job.document.settings;
   if (!arguments.output.empty()) check_output(arguments.output, *job.float_model());
-
-  quantise::Outcome outcome{.chosen = settings.quantisation};
-  if (!only_writes) {
-    const quantise::Options options = options_of(arguments);
-    job.decide_in_floats();
-    outcome = quantise::quantise(job.session, job.document, options, job.progress);
-    job.set_quantisation(outcome.chosen);
-  }
+  const quantise::Outcome outcome =
+      settings.quantisation && arguments.quantise.format.empty() ? recall_quantisation(job) : decide_quantisation(job);
   std::vector<std::string> files;
   if (outcome.chosen && !arguments.output.empty()) {
     files = quantise::write_quantised(job.float_model(), settings, arguments.output, job.progress).files;
@@ -95,7 +106,7 @@ int quantise_model(Job& job) {
       print_table(report::front_table(outcome));
       print_line();
     }
-    if (outcome.chosen && !only_writes) print_line(outcome.verdict);
+    if (outcome.assessment) print_line(outcome.verdict);
     for (const std::string& file : files) print_line(fmt::format("Wrote '{}'.", file));
   }
   if (!outcome.chosen) fail(ErrorKind::failed, "{} Nothing was written.", outcome.verdict);

@@ -26,7 +26,7 @@ ImportPtr import_decoder(ModelPtr model, const Settings& settings, const script:
          decoder::tokens_dimension);
   }
   const auto whole = std::make_shared<const decoder::Decoder>(decoder::recognise(
-      model->onnx, model->path, {settings.context, settings.sequences, settings.precision, &registry}));
+      model->onnx, model->source().path, {settings.context, settings.sequences, settings.precision, &registry}));
   decoder::Entry entry = usual_entry(*whole, settings.entry);
   if (has_tokens) entry.tokens = settings.dimensions.at(decoder::tokens_dimension);
   model->require_unchanged();

@@ -51,7 +51,8 @@ std::vector<std::string> to_arguments(const Document& document) {
 }
 
 std::string command_line(const Document& document, const std::string& verb, const std::vector<std::string>& arguments) {
-  Command command = {"weft", verb, document.model};
+  // No option can say what calibration found.
+  Command command = {"weft", verb, document.settings.quantisation ? "PROJECT.weftproj" : document.model};
   const std::vector<std::string> options = to_arguments(document);
   command.insert(command.end(), options.begin(), options.end());
   command.insert(command.end(), arguments.begin(), arguments.end());

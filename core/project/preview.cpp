@@ -28,11 +28,16 @@ Fact shapes_of(const Compilation& compilation) {
   return fact;
 }
 
-Fact precision_of(const Compilation& compilation, const Decisions& decisions) {
+Fact precision_of(const Compilation& compilation, const Document& document) {
+  const Decisions& decisions = document.decisions;
   const bool own = compilation.precision == passes::Precision::model;
   Fact fact{"Precision", std::string(own ? "the model's own types" : compiler::name_of(compilation.precision))};
   if (can_keep_in_float32(compilation) && !decisions.keep_in_float32.empty()) {
     fact.value += fmt::format(", with {} of its tensors kept in float32", decisions.keep_in_float32.size());
+  }
+  if (const auto& quantisation = document.settings.quantisation) {
+    fact.value += fmt::format("; {} of its layers quantised to {}", quantisation->layers.size(),
+                              compiler::name_of(quantisation->format));
   }
   return fact;
 }
@@ -68,7 +73,7 @@ ExportPreview preview_export(const Compilation& compilation, const Document& doc
   const Run* run = current_run(compilation, document);
   return {{{"Target", fmt::format("{} ({})", device_label(target), target.architecture)},
            shapes_of(compilation),
-           precision_of(compilation, document.decisions),
+           precision_of(compilation, document),
            kernels_of(compilation, document),
            {"Weights", "about " + format_value(weights, Unit::bytes) + ", before packing"},
            error,

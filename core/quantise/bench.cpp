@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "quantise/layers.h"
+#include "support/error.h"
 
 namespace weft::quantise {
 namespace {
@@ -35,13 +36,22 @@ int64_t bytes_of(const compiler::ModelFile& model) {
   return bytes;
 }
 
+ModelPtr open_whole_model(const Document& document) {
+  if (!document.settings.start.empty()) {
+    fail(ErrorKind::unsupported,
+         "samples are inputs of the whole model, so one that starts at '{}' cannot be quantised",
+         document.settings.start[0]);
+  }
+  return compiler::open_model(document.model);
+}
+
 }  // namespace
 
 Bench::Bench(Session& session, const Document& document, const Options& options, const Progress& progress)
     : session_(session),
       progress_(progress),
       document_(document),
-      model_(compiler::open_model(document.model)),
+      model_(open_whole_model(document)),
       samples_(model_->onnx, options.data, options.most_samples, progress),
       first_(samples_.first()),
       float_import_(compiler::import_model(model_, samples_.covering(document.settings), first_)) {
@@ -94,8 +104,9 @@ ModelPtr Bench::make(const std::shared_ptr<const Quantisation>& decisions, bool 
 measure::Contender Bench::compile(const ModelPtr& model, compiler::Settings settings, const Target& target) {
   Document document = document_;
   document.settings = std::move(settings);
-  const compiler::CompilationPtr compilation =
-      tuner::compile(compiler::import_model(model, document.settings, first_), document, target, progress_);
+  const compiler::ImportPtr import =
+      compiler::import_model(model, document.settings, document.settings.context > 0 ? Tensors() : first_);
+  const compiler::CompilationPtr compilation = tuner::compile(import, document, target, progress_);
   document.results = session_.recall(*compilation, document, progress_);
   return {compilation, std::move(document)};
 }

@@ -5,6 +5,7 @@
 
 #include "onnx/editor.h"
 #include "quantise/codes.h"
+#include "quantise/destination.h"
 #include "quantise/placement.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -352,6 +353,7 @@ class Rewriter {
 
 Rewritten write_quantised(const ModelPtr& model, const compiler::Settings& settings, const std::string& path,
                           const Progress& progress, const RewriteOptions& options) {
+  require_apart(path, *model);
   progress.report("Quantising the weights");
   const Topology topology(model->onnx);
   // Only an old model's nodes ask for these.

@@ -247,6 +247,10 @@ Tensors Samples::first() const {
 }
 
 compiler::Settings Samples::covering(compiler::Settings settings) const {
+  // A sample of a language model has its cache among its inputs.
+  settings.context = 0;
+  settings.sequences = 1;
+  settings.entry.clear();
   settings.shapes.clear();
   std::erase_if(settings.dimensions, [](const auto& entry) { return !entry.first.starts_with('@'); });
   for (const Set& set : sets_) {

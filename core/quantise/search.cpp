@@ -81,9 +81,8 @@ LayerSet Search::first(size_t count) const {
 }
 
 double Search::error_of(const LayerSet& layers) {
-  const auto [entry, is_new] = errors_.try_emplace(layers);
-  if (is_new) entry->second = measure_(layers);
-  return entry->second;
+  if (!errors_.contains(layers)) errors_.emplace(layers, measure_(layers));
+  return errors_.at(layers);
 }
 
 std::vector<Mix> Search::front() {

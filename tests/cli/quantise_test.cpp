@@ -84,7 +84,8 @@ TEST_F(Quantising, TheSearchLeavesAFragileLayerInFloatsOrSaysThatNothingFits) {
 }
 
 TEST_F(Quantising, AProjectKeepsTheDecisionsWithoutTheData) {
-  json(command("int8", {"-o", "q.onnx", "--save", "m.weftproj"}));
+  const nlohmann::json made = json(command("int8", {"-o", "q.onnx", "--save", "m.weftproj"}));
+  EXPECT_EQ(json({"quantise", "m.weftproj", "--calibrate", "data.npy"})["error"], made["error"]);
   remove_path(folder / "data.npy");
   EXPECT_EQ(relative_error(outputs_of("m.weftproj"), outputs_of("q.onnx")), 0);
   json({"quantize", "m.weftproj", "-o", "again.onnx"});
