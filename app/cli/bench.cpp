@@ -6,6 +6,7 @@
 #include "console.h"
 #include "json.h"
 #include "report/chrome_trace.h"
+#include "report/step_table.h"
 #include "support/error.h"
 #include "support/file.h"
 
@@ -71,6 +72,10 @@ int bench(Job& job) {
   }
   if (!arguments.sweep.empty()) extras.sweep = project::sweep(job.session, compilation, document, sweep, job.progress);
 
+  if (compilation.import->decoder && arguments.entry.empty()) {
+    extras.steps = project::time_steps(job.session, compilation, document, job.progress);
+  }
+
   project::Run run = project::bench(job.session, compilation, document, job.progress, job.data().inputs);
   if (!arguments.label.empty()) run.label = arguments.label;
   if (arguments.baselines) {
@@ -96,6 +101,10 @@ int bench(Job& job) {
   if (!extras.sweep.empty()) {
     print_line();
     print_table(report::sweep_table(sweep.dimension, extras.sweep));
+  }
+  if (!extras.steps.empty()) {
+    print_line();
+    print_table(report::step_table(extras.steps));
   }
   print_line(fmt::format("\n{}.\nLatency {} (p99 {}), in {} of memory. The kernels' times are of one run, of {}.",
                          headline(compilation), time_text(run.median_us), time_text(run.p99_us),

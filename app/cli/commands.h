@@ -39,6 +39,9 @@ double parse_seconds(const std::string& text);
 int export_library(Job& job);
 int compile(Job& job);
 
+// generate.cpp
+int generate(Job& job);
+
 // bench.cpp
 int bench(Job& job);
 int advise(Job& job);

@@ -47,11 +47,11 @@ std::string elide(const std::string& text, size_t width) {
   return text.substr(0, offset_of(text, width / 2)) + "…" + text.substr(offset_of(text, length - (width - 1) / 2));
 }
 
-std::string escape(std::string_view text, bool keep_lines) {
+std::string escape(std::string_view text, std::string_view kept = "") {
   std::string escaped;
   for (const char byte : text) {
     const auto code = static_cast<unsigned char>(byte);
-    const bool control = (code < 0x20 || code == 0x7F) && !(keep_lines && byte == '\n');
+    const bool control = (code < 0x20 || code == 0x7F) && kept.find(byte) == std::string_view::npos;
     escaped += control ? fmt::format("\\x{:02x}", code) : std::string(1, byte);
   }
   return escaped;
@@ -64,7 +64,7 @@ void write(std::FILE* stream, const std::string& text) {
 
 std::string progress_text(const ProgressReport& report, bool with_bar) {
   constexpr int bar_width = 20;
-  std::string text = escape(report.stage, false);
+  std::string text = escape(report.stage);
   if (report.fraction >= 0) {
     const double fraction = std::min(report.fraction, 1.0);
     text += "  ";
@@ -79,7 +79,12 @@ std::string progress_text(const ProgressReport& report, bool with_bar) {
 
 void print_line(std::string_view text) {
   clear_progress();
-  write(stdout, escape(text, true) + "\n");
+  write(stdout, escape(text, "\n") + "\n");
+}
+
+void print_text(std::string_view text) {
+  clear_progress();
+  write(stdout, escape(text, "\n\t"));
 }
 
 void print_table(const report::Table& table) {
@@ -95,7 +100,7 @@ void print_table(const report::Table& table) {
     const Unit unit = table.columns[column].unit;
     std::vector<std::string> cells = {table.columns[column].title};
     for (const std::vector<report::Cell>& row : table.rows) {
-      const std::string text = escape(report::format_cell(row[column], unit), false);
+      const std::string text = escape(report::format_cell(row[column], unit));
       // The first column is what users copy into other commands, and the last pushes nothing aside.
       cells.push_back(column == shown.front() || column == shown.back() ? text : elide(text, widest_inner_column));
     }
@@ -111,7 +116,7 @@ void print_table(const report::Table& table) {
 
 void print_message(std::string_view kind, std::string_view text) {
   clear_progress();
-  write(stderr, fmt::format("weft: {}: {}\n", kind, escape(text, true)));
+  write(stderr, fmt::format("weft: {}: {}\n", kind, escape(text, "\n")));
 }
 
 void show_progress(const ProgressReport& report) {

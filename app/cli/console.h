@@ -8,6 +8,8 @@
 namespace weft::cli {
 
 void print_line(std::string_view text = "");
+/// Without ending the line, and with its tabs.
+void print_text(std::string_view text);
 /// As aligned columns, without those that are empty.
 void print_table(const report::Table& table);
 /// "weft: KIND: TEXT".

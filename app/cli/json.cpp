@@ -242,6 +242,15 @@ std::string reduce_json(const project::Reduction& reduction) {
                {"files", reduction.files}});
 }
 
+std::string generated_json(const project::Generated& generated) {
+  return text({{"text", generated.text},
+               {"tokens", generated.tokens},
+               {"prompt_tokens", generated.prompt_tokens},
+               {"ending", generated.ending},
+               {"first_token_us", generated.first_token_us},
+               {"tokens_per_second", nullable(generated.tokens_per_second)}});
+}
+
 std::string files_json(const std::vector<std::string>& files) { return text({{"files", files}}); }
 
 std::string verify_json(const Compilation& compilation, const project::Verification& verification,
@@ -304,6 +313,9 @@ std::string bench_json(const Compilation& compilation, const Document& document,
                         {"cache_bytes_per_second", ceilings->cache_bytes_per_second}};
   }
   if (extras.comparison) json["comparison"] = nullable(extras.comparison);
+  for (const auto& [batch, context, us, floor_us] : extras.steps) {
+    json["steps"].push_back({{"batch", batch}, {"context", context}, {"us", us}, {"floor_us", floor_us}});
+  }
   for (const project::SweepPoint& point : extras.sweep) {
     json["sweep"].push_back({{"dimension", extras.dimension},
                              {"size", point.size},

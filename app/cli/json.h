@@ -2,7 +2,9 @@
 
 #include "compiler/summary.h"
 #include "measure/check.h"
+#include "measure/step_times.h"
 #include "project/cached_library.h"
+#include "project/generate.h"
 #include "project/project.h"
 #include "project/reduce.h"
 #include "report/inspection.h"
@@ -28,6 +30,7 @@ struct BenchExtras {
   std::optional<project::Comparison> comparison;
   std::string dimension;  ///< Of the sweep.
   std::vector<project::SweepPoint> sweep;
+  std::vector<project::StepTime> steps;  ///< Of a language model.
 };
 std::string bench_json(const project::Compilation& compilation, const project::Document& document,
                        const project::Run& run, const BenchExtras& extras);
@@ -37,6 +40,7 @@ std::string preview_json(const project::ExportPreview& preview);
 std::string check_json(const project::PluginCheck& check);
 std::string export_json(const project::Export& result);
 std::string cached_library_json(const project::CachedLibrary& library);
+std::string generated_json(const project::Generated& generated);
 std::string compare_json(const project::Run& before, const project::Run& after);
 
 }  // namespace weft::cli

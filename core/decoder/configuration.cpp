@@ -1,5 +1,6 @@
 #include "decoder/configuration.h"
 
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <vector>
 
@@ -37,27 +38,44 @@ void take_all(const Json& tokens, const Json& search, runtime::Generation& gener
   take(search, "top_p", sampling.top_p);
 }
 
+/// Whether there is such a file.
+bool with_file(const std::string& model_path, const std::string& name, const std::function<void(const Json&)>& use) {
+  const std::string path = file_beside(model_path, name);
+  try {
+    if (!path.empty()) use(Json::parse(read_file(path)));
+  } catch (const Json::exception& error) {
+    fail(ErrorKind::invalid, "cannot read '{}': {}", path, error.what());
+  }
+  return !path.empty();
+}
+
 }  // namespace
 
-void read_configuration(const std::string& model_path, runtime::Generation& generation) {
+std::string file_beside(const std::string& model_path, const std::string& name) {
   const std::string folder = parent_path(model_path);
+  if (exists(join_path(folder, name))) return join_path(folder, name);
   // The Hugging Face Hub keeps a model's ONNX files in a folder of their own.
-  const std::vector<std::string> folders =
-      file_name(folder) == "onnx" ? std::vector{folder, parent_path(folder)} : std::vector{folder};
-  for (const std::string& place : folders) {
-    for (const std::string name : {"genai_config.json", "generation_config.json", "config.json"}) {
-      const std::string path = join_path(place, name);
-      if (!exists(path)) continue;
-      try {
-        const Json json = Json::parse(read_file(path));
-        const bool is_nested = name == "genai_config.json";
-        return take_all(is_nested ? json.value("model", Json::object()) : json,
-                        is_nested ? json.value("search", Json::object()) : json, generation);
-      } catch (const Json::exception& error) {
-        fail(ErrorKind::invalid, "cannot read '{}': {}", path, error.what());
-      }
-    }
-  }
+  const std::string above = join_path(parent_path(folder), name);
+  return file_name(folder) == "onnx" && exists(above) ? above : "";
+}
+
+void read_configuration(const std::string& model_path, runtime::Generation& generation) {
+  const auto nested = [&](const Json& json) {
+    take_all(json.value("model", Json::object()), json.value("search", Json::object()), generation);
+  };
+  const auto flat = [&](const Json& json) { take_all(json, json, generation); };
+  if (with_file(model_path, "genai_config.json", nested) || with_file(model_path, "generation_config.json", flat)) return;
+  with_file(model_path, "config.json", flat);
+}
+
+int64_t configured_context(const std::string& model_path) {
+  int64_t context = 0;
+  with_file(model_path, "config.json", [&](const Json& json) {
+    for (const char* key : {"n_positions", "max_position_embeddings", "max_target_positions"}) take(json, key, context);
+  });
+  with_file(model_path, "genai_config.json",
+            [&](const Json& json) { take(json.value("model", Json::object()), "context_length", context); });
+  return context;
 }
 
 }  // namespace weft::decoder

@@ -74,10 +74,14 @@ Array converted(const Array& values, DType type, std::vector<int64_t> shape) {
 
 }  // namespace
 
+bool takes_cache(const onnx::Model& model) {
+  const auto is_cache = [&](const Declaration& input) { return role_of(model.graph, input, false) == Role::past; };
+  return std::ranges::count_if(model.graph.inputs, is_cache) >= 2;
+}
+
 std::vector<Role> roles_of(const onnx::Model& model) {
   const std::vector<Declaration>& inputs = model.graph.inputs;
-  const auto is_cache = [&](const Declaration& input) { return role_of(model.graph, input, false) == Role::past; };
-  if (std::ranges::count_if(inputs, is_cache) < 2) {
+  if (!takes_cache(model)) {
     fail(ErrorKind::unsupported,
          "--context is for a decoder that takes its past keys and values as inputs, and this model takes none. Export "
          "it with its cache, as with Optimum's `--task text-generation-with-past`");

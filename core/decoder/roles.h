@@ -29,6 +29,7 @@ enum class Role : uint8_t {
   has_past,       ///< Chooses the branch of a merged decoder.
 };
 
+bool takes_cache(const onnx::Model& model);
 /// Of each of the model's inputs, in order. Throws `ErrorKind::unsupported` for one that has none, and without a cache.
 std::vector<Role> roles_of(const onnx::Model& model);
 const onnx::Declaration& logits_of(const onnx::Model& model);

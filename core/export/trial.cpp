@@ -1,9 +1,11 @@
 #include "export/trial.h"
 
 #include <algorithm>
+#include <array>
 
 #include "runtime/generator.h"
 #include "support/error.h"
+#include "support/progress.h"
 
 namespace weft::exporting {
 namespace {
@@ -72,6 +74,43 @@ std::vector<graph::Array> run_trial(const std::shared_ptr<const runtime::Executa
   };
   return run_trial({model->plan().generation.vocabulary, [&] { return generator.open({}); }, encode, extend, step},
                    inputs);
+}
+
+graph::Array time_steps(const std::shared_ptr<const runtime::Executable>& model,
+                        const std::vector<graph::Array>& inputs) {
+  const std::vector<int32_t> tokens = integers_of(inputs.at(0));
+  const std::vector<int32_t> points = integers_of(inputs.at(1));
+  const int32_t most_steps = model->device().uses_host_memory() ? 4 : 16;
+  runtime::Generator generator(model);
+  std::vector<int32_t> sequences;
+  std::vector<double> times;
+  for (size_t i = 0; i < points.size(); i += 2) {
+    const int32_t rows = points[i];
+    // One step comes before the timed ones, and a GPU has then begun the next, as it has after the last.
+    const int32_t steps = std::clamp(points[i + 1] - 3, 1, most_steps);
+    const int32_t start = points[i + 1] - steps - 1;
+    while (std::ssize(sequences) < rows) {
+      sequences.push_back(generator.open({}));
+      if (inputs.size() > 2) generator.encode(sequences.back(), inputs[2].bytes().data(), inputs[2].size());
+    }
+    const std::span batch = std::span(sequences).first(rows);
+    std::vector<runtime::NextToken> results(rows);
+    std::array<double, 3> rounds = {};
+    for (double& us : rounds) {
+      for (const int32_t sequence : batch) {
+        const int64_t kept = std::min<int64_t>(std::ssize(generator.tokens(sequence)), start);
+        generator.rewind(sequence, kept);
+        generator.append(sequence, std::span(tokens).subspan(kept, start - kept));
+      }
+      generator.step(batch, results);
+      const Stopwatch watch;
+      for (int32_t step = 0; step < steps; ++step) generator.step(batch, results);
+      us = 1e6 * watch.seconds() / steps;
+    }
+    std::ranges::sort(rounds);
+    times.push_back(rounds[1]);
+  }
+  return graph::Array::of(DType::f64, {std::ssize(times)}, times);
 }
 
 }  // namespace weft::exporting

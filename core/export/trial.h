@@ -8,7 +8,7 @@
 #include "graph/array.h"
 #include "runtime/executable.h"
 
-// How a language model's plan or library is run to check it.
+// How a language model's plan or library is run to check it, and to time it.
 
 namespace weft::exporting {
 
@@ -31,5 +31,10 @@ std::vector<graph::Array> run_trial(const std::shared_ptr<const runtime::Executa
                                     const std::vector<graph::Array>& inputs);
 /// The position among the tokens that each row of the result is for.
 std::vector<int64_t> trial_positions(const std::vector<graph::Array>& inputs);
+
+/// The inputs are tokens for a whole context, pairs of a batch and a length in rising order of length, and any source.
+/// Returns, for each pair, the microseconds of a greedy step: the mean of a run of steps that ends at that length.
+graph::Array time_steps(const std::shared_ptr<const runtime::Executable>& model,
+                        const std::vector<graph::Array>& inputs);
 
 }  // namespace weft::exporting

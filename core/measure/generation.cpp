@@ -17,9 +17,6 @@ namespace {
 
 using graph::Array;
 
-/// Enough for a prompt to pass the first range of each device's entries.
-constexpr int64_t trial_tokens = 40;
-
 Array integers(DType type, std::vector<int64_t> shape, const std::function<int64_t(int64_t)>& value_at) {
   Array values(type, std::move(shape));
   for (int64_t i = 0; i < values.size(); ++i) values.set(i, {.integer = value_at(i)});
@@ -85,9 +82,9 @@ plan::Build build_entries(Session& session, const Compilation& compilation, cons
   return build;
 }
 
-std::vector<Array> trial_inputs(const Import& import) {
+std::vector<Array> trial_inputs(const Import& import, int64_t tokens) {
   const runtime::Generation& generation = import.decoder->generation;
-  const int64_t count = std::min(trial_tokens, generation.context);
+  const int64_t count = std::min(tokens, generation.context);
   const auto length_of = [&](int64_t sequence) {
     return sequence == 0 ? count - 2 : 1 + (sequence - 1) * 7 % (count - 2);
   };

@@ -6,6 +6,7 @@
 
 #include "measure/comparison.h"
 #include "measure/parts.h"
+#include "measure/python.h"
 #include "onnx/tensor_file.h"
 #include "protocol/stream.h"
 #include "support/embedded.h"
@@ -17,12 +18,6 @@ std::span<const EmbeddedFile> onnx_runtime_scripts();
 
 namespace weft::measure {
 namespace {
-
-/// An interpreter, or a virtual environment's.
-std::string find_python(const std::string& named) {
-  if (is_folder(named)) return join_path(named, "bin/python");
-  return named.empty() ? "python3" : named;
-}
 
 /// Why it cannot be started for this model; empty if it can.
 std::string obstacle_to(const Import& import, const std::string& python) {

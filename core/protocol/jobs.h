@@ -12,7 +12,6 @@
 
 namespace weft::protocol {
 
-inline constexpr int protocol_version = 2;
 inline constexpr size_t longest_message = (size_t{1} << 31) - 1;  // Protobuf's limit.
 
 /// A plan with its kernels.
@@ -142,6 +141,7 @@ struct StorePiece {
   std::string bytes;
 };
 
+/// A language model's plan takes the inputs of `exporting::run_trial`, or for a benchmark those of `time_steps`.
 struct Run {
   Module module;
   std::vector<Piece> weights;
@@ -149,6 +149,8 @@ struct Run {
   bool benchmark = false;
   bool stamped = false;  ///< The kernels are `codegen::with_stamps`, and the benchmark gives only the timeline.
   std::string hold;  ///< Unless empty: the model stays loaded with its inputs, under this name, and gives no outputs.
+  /// Unless empty: for each input of the model, its place in `inputs`. Those that share their values travel once.
+  std::vector<int64_t> places;
 };
 
 struct Link {

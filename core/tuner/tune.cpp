@@ -140,6 +140,12 @@ Tuning tune_point(Session& session, const Compilation& compilation, const Docume
   return tuning;
 }
 
+/// A decoder spends its time in steps, then in prompts, and next to none in sampling.
+double parts_of_budget(const Compilation& point) {
+  const std::string& entry = point.import->entry;
+  return entry == "step" ? 16 : entry == "prompt" || entry == "encode" ? 4 : 1;
+}
+
 }  // namespace
 
 Tuning tune(Session& session, const Compilation& compilation, const Document& document, const TuneOptions& options,
@@ -149,7 +155,9 @@ Tuning tune(Session& session, const Compilation& compilation, const Document& do
       whole ? other_points(compilation, document.settings, document.decisions, progress)
             : std::vector<CompilationPtr>();
   TuneOptions share = options;
-  share.budget_seconds /= static_cast<double>(points.size() + 1);
+  double parts = parts_of_budget(compilation);
+  for (const CompilationPtr& point : points) parts += parts_of_budget(*point);
+  share.budget_seconds *= parts_of_budget(compilation) / parts;
   Tuning tuning = tune_point(session, compilation, document, share, progress);
 
   // The events and the curve are about the kernels of `compilation`.
@@ -158,6 +166,7 @@ Tuning tune(Session& session, const Compilation& compilation, const Document& do
     if (tuning.cancelled) break;
     Document tuned = document;
     tuned.results = tuning.results;
+    share.budget_seconds = options.budget_seconds * parts_of_budget(*point) / parts;
     const Tuning more = tune_point(session, *point, tuned, share, progress);
     tuning.results = more.results;
     tuning.results.curve = tuned.results.curve;

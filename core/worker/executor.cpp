@@ -336,9 +336,12 @@ Reply Executor::run(const Run& request) {
                 [&](int64_t offset, auto bytes) { model_->model->write_weights(offset, bytes); });
     model_key_ = key.digest();
   }
+  if (!model_->context && request.benchmark) return {.outputs = {exporting::time_steps(model_->model, request.inputs)}};
   if (!model_->context) return {.outputs = exporting::run_trial(model_->model, request.inputs)};
   DeviceTensors inputs(*device_);
-  for (const graph::Array& input : request.inputs) inputs.add(input);
+  for (size_t i = 0; i < std::max(request.places.size(), request.inputs.size()); ++i) {
+    inputs.add(request.inputs.at(request.places.empty() ? i : request.places.at(i)));
+  }
   DeviceTensors outputs(*device_);
   outputs.add_outputs(model_->model->plan(), inputs);
   {

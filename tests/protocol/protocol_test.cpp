@@ -19,7 +19,7 @@ TEST(Wire, IsProtobuf) {
 }
 
 TEST(Wire, CarriesEveryKindOfRequest) {
-  const protocol::Run run = {{"plan", {{"text", "entry"}}, {"\xFF"}}, {{3, "digest"}}, {}, true, true, "held"};
+  const protocol::Run run = {{"plan", {{"text", "entry"}}, {"\xFF"}}, {{3, "digest"}}, {}, true, true, "held", {0, 0}};
   for (const auto& request : std::vector<decltype(Job::request)>{
            protocol::Setup{Role::compiler}, Cancel{}, Describe{}, Compile{}, Measure{{.inputs = {{.shape = {2}}}}},
            FindPieces{{"a"}}, StorePiece{}, run, Link{}, RunLibrary{}, TimeBaseline{{.input = {1}}}, TimeHeld{"a", 0.5},

@@ -1,5 +1,6 @@
 #include "tuner/client/worker.h"
 
+#include <algorithm>
 #include <future>
 
 #include "codegen/stamps.h"
@@ -99,6 +100,20 @@ std::vector<Piece> upload_weights_file(Worker& worker, const plan::Build& build,
   }
   cut_at(size);
   return uploader.finish();
+}
+
+/// The caches of a decoder's layers are timed on one array, and together they may pass the limit of a message.
+void send_equal_inputs_once(Run& run) {
+  std::vector<graph::Array> distinct;
+  for (const graph::Array& input : run.inputs) {
+    const auto is_same = [&](const graph::Array& other) {
+      return other.bytes().data() == input.bytes().data() && other.type() == input.type() &&
+             other.shape() == input.shape();
+    };
+    run.places.push_back(std::ranges::find_if(distinct, is_same) - distinct.begin());
+    if (run.places.back() == std::ssize(distinct)) distinct.push_back(input);
+  }
+  run.inputs = std::move(distinct);
 }
 
 }  // namespace
@@ -204,6 +219,7 @@ std::vector<std::string> Worker::binaries(const plan::Build& build, const Progre
 
 Reply Worker::call_with_weights(Job job, RemoteBuild& model, const Progress& progress) {
   Run& run = std::get<Run>(job.request);
+  send_equal_inputs_once(run);
   for (bool fresh = false;; model.sent = nullptr) {
     if (!model.sent) {
       // The worker compiles while this side computes the weights.
@@ -239,6 +255,11 @@ Benchmark Worker::benchmark(RemoteBuild& model, const std::vector<graph::Array>&
   for (codegen::Source& source : request.module.sources) source = codegen::with_stamps(std::move(source));
   result.timeline = call_with_weights({target, request}, model, progress).benchmark.timeline;
   return result;
+}
+
+graph::Array Worker::time_steps(RemoteBuild& model, const std::vector<graph::Array>& inputs, const Progress& progress) {
+  const Run request = {.module = module_of(model.build), .inputs = inputs, .benchmark = true};
+  return call_with_weights({usable_target(progress), request}, model, progress).outputs.at(0);
 }
 
 std::string Worker::link(const plan::Build& build, const exporting::LibrarySource& source, const Progress& progress) {

@@ -66,6 +66,8 @@ class Worker {
   std::vector<graph::Array> run(RemoteBuild& model, const std::vector<graph::Array>& inputs,
                                 const Progress& progress = {});
   Benchmark benchmark(RemoteBuild& model, const std::vector<graph::Array>& inputs, const Progress& progress = {});
+  /// Of a language model's plan: see `exporting::time_steps`.
+  graph::Array time_steps(RemoteBuild& model, const std::vector<graph::Array>& inputs, const Progress& progress = {});
 
   /// The bytes of the library.
   std::string link(const plan::Build& build, const exporting::LibrarySource& source, const Progress& progress = {});
