@@ -8,6 +8,7 @@
 #include "compiler/points.h"
 #include "export/trial.h"
 #include "ir/rewrite.h"
+#include "measure/tied_tables.h"
 #include "plan/entries.h"
 #include "runtime/generator.h"
 #include "tuner/packing.h"
@@ -73,9 +74,14 @@ plan::Build build_entries(Session& session, const Compilation& compilation, cons
   }
   follow_packing(points);
   std::vector<plan::EntryBuild> builds;
+  std::optional<TiedTables> tables;
   for (const tuner::TunedPoint& point : points) {
+    std::optional<plan::Build> build;
+    if (!tables) tables.emplace(build.emplace(build_model(*point.compilation, point.document, progress)).weights);
+    const std::optional<Compilation> tied = tables->redirect(*point.compilation);
+    if (tied || !build) build = build_model(tied ? *tied : *point.compilation, point.document, progress);
     const auto [name, tokens] = entry_of(*point.compilation->import);
-    builds.push_back({name, tokens.min, tokens.max, build_model(*point.compilation, point.document, progress)});
+    builds.push_back({name, tokens.min, tokens.max, std::move(*build)});
   }
   plan::Build build = plan::join_entries(std::move(builds), states_of(whole));
   build.plan.generation = whole.generation;
