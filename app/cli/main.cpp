@@ -43,7 +43,7 @@ int dispatch(const Arguments& arguments) {
                                                          {"bench", bench},     {"export", export_library},
                                                          {"advise", advise},   {"quantise", quantise_model},
                                                          {"diff", diff},       {"compile", compile},
-                                                         {"reduce", reduce}, {"generate", generate}};
+                                                         {"reduce", reduce},   {"generate", generate}};
   cancel_on_signals();
   if (arguments.command == "check") return check(arguments, progress());
   return offer_to_install(arguments, progress(), [&] {

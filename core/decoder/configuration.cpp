@@ -64,7 +64,8 @@ void read_configuration(const std::string& model_path, runtime::Generation& gene
     take_all(json.value("model", Json::object()), json.value("search", Json::object()), generation);
   };
   const auto flat = [&](const Json& json) { take_all(json, json, generation); };
-  if (with_file(model_path, "genai_config.json", nested) || with_file(model_path, "generation_config.json", flat)) return;
+  if (with_file(model_path, "genai_config.json", nested) || with_file(model_path, "generation_config.json", flat))
+    return;
   with_file(model_path, "config.json", flat);
 }
 

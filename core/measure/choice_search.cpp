@@ -231,7 +231,8 @@ Judge paired_judge(Session& session, const Progress& progress) {
 bool searches_choices(const Compilation& compilation, const tuner::TuneOptions& options) {
   const bool whole = options.kernels.empty() && !options.chosen_only && !options.schedule;
   return whole && !options.schedules_only && compilation.target.backend != Backend::sim &&
-         !compilation.import->decoder && !compilation.choice_points.empty() && compiler::first_point(compilation.import->onnx).empty();
+         !compilation.import->decoder && !compilation.choice_points.empty() &&
+         compiler::first_point(compilation.import->onnx).empty();
 }
 
 /// Takes up the cache's trials if the document has none. If the cache has none, the device or Weft itself may have

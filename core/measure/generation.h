@@ -11,8 +11,8 @@ namespace weft::measure {
 plan::Build build_entries(Session& session, const Compilation& compilation, const Document& document,
                           const Progress& progress);
 
-/// Seeded sequences of several lengths, for `exporting::run_trial`. By default they are long enough for a prompt to pass
-/// the first range of each device's entries.
+/// Seeded sequences of several lengths, for `exporting::run_trial`. By default they are long enough for a prompt to
+/// pass the first range of each device's entries.
 std::vector<graph::Array> trial_inputs(const Import& import, int64_t tokens = 40);
 
 /// Compares that trial's logits with those of the model's own file, which takes all the tokens at once and no past.

@@ -58,7 +58,7 @@ void inline_producers(const Rewriter& graph, Operator& op, const std::function<b
 }
 
 bool is_identity(const Rewriter& graph, const Operator& op) {
-  if (op.body->op != Op::operand) return false;
+  if (op.body->op != Op::operand || op.as<graph::Append>() != nullptr) return false;  // That writes to a cache too.
   const graph::Tensor& input = graph[input_of(op, op.body)];
   const graph::Tensor& output = graph[op.output];
   return input.type == output.type && ir::provably_equal(input.shape, output.shape) &&

@@ -75,8 +75,10 @@ Json sampling_of(const GenerateOptions& options) {
 /// Returns how many tokens the prompt has.
 int64_t tokenize(Script& script, const compiler::Import& import, const GenerateOptions& options) {
   const std::string& model = import.model->source().path;
-  const std::string path = options.tokenizer.empty() ? decoder::file_beside(model, "tokenizer.json") : options.tokenizer;
-  if (path.empty()) fail(ErrorKind::invalid, "there is no tokenizer.json beside '{}': name one with --tokenizer", model);
+  const std::string path =
+      options.tokenizer.empty() ? decoder::file_beside(model, "tokenizer.json") : options.tokenizer;
+  if (path.empty())
+    fail(ErrorKind::invalid, "there is no tokenizer.json beside '{}': name one with --tokenizer", model);
   script.send({{"tokenizer", canonical_path(path)}, {"prompt", options.prompt}});
   const int64_t count = script.receive().at("count");
   const int64_t context = import.decoder->generation.context;
@@ -101,18 +103,21 @@ Generated generate(measure::Session& session, const compiler::Compilation& compi
     fail(ErrorKind::invalid, "the model's encoder takes floats, not text: export it, and call the library");
   }
   if (!session.environment().worker.empty()) {
-    fail(ErrorKind::invalid, "text is generated on this machine, not on a worker: export the library, and run it there");
+    fail(ErrorKind::invalid,
+         "text is generated on this machine, not on a worker: export the library, and run it there");
   }
   session.parts().runner_for(compilation.target, progress);
   const std::string python = measure::find_python(session.environment().python);
   if (find_program(python).empty()) {
-    fail(ErrorKind::failed, "there is no '{}'. Install Python, then: python3 -m pip install numpy 'tokenizers>=1'", python);
+    fail(ErrorKind::failed, "there is no '{}'. Install Python, then: python3 -m pip install numpy 'tokenizers>=1'",
+         python);
   }
   Script script(python, progress);
   Generated generated{.prompt_tokens = tokenize(script, *compilation.import, options)};
 
   const TemporaryFolder spare;
-  const CachedLibrary library = cached_library(session, compilation, document, {.spare_folder = spare.path()}, progress);
+  const CachedLibrary library =
+      cached_library(session, compilation, document, {.spare_folder = spare.path()}, progress);
   progress.report("Generating");
   script.send({{"folder", library.folder},
                {"name", library.name},
@@ -126,7 +131,8 @@ Generated generate(measure::Session& session, const compiler::Compilation& compi
     if (generated.tokens.empty()) {
       generated.first_token_us = us;
     } else {
-      generated.tokens_per_second = 1e6 * static_cast<double>(generated.tokens.size()) / (us - generated.first_token_us);
+      generated.tokens_per_second =
+          1e6 * static_cast<double>(generated.tokens.size()) / (us - generated.first_token_us);
     }
     generated.tokens.push_back(reply.at("token"));
     generated.text += piece;
@@ -142,7 +148,8 @@ std::string describe(const Generated& generated) {
                                  generated.prompt_tokens == 1 ? "token" : "tokens",
                                  format_value(generated.first_token_us, Unit::microseconds));
   if (generated.tokens_per_second) {
-    text += fmt::format("; then {} at {:.1f} tokens a second", generated.tokens.size() - 1, *generated.tokens_per_second);
+    text +=
+        fmt::format("; then {} at {:.1f} tokens a second", generated.tokens.size() - 1, *generated.tokens_per_second);
   }
   return text + (generated.ending == "context" ? ". The context is full." : ".");
 }
