@@ -20,7 +20,7 @@ Arguments other_side(const Arguments& arguments) {
   Arguments other = arguments;
   other.source = arguments.other;
   for (auto* decisions :
-       {&other.split, &other.fuse, &other.keep_in_float32, &other.pins, &other.forget, &other.calibration}) {
+       {&other.split, &other.fuse, &other.keep_in_float32, &other.pins, &other.forget, &other.calibration, &other.choices}) {
     decisions->clear();
   }
   other.model.clear();
@@ -67,8 +67,9 @@ int bench(Job& job) {
     if (project::unequally_tuned(own, other)) {
       print_message("warning", "only one side is tuned where the two differ; run 'weft tune' on both to be fair");
     }
+    const project::Tensors inputs = arguments.data.empty() ? project::Tensors() : job.data().inputs;
     extras.comparison =
-        project::compare(job.session, own, other, {}, project::ComparisonOptions().seconds, job.progress);
+        project::compare(job.session, own, other, inputs, project::ComparisonOptions().seconds, job.progress);
   }
   if (!arguments.sweep.empty()) extras.sweep = project::sweep(job.session, compilation, document, sweep, job.progress);
 
