@@ -16,7 +16,11 @@ struct WeftStamp {
     return time;
   }
   __device__ WeftStamp(long long address) : slots((unsigned long long*)address) {
-    if ((threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) slots[0] = now();
+    if ((threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) != 0) return;
+    const unsigned long long time = now();
+    slots[0] = time;
+    atomicMax(slots + WEFT_STAMP_ENDS + 1, ~time);
+    atomicAdd(slots + WEFT_STAMP_ENDS + 2, 1ull);
   }
   __device__ ~WeftStamp() {
     if (threadIdx.x % 32 != 0) return;
@@ -24,7 +28,7 @@ struct WeftStamp {
     if (block + 4096 < (unsigned long long)gridDim.z * gridDim.y * gridDim.x) return;
     unsigned processor;
     asm volatile("mov.u32 %0, %%smid;" : "=r"(processor));
-    slots[1 + processor % (WEFT_STAMP_SLOTS - 1)] = now();
+    slots[1 + processor % WEFT_STAMP_ENDS] = now();
   }
 };
 )";
@@ -39,7 +43,7 @@ Source with_stamps(Source source) {
   text.replace(end, 4,
                fmt::format("{}const long long weft_stamps) {{\n  const WeftStamp weft_stamp(weft_stamps);\n",
                            text[end - 1] == '(' ? "" : ", "));
-  text.insert(0, fmt::format("#define WEFT_STAMP_SLOTS {}{}", stamp_slots, stamp_type));
+  text.insert(0, fmt::format("#define WEFT_STAMP_ENDS {}{}", stamp_ends, stamp_type));
   return source;
 }
 

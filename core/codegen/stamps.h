@@ -4,8 +4,10 @@
 
 namespace weft::codegen {
 
-/// How many 64-bit times a stamped kernel may write: its start, then an end for each multiprocessor.
-inline constexpr int stamp_slots = 256;
+/// A stamped kernel has 64-bit slots, which begin as zeros: its latest start, an end for each multiprocessor, the
+/// complement of its first start, and how often it ran.
+inline constexpr int stamp_ends = 253;
+inline constexpr int stamp_slots = stamp_ends + 3;
 
 /// A kernel from `emit_cuda` that also records when it runs, in nanoseconds of the GPU's global timer. It takes one
 /// more symbol, the address of its slots. Events between kernels would undo their overlap, and cost more than small

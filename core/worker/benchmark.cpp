@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
+#include <utility>
 
 #include "codegen/stamps.h"
 #include "support/progress.h"
@@ -45,6 +47,32 @@ Timeline typical_of(const std::vector<Timeline>& runs, double length) {
 
 }  // namespace
 
+std::vector<Span> timeline_of(const std::vector<Stamp>& stamps) {
+  if (stamps.empty()) return {};
+  const uint64_t origin = std::ranges::min(stamps, {}, &Stamp::first_start).first_start;
+  const auto microseconds = [&](uint64_t time) { return static_cast<double>(time - origin) / 1000; };
+  const auto duration = [](const Stamp& stamp) { return static_cast<double>((stamp.end - stamp.start) * stamp.count) / 1000; };
+  Timeline timeline;
+  for (auto next = stamps.begin(); next != stamps.end();) {
+    const auto end = next->count < 2 ? next + 1 : std::find_if(next, stamps.end(), [](const Stamp& stamp) { return stamp.count < 2; });
+    const std::span<const Stamp> loop(std::exchange(next, end), end);
+    double now = microseconds(std::ranges::min(loop, {}, &Stamp::first_start).first_start);
+    const double length = microseconds(std::ranges::max(loop, {}, &Stamp::end).end) - now;
+    if (loop.size() == 1) {
+      timeline.push_back({loop[0].group, now, now + length});
+      continue;
+    }
+    double busy = 0;
+    for (const Stamp& stamp : loop) busy += duration(stamp);
+    const double scale = busy > length ? length / busy : 1;
+    for (const Stamp& stamp : loop) {
+      timeline.push_back({stamp.group, now, now + scale * duration(stamp)});
+      now = timeline.back().end + (length - scale * busy) / static_cast<double>(loop.size() - 1);
+    }
+  }
+  return timeline;
+}
+
 Stamps::Stamps(runtime::Device& device, runtime::Plan& plan) : device_(&device) {
   std::vector<runtime::Launch*> launches;
   for (runtime::Variant& variant : plan.variants) {
@@ -62,21 +90,15 @@ Stamps::Stamps(runtime::Device& device, runtime::Plan& plan) : device_(&device) 
 std::vector<Span> Stamps::read() const {
   std::vector<uint64_t> times(groups_.size() * codegen::stamp_slots);
   device_->copy(times.data(), memory_.get(), groups_.size() * slot_bytes);
-  const auto slots_of = [&](size_t launch) {
-    return std::span(times).subspan(launch * codegen::stamp_slots, codegen::stamp_slots);
-  };
-  uint64_t origin = UINT64_MAX;
+  std::vector<Stamp> stamps;
   for (size_t launch = 0; launch < groups_.size(); ++launch) {
-    if (slots_of(launch)[0] != 0) origin = std::min(origin, slots_of(launch)[0]);
-  }
-  const auto microseconds = [&](uint64_t time) { return static_cast<double>(time - origin) / 1000; };
-  Timeline timeline;
-  for (size_t launch = 0; launch < groups_.size(); ++launch) {
-    const std::span<uint64_t> slots = slots_of(launch);
+    const auto slots = std::span(times).subspan(launch * codegen::stamp_slots, codegen::stamp_slots);
     if (slots[0] == 0) continue;  // It did not run.
-    timeline.push_back({groups_[launch], microseconds(slots[0]), microseconds(std::ranges::max(slots))});
+    const uint64_t first = slots[codegen::stamp_ends + 1];
+    stamps.push_back({groups_[launch], first == 0 ? slots[0] : ~first, slots[0], std::ranges::max(slots.first(codegen::stamp_ends + 1)), slots.back()});
   }
-  return timeline;
+  device_->fill(memory_.get(), {}, groups_.size() * slot_bytes);
+  return timeline_of(stamps);
 }
 
 Benchmark benchmark(runtime::Context& context) {
@@ -104,6 +126,7 @@ Benchmark benchmark(runtime::Context& context) {
 
 Benchmark trace(runtime::Context& context, const Stamps& stamps) {
   warm_up(context);
+  stamps.read();
   std::vector<Timeline> traces;
   std::vector<double> lengths;
   for (const Stopwatch watch; traces.size() < 3 || (traces.size() < most_traces && watch.seconds() < 0.5);) {

@@ -7,13 +7,26 @@
 
 namespace weft::worker {
 
+/// What a launch recorded in one run, in nanoseconds. In a loop, `start` and `end` are of its last iteration.
+struct Stamp {
+  int64_t group = 0;
+  uint64_t first_start = 0;
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t count = 1;
+};
+
+/// A span for each stamp, in their order. Neighbours that ran more than once share the time from their first start to
+/// their last end: each lasts as its last iteration times its count, and what is left lies between them.
+std::vector<Span> timeline_of(const std::vector<Stamp>& stamps);
+
 /// The device memory in which the launches of stamped kernels (codegen/stamps.h) record their times.
 class Stamps {
  public:
   /// Passes each of the plan's launches the address of its own slots.
   Stamps(runtime::Device& device, runtime::Plan& plan);
 
-  /// The last run's launches.
+  /// The launches since the last call.
   std::vector<Span> read() const;
 
  private:

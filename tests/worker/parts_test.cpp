@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "support/hash.h"
+#include "worker/benchmark.h"
 #include "worker/models.h"
 #include "worker/nvrtc.h"
 #include "worker/store.h"
@@ -20,6 +21,15 @@ TEST(Timing, GivesTheMedianOfOneRun) {
   calls = 0;
   EXPECT_DOUBLE_EQ(time_runs([&](int) { return chains.at(calls++); }, 10, {5, 1000, 5}).median, 10);
   EXPECT_EQ(calls, 2U) << "a hopeless candidate gets no samples";
+}
+
+TEST(Stamps, ALoopsLaunchesShareItsTimeByTheirCounts) {
+  // Ten iterations of 1 µs and 3 µs take from 6 to 56 µs, between two launches that run once.
+  const std::vector<Span> timeline = timeline_of({{0, 1000, 1000, 6000}, {1, 7000, 52000, 53000, 10}, {2, 8000, 54000, 57000, 10}, {3, 56000, 56000, 60000}});
+  std::vector<std::pair<double, double>> spans;
+  spans.reserve(timeline.size());
+  for (const Span& span : timeline) spans.emplace_back(span.start, span.end);
+  EXPECT_EQ(spans, (std::vector<std::pair<double, double>>{{0, 5}, {6, 16}, {26, 56}, {55, 59}}));
 }
 
 TEST(Occupancy, IsLimitedByRegistersSharedMemoryOrWarps) {
