@@ -124,12 +124,12 @@ std::optional<Reason> reason_to_store(const Draft& draft, const Operator& op, co
   for (const Reads& input : reads_of(op, demand)) {
     if (std::accumulate(input.index_sizes.begin(), input.index_sizes.end(), 0.0) > largest_index) {
       return Reason{
-          fmt::format("Computing {} where it is read would take indices of over {} operations.", name, largest_index)};
+          fmt::format("Fusing {} into its reader would need index arithmetic of over {} operations.", name, largest_index)};
     }
   }
   // An operator of many inputs leaves room for their own prologues.
   if (op.inputs.size() > 1 && operands + 4 * op.inputs.size() > most_operands) {
-    return Reason{fmt::format("Computing {} where it is read would give a kernel too many parameters.", name)};
+    return Reason{fmt::format("Fusing {} into its reader would give that kernel too many parameters.", name)};
   }
   if (draft.is_free(op.output) && (op.traits().view || demand.copies <= most_copies)) return std::nullopt;
   if (demand.kernels.size() > 1 && !op.inputs.empty()) {
@@ -138,7 +138,7 @@ std::optional<Reason> reason_to_store(const Draft& draft, const Operator& op, co
                   demand.copies <= most_copies};
   }
   if (demand.copies > most_copies) {
-    return Reason{fmt::format("The {} that gives {} would be written out {} times in one kernel.", op.label, name,
+    return Reason{fmt::format("The code of the {} that gives {} would be repeated {} times in one kernel.", op.label, name,
                               demand.copies)};
   }
   const double repeats = demand.evaluations / std::max(elements_of(draft.graph[op.output]), 1.0);

@@ -77,7 +77,7 @@ const std::vector<BoundaryCase> cases = {
      "abs softmax reduce_max", "is read by 2 kernels"},
     {"ACostlyRepeat", square("t = Exp(x) y = Expand(t, cube)"), "exp broadcast", "too costly to repeat"},
     {"ManyCopies", square("t = Abs(x) " + links("t", 6, "f{1} = Transpose({0}) {1} = Sub({0}, f{1})", "y")), "abs sub",
-     "would be written out"},
+     "would be repeated"},
     {"ADeepPrologue", square("t = Abs(x) " + links("t", 33, "{1} = Sin({0})", "y")), "abs sin", "nested under"},
     {"LargeIndices", square("t = Gather(x, order) " + links("t", 3, "{1} = Gather({0}, order)", "y")), "gather gather",
      "indices of over"},
