@@ -130,10 +130,38 @@ TEST_F(Looking, OffersToReduceAModelThatFails) {
   user->run("Verify");
   user->show_tab("Details", "Accuracy");
   user->answer_with_file(folder.path());
-  user->press("Reduce…");
+  user->press("Reduce");
   user->settle();
   EXPECT_TRUE(mentions(user->text("Notice"), "large (MatMul)"));
   EXPECT_TRUE(exists(folder / "reduced.onnx"));
+}
+
+TEST_F(Looking, DrawsALoopWithItsTripsAndCountsItsLaunches) {
+  open(onnx::looping_model(100));
+  EXPECT_EQ(user->graph().scene()->nesting->diagram.regions, std::set<QString>{"Loop steps: 100 times"});
+  user->run("Time the Model");
+  user->click_in_graph(Subject::group(0));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "launched 100 times"));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "Loop steps: 100 times"));
+  user->require_no_failure();
+}
+
+TEST_F(Looking, SetsAChoicePointAndListsIt) {
+  open(onnx::sibling_model());
+  choose("Target", "sim");
+  const size_t merged = kernel_count();
+  user->click_in_graph(Subject::group(0));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "merge_siblings is on"));
+  user->click_link("Turn it off");
+  user->settle();
+  EXPECT_EQ(kernel_count(), merged + 1);
+  user->show_tab("Details", "Tuning");
+  EXPECT_EQ(user->rows("Choice points").at(0)["Outcome"], "Your choice.");
+  user->click_row("Choice points", 0);
+  user->click_link("Let Weft decide");
+  user->settle();
+  EXPECT_EQ(kernel_count(), merged);
+  EXPECT_EQ(user->workspace().document().decisions, project::Decisions());
 }
 
 TEST_F(Looking, TheExportPanelSaysWhatIsLeftToDo) {
