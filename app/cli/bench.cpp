@@ -19,8 +19,8 @@ std::string time_text(double us) { return format_value(us, Unit::microseconds); 
 Arguments other_side(const Arguments& arguments) {
   Arguments other = arguments;
   other.source = arguments.other;
-  for (auto* decisions :
-       {&other.split, &other.fuse, &other.keep_in_float32, &other.pins, &other.forget, &other.calibration, &other.choices}) {
+  for (auto* decisions : {&other.split, &other.fuse, &other.keep_in_float32, &other.pins, &other.forget,
+                          &other.calibration, &other.choices}) {
     decisions->clear();
   }
   other.model.clear();

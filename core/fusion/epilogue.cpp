@@ -163,7 +163,8 @@ void grow_epilogues(Draft& draft, const Target& target) {
     const bool exact = anchor >= 0 && draft.op(anchor).body->type == DType::i32;
     if (exact || !graph::is_quantiser(draft.graph, draft.op(id))) continue;
     const TensorId codes = draft.op(id).output;
-    draft.store(codes, {draft.quoted(codes) + " is quantised, so it is stored: verification needs to see how values halfway between two codes were rounded."});
+    draft.store(codes, {draft.quoted(codes) + " is quantised, so it is stored: verification needs to see how values "
+                                              "halfway between two codes were rounded."});
   }
 }
 

@@ -123,8 +123,8 @@ std::optional<Reason> reason_to_store(const Draft& draft, const Operator& op, co
   }
   for (const Reads& input : reads_of(op, demand)) {
     if (std::accumulate(input.index_sizes.begin(), input.index_sizes.end(), 0.0) > largest_index) {
-      return Reason{
-          fmt::format("Fusing {} into its reader would need index arithmetic of over {} operations.", name, largest_index)};
+      return Reason{fmt::format("Fusing {} into its reader would need index arithmetic of over {} operations.", name,
+                                largest_index)};
     }
   }
   // An operator of many inputs leaves room for their own prologues.
@@ -138,8 +138,8 @@ std::optional<Reason> reason_to_store(const Draft& draft, const Operator& op, co
                   demand.copies <= most_copies};
   }
   if (demand.copies > most_copies) {
-    return Reason{fmt::format("The code of the {} that gives {} would be repeated {} times in one kernel.", op.label, name,
-                              demand.copies)};
+    return Reason{fmt::format("The code of the {} that gives {} would be repeated {} times in one kernel.", op.label,
+                              name, demand.copies)};
   }
   const double repeats = demand.evaluations / std::max(elements_of(draft.graph[op.output]), 1.0);
   if (repeats > most_repeats && is_costly(op)) {

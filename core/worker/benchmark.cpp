@@ -51,10 +51,14 @@ std::vector<Span> timeline_of(const std::vector<Stamp>& stamps) {
   if (stamps.empty()) return {};
   const uint64_t origin = std::ranges::min(stamps, {}, &Stamp::first_start).first_start;
   const auto microseconds = [&](uint64_t time) { return static_cast<double>(time - origin) / 1000; };
-  const auto duration = [](const Stamp& stamp) { return static_cast<double>((stamp.end - stamp.start) * stamp.count) / 1000; };
+  const auto duration = [](const Stamp& stamp) {
+    return static_cast<double>((stamp.end - stamp.start) * stamp.count) / 1000;
+  };
   Timeline timeline;
   for (auto next = stamps.begin(); next != stamps.end();) {
-    const auto end = next->count < 2 ? next + 1 : std::find_if(next, stamps.end(), [](const Stamp& stamp) { return stamp.count < 2; });
+    const auto end = next->count < 2
+                         ? next + 1
+                         : std::find_if(next, stamps.end(), [](const Stamp& stamp) { return stamp.count < 2; });
     const std::span<const Stamp> loop(std::exchange(next, end), end);
     double now = microseconds(std::ranges::min(loop, {}, &Stamp::first_start).first_start);
     const double length = microseconds(std::ranges::max(loop, {}, &Stamp::end).end) - now;
@@ -95,7 +99,8 @@ std::vector<Span> Stamps::read() const {
     const auto slots = std::span(times).subspan(launch * codegen::stamp_slots, codegen::stamp_slots);
     if (slots[0] == 0) continue;  // It did not run.
     const uint64_t first = slots[codegen::stamp_ends + 1];
-    stamps.push_back({groups_[launch], first == 0 ? slots[0] : ~first, slots[0], std::ranges::max(slots.first(codegen::stamp_ends + 1)), slots.back()});
+    stamps.push_back({groups_[launch], first == 0 ? slots[0] : ~first, slots[0],
+                      std::ranges::max(slots.first(codegen::stamp_ends + 1)), slots.back()});
   }
   device_->fill(memory_.get(), {}, groups_.size() * slot_bytes);
   return timeline_of(stamps);

@@ -38,7 +38,11 @@ inline std::string chain_model(const Chain& chain = {}) {
 inline std::string looping_model(int trips) {
   GraphWriter body;
   body.input("i", {}, DType::i64).input("on", {}, DType::boolean).input("p", {"4", "16"});
-  body.node("again = Identity(on)").node("product = MatMul(p, w)").node("q = Tanh(product)").output("again").output("q");
+  body.node("again = Identity(on)")
+      .node("product = MatMul(p, w)")
+      .node("q = Tanh(product)")
+      .output("again")
+      .output("q");
   GraphWriter graph;
   graph.input("x", {"4", "16"}).weight("w", graph::Array::random(DType::f32, {16, 16}, 1, 0.25));
   graph.weight("trips", integers({}, {static_cast<double>(trips)})).node("steps = Loop(trips, , x)", body.as("body"));
@@ -51,7 +55,9 @@ inline std::string sibling_model() {
   graph.input("x", {"8", "64"});
   for (const int i : {1, 2}) {
     graph.weight(fmt::format("w{}", i), graph::Array::random(DType::f32, {64, 64}, i, 0.1));
-    graph.node(fmt::format("p{0} = MatMul(x, w{0})", i)).node(fmt::format("s{0} = Softmax(p{0})", i)).output(fmt::format("s{}", i));
+    graph.node(fmt::format("p{0} = MatMul(x, w{0})", i))
+        .node(fmt::format("s{0} = Softmax(p{0})", i))
+        .output(fmt::format("s{}", i));
   }
   return graph.model();
 }

@@ -25,7 +25,8 @@ TEST(Timing, GivesTheMedianOfOneRun) {
 
 TEST(Stamps, ALoopsLaunchesShareItsTimeByTheirCounts) {
   // Ten iterations of 1 µs and 3 µs take from 6 to 56 µs, between two launches that run once.
-  const std::vector<Span> timeline = timeline_of({{0, 1000, 1000, 6000}, {1, 7000, 52000, 53000, 10}, {2, 8000, 54000, 57000, 10}, {3, 56000, 56000, 60000}});
+  const std::vector<Span> timeline = timeline_of(
+      {{0, 1000, 1000, 6000}, {1, 7000, 52000, 53000, 10}, {2, 8000, 54000, 57000, 10}, {3, 56000, 56000, 60000}});
   std::vector<std::pair<double, double>> spans;
   spans.reserve(timeline.size());
   for (const Span& span : timeline) spans.emplace_back(span.start, span.end);
