@@ -402,7 +402,7 @@ void Workspace::calibrate() {
       decide("Calibrate", [&](project::Decisions& decisions) {
         for (const project::OutOfRange& each : kept) decisions.keep_in_float32.insert(each.tensor);
       });
-      tell(to_text(project::describe(kept)), Tone::good);
+      tell(to_text(measure::describe(kept)), Tone::good);
     };
   });
 }
