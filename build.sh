@@ -23,6 +23,8 @@ Usage: ./build.sh COMMAND
                            Without a display, tune, verify and export it in the terminal.
   build [cli]              Build both programs, or only the command line, into build/bin.
   test [CTEST_OPTION...]   Build, and run all tests.
+  test-torch               Install PyTorch in a temporary environment, and test the back end for torch.compile.
+  test-triton [TEST...]    Install Triton Inference Server, and test its back end on loopback.
   bundle [cli|workbench]   Make a relocatable archive, with the workbench unless "cli" is given.
   deb                      Make a Debian package.
   wheel                    Make a wheel of the Python package.
@@ -176,6 +178,16 @@ case $command in
   build) build_programs "$@" ;;
   run) run "$@" ;;
   test) run_tests "$@" ;;
+  test-torch)
+    install_packages python3-venv
+    build_programs cli
+    "$root/tests/python/wheel.sh" "$build" torch
+    ;;
+  test-triton)
+    install_packages python3-venv iproute2
+    build_programs cli
+    "$root/tests/triton/run.sh" "$build" "$@"
+    ;;
   bundle) bundle "$@" ;;
   deb)
     install_packages "${package_packages[@]}"

@@ -31,7 +31,9 @@ def save_tutorial(name: str, text: str) -> None:
     random = np.random.default_rng(0)
     for port in [port for port in model.graph.input if port.name.startswith("w")]:
         shape = [dimension.dim_value for dimension in port.type.tensor_type.shape.dim]
-        model.graph.initializer.append(numpy_helper.from_array(random.normal(0, 0.2, shape).astype(np.float32), port.name))
+        model.graph.initializer.append(
+            numpy_helper.from_array(random.normal(0, 0.2, shape).astype(np.float32), port.name)
+        )
         model.graph.input.remove(port)
     for node in model.graph.node:
         node.name = f"{node.op_type}_{node.output[0]}"

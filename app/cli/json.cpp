@@ -159,6 +159,7 @@ std::string explain_json(const Compilation& compilation, const Document& documen
     return {{"kind", family.kind}, {"on", family.on}, {"tensors", family.tensors}, {"groups", family.groups}};
   };
   return text({{"device", project::device_label(compilation.target)},
+               {"library_key", project::library_key(compilation, document)},
                {"groups", groups},
                {"boundaries", array_of(compilation.partition.boundaries, boundary_json)},
                {"kernels", kernel_summaries(compilation, document)},

@@ -82,6 +82,9 @@ std::string manifest_text(const std::string& name, const runtime::Plan& plan, co
                        {"sequences", limits.sequences},
                        {"vocabulary", limits.vocabulary},
                        {"cache_bytes_per_token", token_bytes}};
+    if (!limits.source_shape.empty()) {
+      json["decoder"]["source"] = {{"type", name_of(limits.source_type)}, {"shape", limits.source_shape}};
+    }
   }
   return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }

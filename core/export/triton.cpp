@@ -60,14 +60,42 @@ std::string instance_group(const Json& manifest) {
   const Json& targets = manifest.at("targets");
   const auto on_gpu = [](const Json& each) { return each.at("target").get<std::string>().starts_with("cuda"); };
   // On a GPU, one instance's copies overlap the other's kernels. On the CPU, one has all the threads.
-  if (std::ranges::all_of(targets, on_gpu)) return "instance_group { kind: KIND_GPU count: 2 }\n";
+  // A language model's requests all share the steps of one.
+  if (std::ranges::all_of(targets, on_gpu)) {
+    return fmt::format("instance_group {{ kind: KIND_GPU count: {} }}\n", manifest.contains("decoder") ? 1 : 2);
+  }
   return fmt::format("instance_group {{ kind: {} count: 1 }}\n",
                      std::ranges::any_of(targets, on_gpu) ? "KIND_AUTO" : "KIND_CPU");
+}
+
+/// What plugins/triton/streamer.cpp reads and sends.
+std::string generation_entries(const Json& decoder) {
+  std::string text = "model_transaction_policy { decoupled: true }\n";
+  if (decoder.contains("source")) {
+    Json source = decoder.at("source");
+    source["name"] = "source";
+    if (source.at("type") == "i32") source["shape"] = Json::array({nullptr});  // Token ids may be fewer.
+    text += port_entry("input", source, false);
+  }
+  const auto add_input = [&](std::string_view name, std::string_view type, int extent, bool optional = true) {
+    text += fmt::format("input {{ name: \"{}\" data_type: TYPE_{} dims: [{}] optional: {} }}\n", name, type, extent,
+                        optional);
+  };
+  add_input("input_ids", "INT32", -1, decoder.contains("source"));
+  add_input("stop_tokens", "INT32", -1);
+  for (const char* name : {"max_new_tokens", "top_k"}) add_input(name, "INT32", 1);
+  for (const char* name : {"temperature", "top_p", "repetition_penalty"}) add_input(name, "FP32", 1);
+  add_input("seed", "UINT64", 1);
+  for (const char* name : {"token", "ending"}) {
+    text += port_entry("output", {{"name", name}, {"type", "i32"}, {"shape", Json::array()}}, false);
+  }
+  return text;
 }
 
 std::string configuration(const Json& manifest, const std::string& name, bool batching) {
   std::string text = fmt::format("backend: \"weft\"\ndefault_model_filename: \"lib{}.so\"\nmax_batch_size: {}\n", name,
                                  batching ? largest_batch(manifest) : 0);
+  if (manifest.contains("decoder")) return text + generation_entries(manifest.at("decoder")) + instance_group(manifest);
   for (const Json& port : manifest.at("inputs")) text += port_entry("input", port, batching);
   for (const Json& port : manifest.at("outputs")) text += port_entry("output", port, batching);
   return text + (batching ? "dynamic_batching { }\n" : "") + instance_group(manifest);

@@ -19,7 +19,21 @@ void add_plugins(Hasher& hasher, const std::string& path) {
   for (const auto& [name, where] : script::scripts_in(folder)) hasher.add(read_file(where));
 }
 
-/// A hash of all that an export depends on, but for the schedules.
+std::string name_in_cache(const Session& session, const Compilation& compilation, const Document& document,
+                          const CacheOptions& options) {
+  const FileStatus program = file_status(executable_path());
+  Hasher hasher;
+  hasher.add(library_key(compilation, document)).add(program.size).add(program.modified);
+  hasher.add(fmt::format("{} {} {}", options.budget_seconds, options.tolerance,
+                         static_cast<int>(session.environment().reference)));
+  for (KernelId id = 0; id < std::ssize(compilation.kernels) && options.budget_seconds == 0; ++id) {
+    hasher.add(to_string(choice_of(compilation, document, id).schedule));
+  }
+  return "model_" + hasher.digest();
+}
+
+}  // namespace
+
 std::string library_key(const Compilation& compilation, const Document& document) {
   const ModelFile& model = *compilation.import->model;
   Hasher hasher;
@@ -44,21 +58,6 @@ std::string library_key(const Compilation& compilation, const Document& document
   for (const std::string& word : to_arguments(options)) hasher.add(word);
   return hasher.digest();
 }
-
-std::string name_in_cache(const Session& session, const Compilation& compilation, const Document& document,
-                          const CacheOptions& options) {
-  const FileStatus program = file_status(executable_path());
-  Hasher hasher;
-  hasher.add(library_key(compilation, document)).add(program.size).add(program.modified);
-  hasher.add(fmt::format("{} {} {}", options.budget_seconds, options.tolerance,
-                         static_cast<int>(session.environment().reference)));
-  for (KernelId id = 0; id < std::ssize(compilation.kernels) && options.budget_seconds == 0; ++id) {
-    hasher.add(to_string(choice_of(compilation, document, id).schedule));
-  }
-  return "model_" + hasher.digest();
-}
-
-}  // namespace
 
 std::string libraries_folder(const Session& session) {
   const std::string& cache = session.environment().cache;

@@ -20,6 +20,9 @@ struct CachedLibrary {
   bool built = false;  ///< Just now.
 };
 
+/// A hash of all that an export depends on, but for the schedules.
+std::string library_key(const compiler::Compilation& compilation, const measure::Document& document);
+
 /// The cache's folder of libraries. It may not exist.
 std::string libraries_folder(const measure::Session& session);
 

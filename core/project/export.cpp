@@ -84,7 +84,8 @@ std::string name_for(const Compilation& compilation, const ExportOptions& option
 /// A GPU before a CPU, and of each kind the most capable first.
 bool is_preferred(const ExportTarget& left, const ExportTarget& right) {
   const auto rank = [](const Target& target) {
-    return std::tuple(target.is_gpu(), target.is_gpu() ? target.capability : target.vector_bytes);
+    return std::tuple(target.is_gpu(), target.is_gpu() ? target.capability : target.vector_bytes,
+                      target.architecture);  // An extension's name continues that of its base.
   };
   return rank(left.compilation->target) > rank(right.compilation->target);
 }

@@ -49,21 +49,23 @@ graph::Array with_another_row(const graph::Array& array) {
 }
 
 /// Why two requests cannot share a run, or "".
-std::string obstacle_to_batching(Session& session, const ExportTarget& target, const Tensors& inputs,
+std::string obstacle_to_batching(Session& session, const Compilation& compilation, const Tensors& inputs,
                                  const Progress& progress) {
-  const auto& [compilation, document] = target;
+  if (!has_batch_dimension(compilation.import->onnx.graph)) {
+    return "the ports do not all start with one dimension whose range starts at 1";
+  }
   Tensors both;
-  for (const graph::Port& port : compilation->graph.inputs) both[port.name] = with_another_row(inputs.at(port.name));
+  for (const graph::Port& port : compilation.graph.inputs) both[port.name] = with_another_row(inputs.at(port.name));
   // On the CPU in the model's own types, so that this needs no GPU and rounding hides nothing.
-  const std::vector<graph::Array> together = run_reference(session, compilation->import, both, progress);
+  const std::vector<graph::Array> together = run_reference(session, compilation.import, both, progress);
   for (int64_t row = 0; row < 2; ++row) {
     Tensors one;
     for (const auto& [name, values] : both) one[name] = row_of(values, row);
-    const std::vector<graph::Array> alone = run_reference(session, compilation->import, one, progress);
+    const std::vector<graph::Array> alone = run_reference(session, compilation.import, one, progress);
     for (size_t i = 0; i < alone.size(); ++i) {
       const graph::Array shared = row_of(together[i], row);
       if (shared.shape() == alone[i].shape() && graph::relative_error(shared, alone[i]) <= 1e-4) continue;
-      return fmt::format("a row of the output '{}' depends on the other rows", compilation->graph.outputs[i].name);
+      return fmt::format("a row of the output '{}' depends on the other rows", compilation.graph.outputs[i].name);
     }
   }
   return "";
@@ -85,14 +87,16 @@ Export export_to_triton(Session& session, const std::vector<ExportTarget>& targe
   if (!plain.data) plain.data = random_data(*first.import);
   Export result = export_library(session, targets, plain, progress);
 
-  const std::string obstacle = has_batch_dimension(first.import->onnx.graph)
-                                   ? obstacle_to_batching(session, targets[0], plain.data->inputs, progress)
-                                   : "the ports do not all start with one dimension whose range starts at 1";
   std::vector<std::string>& warnings = session.parts().warnings;
-  if (!obstacle.empty()) warnings.push_back("Triton will not batch requests, since " + obstacle);
+  bool batching = false;
+  if (!first.import->decoder) {  // The back end batches a language model's steps itself.
+    const std::string obstacle = obstacle_to_batching(session, first, plain.data->inputs, progress);
+    batching = obstacle.empty();
+    if (!batching) warnings.push_back("Triton will not batch requests, since " + obstacle);
+  }
   progress.checkpoint();
   exporting::TritonModel model =
-      exporting::add_to_repository(folder.path(), result.name, {options.folder, backend, obstacle.empty()});
+      exporting::add_to_repository(folder.path(), result.name, {options.folder, backend, batching});
   if (!model.warning.empty()) warnings.push_back(model.warning);
   result.folder = options.folder;
   result.files = std::move(model.files);

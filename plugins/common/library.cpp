@@ -10,7 +10,7 @@ Library::Library(const std::string& folder, const std::string& name)
   WEFT_LIBRARY_FUNCTION(*this, output);
   while (const weft_port* port = input(inputs.size())) inputs.push_back(port);
   while (const weft_port* port = output(outputs.size())) outputs.push_back(port);
-  if (outputs.empty()) check(WEFT_INTERNAL);
+  if (outputs.empty() && decoder() == nullptr) check(WEFT_INTERNAL);
 }
 
 void* Library::address_of(const char* function) const {

@@ -42,6 +42,7 @@ class Library {
 
   WEFT_LIBRARY_FUNCTION(*this, last_error);
   WEFT_LIBRARY_FUNCTION(*this, device);
+  WEFT_LIBRARY_FUNCTION(*this, decoder);
   WEFT_LIBRARY_FUNCTION(*this, output_shape);
   WEFT_LIBRARY_FUNCTION(*this, output_is_found);
   WEFT_LIBRARY_FUNCTION(*this, run_into);

@@ -48,7 +48,8 @@ TRITONSERVER_Error* TRITONBACKEND_ModelInstanceInitialize(TRITONBACKEND_ModelIns
     check(TRITONBACKEND_ModelInstanceDeviceId(instance, &device));
     Model& model = *state_of(handle);
     if (!model.library().on_gpu()) device = 0;
-    check(TRITONBACKEND_ModelInstanceSetState(instance, make_batcher(model, instance, device).release()));
+    const auto make = model.library().decoder() != nullptr ? make_streamer : make_batcher;
+    check(TRITONBACKEND_ModelInstanceSetState(instance, make(model, instance, device).release()));
   });
 }
 

@@ -107,10 +107,7 @@ class Batcher : public Instance {
       rows += member.rows;
       member.request.reset();
     }
-    if (TRITONSERVER_Error* error =
-            TRITONBACKEND_ModelInstanceReportBatchStatistics(instance_, rows, start, start, end, now())) {
-      TRITONSERVER_ErrorDelete(error);
-    }
+    report_batch(instance_, rows, start, end);
   }
 
   void run(std::span<const Member> batch) {

@@ -20,9 +20,10 @@ Json configuration_of(TRITONBACKEND_Model* model) {
   return Json::parse(std::string_view(text, size));
 }
 
-int whole_parameter(const Json& configuration, const std::string& key) {
+template <class T>
+T whole_parameter(const Json& configuration, const std::string& key) {
   const std::string text = configuration.value(Json::json_pointer("/parameters/" + key + "/string_value"), "0");
-  int value = 0;
+  T value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || *end != 0) fail(ErrorKind::invalid, "the parameter {} is '{}', not a number", key, text);
   return value;
@@ -43,7 +44,12 @@ Model::Model(TRITONBACKEND_Model* model) {
   check(TRITONBACKEND_ModelVersion(model, &version));
   library_ = std::make_unique<plugin::Library>(fmt::format("{}/{}", folder, version), file.substr(3, file.size() - 6));
   batched_ = configuration.value("max_batch_size", 0) > 0;
-  threads_ = whole_parameter(configuration, "threads");
+  threads_ = whole_parameter<int>(configuration, "threads");
+  max_cache_bytes_ = whole_parameter<int64_t>(configuration, "max_cache_bytes");
+  const bool decoupled = configuration.value(Json::json_pointer("/model_transaction_policy/decoupled"), false);
+  if (library_->decoder() != nullptr && (batched_ || !decoupled)) {
+    fail(ErrorKind::invalid, "a language model needs max_batch_size: 0, and a decoupled model_transaction_policy");
+  }
 }
 
 std::shared_ptr<shipped::ModelHandle> Model::load(int device) {

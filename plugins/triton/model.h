@@ -20,11 +20,14 @@ class Model {
   const plugin::Library& library() const { return *library_; }
   /// Whether the first extent of each port counts rows, so that requests can be joined.
   bool batched() const { return batched_; }
+  /// For the key-value caches of each instance of a language model. 0 sets no limit.
+  int64_t max_cache_bytes() const { return max_cache_bytes_; }
 
  private:
   std::unique_ptr<plugin::Library> library_;
   bool batched_ = false;
   int threads_ = 0;
+  int64_t max_cache_bytes_ = 0;
   std::mutex mutex_;
   std::map<int, std::weak_ptr<shipped::ModelHandle>> loaded_;
 };
@@ -41,5 +44,7 @@ class Instance {
 
 /// Runs requests that have the same shapes, but for their rows, as one batch.
 std::unique_ptr<Instance> make_batcher(Model& model, TRITONBACKEND_ModelInstance* instance, int device);
+/// Sends a language model's tokens as they come, from a thread of its own.
+std::unique_ptr<Instance> make_streamer(Model& model, TRITONBACKEND_ModelInstance* instance, int device);
 
 }  // namespace weft::triton

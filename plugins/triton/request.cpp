@@ -60,6 +60,10 @@ TRITONSERVER_Error* current_error() {
 
 uint64_t now() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
+void report_batch(TRITONBACKEND_ModelInstance* instance, int64_t rows, uint64_t start, uint64_t end) {
+  ignore(TRITONBACKEND_ModelInstanceReportBatchStatistics(instance, rows, start, start, end, now()));
+}
+
 void Input::copy_to(void* destination) const {
   uint64_t done = 0;
   for (uint32_t i = 0; i < buffer_count; ++i) {

@@ -17,6 +17,8 @@ void check(TRITONSERVER_Error* error);
 TRITONSERVER_Error* current_error();
 /// Nanoseconds, on the clock of Triton's statistics.
 uint64_t now();
+/// Adds a run of the model to those statistics.
+void report_batch(TRITONBACKEND_ModelInstance* instance, int64_t rows, uint64_t start, uint64_t end);
 
 /// One of a request's tensors.
 struct Input {

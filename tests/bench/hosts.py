@@ -4,8 +4,8 @@
     tests/bench/hosts.py onnxruntime CASE... [--precision fp16]    # folders with model.onnx and test_data_set_0
     tests/bench/hosts.py torch resnet50 bert vit [--precision fp16]
 
-It needs the `weft` package, and uses the GPU if there is one. Every time is of one call from Python, on tensors that are
-already on the device, up to the end of its work. The exit status is 1 if an error passes --limit.
+It needs the `weft` package, and uses the GPU if there is one. Every time is of one call from Python, on tensors that
+are already on the device, up to the end of its work. The exit status is 1 if an error passes --limit.
 """
 
 import argparse
@@ -60,7 +60,9 @@ def bare_run(model: Any, inputs: dict[str, Any], outputs: list[Any], on_gpu: boo
         function(side).restype = ctypes.POINTER(ctypes.c_int32)
         types = [function(side)(ctypes.c_size_t(i))[4] for i in range(len(values))]  # weft_port.type
         made = [
-            Tensor(value.data_ptr(), (ctypes.c_int64 * len(value.shape()))(*value.shape()), len(value.shape()), t, on_gpu)
+            Tensor(
+                value.data_ptr(), (ctypes.c_int64 * len(value.shape()))(*value.shape()), len(value.shape()), t, on_gpu
+            )
             for value, t in zip(values, types, strict=True)
         ]
         return (Tensor * len(made))(*made), ctypes.c_size_t(len(made))
@@ -99,7 +101,10 @@ def through_onnxruntime(case: str) -> tuple[float, list[Call]]:
 
     def read(side: str, ports: list[Any]) -> dict[str, Any]:
         files = [Path(case, "test_data_set_0", f"{side}_{i}.pb") for i in range(len(ports))]
-        return {port.name: onnx.numpy_helper.to_array(onnx.load_tensor(file)) for port, file in zip(ports, files, strict=True)}
+        return {
+            port.name: onnx.numpy_helper.to_array(onnx.load_tensor(file))
+            for port, file in zip(ports, files, strict=True)
+        }
 
     inputs, expected = read("input", session.get_inputs()), read("output", session.get_outputs())
     error = max(map(relative_error, session.run(None, inputs), expected.values()))
@@ -137,7 +142,9 @@ def through_torch(name: str) -> tuple[float, list[Call]]:
         "bert": lambda: transformers.BertModel(transformers.BertConfig()),
         "vit": lambda: transformers.ViTModel(transformers.ViTConfig()),
     }[name]().eval()
-    options = {"precision": OPTIONS.precision, "progress": False} | ({"threads": OPTIONS.threads} if OPTIONS.threads else {})
+    options = {"precision": OPTIONS.precision, "progress": False} | (
+        {"threads": OPTIONS.threads} if OPTIONS.threads else {}
+    )
     compiled = torch.compile(module, backend="weft", options=options)
 
     libraries = []

@@ -202,7 +202,10 @@ def piper_cases(_: Runner) -> dict[str, Feed]:
 def kokoro_cases(_: Runner) -> dict[str, Feed]:
     random = np.random.default_rng(0)
     fixed = {"style": random.standard_normal((1, 256), np.float32) / 8, "speed": np.ones(1, np.float32)}
-    return {f"{n} tokens": {"input_ids": np.pad(random.integers(43, 69, (1, n)), ((0, 0), (1, 1))), **fixed} for n in (6, 30)}
+    return {
+        f"{n} tokens": {"input_ids": np.pad(random.integers(43, 69, (1, n)), ((0, 0), (1, 1))), **fixed}
+        for n in (6, 30)
+    }
 
 
 def largest_difference(actual: Arrays, expected: Arrays) -> float:

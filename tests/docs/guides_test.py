@@ -119,7 +119,9 @@ class Reader:
             with (self.folder / marks["file"]).open("a") as file:
                 file.write(body)
         if "run" in marks:
-            missing = [name for name in marks.get("needs", "").split(",") if name and not importlib.util.find_spec(name)]
+            missing = [
+                name for name in marks.get("needs", "").split(",") if name and not importlib.util.find_spec(name)
+            ]
             self.skipped = bool(missing)
             if missing:
                 print(f"Skipped a block that needs {', '.join(missing)}")

@@ -76,6 +76,14 @@ class Package(unittest.TestCase):
         split = weft.explain(PLUGINS / "snake.onnx", split=[group["tensors"][0]], **snake)
         self.assertEqual(len(split["groups"]), 2)
 
+    def test_quantises(self) -> None:
+        (port,) = weft.inspect(weft.sample("convnet"))["inputs"]
+        images = {port["name"]: np.random.default_rng(0).standard_normal((4, *port["shape"][1:]), np.float32)}
+        path = self.folder / "int8.onnx"
+        report = weft.quantise(weft.sample("convnet"), path, to="int8", calibrate=images, smoothing=False, target="cpu")
+        self.assertLess(report["error"], 0.1)
+        self.assertIn("QuantizeLinear", weft.inspect(path)["operators"])
+
     def test_verify_reports_a_difference(self) -> None:
         for y, passed in ((self.x + 10, True), (self.x, False)):
             self.assertEqual(weft.verify(Proto("Add"), target="sim", data={"x": self.x, "y": y})["passed"], passed)

@@ -1,4 +1,4 @@
-"""The back end for torch.compile, on the GPU if there is one. `wheel.sh BUILD_FOLDER torch` runs this."""
+"""The back end for torch.compile, on the GPU if there is one. `./build.sh test-torch` runs this."""
 
 import contextlib
 import unittest

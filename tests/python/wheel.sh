@@ -13,8 +13,16 @@ wheel=$("$here/../../packaging/wheel.sh" "$1" "$work")
 cd "$work"
 python3 -m venv "an environment"
 unset VIRTUAL_ENV WEFT_PROGRAM PYTHONPATH
-"an environment/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${wheel}[${2:-onnxruntime}]" onnx
+python=$PWD/an\ environment/bin/python
+install() { "$python" -m pip install --quiet --disable-pip-version-check --no-compile "$@"; }
+install "${wheel}[${2:-onnxruntime}]" onnx
 "an environment/bin/weft" --version | grep '^weft '
 export ORT_DISABLE_TELEMETRY=1
-"an environment/bin/python" "$here/${2:-package}_test.py"
-[[ -n ${2:-} || ${WEFT_PROVIDER:-1} == 0 ]] || "an environment/bin/python" "$here/provider_test.py"
+if [[ ${2:-} == torch ]]; then
+  install torchvision transformers
+  "$python" "$here/torch_test.py"
+  "$python" "$here/../bench/hosts.py" torch resnet50 bert vit --seconds 0
+else
+  "$python" "$here/package_test.py"
+  [[ ${WEFT_PROVIDER:-1} == 0 ]] || "$python" "$here/provider_test.py"
+fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# run.sh BUILD_FOLDER [TEST...]: installs Triton's server and client, downloads the models, and runs serving_test.py in a
+# run.sh BUILD_FOLDER [TEST...]: installs Triton's server and client, downloads the models, and runs the tests in a
 # network namespace that has only loopback. `./build.sh test-triton` runs this.
 set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -15,6 +15,8 @@ if [[ ! -f $VIRTUAL_ENV/complete ]]; then
   "${pip[@]}" --no-deps nvidia-pytriton==0.7.0
   touch "$VIRTUAL_ENV/complete"
 fi
-python "$here/models.py"
+cd "$here"
+python models.py
+(($#)) || set -- serving_test streaming_test
 HF_HUB_OFFLINE=1 exec unshare --user --map-root-user --net \
-  bash -c 'PATH=$PATH:/usr/sbin ip link set lo up && exec python "$@"' bash "$here/serving_test.py" --verbose "$@"
+  bash -c 'PATH=$PATH:/usr/sbin ip link set lo up && exec python "$@"' bash -m unittest --verbose "$@"

@@ -1,20 +1,39 @@
 """A real tritonserver on loopback, and clients for it."""
 
+import contextlib
+import http.client
+import json
 import os
+import queue
 import socket
 import subprocess
 import sysconfig
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import tritonclient.grpc
 import tritonclient.http
-from tritonclient.utils import np_to_triton_dtype
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 PROGRAM = Path(sysconfig.get_path("purelib"), "pytriton/tritonserver/bin/tritonserver")
 PROTOCOLS = {"http": tritonclient.http, "grpc": tritonclient.grpc}
+CLIENTS = 16
+THREADS = max(1, len(os.sched_getaffinity(0)) // 2)  # The clients need the other processors.
+
+
+def on_clients(work: Callable[[int, str], Any]) -> list[Any]:
+    """Half of them speak HTTP, and half gRPC."""
+    with ThreadPoolExecutor(CLIENTS) as threads:
+        return list(threads.map(work, range(CLIENTS), ["http", "grpc"] * CLIENTS))
+
+
+def limit_threads(model: Path) -> None:
+    with open(model / "config.pbtxt", "a") as configuration:
+        configuration.write(f'parameters {{ key: "threads" value {{ string_value: "{THREADS}" }} }}\n')
 
 
 class Server:
@@ -62,7 +81,8 @@ class Client:
 
     def __init__(self, server: Server, protocol: str) -> None:
         self.module = PROTOCOLS[protocol]
-        self.connection = self.module.InferenceServerClient(f"127.0.0.1:{server.ports[protocol]}")
+        self.address = f"127.0.0.1:{server.ports[protocol]}"
+        self.connection = self.module.InferenceServerClient(self.address)
 
     def __enter__(self) -> "Client":
         return self
@@ -78,3 +98,32 @@ class Client:
 
     def infer(self, model: str, inputs: dict[str, Any], output: str) -> Any:
         return self.connection.infer(model, self.tensors(inputs)).as_numpy(output)
+
+    def stream(self, model: str, inputs: dict[str, Any]) -> Iterator[tuple[int, int]]:
+        """Yields each token and its ending as they come. Closing the iterator cancels the request."""
+        return (self._events if self.module is tritonclient.http else self._responses)(model, inputs)
+
+    def _events(self, model: str, inputs: dict[str, Any]) -> Iterator[tuple[int, int]]:
+        """tritonclient has no call for the server's streaming endpoint, which takes JSON and sends events."""
+        body = json.dumps({name: values.tolist() for name, values in inputs.items()})
+        with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
+            connection.request("POST", f"/v2/models/{model}/generate_stream", body)
+            for line in filter(bytes.strip, connection.getresponse()):
+                event = json.loads(line.removeprefix(b"data: "))
+                if "error" in event:
+                    raise InferenceServerException(event["error"])
+                yield event["token"], event["ending"]
+
+    def _responses(self, model: str, inputs: dict[str, Any]) -> Iterator[tuple[int, int]]:
+        responses: queue.Queue[Any] = queue.Queue()
+        self.connection.start_stream(lambda result, error: responses.put(error or result))
+        self.connection.async_stream_infer(model, self.tensors(inputs))
+        ending = 0
+        try:
+            while not ending:
+                if isinstance(response := responses.get(timeout=600), Exception):
+                    raise response
+                ending = response.as_numpy("ending").item()
+                yield response.as_numpy("token").item(), ending
+        finally:
+            self.connection.stop_stream(cancel_requests=not ending)

@@ -6,7 +6,6 @@ import tempfile
 import threading
 import time
 import unittest
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,23 +14,14 @@ import models
 import numpy as np
 import onnx.parser
 import onnxruntime
-from server import Client, Server
+from server import CLIENTS, THREADS, Client, Server, limit_threads, on_clients
 from tritonclient.utils import InferenceServerException
 
 import weft
 
-CLIENTS = 16
-THREADS = max(1, len(os.sched_getaffinity(0)) // 2)  # The clients need the other processors.
-
 
 def relative_error(actual: Any, expected: Any) -> float:
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
-
-
-def on_clients(work: Callable[[int, str], Any]) -> list[Any]:
-    """Half of them speak HTTP, and half gRPC."""
-    with ThreadPoolExecutor(CLIENTS) as threads:
-        return list(threads.map(work, range(CLIENTS), ["http", "grpc"] * CLIENTS))
 
 
 def sentence(length: int, rows: int = 1, seed: int = 0) -> dict[str, Any]:
@@ -63,8 +53,7 @@ class Serving(unittest.TestCase):
     def test_minilm_under_load(self) -> None:
         dims = {"batch_size": (1, 16), "sequence_length": (1, 128)}
         self.export(models.minilm(), "minilm", dims=dims)
-        with open(self.repository / "minilm/config.pbtxt", "a") as configuration:
-            configuration.write(f'parameters {{ key: "threads" value {{ string_value: "{THREADS}" }} }}\n')
+        limit_threads(self.repository / "minilm")
         reference = onnxruntime.InferenceSession(models.minilm(), providers=["CPUExecutionProvider"])
         good = [sentence(4 + seed % 37, 1 + (seed % 10 == 0), seed) for seed in range(185)]
         expected = [reference.run(None, inputs)[0] for inputs in good]
@@ -175,7 +164,3 @@ class Serving(unittest.TestCase):
 
         with Server(self.repository) as first, Server(self.repository, 8010) as second:
             self.assertGreater(sum(on_clients(send)), 0)
-
-
-if __name__ == "__main__":
-    unittest.main()

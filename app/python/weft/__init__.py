@@ -6,7 +6,7 @@ outputs = model.run({"x": array})
 
 from weft._command import Error, UnsupportedError
 from weft._library import Model, compile, provider_library
-from weft._operations import bench, explain, export, inspect, open_workbench, sample, tune, verify
+from weft._operations import bench, explain, export, inspect, open_workbench, quantise, sample, tune, verify
 from weft._options import Options
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "inspect",
     "open_workbench",
     "provider_library",
+    "quantise",
     "sample",
     "tune",
     "verify",

@@ -4,7 +4,7 @@ import shlex
 import sys
 import tempfile
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Unpack
 
@@ -21,6 +21,10 @@ class Model(Protocol):
     outputs: Sequence[Any]
 
     def run(self, inputs: Mapping[str, Any], *, stream: int | None = None) -> list[Any]: ...
+
+    def generate(self, prompts: Iterable[Any], *, max_new_tokens: int, **options: Any) -> list[list[int]]: ...
+
+    def stream(self, prompts: Iterable[Any], *, max_new_tokens: int, **options: Any) -> Iterator[tuple[int, int]]: ...
 
 
 def _load(folder: Path, name: str) -> Any:

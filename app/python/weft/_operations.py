@@ -66,6 +66,28 @@ def bench(model: Source, *, baselines: bool = False, label: str | None = None, *
     return call("bench", model, options, *(["--baselines"] if baselines else []), label=label)
 
 
+def quantise(
+    model: Source,
+    output: Location | None = None,
+    *,
+    to: str | None = None,
+    max_error: float | None = None,
+    keep_float: Sequence[str] = (),
+    ranges: str | None = None,
+    percentile: float | None = None,
+    smoothing: bool = True,
+    block: int | None = None,
+    samples: int | None = None,
+    survey: bool = False,
+    **options: Unpack[Options],
+) -> Report:
+    """Makes an "int8", "fp8" or "int4" model from the inputs `calibrate`, as the ONNX file `output` or in `save`."""
+    flags = ["--no-smoothing"] * (not smoothing) + ["--survey"] * survey
+    how = {"to": to, "ranges": ranges, "percentile": percentile, "block": block, "samples": samples}
+    more: dict[str, Any] = {"output": output, "max_error": max_error, "keep_float": keep_float, **how}
+    return call("quantise", model, options, *flags, **more)
+
+
 def export(
     model: Source,
     folder: Location,

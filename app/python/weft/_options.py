@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
     shapes: Mapping[str, Sequence[Extent]] | None
     bind: Mapping[str, Any] | None
     cut: Sequence[str] | None
+    context: int | None
+    sequences: int | None
     plugins: Sequence[Location] | None
     calibrate: Data | None
     keep_fp32: Sequence[str] | None
@@ -92,10 +94,10 @@ class Words:
                 return [(name, target) for target in ([given] if isinstance(given, str) else given)]
             case "data" | "calibrate":
                 return [(name, self._data(given))]
-            case "cut" | "split" | "fuse" | "keep_fp32" | "plugins" | "workers" | "kernels":
+            case "cut" | "split" | "fuse" | "keep_fp32" | "keep_float" | "plugins" | "workers" | "kernels":
                 flag = name.replace("_", "-").removesuffix("s")
                 return [(flag, item) for item in ([given] if isinstance(given, str | os.PathLike) else given)]
-        return [(name, given)]
+        return [(name.replace("_", "-"), given)]
 
     def _new_file(self, extension: str) -> Path:
         self._count += 1
