@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times what a host adds to the exported library, in turns, and checks the host's answers.
 
-    tests/bench/hosts.py onnxruntime CASE... [--precision fp16]    # folders with model.onnx and test_data_set_0
+    tests/bench/hosts.py onnxruntime CASE... [--precision fp16]     # test cases, or folders from materialize.py
+    tests/bench/hosts.py sentences Xenova/all-MiniLM-L6-v2          # against ONNX Runtime alone
     tests/bench/hosts.py torch resnet50 bert vit [--precision fp16]
 
 It needs the `weft` package, and uses the GPU if there is one. Every time is of one call from Python, on tensors that
@@ -10,7 +11,9 @@ are already on the device, up to the end of its work. The exit status is 1 if an
 
 import argparse
 import ctypes
+import functools
 import os
+import re
 import statistics
 import sys
 import time
@@ -34,73 +37,96 @@ def relative_error(actual: Any, expected: Any) -> float:
 
 def medians(calls: list[Call], seconds: float) -> list[float]:
     times: list[list[float]] = [[] for _ in calls]
+    clock = time.thread_time if OPTIONS.cpu_time else time.perf_counter
     end = time.monotonic() + seconds
     while time.monotonic() < end or len(times[0]) < 5:
         for call, own in zip(calls, times, strict=True):
             call()  # The other's run has just emptied the caches.
-            start = time.perf_counter()
+            start = clock()
             call()
-            own.append(1e6 * (time.perf_counter() - start))
+            own.append(1e6 * (clock() - start))
     return [statistics.median(own) for own in times]
 
 
-def bare_run(model: Any, inputs: dict[str, Any], outputs: list[Any], on_gpu: bool) -> Call:
+def bare_run(model: Any, inputs: dict[str, Any], outputs: dict[str, Any], on_gpu: bool) -> Call:
     """The library's C function on ONNX Runtime's tensors, with its arguments made beforehand."""
     bindings = sys.modules[type(model).__module__]
-    library = ctypes.CDLL(str(Path(str(bindings.__file__)).with_name(f"lib{bindings.__name__}.so")))
 
-    def function(name: str) -> Any:
-        return getattr(library, f"{bindings.__name__}_{name}")
+    def tensors(ports: Any, values: dict[str, Any]) -> tuple[Any, int]:
+        made = (bindings._Tensor * len(ports))()
+        for i, port in enumerate(ports):
+            shape = values[port.name].shape()
+            extents, kind = (ctypes.c_int64 * len(shape))(*shape), bindings._TYPE_OF_NAME[port.dtype]
+            made[i] = bindings._Tensor(values[port.name].data_ptr(), extents, len(shape), kind, on_gpu)
+        return made, len(made)
 
-    class Tensor(ctypes.Structure):
-        _fields_ = [("data", ctypes.c_void_p), ("shape", ctypes.POINTER(ctypes.c_int64))]
-        _fields_ += [(name, ctypes.c_int32) for name in ("rank", "type", "memory")]  # type: ignore[misc]
-
-    def tensors(values: list[Any], side: str) -> Any:
-        function(side).restype = ctypes.POINTER(ctypes.c_int32)
-        types = [function(side)(ctypes.c_size_t(i))[4] for i in range(len(values))]  # weft_port.type
-        made = [
-            Tensor(
-                value.data_ptr(), (ctypes.c_int64 * len(value.shape()))(*value.shape()), len(value.shape()), t, on_gpu
-            )
-            for value, t in zip(values, types, strict=True)
-        ]
-        return (Tensor * len(made))(*made), ctypes.c_size_t(len(made))
-
-    handle, context = ctypes.c_void_p(), ctypes.c_void_p()
-    options = bindings._Options(ctypes.sizeof(bindings._Options), None, 0, OPTIONS.threads)
-    function("model_create")(ctypes.byref(options), ctypes.byref(handle))
-    function("context_create")(handle, ctypes.byref(context))
-    arguments = (context, *tensors([inputs[port.name] for port in model.inputs], "input"), *tensors(outputs, "output"))
-    run = function("run")
-    if run(*arguments, None) != 0:
-        raise RuntimeError("the library refused the run")
+    parameters = [ctypes.c_void_p, *[ctypes.c_void_p, ctypes.c_size_t] * 2, ctypes.c_void_p]
+    arguments = (model._take_context(), *tensors(model.inputs, inputs), *tensors(model.outputs, outputs), None)
+    run = functools.partial(bindings._function("run", ctypes.c_int32, *parameters), *arguments)
+    bindings._check(run())
     if not on_gpu:
-        return lambda: run(*arguments, None)
-    wait = ctypes.CDLL("libcuda.so.1").cuStreamSynchronize
-    import torch  # It makes the GPU's context current.
+        return lambda: (run(), model)
+    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    if driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or driver.cuCtxSetCurrent(context):
+        raise RuntimeError("the GPU has no context to wait in")
+    return lambda: (run(), driver.cuStreamSynchronize(None), model)
 
-    torch.cuda.synchronize()
-    return lambda: (run(*arguments, None), wait(None))
 
-
-def through_onnxruntime(case: str) -> tuple[float, list[Call]]:
+def register_provider() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnx
     import onnxruntime as ort
 
     if all(each.ep_name != "weft" for each in ort.get_ep_devices()):
         ort.register_execution_provider_library("weft", weft.provider_library())
-    on_gpu = next(each for each in ort.get_ep_devices() if each.ep_name == "weft").device.type.name == "GPU"
+    return ort
+
+
+def through_sentences(repository: str) -> tuple[float, list[Call]]:
+    """An ordinary embedding script, on sentences of the manual, with the provider and without."""
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    ort = register_provider()
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    tokenizer.enable_padding()
+    texts = re.findall(r"[A-Z][^.|`]{20,200}\.", (Path(__file__).parents[2] / "docs/architecture.md").read_text())[:32]
+
+    def embed(session: Any) -> Any:
+        rows = []
+        for start in range(0, len(texts), OPTIONS.batch):
+            encoded = tokenizer.encode_batch(texts[start : start + OPTIONS.batch])
+            ids, mask = np.array([each.ids for each in encoded]), np.array([each.attention_mask for each in encoded])
+            (hidden,) = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
+            rows.append((hidden * mask[..., None]).sum(1) / mask.sum(1, keepdims=True))
+        return np.concatenate(rows)
+
+    settings = ort.SessionOptions()
+    settings.intra_op_num_threads = OPTIONS.threads
+    path = hf_hub_download(repository, "onnx/model.onnx")
+    plain = ort.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    options = {"precision": OPTIONS.precision, "threads": OPTIONS.threads}
+    session = ort.InferenceSession(path, settings, providers=[("weft", options)], enable_fallback=False)
+    return relative_error(embed(session), embed(plain)), [lambda: embed(session), lambda: embed(plain)]
+
+
+def through_onnxruntime(case: str) -> tuple[float, list[Call]]:
+    import onnx
+
+    ort = register_provider()
+    device = [each for each in ort.get_ep_devices() if each.ep_name == "weft"][-1 if OPTIONS.cpu else 0]
+    on_gpu = device.device.type.name == "GPU"
     path = Path(case, "model.onnx")
+    (data,) = [*Path(case).glob("test_data_set_0"), *Path(case).glob(f"batch_{OPTIONS.batch}")]
     settings = ort.SessionOptions()
     settings.log_severity_level = 3
     settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     options = {"precision": OPTIONS.precision, "threads": OPTIONS.threads, "reference": OPTIONS.reference}
-    session = ort.InferenceSession(path, settings, providers=[("weft", options)], enable_fallback=False)
+    options["target"] = "cuda" if on_gpu else "cpu"
+    settings.add_provider_for_devices([device], {key: str(value) for key, value in options.items()})
+    session = ort.InferenceSession(path, settings, enable_fallback=False)
 
     def read(side: str, ports: list[Any]) -> dict[str, Any]:
-        files = [Path(case, "test_data_set_0", f"{side}_{i}.pb") for i in range(len(ports))]
+        files = [data / f"{side}_{i}.pb" for i in range(len(ports))]
         return {
             port.name: onnx.numpy_helper.to_array(onnx.load_tensor(file))
             for port, file in zip(ports, files, strict=True)
@@ -112,8 +138,7 @@ def through_onnxruntime(case: str) -> tuple[float, list[Call]]:
         return error, []
 
     def place(arrays: dict[str, Any]) -> dict[str, Any]:
-        device = "cuda" if on_gpu else "cpu"
-        return {name: ort.OrtValue.ortvalue_from_numpy(array.copy(), device) for name, array in arrays.items()}
+        return {name: ort.OrtValue.ortvalue_from_numpy(each.copy(), options["target"]) for name, each in arrays.items()}
 
     given, results = place(inputs), place({name: np.zeros_like(array) for name, array in expected.items()})
     binding = session.io_binding()
@@ -124,7 +149,7 @@ def through_onnxruntime(case: str) -> tuple[float, list[Call]]:
     session.run_with_iobinding(binding)
     error = max(error, *(relative_error(results[name].numpy(), array) for name, array in expected.items()))
     model = weft.compile(path, data=inputs | expected, progress=False, **options)
-    return error, [lambda: session.run_with_iobinding(binding), bare_run(model, given, [*results.values()], on_gpu)]
+    return error, [lambda: session.run_with_iobinding(binding), bare_run(model, given, results, on_gpu)]
 
 
 def through_torch(name: str) -> tuple[float, list[Call]]:
@@ -165,24 +190,29 @@ def through_torch(name: str) -> tuple[float, list[Call]]:
     return error, [lambda: (compiled(x), wait()), lambda: (library.run(feed), wait())]
 
 
+HOSTS = {"onnxruntime": through_onnxruntime, "sentences": through_sentences, "torch": through_torch}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("host", choices=["onnxruntime", "torch"])
+parser.add_argument("host", choices=HOSTS)
 parser.add_argument("models", nargs="+")
 parser.add_argument("--precision", default="fp32")
 parser.add_argument("--reference", default="onnxruntime", help="for the provider's own check")
 parser.add_argument("--limit", type=float, default=1e-4)
 parser.add_argument("--threads", type=int, default=0)
-parser.add_argument("--batch", type=int, default=1, help="for PyTorch")
+parser.add_argument("--batch", type=int, default=1)
+parser.add_argument("--cpu", action="store_true", help="for the provider, even if there is a GPU")
+parser.add_argument(
+    "--cpu-time", action="store_true", help="read the thread's clock: for --threads 1 on a busy machine"
+)
 parser.add_argument("--seconds", type=float, default=2, help="to time each model for; 0 only checks")
 OPTIONS = parser.parse_args()
 
 passed = True
 for each in OPTIONS.models:
-    error, calls = (through_torch if OPTIONS.host == "torch" else through_onnxruntime)(each)
+    error, calls = HOSTS[OPTIONS.host](each)
     line = f"{Path(each).name}: error {error:.1e}"
     if OPTIONS.seconds:
         host, alone = medians(calls, OPTIONS.seconds)
-        line += f", {host:.1f} µs against the library's {alone:.1f} ({host - alone:+.1f}, {host / alone - 1:+.1%})"
+        line += f", {host:.1f} µs against {alone:.1f} ({host - alone:+.1f}, {host / alone - 1:+.1%})"
     print(line, flush=True)
     passed = passed and error <= OPTIONS.limit
 sys.exit(0 if passed else 1)
