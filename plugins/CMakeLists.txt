@@ -4,7 +4,8 @@ find_package(nlohmann_json REQUIRED)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
 
-set(borrowed support/error.cpp support/file.cpp support/process.cpp support/progress.cpp runtime/device.cpp
+set(borrowed support/error.cpp support/file.cpp support/file_watch.cpp support/process.cpp support/progress.cpp
+             runtime/device.cpp
              runtime/processor.cpp runtime/shared_library.cpp runtime/cuda/driver.cpp runtime/cuda/gpu_device.cpp
              runtime/cuda/reservation.cpp runtime/cuda/sequence.cpp runtime/cuda/tensor_map.cpp)
 list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/core/)
@@ -33,5 +34,6 @@ if(WEFT_ONNXRUNTIME)
             onnxruntime/core/session NO_DEFAULT_PATH NO_CACHE REQUIRED)
   weft_plugin(onnxruntime_providers_weft onnxruntime)
   target_include_directories(onnxruntime_providers_weft SYSTEM PRIVATE ${headers})
+  target_link_options(onnxruntime_providers_weft PRIVATE LINKER:--no-undefined)
   set_source_files_properties(onnxruntime/factory.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 endif()
