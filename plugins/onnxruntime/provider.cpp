@@ -3,6 +3,14 @@
 #include "onnxruntime/partition.h"
 
 namespace weft::provider {
+namespace {
+
+void claim(const std::vector<const OrtNode*>& nodes, OrtEpGraphSupportInfo* claims) {
+  const OrtNodeFusionOptions options = {.ort_version_supported = ORT_API_VERSION, .drop_constant_initializers = true};
+  Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(), nodes.size(), &options));
+}
+
+}  // namespace
 
 Provider::Provider(Compiler compiler) : OrtEp{ORT_API_VERSION}, compiler_(std::move(compiler)) {
   GetName = [](const OrtEp* /*self*/) noexcept { return provider_name; };
@@ -13,6 +21,7 @@ Provider::Provider(Compiler compiler) : OrtEp{ORT_API_VERSION}, compiler_(std::m
                OrtNodeComputeInfo** compiled, OrtNode** /*saved*/) noexcept {
     return guarded([&] {
       const auto& provider = *static_cast<Provider*>(self);
+      if (provider.failure_) std::rethrow_exception(provider.failure_);
       for (size_t i = 0; i < count; ++i) {
         const Ort::ConstNode node(nodes[i]);
         compiled[i] = new FusedNode(node, provider.parts_.at(node.GetOutputs().at(0).GetName()), provider.compiler_);
@@ -27,6 +36,18 @@ Provider::Provider(Compiler compiler) : OrtEp{ORT_API_VERSION}, compiler_(std::m
 void Provider::claim_nodes(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims) {
   // A loop or a branch is taken whole, with the node that holds it.
   if (graph.GetParentNode() != nullptr) return;
+  try {
+    claim_parts(graph, claims);
+  } catch (const Error&) {
+    // ONNX Runtime only logs a failure here, and goes on without Weft. One of compiling a node reaches the caller.
+    failure_ = std::current_exception();
+    for (const OrtNode* node : graph.GetNodes()) {
+      if (Ort::ConstNode(node).GetEpName().empty()) return claim({node}, claims);
+    }
+  }
+}
+
+void Provider::claim_parts(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims) {
   GraphCopy copy(graph);
   parts_.clear();
   size_t taken = 0;
@@ -37,8 +58,7 @@ void Provider::claim_nodes(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* 
     for (const int output : part.outputs) parts_[copy.values[output].name] = file;
     std::vector<const OrtNode*> nodes;
     for (const int node : part.nodes) nodes.push_back(copy.nodes[node].original);
-    const OrtNodeFusionOptions options = {.ort_version_supported = ORT_API_VERSION, .drop_constant_initializers = true};
-    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(), nodes.size(), &options));
+    claim(nodes, claims);
     taken += nodes.size();
   }
   for (const NodeCopy& node : copy.nodes) {

@@ -11,9 +11,11 @@ class Provider : public OrtEp {
 
  private:
   void claim_nodes(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims);
+  void claim_parts(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims);
 
   const Compiler compiler_;
   std::map<std::string, PartFile> parts_;  ///< By the name of each of their outputs.
+  std::exception_ptr failure_;
 };
 
 }  // namespace weft::provider
