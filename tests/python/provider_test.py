@@ -21,7 +21,9 @@ RANDOM = np.random.default_rng(0)
 
 
 def model_of(text: str, **weights: Any) -> bytes:
-    model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 4]>' + text)
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 20, "ai.onnx.ml": 4, "com.microsoft": 1]>' + text
+    )
     model.graph.initializer.extend(onnx.numpy_helper.from_array(values, name) for name, values in weights.items())
     return model.SerializeToString()
 
@@ -86,9 +88,9 @@ class Provider(unittest.TestCase):
               ids = ai.onnx.ml.LabelEncoder<keys_strings = ["a", "b"], values_int64s = [1, 2], default_int64 = 0>(words)
               rows = Gather(w, ids)
               t = Tanh(rows)
-              unit = ai.onnx.ml.Normalizer<norm = "L2">(t)
+              distances = com.microsoft.CDist<metric = "sqeuclidean">(t, w)
               size = Shape(t)
-              sum = Add(unit, t)
+              sum = Add(distances, t)
               y = Reshape(sum, size)
               same = Identity(words)
             }""",
