@@ -23,6 +23,8 @@ DType lane_type(const Expr& expr) {
 /// Whether a vector of it fills one register exactly.
 bool is_word(const Expr& expr) { return expr->type == DType::boolean || size_of(lane_type(expr)) == 4; }
 
+bool is_dot_product(const Expr& call) { return call->name == "dot_bytes" || call->name == "dot_halves"; }
+
 bool has_vector_form(const Expr& node) {
   if (node->op == Op::variable || node->args.empty()) return false;
   const Expr& operand = node->args[0];
@@ -30,7 +32,7 @@ bool has_vector_form(const Expr& node) {
     const bool saturates = is_float(operand->type) && is_integer(node->type);
     return (!saturates || is_code(node->type)) && size_of(lane_type(operand)) <= 4 && size_of(lane_type(node)) <= 4;
   }
-  if (node->op == Op::call) return node->name == "dot_bytes";
+  if (node->op == Op::call) return is_dot_product(node);
   if (node->op >= Op::bit_and && node->op <= Op::bit_xor && is_code(node->type)) return true;
   if (!is_word(node) || !std::ranges::all_of(node->args, is_word)) return false;
   switch (node->op) {
@@ -117,8 +119,10 @@ class CpuVectorLoop final : public VectorLoop {
       operands.push_back(text ? *text : Text{named(argument, guard)});
     }
     if (quantises) return helper("quantise", value->type, operands);
-    if (value->op == Op::call)
-      return helper(has_small_bytes(value->args[1]) ? "dot_small_bytes" : "dot_bytes", value->type, operands);
+    if (value->op == Op::call) {
+      const bool is_small = value->name == "dot_bytes" && has_small_bytes(value->args[1]);
+      return helper(is_small ? "dot_small_bytes" : value->name, value->type, operands);
+    }
     return value->op == Op::select ? conditional_text(operands[0], operands[1], operands[2])
                                    : operators_.apply(value, operands);
   }
@@ -225,7 +229,7 @@ class CpuEmitter final : public Emitter {
   Text intrinsic(const Expr& call, const std::vector<Text>& arguments) override {
     if (call->name == "wait_for_inputs" || call->name == "launch_next") return {};
     if (call->name == "exp2") return call_text("__builtin_exp2f", arguments);
-    if (call->name == "dot_bytes") return call_text(helpers().function(call->name, {call->type}), arguments);
+    if (is_dot_product(call)) return call_text(helpers().function(call->name, {call->type}), arguments);
     if (call->name == "load_word")
       return call_text(helpers().function("load", {call->type}),
                        {{"(const u32*)" + arguments[0].within(Precedence::prefix)}});

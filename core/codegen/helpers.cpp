@@ -81,6 +81,7 @@ bool Helpers::holds(std::string_view tag, Type type) const {
   if (tag == "scalar") return type.lanes == 1;
   if (tag == "vector") return type.lanes > 1;
   if (tag == "register") return type.lanes >= 4;
+  if (tag == "wide") return type.lanes >= 8;
   if (tag == "float") return is_float(type.element);
   if (tag == "half") return is_half(type.element);
   if (tag == "integer") return is_integer(type.element);

@@ -116,6 +116,7 @@ void fold(Rewriter& graph, const Operator& last, Precision precision, bool shift
     const auto* convolution = product->as<graph::Convolution>();
     result = convolution != nullptr ? builder.convolution(product->inputs[0], scaled, *convolution)
                                     : builder.matmul(product->inputs[0], scaled);
+    builder.graph().operators.back().kind = product->kind;
   }
   if (shifts) result = builder.binary(Op::add, result, builder.constant(shift));
   graph.replace(result, fmt::format("`{}` is folded into the weight or the bias of `{}`.", graph[last.output].name,

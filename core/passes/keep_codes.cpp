@@ -105,7 +105,7 @@ class Relayout {
 };
 
 void keep(Rewriter& graph, const Operator& op, bool matmuls) {
-  const bool product = matmuls && op.as<graph::Matmul>() != nullptr;
+  const bool product = matmuls && op.as<graph::Matmul>() != nullptr && !op.as<graph::Matmul>()->may_quantise;
   if (!product && op.as<graph::Gather>() == nullptr) return;
   if (op.inputs.size() != 2) return;
   const size_t number = product ? 1 : 0;

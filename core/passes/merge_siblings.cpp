@@ -5,6 +5,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "passes/codes.h"
 #include "passes/definitions.h"
 #include "passes/passes.h"
 #include "support/error.h"
@@ -84,6 +85,15 @@ std::string scaling_key(const Graph& graph, const Sibling& sibling) {
   return key;
 }
 
+/// What they must share for a merged weight to stay as codes.
+std::string codes_key(const Graph& graph, const Operator& op) {
+  const auto* matmul = op.as<graph::Matmul>();
+  const graph::Tensor& weight = graph[op.inputs[1]];
+  const std::optional<Codes> codes =
+      matmul != nullptr && !is_code(weight.type) ? find_codes(weight.constant) : std::nullopt;
+  return codes ? fmt::format("{} {} {}", codes->bits, codes->block, matmul->may_quantise) : "";
+}
+
 std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, const Operator& op) {
   const bool has_codes = graph::multiplies_codes(graph, op) && graph[op.inputs[1]].constant != nullptr;
   const std::optional<ChannelAxes> axes = has_codes ? channel_axes(graph, op) : weight_channels(graph, op);
@@ -130,7 +140,7 @@ std::vector<Family> find_families(const Graph& graph) {
     std::optional<Sibling> sibling = as_sibling(graph, uses, op);
     if (!sibling) continue;
     const std::tuple key(op.inputs[0], op.kind.index(), graph[op.inputs[1]].type, graph[sibling->result].type,
-                         sibling->activation ? sibling->formula->hash : 0, op.block, scaling_key(graph, *sibling));
+                         sibling->activation ? sibling->formula->hash : 0, op.block, scaling_key(graph, *sibling) + codes_key(graph, op));
     const auto [entry, added] = numbers.emplace(key, families.size());
     if (added) families.emplace_back();
     std::vector<Sibling>& siblings = families[entry->second].siblings;
@@ -198,6 +208,7 @@ TensorId merge(Rewriter& graph, const std::vector<Sibling>& siblings) {
   const auto* convolution = first.product.as<graph::Convolution>();
   TensorId result =
       convolution != nullptr ? builder.convolution(input, weight, *convolution) : builder.matmul(input, weight);
+  builder.graph().operators.back().kind = first.product.kind;
   for (size_t i = 0; i < first.scaling.size(); ++i) result = merged_scaling(graph, siblings, i, result);
   if (std::ranges::any_of(siblings, [](const Sibling& sibling) { return sibling.bias.has_value(); })) {
     builder.set_origin(origins[1], name + "_bias");

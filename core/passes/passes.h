@@ -35,7 +35,9 @@ void share_ranges(graph::Graph& graph);
 void simplify_quantisers(graph::Graph& graph);
 /// Records the quantisers whose codes no matmul or convolution reads.
 void note_stray_quantisers(graph::Graph& graph);
-/// On the CPU, a matmul whose weight has 4-bit codes in blocks rounds its other operand to bytes, if the model allows.
+/// Leaves `Matmul::may_quantise` set only if that is `wanted`, and `multiply_blocks` can take the weight.
+void choose_block_matmuls(graph::Graph& graph, bool wanted);
+/// Those matmuls round their left operand to bytes, and multiply the weight's codes with integer dot products.
 void multiply_blocks(graph::Graph& graph);
 
 /// Writes constants of one element into the definitions that read them.

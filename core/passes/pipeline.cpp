@@ -59,6 +59,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     apply("reorder_group_norms", reorder_group_norms);
     apply("reduce_strength", reduce_strength);
     apply("fold_scales", [&](graph::Graph& all) { fold_scales(all, options.precision); });
+    choose_block_matmuls(graph, keeps_bytes && !options.gpu && options.precision == Precision::model);
     // A GPU's matmuls keep theirs in `form_linears`, once their precision is known.
     apply("keep_codes", [&](graph::Graph& all) { keep_codes(all, !options.gpu); });
     apply("merge_siblings", merge_siblings);
@@ -73,6 +74,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     // These add tensors of their own types, which the rules of precision need not understand.
     if (options.capability >= 80) apply("form_linears", form_linears);
     if (options.capability == 90) apply("fold_norms", fold_norms);
+    apply("multiply_blocks", multiply_blocks);
     apply("split_reductions", split_reductions);
     apply("find_key_spans", find_key_spans);
   }

@@ -67,6 +67,17 @@ void dot_bytes(const Step& step) {
   });
 }
 
+void dot_halves(const Step& step) {
+  for_lanes(step.lanes, [&](int lane) {
+    int64_t sum = step.integer(0, lane);
+    for (int i = 0; i < 2; ++i) {
+      sum += int64_t{static_cast<int16_t>(step.integer(1, lane) >> 16 * i)} *
+             static_cast<int8_t>(step.integer(2, lane) >> 8 * i);
+    }
+    step.warp.slots[step.result][lane].integer = static_cast<int32_t>(sum);
+  });
+}
+
 void load_word(const Step& step) {
   SharedMemory& shared = step.block().shared;
   for_lanes(step.lanes, [&](int lane) {
@@ -99,6 +110,7 @@ constexpr std::array value_meanings = {
     Meaning{"and_or", Party::thread, and_or},
     Meaning{"to_tf32", Party::thread, to_tf32},
     Meaning{"dot_bytes", Party::thread, dot_bytes},
+    Meaning{"dot_halves", Party::thread, dot_halves},
     Meaning{"load_word", Party::thread, load_word},
     Meaning{"exp2", Party::thread, special_function<power_of_two>},
     Meaning{"reciprocal", Party::thread, special_function<reciprocal>},

@@ -98,19 +98,33 @@ HELPER $i32 @extend($T x) {
 //: extend i8x8 x86_v3
 HELPER $i32 @extend($T x) {
   $i32 result;
-  asm("vpmovsxbd %1, %0" : "=v"(result) : "v"(*(const f64*)&x));
+  asm("vpmovsxbd %1, %0" : "=x"(result) : "xm"(*(const f64*)&x));
   return result;
 }
 
 //: extend u8x8 x86_v3
 HELPER $i32 @extend($T x) {
   $i32 result;
-  asm("vpmovzxbd %1, %0" : "=v"(result) : "v"(*(const f64*)&x));
+  asm("vpmovzxbd %1, %0" : "=x"(result) : "xm"(*(const f64*)&x));
   return result;
 }
 
 //: extend
 HELPER $i32 @extend($T x) { return @convert:i32(@convert:i16(x)); }
+
+//: extend_to_halves i8x8 x86_v3
+HELPER $i16 @extend_to_halves($T x) {
+  $i16 result;
+  asm("vpmovsxbw %1, %0" : "=x"(result) : "xm"(*(const f64*)&x));
+  return result;
+}
+
+//: extend_to_halves u8x8 x86_v3
+HELPER $i16 @extend_to_halves($T x) {
+  $i16 result;
+  asm("vpmovzxbw %1, %0" : "=x"(result) : "xm"(*(const f64*)&x));
+  return result;
+}
 
 //: low_bytes x86_v4
 HELPER $T @low_bytes($i32 x) { return @convert(x); }
@@ -134,6 +148,32 @@ HELPER $T @quantise($f32 x) {
   $T result;
   asm("vpmovsdb %1, %0" : "=v"(result) : "v"(whole));
   return result;
+}
+
+//: quantise u8x16 x86_v4
+HELPER $T @quantise($f32 x) {
+  $i32 whole;
+  asm("vcvtps2dq %1, %0" : "=v"(whole) : "v"(@at_most:f32(x > 0.0f ? x : $f32{}, $f32{} + 255.0f)));
+  return @convert(whole);
+}
+
+//: quantise i8x8 x86_v3
+HELPER $T @quantise($f32 x) {
+  $i32 whole;
+  f64 bytes;  // Clang has no register operand for a vector of 8 bytes.
+  asm("vcvtps2dq %1, %0" : "=x"(whole) : "x"(x == x ? @at_most:f32(x, $f32{} + 127.0f) : $f32{}));
+  asm("vextracti128 %2, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpacksswb %0, %0, %0" : "=&x"(bytes) : "x"(whole), "i"(1));
+  return *(const $T*)&bytes;
+}
+
+//: quantise u8x8 x86_v3
+// NaN too becomes the least value of 32 bits, and so 0.
+HELPER $T @quantise($f32 x) {
+  $i32 whole;
+  f64 bytes;
+  asm("vcvtps2dq %1, %0" : "=x"(whole) : "x"(@at_most:f32(x, $f32{} + 255.0f)));
+  asm("vextracti128 %2, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpackuswb %0, %0, %0" : "=&x"(bytes) : "x"(whole), "i"(1));
+  return *(const $T*)&bytes;
 }
 
 //: quantise
@@ -185,6 +225,21 @@ HELPER $T @dot_bytes($T sum, $u32 a, $u32 b) {
   $u32 total = @as:u32(sum);
   for (int shift = 0; shift < 32; shift += 8) total += (a >> shift & 255u) * @as:u32(@as(b << (24 - shift)) >> 24);
   return @as(total);
+}
+
+//: dot_halves wide x86_v3
+HELPER $T @dot_halves($T sum, $u32 a, $u16 b) {
+  $T halves, pairs;
+  asm("vpmovsxbw %1, %0" : "=v"(halves) : "v"(b));
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(halves));
+  return sum;
+}
+
+//: dot_halves
+HELPER $T @dot_halves($T sum, $u32 a, $u16 b) {
+  const $u32 bytes = @convert:u32(b);
+  const $T low = (@as(a << 16) >> 16) * (@as(bytes << 24) >> 24);
+  return @as(@as:u32(sum) + @as:u32(low + (@as(a) >> 16) * (@as(bytes << 16) >> 24)));
 }
 
 //: dot_small_bytes register vnni
