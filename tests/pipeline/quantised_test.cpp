@@ -41,6 +41,60 @@ TEST(QuantisedWeights, StayCodesInAMatmulWithRaggedEdges) {
   EXPECT_LT(model.error(), 1e-5);
 }
 
+/// Whole numbers with 127 in each run of 16 or less, which rounding to bytes leaves as they are.
+graph::Array whole_activations(int64_t rows, int64_t depth) {
+  std::mt19937 random(2);
+  std::vector<double> values;
+  for (int64_t i = 0; i < rows * depth; ++i) {
+    values.push_back(i % depth % 16 == 0 ? 127 : static_cast<double>(random() % 255) - 127);
+  }
+  return graph::Array::of(DType::f32, {rows, depth}, values);
+}
+
+TEST(QuantisedWeights, IntegerDotProductsAreExactForActivationsThatFitInBytes) {
+  for (const auto& [bits, block, rows] : {std::tuple(4, 32, 1), std::tuple(4, 128, 7), std::tuple(8, 16, 3)}) {
+    const int blocks = (203 + block - 1) / block;
+    const int bytes = block * bits / 8;
+    const int zeros = (blocks * bits + 7) / 8;
+    TextModel model(
+        fmt::format("(float[m, 203] x, uint8[45, {0}, {1}] w, float[45, {0}] w_scales, uint8[45, {2}] w_zeros) =>"
+                    " (float y) {{ y = com.microsoft.MatMulNBits<K = 203, N = 45, bits = {3}, block_size = {4},"
+                    " accuracy_level = 4>(x, w, w_scales, w_zeros) }}",
+                    blocks, bytes, zeros, bits, block));
+    model.values = {{"x", whole_activations(rows, 203)},
+                    {"w", random_bytes(DType::u8, {45, blocks, bytes})},
+                    {"w_zeros", random_bytes(DType::u8, {45, zeros})}};
+    model.ranges = {{"m", {1, 20, rows}}};
+    model.target = host_cpu();
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "integer dot products", model.changes("multiply_blocks"));
+    EXPECT_LT(model.error(), 1e-5) << bits << " bits in blocks of " << block;
+  }
+}
+
+TEST(QuantisedWeights, SiblingsOfOneWidthShareIntegerDotProductsUnlessFloat32IsAskedFor) {
+  const auto layer = [](int number, int bits) {
+    return fmt::format(
+        " h{0} = com.microsoft.MatMulNBits<K = 64, N = 16, bits = {1}, block_size = 32, accuracy_level = 4>"
+        "(x, w{0}, w_s{0})",
+        number, bits);
+  };
+  TextModel model(
+      "(float[1, 2, 64] x, uint8[16, 2, 16] w1, uint8[16, 2, 16] w2, uint8[16, 2, 32] w3, float[16, 2] w_s1,"
+      " float[16, 2] w_s2, float[16, 2] w_s3) => (float y) {" +
+      layer(1, 4) + layer(2, 4) + layer(3, 8) + " y = Sum(h1, h2, h3) }");
+  model.values = {{"w1", random_bytes(DType::u8, {16, 2, 16})},
+                  {"w2", random_bytes(DType::u8, {16, 2, 16})},
+                  {"w3", random_bytes(DType::u8, {16, 2, 32})}};
+  model.target = host_cpu();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "stands for 2", model.changes("merge_siblings"));
+  EXPECT_EQ(weight_bytes(model), 2 * 512 + 1024 + 3 * 128 + 2);
+  const double rounded = model.error();
+  EXPECT_GT(rounded, 1e-3);
+  EXPECT_LT(rounded, 1e-2);
+  model.options.precision = passes::Precision::fp32;
+  EXPECT_LT(model.error(), 1e-6);
+}
+
 TEST(QuantisedWeights, SignedBytesWithAScaleForEachColumnStayCodes) {
   TextModel model(
       "(float[2, 150] x, int8[150, 121] w, float[121] w_scales) => (float y) {"

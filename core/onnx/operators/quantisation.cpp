@@ -145,17 +145,16 @@ TensorId through_bytes(Context& context, TensorId x) {
 }
 
 Family quantisation_operators() {
-  constexpr std::string_view slow = "Computed in i32, which is exact and slower than floats.";
   return {"Quantisation",
           {
-              {"ConvInteger", "ii|ii", integer_conv, slow},
+              {"ConvInteger", "ii|ii", integer_conv},
               {"DequantizeLinear", "Qq|Q", dequantize},
               {"DynamicQuantizeLinear", "f", dynamic_quantize_operator,
                "A value at a rounding tie may fall the other way than in another runtime, and later quantised layers "
                "amplify that."},
-              {"MatMulInteger", "ii|ii", integer_matmul, slow},
-              {"QLinearConv", "iFiiFiFi|i", quantised_conv, slow},
-              {"QLinearMatMul", "iFiiFiFi", quantised_matmul, slow},
+              {"MatMulInteger", "ii|ii", integer_matmul},
+              {"QLinearConv", "iFiiFiFi|i", quantised_conv},
+              {"QLinearMatMul", "iFiiFiFi", quantised_matmul},
               {"QuantizeLinear", "nq|q", quantize},
           }};
 }
