@@ -30,7 +30,16 @@ std::vector<std::string_view> features_of(const ir::Kernel& kernel, const Target
   return features;
 }
 
-/// Lanes are arrays, which unrolling turns into registers. Only accesses and roundings to 16 or 8 bits are vectors.
+/// The i8 or u8 that `node` converts to i32 or f32. Undefined for any other node.
+Expr widened_byte(const Expr& node) {
+  if (node->op != Op::cast || (node->type != DType::i32 && node->type != DType::f32)) return {};
+  const Expr& operand = node->args[0];
+  if (operand->type == DType::i32) return widened_byte(operand);
+  return is_code(operand->type) && is_integer(operand->type) ? operand : Expr();
+}
+
+/// Lanes are arrays, which unrolling turns into registers. Only accesses, roundings to 16 or 8 bits and conversions of
+/// bytes are vectors.
 class CudaVectorLoop final : public VectorLoop {
  public:
   CudaVectorLoop(Emitter& emitter, const ir::Kernel& kernel, int lanes) : VectorLoop(emitter, lanes), kernel_(kernel) {}
@@ -43,6 +52,7 @@ class CudaVectorLoop final : public VectorLoop {
   bool has_masks() const override { return false; }
 
   bool is_vector_operation(const Expr& node) const override {
+    if (widened_byte(node).defined()) return lanes() % 4 == 0;
     if (node->op != Op::cast || node->args[0]->type != DType::f32) return false;
     return (is_half(node->type) && lanes() % 2 == 0) || (is_code(node->type) && lanes() % 4 == 0);
   }
@@ -59,6 +69,14 @@ class CudaVectorLoop final : public VectorLoop {
       return true;
     }
     if (!is_vector_operation(value)) return false;
+    if (const Expr byte = widened_byte(value); byte.defined()) {
+      const std::string bytes = named(byte, guard);
+      const std::string widen =
+          emitter().helpers().function(value->type == DType::f32 ? "widen_four" : "extend_four", {byte->type});
+      emitter().loop("four", {std::to_string(lanes() / 4)}, lanes() / 4,
+                     [&] { emitter().line("{}(&{}[4 * four], ((const u32*){})[four]);", widen, name, bytes); });
+      return true;
+    }
     const bool rounds = rounds_to_byte(value);
     const std::string singles = named(rounds ? value->args[0]->args[0] : value->args[0], guard);
     if (is_code(value->type)) {
@@ -87,7 +105,9 @@ class CudaVectorLoop final : public VectorLoop {
   }
 
   bool moves_run(const ir::Buffer& buffer, const Expr& start) const override {
-    return buffer->scope != ir::Scope::registers && access_bytes(buffer, start) > size_of(buffer->type);
+    // Bytes that move as words stay four to a register.
+    return (buffer->scope != ir::Scope::registers || is_code(buffer->type)) &&
+           access_bytes(buffer, start) > size_of(buffer->type);
   }
 
   void copy(const std::string& to, const std::string& from, const ir::Buffer& buffer, const Expr& start) {

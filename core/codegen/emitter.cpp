@@ -218,7 +218,7 @@ void Emitter::emit(const ir::Let& let) {
 
 void Emitter::emit(const ir::Declare& declare) {
   const ir::Buffer& buffer = declare.buffer;
-  line("{} {}[{}];", type_name(buffer->type), name_buffer(buffer),
+  line("{}{} {}[{}];", is_code(buffer->type) ? "alignas(16) " : "", type_name(buffer->type), name_buffer(buffer),
        std::max<int64_t>(1, buffer->shape.at(0)->bounds.max));
 }
 

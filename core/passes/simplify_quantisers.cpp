@@ -197,11 +197,19 @@ class Folding {
   /// Makes a constant of each part that reads only constants.
   Expr hoisted(const Expr& value) {
     if (value->op == Op::operand || value->args.empty() || value->type == DType::index) return value;
-    if (!is_known(value) || value->type != DType::f32) {
-      std::vector<Expr> arguments;
-      for (const Expr& argument : value->args) arguments.push_back(hoisted(argument));
-      return ir::with_args(value, std::move(arguments));
+    if (is_known(value) && value->type == DType::f32) return stored(value);
+    std::vector<Expr> arguments;
+    arguments.reserve(value->args.size());
+    for (const Expr& argument : value->args) {
+      // With their scales as weights, and not in their text, repeats of a layer share a kernel.
+      const bool is_scale = value->op == Op::mul && argument->type == DType::f32 && argument->op == Op::constant;
+      arguments.push_back(is_scale ? stored(argument) : hoisted(argument));
     }
+    return ir::with_args(value, std::move(arguments));
+  }
+
+ private:
+  Expr stored(const Expr& value) {
     const ir::Shape whole = graph_[op_.output].shape;
     ir::Shape shape(whole.size(), 1);
     for (const Expr& variable : ir::free_variables(value)) {
@@ -213,6 +221,7 @@ class Folding {
     const auto extents = ir::fixed_extents(shape);
     if (!extents) return value;
     std::vector<graph::ConstantPtr> inputs;
+    inputs.reserve(part.inputs.size());
     for (const TensorId input : part.inputs) inputs.push_back(graph_[input].constant);
     const graph::ConstantPtr values = graph::derive_constant(DType::f32, *extents, part.body, std::move(inputs));
     graph_.build().set_origin(op_.origins, graph_[op_.output].name + "_factor");
@@ -220,7 +229,6 @@ class Folding {
     return ir::operand(op_.inputs.size() - 1, DType::f32, ir::broadcast_indices(ir::axes_of(whole), shape));
   }
 
- private:
   bool is_known(const Expr& value) const {
     return !ir::any_of(value, [&](const Expr& node) {
       return ir::is_symbol(node) || (node->op == Op::operand && graph_[input_of(op_, node)].constant == nullptr);

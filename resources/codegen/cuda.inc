@@ -70,6 +70,22 @@ HELPER u32 @round_four(const f32* x) {
   return @pack_bytes(__float2int_rn(x[0]), __float2int_rn(x[1]), @pack_bytes(__float2int_rn(x[2]), __float2int_rn(x[3]), 0));
 }
 
+//: widen_four
+// A conversion instruction takes bytes at an eighth of the rate of arithmetic. A byte can instead be put into the low
+// bits of 2^23.
+HELPER void @widen_four(f32* to, u32 bytes) {
+  const u32 biased = $MIN < 0 ? bytes ^ 0x80808080u : bytes;
+  for (int i = 0; i < 4; ++i) to[i] = __uint_as_float(__byte_perm(biased, 0x4b000000u, 0x7440 + i)) - (0x1p23f - $MIN);
+}
+
+//: extend_four
+// From a word, which the compiler will not convert to a float as it would a byte.
+HELPER void @extend_four(i32* to, u32 bytes) {
+  for (int i = 0; i < 4; ++i) {
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(to[i]) : "r"(bytes), "r"($MIN < 0 ? 0x8880 + 0x1111 * i : 0x4440 + i));
+  }
+}
+
 //: min f32
 HELPER f32 @min(f32 a, f32 b) {
   f32 result;

@@ -6,6 +6,7 @@
 
 #include "graph/evaluate.h"
 #include "graph/quantiser.h"
+#include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "protocol/data.h"
 #include "support/hash.h"
@@ -71,6 +72,23 @@ void add_cache(const Graph& graph, const graph::Operator& op, Needs& needs) {
   }
 }
 
+/// The constants by which a tensor of i32 is multiplied, once it is a float.
+std::vector<TensorId> accumulator_scales(const Graph& graph) {
+  std::vector<TensorId> scales;
+  for (const graph::Operator& op : graph.operators) {
+    const auto add_constant = [&](const ir::Expr& node) {
+      if (node->op == ir::Op::operand && graph[op.inputs[node->integer]].constant)
+        scales.push_back(op.inputs[node->integer]);
+    };
+    ir::visit(op.body, [&](const ir::Expr& node) {
+      if (node->op != ir::Op::mul || !is_float(node->type) || node->args[0]->op != ir::Op::cast) return;
+      const ir::Expr& sum = node->args[0]->args[0];
+      if (sum->op == ir::Op::operand && sum->type == DType::i32) ir::visit(node->args[1], add_constant);
+    });
+  }
+  return scales;
+}
+
 /// Scales one operand of each sum of products by its length, so that the sums stay near 1.
 void add_scales(const Graph& graph, const graph::Operator& op, Needs& needs) {
   const auto scale_sources = [&](TensorId operand, double scale) {
@@ -82,10 +100,8 @@ void add_scales(const Graph& graph, const graph::Operator& op, Needs& needs) {
   if (const auto terms = summed_terms(graph, op)) {
     scale_sources(op.inputs[1], over_root(*terms));
     // Sums of codes are large, and must be scaled down for the codes of the result not to be all at their limit.
-    for (const graph::Port& port : graph.inputs) {
-      const graph::Tensor& tensor = graph[port.tensor];
-      if (op.body->type == DType::i32 && is_float(tensor.type) && tensor.constant)
-        needs.scales[port.tensor] = over_root(*terms) / 200;
+    for (const TensorId scale : op.body->type == DType::i32 ? accumulator_scales(graph) : std::vector<TensorId>()) {
+      needs.scales[scale] = over_root(*terms) / 200;
     }
   } else if (op.as<graph::Recurrence>() != nullptr) {
     // Larger weights would amplify each step's rounding.
