@@ -24,9 +24,9 @@ std::string integer_literal(int64_t value, DType type);
 ///
 /// They come from `resources/codegen/*.inc`. There, a line `//: NAME TAG...` starts a definition, and the first one
 /// whose tags all hold is taken. A type's tags are its name, its element's name, `scalar` or `vector`, `register` for 4
-/// lanes or more, `wide` for 8 or more, and `float`, `half`, or `integer` with `signed` or `unsigned`. In the text, `$T` or `${T}` is the
-/// type, `$E` its element, `$U` its wrapping type and `$u32` that element in as many lanes; `$LANES`, `$BITS`, `$MIN`
-/// and `$MAX` are numbers.
+/// lanes or more, `wide` for 8 or more, and `float`, `half`, or `integer` with `signed` or `unsigned`. In the text,
+/// `$T` or `${T}` is the type, `$E` its element, `$U` its wrapping type and `$u32` that element in as many lanes;
+/// `$LANES`, `$BITS`, `$MIN` and `$MAX` are numbers.
 /// `@exp` is the helper `exp` for the same type, and `@as:u32` is one for another element.
 class Helpers {
  public:

@@ -137,7 +137,8 @@ Text Operators::cast(const Text& value, Type from, Type to) const {
   if (is_code(from.element) && size_of(to.element) == 4) {
     return cast(helper("extend", from, {value}), from.with(DType::i32), to);
   }
-  if (to.element == DType::i16 && helpers_.has("extend_to_halves", from)) return helper("extend_to_halves", from, {value});
+  if (to.element == DType::i16 && helpers_.has("extend_to_halves", from))
+    return helper("extend_to_halves", from, {value});
   if (is_code(to.element) && size_of(from.element) == 4) {
     return helper("low_bytes", to, {cast(value, from, to.with(DType::i32))});
   }

@@ -140,7 +140,8 @@ std::vector<Family> find_families(const Graph& graph) {
     std::optional<Sibling> sibling = as_sibling(graph, uses, op);
     if (!sibling) continue;
     const std::tuple key(op.inputs[0], op.kind.index(), graph[op.inputs[1]].type, graph[sibling->result].type,
-                         sibling->activation ? sibling->formula->hash : 0, op.block, scaling_key(graph, *sibling) + codes_key(graph, op));
+                         sibling->activation ? sibling->formula->hash : 0, op.block,
+                         scaling_key(graph, *sibling) + codes_key(graph, op));
     const auto [entry, added] = numbers.emplace(key, families.size());
     if (added) families.emplace_back();
     std::vector<Sibling>& siblings = families[entry->second].siblings;

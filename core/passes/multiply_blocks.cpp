@@ -60,9 +60,9 @@ void multiply(Rewriter& graph, const Operator& op) {
   builder.set_origin(op.origins, weight.name + "_codes");
   const TensorId words = builder.constant(words_of(*codes));
   const TensorId scales = builder.constant(codes->scales);
-  const TensorId zeros = codes->zeros
-                             ? builder.constant(codes->zeros)
-                             : builder.constant(graph::Array::of(DType::u8, {1, 1}, {static_cast<double>(codes->zero)}));
+  const TensorId zeros =
+      codes->zeros ? builder.constant(codes->zeros)
+                   : builder.constant(graph::Array::of(DType::u8, {1, 1}, {static_cast<double>(codes->zero)}));
   builder.set_origin(op.origins, result.name + "_rows");
   const TensorId a = builder.reshape(op.inputs[0], {rows, weight.shape[0]});
   const auto definition = [&](const std::vector<Source>& in, const ir::Indices& at) {
