@@ -93,6 +93,7 @@ struct GlobalBuffer {
   Buffer buffer;
   bool written = false;
   bool constant = false;  ///< A weight: no kernel writes it, so it may be read before `wait_for_inputs`.
+  bool settled = false;   ///< No earlier kernel of the run touches it, so the same holds.
 };
 
 /// A lowered kernel, which is what code generators and the simulator take, has only one-dimensional buffers, no

@@ -59,6 +59,8 @@ class SampleBuilder {
       result = attention(pick({19, 70, 33}), pick({23, 150, 33}), pick({10, 64, 40}), number != 1);
     } else if (form == "cached_attention") {
       result = cached_attention(number);
+    } else if (form == "appending_attention") {
+      result = appending_attention(number);
     } else if (form == "softmax" || form == "norm") {
       const TensorId x = input({pick({7, 37, 3}), pick({45, 264, 2056})});
       result = form == "softmax" ? builder_.softmax(x, 1) : builder_.norm(x, {1, 1e-5, number != 1});
@@ -133,6 +135,25 @@ class SampleBuilder {
     return builder_.cached_attention(q, view,
                                      {.scale = 0.2, .window = 90, .cap = 2, .has_bias = true, .has_sinks = true},
                                      {input({3, 6, 1, 256}, DType::f32), input({6})});
+  }
+
+  /// With the norms of its heads or without. No kernel may come before its cache, slots and counts.
+  TensorId appending_attention(size_t number) {
+    if (sample_.type == DType::f32) fail(ErrorKind::unsupported, "it takes 16-bit floats");
+    const int64_t size = number == 0 ? 40 : 64;
+    const auto given = [&](const std::vector<double>& values) {
+      return builder_.constant(Array::of(DType::i32, {3}, values));
+    };
+    const TensorId q = input({3, 6, 1, size});
+    const graph::CacheView view = {builder_.input("cache", sample_.type, {3, 256, 2, 2 * size}), given({2, 0, 1}),
+                                   given({203, 1, 64})};
+    graph::CachedAttention attributes = {.scale = 0.2, .window = number == 2 ? 90 : 0, .appends = true};
+    std::vector<TensorId> more = {input({3, 2, 1, size}), input({3, 2, 1, size})};
+    if (number == 0) {
+      attributes.query_epsilon = attributes.key_epsilon = 1e-6;
+      more.insert(more.end(), {input({3, 6, 1, size}), input({3, 2, 1, size})});
+    }
+    return builder_.cached_attention(q, view, attributes, more);
   }
 
   /// Integers from 0 to below `limit`, from a new input.

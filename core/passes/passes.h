@@ -82,6 +82,10 @@ void rejoin_slices(graph::Graph& graph);
 /// On a GPU, a 16-bit matmul keeps its weight as codes, and takes in the norm before it if it has few rows.
 void form_linears(graph::Graph& graph);
 
+/// On a GPU, the attention of a decoder's step writes the new token to the cache itself, and takes in the norms of its
+/// heads. With the rotary embedding as its prologue, a layer then needs five kernels.
+void fuse_appends(graph::Graph& graph);
+
 /// On Hopper, a matmul of many rows takes in the norm before it, whose gain and shift go into its weight and bias.
 void fold_norms(graph::Graph& graph, graph::Chooser& chooser);
 

@@ -73,6 +73,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
   if (options.optimise && options.generation >= 2) {
     // These add tensors of their own types, which the rules of precision need not understand.
     if (options.capability >= 80) apply("form_linears", form_linears);
+    if (options.capability >= 80) apply("fuse_appends", fuse_appends);
     if (options.capability == 90) apply("fold_norms", fold_norms);
     apply("multiply_blocks", multiply_blocks);
     apply("split_reductions", split_reductions);

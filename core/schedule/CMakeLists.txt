@@ -1,2 +1,2 @@
 weft_layer(schedule USES fusion)
-weft_test_uses(schedule plan)
+weft_test_uses(schedule passes plan)

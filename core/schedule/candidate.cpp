@@ -56,7 +56,7 @@ std::string to_string(const Candidate& candidate) {
 
 std::vector<Candidate> candidates(const Workload& workload, const Target& target, const script::Registry& registry) {
   std::vector<Candidate> result = template_candidates(workload, target, templates_of(workload, registry));
-  if (const graph::Operator& anchor = workload.anchor_op(); anchor.traits().procedure) {
+  if (const graph::Operator& anchor = workload.anchor_op(); needs_template(workload)) {
     std::stable_partition(result.begin(), result.end(), is_live);
     if (!result.empty() && is_live(result.front())) return result;
     fail(ErrorKind::unsupported, "no template runs the {} that gives `{}`{}", anchor.label,

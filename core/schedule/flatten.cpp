@@ -21,8 +21,11 @@ void list_arguments(ir::Kernel& kernel, const std::map<ir::Buffer, Flat>& flats)
     auto found =
         std::find_if(kernel.globals.begin(), kernel.globals.end(), [&](const auto& x) { return x.buffer == buffer; });
     if (found == kernel.globals.end()) {
-      const auto is_weight = [&](const auto& entry) { return entry.second.buffer == buffer && entry.second.constant; };
-      found = kernel.globals.insert(found, {buffer, false, std::any_of(flats.begin(), flats.end(), is_weight)});
+      const auto is = [&](bool Flat::*what) {
+        return std::ranges::any_of(
+            flats, [&](const auto& entry) { return entry.second.buffer == buffer && entry.second.*what; });
+      };
+      found = kernel.globals.insert(found, {buffer, false, is(&Flat::constant), is(&Flat::settled)});
     }
     found->written = found->written || written;
     found->constant = found->constant && !written;

@@ -11,6 +11,7 @@ struct Flat {
   ir::Buffer buffer;
   std::vector<ir::Expr> strides;
   bool constant = false;
+  bool settled = false;
 };
 
 Flat row_major(const ir::Buffer& buffer);

@@ -107,6 +107,10 @@ Program lower(const Workload& given, const Candidate& candidate, const Target& t
     add(buffer, {ir::make_buffer(buffer->name, buffer->type, {layout.span}), layout.strides}, tensor,
         workload.graph[tensor].constant);
   }
+  const graph::Form form = graph::form(workload.graph, workload.anchor_op()).value_or(graph::Form{});
+  for (const graph::FormOperand& operand : form.operands) {
+    if (operand.is_settled) globals.at(fused.buffers().at(operand.tensor)).settled = true;
+  }
   for (const script::Pack& pack : main.packs)
     add(pack.buffer, row_major(pack.buffer), -1, as_constant(pack, constants));
 

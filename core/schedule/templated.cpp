@@ -133,6 +133,10 @@ class Fuser {
       append(store->indices);
       return;
     }
+    if (auto* store = std::get_if<ir::Store>(&statement.node); store && input_of(store->buffer)) {
+      const Expr place = with_prologue(ir::address(store->buffer, store->indices));
+      *store = {place->buffer, place->args, store->value};
+    }
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
     if (!perform || !(is_fetch(perform->call) || is_call(perform->call, "finish"))) {
       out.push_back(std::move(statement));
@@ -203,9 +207,14 @@ std::string loader_refusal(const Workload& workload, const Fused& fused, const f
   return "";
 }
 
+bool needs_template(const Workload& workload) {
+  const graph::Operator& anchor = workload.anchor_op();
+  const auto form = graph::form(workload.graph, anchor);
+  return anchor.traits().procedure || (form && std::ranges::any_of(form->operands, &fusion::FormOperand::is_written));
+}
+
 const script::Registry& templates_of(const Workload& workload, const script::Registry& registry) {
-  return registry.templates().empty() && workload.anchor_op().traits().procedure ? script::Registry::built_in()
-                                                                                 : registry;
+  return registry.templates().empty() && needs_template(workload) ? script::Registry::built_in() : registry;
 }
 
 FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,

@@ -14,6 +14,8 @@ std::string loader_refusal(const Workload& workload, const Fused& fused, const f
 FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,
                             const script::Choices& choices, const Target& target);
 
+/// Whether it has no rule-based kernel.
+bool needs_template(const Workload& workload);
 /// `registry`; or if that is empty, and the workload has no rule-based kernel, the built-in one.
 const script::Registry& templates_of(const Workload& workload, const script::Registry& registry);
 

@@ -71,7 +71,8 @@ bool Emitter::check_definition(const std::string& name, const Expr& definition) 
 const Tensor* Emitter::add_operand(const Parameter& parameter, const Operand& operand) {
   const DType type = parameter.output ? arithmetic_type(operand.type) : operand.type;
   const ir::Buffer& buffer = instance_.operands.emplace_back(ir::make_buffer(parameter.name, type, operand.shape));
-  return add_tensor({buffer, parameter.output ? Role::output : Role::input, operand.constant, parameter.strided});
+  return add_tensor({buffer, parameter.output ? Role::output : Role::input, operand.constant, parameter.strided,
+                     operand.written && parameter.strided});
 }
 
 const Tensor* Emitter::add_registers(const std::string& name, DType type, std::span<const Value> extents) {
@@ -157,7 +158,9 @@ Value Emitter::address(const Tensor& tensor, std::span<const Value> indices) con
 }
 
 void Emitter::store(const Tensor& tensor, std::span<const Value> indices, const Value& value) {
-  if (tensor.role == Role::input || tensor.role == Role::pack) mistake("`{}` can only be read", tensor.buffer->name);
+  if ((tensor.role == Role::input && !tensor.written) || tensor.role == Role::pack) {
+    mistake("`{}` can only be read", tensor.buffer->name);
+  }
   emit({ir::Store{tensor.buffer, indices_into(tensor, indices), to_expr(value, tensor.buffer->type, "the value")}});
 }
 

@@ -39,6 +39,7 @@ struct Operand {
   ir::Shape shape;
   bool constant = false;
   bool optional = false;  ///< A template may leave it out of its parameters.
+  bool written = false;   ///< An input that a template may also store to.
 };
 
 /// One use of a template.

@@ -26,6 +26,7 @@ struct Tensor {
   Role role = Role::local;
   bool constant = false;
   bool strided = false;  ///< Whether it is sure to lie in memory, with no prologue between.
+  bool written = false;  ///< An input that may also be stored to.
 };
 
 /// A `var`. Only a name holds one: reading the name gives its present value.

@@ -17,7 +17,7 @@ std::vector<Global> bind_globals(const ir::Kernel& kernel, const std::vector<std
   const bool starts_early = ir::calls(kernel.body, "wait_for_inputs") || ir::calls(kernel.body, "launch_next");
   std::vector<Global> globals;
   for (size_t i = 0; i < memory.size(); ++i) {
-    const auto& [buffer, written, constant] = kernel.globals[i];
+    const auto& [buffer, written, constant, settled] = kernel.globals[i];
     int64_t bytes = size_of(buffer->type);
     for (const int64_t extent : ir::values_of(buffer->shape, symbols)) bytes *= std::max<int64_t>(extent, 0);
     // Its shape may be in a symbol that the kernel does not take, because it equals one that it does.
@@ -25,7 +25,8 @@ std::vector<Global> bind_globals(const ir::Kernel& kernel, const std::vector<std
     for (const ir::Expr& extent : buffer->shape) {
       if (ir::any_of(extent, is_unknown)) bytes = std::ssize(memory[i]);
     }
-    globals.push_back({memory[i].first(std::min(bytes, std::ssize(memory[i]))), written, starts_early && !constant});
+    globals.push_back(
+        {memory[i].first(std::min(bytes, std::ssize(memory[i]))), written, starts_early && !constant && !settled});
   }
   return globals;
 }

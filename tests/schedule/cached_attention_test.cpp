@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/shape.h"
+#include "passes/pipeline.h"
 #include "schedule/harness.h"
 
 namespace weft::schedule::test {
@@ -88,6 +90,70 @@ TEST(CachedAttention, TakesAPromptAfterEarlierTokens) {
     prompt.attributes = every_option;
     expect_right(prompt, schedule, 2);
   }
+}
+
+/// Heads of [B, 1, count, size] from columns of `x`: normalised if there is a gain, and with their halves turned.
+TensorId rotated_heads(Model& model, TensorId x, int64_t first, int64_t count, int64_t size, bool normalised) {
+  graph::Builder& build = model.build;
+  const ir::Shape shape = {build[x].shape[0], 1, count, size};
+  TensorId heads = build.reshape(build.slice(x, 1, first, count * size), shape);
+  if (normalised)
+    heads = build.binary(ir::Op::mul, build.norm(heads, {3, 1e-6, false}), model.weight(DType::f16, {size}));
+  return build.compute("rotary", DType::f16, shape, {heads}, [&](const auto& in, const ir::Indices& at) {
+    const ir::Expr other = in[0]({at[0], at[1], at[2], (at[3] + size / 2) % size});
+    return in[0](at) * ir::real(0.8) + ir::select(at[3] < size / 2, -other, other) * ir::real(0.6);
+  });
+}
+
+void expect_step_appends(const Problem& problem, bool normalised) {
+  const auto [heads, size] = std::pair(problem.heads, problem.head);
+  Model model;
+  graph::Builder& build = model.build;
+  const TensorId x = model.input(DType::f16, {3, (heads + 2 * key_heads) * size});
+  const graph::CacheView view = {model.input(DType::f16, {slot_count, capacity, key_heads, 2 * size}),
+                                 model.input(DType::i32, {3}), model.input(DType::i32, {3})};
+  const TensorId q = build.transpose(rotated_heads(model, x, 0, heads, size, normalised), {0, 2, 1, 3});
+  const TensorId values = build.slice(x, 1, (heads + key_heads) * size, key_heads * size);
+  const TensorId fresh = build.concat({rotated_heads(model, x, heads * size, key_heads, size, normalised),
+                                       build.reshape(values, {3, 1, key_heads, size})},
+                                      3);
+  model.output(build.cached_attention(q, view, problem.attributes, {build.append(fresh, view)}));
+  graph::Graph fused = passes::run(model.graph, {.gpu = true, .capability = 90});
+  EXPECT_EQ(std::ranges::count_if(fused.operators, [](const graph::Operator& op) { return !op.injective(); }), 1);
+
+  // A second attention reads back what the first has written.
+  for (graph::Graph* graph : {&model.graph, &fused}) {
+    graph::Builder more(*graph);
+    more.output("again", more.cached_attention(graph->outputs[0].tensor, view, {.scale = 0.2}));
+  }
+  Trial trial{small_hopper(64)};
+  trial.inputs = {Array::random(DType::f16, ir::values_of(build[x].shape), 2, 2), cache_of(problem),
+                  Array::of(DType::i32, {3}, problem.slots), Array::of(DType::i32, {3}, problem.counts)};
+  model.output(fresh);
+  const Array tokens = expected_of(model.graph, trial)[2];
+  const auto fill = [&](bool with_tokens) {
+    trial.inputs[1] = cache_of(problem);
+    const int64_t length = tokens.size() / 3;
+    for (int64_t i = 0; i < tokens.size(); ++i) {
+      const auto token = static_cast<int64_t>(problem.slots[i / length] * capacity + problem.counts[i / length] - 1);
+      trial.inputs[1].set(token * length + i % length, {.real = with_tokens ? tokens.real_at(i) : std::nan("")});
+    }
+  };
+  fill(true);
+  const std::vector<Array> expected = expected_of(model.graph, trial);
+  const std::vector<std::string> candidates = live_candidates(fused, trial.target, "appending_attention_split");
+  ASSERT_FALSE(candidates.empty());
+  for (const std::string& candidate : spread(candidates, 3)) {
+    fill(false);
+    trial.wanted = candidate;
+    const std::vector<Array> actual = run(fused, trial);
+    for (const size_t i : {0, 1}) EXPECT_LT(graph::relative_error(actual[i], expected[i]), 2e-3) << candidate;
+  }
+}
+
+TEST(CachedAttention, WritesAStepsTokenItself) {
+  expect_step_appends({}, false);
+  expect_step_appends({.heads = 12, .head = 40, .attributes = {.scale = 0.2, .window = 70}}, true);
 }
 
 TEST(CachedAttention, RunsInFloat32) {

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <random>
@@ -61,12 +62,16 @@ graph::Graph graph_of(const Layer& layer) {
 
 graph::Graph optimised(const graph::Graph& graph) { return passes::run(graph, {.gpu = true, .capability = 90}); }
 
-/// Runs `count` candidates, and compares each with the graph as it was before any pass.
+/// Runs `count` candidates of a template, perhaps with one parameter given, and compares each with the graph as it was
+/// before any pass.
 void expect_right(const Layer& layer, const std::string& schedule, size_t count, Trial trial = {small_hopper(8)}) {
   const graph::Graph original = graph_of(layer);
   const graph::Graph graph = optimised(original);
   const graph::Array expected = expected_of(original, trial)[0];
-  const std::vector<std::string> candidates = live_candidates(graph, trial.target, schedule);
+  const std::string name = schedule.substr(0, schedule.find(' '));
+  std::vector<std::string> candidates = live_candidates(graph, trial.target, name);
+  std::erase_if(candidates,
+                [&](const std::string& text) { return text.find(schedule.substr(name.size())) == std::string::npos; });
   ASSERT_FALSE(candidates.empty()) << schedule;
   for (const std::string& candidate : spread(candidates, count)) {
     trial.wanted = candidate;
@@ -118,13 +123,35 @@ TEST(TiledLinear, IsRightOnWgmmaAndOnMma) {
   expect_right({.type = DType::bf16, .rows = 33, .bits = 8, .block = 64}, "linear_tiled", 1);
 }
 
-TEST(Linear, KeepsTheNormApartFromManyRows) {
-  const auto norms = [](int64_t rows) {
-    const graph::Graph graph = optimised(graph_of({.rows = rows, .norm = rms_norm}));
+TEST(FoldedNorm, IsRightInEachTiling) {
+  const Layer layer = {.rows = 150, .depth = 523, .columns = 96, .norm = layer_norm};
+  for (const char* split : {"split=1", "split=2", "split=4"})
+    expect_right(layer, fmt::format("linear_wgmma {}", split), 2, {small_hopper(64)});
+  expect_right({.rows = 70, .depth = 1030, .columns = 64, .norm = layer_norm}, "linear_wgmma split=8", 1,
+               {small_hopper(64)});
+  expect_right({.rows = 600, .depth = 260, .columns = 131, .norm = layer_norm}, "linear_persistent", 5,
+               {small_hopper(2)});
+  expect_right({.type = DType::bf16, .rows = 70, .depth = 96, .columns = 176, .norm = rms_norm, .gated = true},
+               "linear_wgmma", 2);
+}
+
+TEST(FoldedNorm, GivesOnlyTheShiftForAConstantRow) {
+  Trial trial{small_hopper(8)};
+  const Layer layer = {.rows = 20, .depth = 256, .norm = graph::Norm{1, 1e-12, true}};
+  trial.inputs = {graph::Array::random(DType::f16, {20, 256}, 1), graph::Array::random(DType::f16, {20, 84}, 2)};
+  for (int64_t i = 0; i < 512; ++i) trial.inputs[0].set(i, {.real = i < 256 ? 0 : 37.3});
+  expect_right(layer, "linear_wgmma", 1, trial);
+}
+
+TEST(Linear, TakesTheNormOfManyRowsOnlyOnHopper) {
+  const auto norms = [](int64_t rows, int64_t capability) {
+    const graph::Graph graph =
+        passes::run(graph_of({.rows = rows, .norm = rms_norm}), {.gpu = true, .capability = capability});
     return std::ranges::count(graph.operators, "rms_norm", &graph::Operator::label);
   };
-  EXPECT_EQ(norms(16), 0);
-  EXPECT_EQ(norms(17), 1);
+  EXPECT_EQ(norms(16, 80), 0);
+  EXPECT_EQ(norms(17, 80), 1);
+  EXPECT_EQ(norms(17, 90), 0);
 }
 
 }  // namespace

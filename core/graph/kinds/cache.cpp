@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "graph/builder.h"
+#include "graph/kinds/norm.h"
 #include "graph/kinds/toolkit.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
@@ -24,6 +25,26 @@ Expr clamped(const Expr& element, const Expr& least, const Expr& most) {
   return ir::minimum(ir::maximum(ir::cast(DType::index, element), least), most);
 }
 
+/// The numbers of the inputs that an attention may lack; 0 for those that it does.
+struct OptionalInputs {
+  explicit OptionalInputs(const CachedAttention& attention) {
+    size_t next = first_optional_input;
+    if (attention.has_bias) bias = next++;
+    if (attention.has_sinks) sinks = next++;
+    if (attention.appends) keys = next++;
+    if (attention.appends) values = next++;
+    if (attention.query_epsilon) query_rows = next++;
+    if (attention.key_epsilon) key_rows = next;
+  }
+
+  size_t bias = 0;
+  size_t sinks = 0;
+  size_t keys = 0;
+  size_t values = 0;
+  size_t query_rows = 0;
+  size_t key_rows = 0;
+};
+
 Expr attention_element(const std::vector<Source>& inputs, const CachedAttention& attributes, const ir::Indices& axes) {
   const Source& q = inputs[0];
   const Source& cache = inputs[1];
@@ -32,30 +53,44 @@ Expr attention_element(const std::vector<Source>& inputs, const CachedAttention&
   const Expr count = clamped(inputs[3]({axes[0]}), attributes.causal ? q.shape[2] : 1, cache.shape[1]);
   const Expr end = attributes.causal ? count - q.shape[2] + axes[2] + 1 : count;
 
+  const OptionalInputs optional(attributes);
+  const auto divided = [&](const Expr& x, size_t rows, const std::optional<double>& epsilon, const ir::Indices& at) {
+    return epsilon ? x / Norm{3, *epsilon, false}.deviation(inputs[rows], at) : x;
+  };
+  const auto cached = [&](const Expr& token, const Expr& column, bool is_key) {
+    const Expr old = cache({slot, token, head, is_key ? column : q.shape[3] + column});
+    if (!attributes.appends) return old;
+    const ir::Indices at = {axes[0], head, 0, column};
+    const Expr fresh = is_key ? divided(inputs[optional.keys](at), optional.key_rows, attributes.key_epsilon, at)
+                              : inputs[optional.values](at);
+    return ir::select(ir::equal(token, count - 1), fresh, old);
+  };
+
   using Term = std::function<Expr(const Expr& score, const Expr& token)>;
   const auto over_keys = [&](Op combine, double hidden, const Term& term) {
     const Expr key = ir::range_variable("t", cache.shape[1]);
     // A load may move out from under its guard, and memory beyond the count may not be mapped.
     const Expr token = clamped(key, 0, ir::maximum(count - 1, 0));
     const Expr d = ir::range_variable("d", q.shape[3]);
-    Expr score = ir::reduce(Op::add, d, q({axes[0], axes[1], axes[2], d}) * cache({slot, token, head, d})) *
-                 ir::real(attributes.scale);
+    Expr score =
+        ir::reduce(Op::add, d, q({axes[0], axes[1], axes[2], d}) * cached(token, d, true)) * ir::real(attributes.scale);
+    score = divided(score, optional.query_rows, attributes.query_epsilon, axes);
     if (attributes.cap > 0) score = unary(Op::tanh, score / ir::real(attributes.cap)) * ir::real(attributes.cap);
     if (attributes.has_bias) {
-      const Source& bias = inputs[first_optional_input];
+      const Source& bias = inputs[optional.bias];
       score = score + bias(ir::broadcast_indices({axes[0], axes[1], axes[2], key}, bias.shape));
     }
     const Expr seen = attributes.window > 0 ? key < end && key >= end - attributes.window : key < end;
     return ir::reduce(combine, key, ir::select(seen, term(score, token), ir::real(hidden)));
   };
-  const Expr sink = attributes.has_sinks ? inputs[first_optional_input + (attributes.has_bias ? 1 : 0)]({axes[1]}) : 0;
+  const Expr sink = attributes.has_sinks ? inputs[optional.sinks]({axes[1]}) : 0;
   Expr peak = over_keys(Op::max, -std::numeric_limits<double>::infinity(),
                         [](const Expr& score, const Expr&) { return score; });
   if (attributes.has_sinks) peak = ir::maximum(peak, sink);
   Expr total = over_keys(Op::add, 0, [&](const Expr& score, const Expr&) { return unary(Op::exp, score - peak); });
   if (attributes.has_sinks) total = total + unary(Op::exp, sink - peak);
   const Expr mixed = over_keys(Op::add, 0, [&](const Expr& score, const Expr& token) {
-    return unary(Op::exp, score - peak) * cache({slot, token, head, q.shape[3] + axes[3]});
+    return unary(Op::exp, score - peak) * cached(token, axes[3], false);
   });
   return mixed / total;
 }
@@ -123,20 +158,35 @@ std::optional<Form> CachedAttention::form(const Graph& graph, const Operator& op
     return FormOperand{op.inputs[1], shape, ir::simplify(ir::Indices{axes[0], axes[2], axes[1], first + axes[3]})};
   };
   const Expr& size = graph[op.inputs[0]].shape[3];
-  const TensorId bias = has_bias ? op.inputs[first_optional_input] : -1;
-  const TensorId sinks = has_sinks ? op.inputs[first_optional_input + (has_bias ? 1 : 0)] : -1;
-  return Form{"cached_attention",
-              {whole(graph, op.inputs[0]), columns(0, size), columns(size, result[3]), whole(graph, op.inputs[2]),
-               whole(graph, op.inputs[3]),
-               regroup(graph, bias, {result[0], result[1], result[2], cache[1]}, {{0}, {1}, {2}, {3}}),
-               regroup(graph, sinks, {result[1]}, {{0}}), whole(graph, op.output)},
-              {{"scale", ir::real(scale)},
-               {"causal", ir::boolean(causal)},
-               {"window", window},
-               {"cap", ir::real(cap)},
-               {"has_bias", ir::boolean(has_bias)},
-               {"has_sinks", ir::boolean(has_sinks)},
-               {"typical_count", typical_count(graph, op)}}};
+  const OptionalInputs optional(*this);
+  const auto spread = [&](size_t number, const ir::Shape& shape) {
+    std::vector<Dimensions> groups;
+    for (size_t axis = 0; axis < shape.size(); ++axis) groups.push_back({axis});
+    return regroup(graph, number > 0 ? op.inputs[number] : -1, shape, groups);
+  };
+  Form form{appends ? "appending_attention" : "cached_attention",
+            {whole(graph, op.inputs[0]), columns(0, size), columns(size, result[3]), whole(graph, op.inputs[2]),
+             whole(graph, op.inputs[3]), spread(optional.bias, {result[0], result[1], result[2], cache[1]}),
+             spread(optional.sinks, {result[1]})},
+            {{"scale", ir::real(scale)},
+             {"causal", ir::boolean(causal)},
+             {"window", window},
+             {"cap", ir::real(cap)},
+             {"has_bias", ir::boolean(has_bias)},
+             {"has_sinks", ir::boolean(has_sinks)},
+             {"typical_count", typical_count(graph, op)}}};
+  if (appends) {
+    for (const size_t number : {1, 2}) form.operands[number].is_written = true;
+    for (const size_t number : {1, 2, 3, 4}) form.operands[number].is_settled = true;
+    const ir::Shape keys = graph[op.inputs[optional.keys]].shape;
+    form.operands.insert(form.operands.end(),
+                         {spread(optional.keys, keys), whole(graph, op.inputs[optional.values]),
+                          spread(optional.query_rows, graph[op.inputs[0]].shape), spread(optional.key_rows, keys)});
+    form.attributes.insert(
+        {{"query_epsilon", ir::real(query_epsilon.value_or(-1))}, {"key_epsilon", ir::real(key_epsilon.value_or(-1))}});
+  }
+  form.operands.push_back(whole(graph, op.output));
+  return form;
 }
 
 std::string CachedAttention::problem_text(const Graph& graph, const Operator& op) {

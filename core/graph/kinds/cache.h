@@ -22,6 +22,9 @@ struct Append {
 /// Attention of q [B, H, S, D] over the tokens of a cache. It reads none beyond a row's count, and gives [B, H, S, E].
 /// Its inputs are q, the cache, the slots and the counts; then a finite bias that broadcasts to [B, H, S, T] and
 /// sinks [H], where it has them; and last the result of the `Append` that it follows, if any.
+///
+/// If it `appends`, S is 1 and it follows none. Its last inputs are then the new token's keys [B, G, 1, D] and values
+/// [B, G, 1, E], which it writes to the cache itself, and the rows for each epsilon that it has.
 struct CachedAttention {
   double scale = 1;
   bool causal = true;  ///< The queries are the last S tokens, and each sees no later one.
@@ -29,6 +32,10 @@ struct CachedAttention {
   double cap = 0;      ///< Unless 0, a scaled score x becomes cap * tanh(x / cap).
   bool has_bias = false;
   bool has_sinks = false;  ///< Each head has one more key, whose score is its sink and whose value is zero.
+  bool appends = false;    ///< Its cache, slots and counts must then be inputs that nothing else writes.
+  /// With one, each query or new key is divided by the root of this plus the mean square of a row of its own shape.
+  std::optional<double> query_epsilon;
+  std::optional<double> key_epsilon;
 
   static constexpr Traits traits = {.normalises = true, .matmul_operands = 1};
   /// The count at which it is tuned: a step's cache is nearly full, and a prompt's holds little else.

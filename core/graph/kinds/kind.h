@@ -67,6 +67,10 @@ struct FormOperand {
   /// Whether it only sums up the operand before it, so that a template can skip work, or else leave it out. Zeros are
   /// the true hint for an operand of zeros.
   bool is_hint = false;
+  /// An input that templates also store to. Only they do, so the anchor has no rule-based kernel.
+  bool is_written = false;
+  /// An input that no earlier kernel of a run touches, so that a template may read it before `wait_for_inputs`.
+  bool is_settled = false;
 };
 
 /// An anchor as templates see it: docs/script.md lists the forms. The output is the last operand.
