@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "passes/pipeline.h"
 #include "schedule/harness.h"
