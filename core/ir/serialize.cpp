@@ -39,7 +39,13 @@ void fields(auto& each, Is<Perform> auto& it) { each(it.call); }
 void fields(auto& each, Is<Statement> auto& it) { each(it.node, it.source.file, it.source.line); }
 void fields(auto& each, Is<Im2col> auto& it) { each(it.lower, it.upper, it.stride); }
 void fields(auto& each, Is<SharedBuffer> auto& it) { each(it.buffer, it.offset); }
-void fields(auto& each, Is<GlobalBuffer> auto& it) { each(it.buffer, it.written, it.constant); }
+
+// The simulator, which reads this, treats constant and settled buffers alike.
+void fields(auto& each, GlobalBuffer& it) { each(it.buffer, it.written, it.constant); }
+void fields(auto& each, const GlobalBuffer& it) {
+  const bool needs_no_wait = it.constant || it.settled;
+  each(it.buffer, it.written, needs_no_wait);
+}
 
 void fields(auto& each, Is<TensorMap> auto& it) {
   each(it.handle, it.source, it.offset, it.extents, it.strides, it.box, it.swizzle, it.im2col);

@@ -117,10 +117,10 @@ TEST(StreamedMatmul, ServesARangeOfRows) {
 }
 
 TEST(TiledLinear, IsRightOnWgmmaAndOnMma) {
-  const Layer layer = {.rows = 150, .depth = 331, .columns = 72, .bits = 4, .zeros = true, .gated = true};
+  const Layer layer = {.rows = 270, .depth = 331, .columns = 72, .bits = 4, .zeros = true, .gated = true};
   expect_right(layer, "linear_tiled", 3);
   expect_right(layer, "linear_tiled", 2, {typical_gpu("sm_80", Backend::sim)});
-  expect_right({.type = DType::bf16, .rows = 33, .bits = 8, .block = 64}, "linear_tiled", 1);
+  expect_right({.type = DType::bf16, .rows = 257, .bits = 8, .block = 64}, "linear_tiled", 1);
 }
 
 TEST(FoldedNorm, IsRightInEachTiling) {
