@@ -160,7 +160,7 @@ class Writer {
   }
 
   std::string body(const Ort::ConstGraph& graph) {
-    Message message;
+    Message message = Message().text(2, "body");
     for (const Ort::ConstNode& each : graph.GetNodes()) message.text(1, node(each, each.GetName()));
     std::vector<Ort::ConstValueInfo> constants = graph.GetInitializers();
     std::ranges::sort(constants, {}, [](const Ort::ConstValueInfo& each) { return each.GetName(); });
@@ -251,7 +251,7 @@ Part GraphCopy::part_of(const std::vector<int>& members) const {
 }
 
 std::string GraphCopy::write(const Part& part, bool with_shapes) {
-  Message graph;
+  Message graph = Message().text(2, "part");
   for (const int node : part.nodes) graph.text(1, nodes[node].message);
   for (const int id : part.constants) graph.text(5, values[id].initializer);
   for (const int id : part.inputs) graph.text(11, with_shapes ? values[id].declaration : values[id].bare_declaration);

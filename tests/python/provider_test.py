@@ -112,7 +112,7 @@ class Provider(unittest.TestCase):
             }""",
             w=-np.arange(6, dtype=np.float32),
         )
-        session = self.session(model)
+        session = self.session(model, reference="onnxruntime")  # It must take the provider's copy of the model.
         for shape, negate in (([2, 3], True), ([6, 1], False), ([3, 2], True)):
             self.check(session, model, x=normal(6), shape=np.array(shape), negate=np.array(negate))
         self.assertEqual(len(self.libraries()), 1)
