@@ -101,7 +101,8 @@ std::optional<compiler::Compilation> TiedTables::redirect(const compiler::Compil
   std::optional<compiler::Compilation> result;
   for (graph::OperatorId id = 0; id < std::ssize(compilation.graph.operators); ++id) {
     const graph::Operator& old = compilation.graph.operators[id];
-    const ConstantPtr table = old.traits().looks_up ? compilation.graph[old.inputs.at(0)].constant : nullptr;
+    const ConstantPtr table =
+        old.traits().looks_up && !old.inputs.empty() ? compilation.graph[old.inputs[0]].constant : nullptr;
     const std::optional<Tie> tie = table && table->shape.size() == 2 ? tie_of(table) : std::nullopt;
     if (!tie) continue;
     compiler::Compilation& tied = result ? *result : result.emplace(compilation);

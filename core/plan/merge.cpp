@@ -108,14 +108,19 @@ Build join_entries(std::vector<EntryBuild> entries, std::vector<runtime::State> 
     runtime::Plan& plan = entry.build.plan;
     ensure(plan.symbols.size() <= 1 && plan.variants.size() == 1 && plan.variants[0].steps.empty(),
            "the entry '{}' is no flat plan of one symbol", entry.name);
+    // Even a port that no kernel reads, such as the slot of the only sequence, is written by the host.
+    for (const auto* ports : {&plan.inputs, &plan.outputs}) {
+      for (const runtime::Port& port : *ports) {
+        auto state = std::ranges::find(joined.states, port.name, &runtime::State::name);
+        if (state == joined.states.end()) state = joined.states.insert(state, {port.name});
+        state->bytes = std::max(state->bytes, port.max_bytes);
+      }
+    }
     for (runtime::Buffer& buffer : plan.buffers) {
       if (buffer.space != runtime::Space::input && buffer.space != runtime::Space::output) continue;
       const runtime::Port& port = (buffer.space == runtime::Space::input ? plan.inputs : plan.outputs)[buffer.base];
-      auto state = std::ranges::find(joined.states, port.name, &runtime::State::name);
-      if (state == joined.states.end()) state = joined.states.insert(state, {port.name});
-      state->bytes = std::max(state->bytes, port.max_bytes);
       buffer.space = runtime::Space::state;
-      buffer.base = state - joined.states.begin();
+      buffer.base = std::ranges::find(joined.states, port.name, &runtime::State::name) - joined.states.begin();
     }
     const Renumbering renumbering(entry.build, assembler);
     runtime::Variant& variant = joined.variants.emplace_back(std::move(plan.variants[0]));
