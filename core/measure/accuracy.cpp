@@ -270,6 +270,40 @@ Verification with_note(Verification verification, const std::string& note) {
   return verification;
 }
 
+/// The inputs, with the last two bits of each float32 changed.
+Tensors nudged(Tensors inputs) {
+  for (auto& [name, given] : inputs) {
+    if (given.type() != DType::f32) continue;
+    graph::Array changed(given.type(), given.shape());
+    for (int64_t i = 0; i < given.size(); ++i)
+      changed.set(i, {.real = given.real_at(i) * (i % 2 == 0 ? 1 + 0x1p-22 : 1 - 0x1p-22)});
+    given = std::move(changed);
+  }
+  return inputs;
+}
+
+/// Notes each output that fails by about as much as the reference itself moves, from `own` to `moved`. It returns
+/// whether that explains all the failures.
+bool note_amplified_rounding(Verification& verification, const std::vector<graph::Array>& own,
+                             const std::vector<graph::Array>& moved) {
+  bool explains_all = true;
+  for (size_t i = 0; i < verification.outputs.size(); ++i) {
+    OutputError& output = verification.outputs[i];
+    if (output.passed) continue;
+    const bool comparable = is_float(own[i].type()) && own[i].shape() == moved[i].shape();
+    const double movement = comparable ? graph::relative_error(moved[i], own[i]) : 0;
+    if (!std::isfinite(movement) || movement < output.limit / 2 || output.error > 30 * movement) {
+      explains_all = false;
+      continue;
+    }
+    output.note = fmt::format(
+        "its error is {:.1e}, but the model amplifies rounding: a change in the last bits of its inputs moves the "
+        "reference by {:.1e}. To accept that, give --tolerance {:.1g}",
+        output.error, movement, 3 * std::max(output.error, movement));
+  }
+  return explains_all;
+}
+
 }  // namespace
 
 std::vector<graph::Array> probe(Session& session, const Compilation& compilation, const Document& document,
@@ -321,16 +355,26 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
   }
 
   const tuner::Reference choice = session.environment().reference;
-  if (choice == tuner::Reference::weft) return compare_with_own();
+  const auto is_explained = [&](Verification& failed) {
+    const auto reference = [&](const Tensors& in) { return run_reference(session, compilation.import, in, progress); };
+    return !has_ties && std::isfinite(failed.error()) &&
+           note_amplified_rounding(failed, reference(data.inputs), reference(nudged(data.inputs)));
+  };
+  const auto judge_by_own = [&] {
+    Verification result = compare_with_own();
+    if (!result.passed()) is_explained(result);
+    return result;
+  };
+  if (choice == tuner::Reference::weft) return judge_by_own();
   const OnnxRuntimeOutputs theirs = run_onnx_runtime(session, compilation, data.inputs, progress);
   if (!theirs.obstacle.empty()) {
     const std::string complaint = "ONNX Runtime cannot be the reference. " + theirs.obstacle;
     if (choice == tuner::Reference::onnx_runtime) throw Error(ErrorKind::failed, complaint);
     if (theirs.failed) session.parts().warnings.push_back(complaint);
-    return compare_with_own();
+    return judge_by_own();
   }
   Verification verification = compare_with({theirs.outputs, "ONNX Runtime " + theirs.version});
-  if (verification.passed()) return verification;
+  if (verification.passed() || is_explained(verification)) return verification;
 
   // Weft's own reference shares the import, so it tells a fault of the kernels from a different reading of the model.
   Verification second = compare_with_own();

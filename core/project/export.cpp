@@ -59,8 +59,9 @@ void require_passed(const Verification& check, const Data& data) {
     const std::string cause =
         output.note.empty() ? fmt::format("its error is {:.1e}, and the limit is {:.1e}", output.error, output.limit)
                             : output.note;
+    const bool needs_data = data.random && cause.find("--tolerance") == std::string::npos;
     fail(ErrorKind::failed, "nothing was exported, since the library's output '{}' differs from {}: {}{}", output.name,
-         check.reference, cause, data.random ? ". The inputs were random; give real ones with --data" : "");
+         check.reference, cause, needs_data ? ". The inputs were random; give real ones with --data" : "");
   }
 }
 

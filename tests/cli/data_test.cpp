@@ -179,6 +179,23 @@ TEST_F(Data, OnnxRuntimeIsTheReferenceWhereItIsInstalled) {
   EXPECT_LT(verified["error"], 1e-5);
 }
 
+TEST_F(Data, AModelThatAmplifiesRoundingGetsAToleranceThatWorks) {
+  model(GraphWriter()
+            .input("a", {"4", "300"})
+            .node("p = Softmax(a)")
+            .node("r = Reciprocal(p)")
+            .node("square = Mul(r, r)")
+            .node("y = Sin(square)")
+            .output("y"));
+  const ProcessResult result = weft({"verify", "m.onnx", "--target", "sim", "--reference", "weft", "--json"});
+  EXPECT_EQ(result.status.code, 1);
+  const std::string advice = "To accept that, give --tolerance ";
+  const size_t place = result.output.find(advice);
+  ASSERT_NE(place, std::string::npos) << result.output;
+  const std::string tolerance = std::to_string(std::stod(result.output.substr(place + advice.size())));
+  EXPECT_TRUE(weft({"verify", "m.onnx", "--target", "sim", "--reference", "weft", "--tolerance", tolerance}).status.ok());
+}
+
 TEST_F(Data, AModelThatOnnxRuntimeReadsOtherwiseFailsAndSaysWhoAgrees) {
   const std::string python = python_with("onnxruntime");
   if (python.empty()) GTEST_SKIP() << "ONNX Runtime is not installed";
