@@ -16,6 +16,11 @@ using ir::Expr;
 /// Where kernels are tuned, unless the options or the requirements say otherwise.
 constexpr int64_t usual_found_value = 128;
 
+int64_t typical_value(const Expr& element, const ir::Interval& range) {
+  const auto at_typical = [](const Expr& node) { return ir::is_symbol(node) ? Expr(ir::value_of(node)) : node; };
+  return std::clamp(ir::rewrite(element, at_typical).as_integer().value_or(usual_found_value), range.min, range.max);
+}
+
 }  // namespace
 
 Expr Context::new_symbol(ir::Interval range, int64_t typical) {
@@ -49,7 +54,15 @@ ir::Shape Context::extents_of(TensorId tensor) {
     if (const auto earlier = reads_.find(source); earlier != reads_.end()) return earlier->second.symbols;
     const bool is_flag = (*this)[source].type == DType::boolean;
     const ir::Interval range = is_flag ? ir::Interval{0, 1} : ir::Interval{-max_found_value, max_found_value};
-    return (reads_[source] = {graph().controls.size(), read(source, range, usual_found_value)}).symbols;
+    // What is computed from extents alone, as a scaled image's size is, has a known typical value.
+    const auto elements = known_.is_known(source) ? known_.elements(source) : std::nullopt;
+    const size_t first_control = graph().controls.size();
+    if (!elements || elements->empty())
+      return (reads_[source] = {first_control, read(source, range, usual_found_value)}).symbols;
+    ir::Shape symbols;
+    for (const Expr& element : *elements) symbols.push_back(new_symbol(range, typical_value(element, range)));
+    control(graph::Read{cast(source, DType::i64), symbols});
+    return (reads_[source] = {first_control, symbols}).symbols;
   });
 }
 

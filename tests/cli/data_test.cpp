@@ -193,7 +193,8 @@ TEST_F(Data, AModelThatAmplifiesRoundingGetsAToleranceThatWorks) {
   const size_t place = result.output.find(advice);
   ASSERT_NE(place, std::string::npos) << result.output;
   const std::string tolerance = std::to_string(std::stod(result.output.substr(place + advice.size())));
-  EXPECT_TRUE(weft({"verify", "m.onnx", "--target", "sim", "--reference", "weft", "--tolerance", tolerance}).status.ok());
+  EXPECT_TRUE(
+      weft({"verify", "m.onnx", "--target", "sim", "--reference", "weft", "--tolerance", tolerance}).status.ok());
 }
 
 TEST_F(Data, AModelThatOnnxRuntimeReadsOtherwiseFailsAndSaysWhoAgrees) {

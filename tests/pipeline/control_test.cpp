@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "ir/rewrite.h"
 #include "pipeline/text_model.h"
 
 namespace weft::test {
@@ -183,6 +184,42 @@ TEST(FoundExtents, ARangeAndAShapeFromOneTotalShareTheirSymbol) {
   EXPECT_EQ(model.optimised().found.size(), 2);
   model.values = {{"durations", Array::of(DType::i64, {3}, {1, 1e9, 2})}};
   EXPECT_THROW(model.run(), std::exception);
+}
+
+TEST(FoundExtents, ManyListsAreJoinedUnderOneShortExtent) {
+  constexpr int lists = 12;
+  const std::string steps = repeated(lists, R"(limit{0} = Constant<value_float = {0}.0>()
+    above{0} = Greater(x, limit{0})
+    part{0} = Compress(x, above{0})
+    twice{0} = Add(part{0}, part{0}) )");
+  TextModel model(fmt::format(R"((float[3] x) => (float y) {{ {}
+    parts = Concat<axis = 0>({} part0)
+    doubles = Concat<axis = 0>({} twice0)
+    y = Add(parts, doubles) }})",
+                              steps, repeated(lists, "part{0}, "), repeated(lists, "twice{0}, ")));
+  const Reals x = {2.5, 10.5, 0.5};
+  model.values["x"] = floats({3}, x);
+  Reals expected;
+  for (int list = 0; list <= lists; ++list) {
+    for (const double value : x) {
+      if (value > list % lists) expected.push_back(3 * value);
+    }
+  }
+  EXPECT_EQ(values_of(model.run()[0]), expected);
+  const graph::Graph graph = model.optimised();
+  EXPECT_TRUE(ir::is_symbol(graph[graph.outputs[0].tensor].shape[0]));
+}
+
+TEST(FoundExtents, OneThatOnlyShapesDecideIsTunedWhereTheyAre) {
+  TextModel model(R"((float[n] x) => (float y) {
+    shape = Shape(x)
+    real = Cast<to = 1>(shape)
+    root = Sqrt(real)
+    side = Cast<to = 7>(root)
+    y = ConstantOfShape(side) })");
+  model.ranges = {{"n", {1, 1000, 900}}};
+  const graph::Graph graph = model.optimised();
+  EXPECT_EQ(ir::value_of(graph[graph.outputs[0].tensor].shape[0]), 30);
 }
 
 TEST(Dimensions, OneThatHasARangeBroadcastsWhenItIs1) {

@@ -1,8 +1,10 @@
 // Operators that make tensors, or rearrange their elements without looking at them.
 
 #include <cmath>
+#include <ranges>
 
 #include "ir/print.h"
+#include "ir/rewrite.h"
 #include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
@@ -261,7 +263,42 @@ Values tile(Context& c) {
   return {c.index_map("tile", x, shape, source)};
 }
 
-Values concat(Context& c) { return {c.concat(c.operands(), Context::axis(c.integer("axis"), c.operand(0).rank()))}; }
+/// A symbol whose value is `extent`. Equal extents get the same one, so long as no region begins or ends between them.
+Expr abbreviated(Context& c, const Expr& extent) {
+  for (const graph::Control& control : std::views::reverse(c.graph().controls)) {
+    const auto* assign = control.as<graph::Assign>();
+    if (assign == nullptr && control.as<graph::Read>() == nullptr) break;
+    if (assign != nullptr && assign->values == Shape{extent}) return assign->symbols[0];
+  }
+  Expr symbol = c.new_symbol(extent->bounds, ir::value_of(extent));
+  c.control(graph::Assign{{symbol}, {extent}});
+  return symbol;
+}
+
+/// A detector joins a list of unknown length for each class. All that follows would carry the sum of those lengths in
+/// its every index, so they are joined a few at a time, and each sum gets a name.
+Values concat(Context& c) {
+  constexpr ptrdiff_t at_once = 10;
+  const size_t axis = Context::axis(c.integer("axis"), c.operand(0).rank());
+  const auto has_found_length = [&](TensorId x) {
+    return axis < c[x].shape.size() && is_found(c.graph(), c[x].shape[axis]);
+  };
+  std::vector<TensorId> parts = c.operands();
+  if (std::ranges::count_if(parts, has_found_length) <= at_once) return {c.concat(parts, axis)};
+  while (parts.size() > 1) {
+    std::vector<TensorId> joined;
+    for (auto first = parts.begin(); first != parts.end();) {
+      const auto last = first + std::min(at_once, parts.end() - first);
+      const TensorId some = c.concat({first, last}, axis);
+      Context::check(axis < c[some].shape.size(), "its inputs differ in rank");
+      const Expr length = c[some].shape[axis];
+      joined.push_back(has_found_length(some) ? c.slice(some, axis, 0, abbreviated(c, length)) : some);
+      first = last;
+    }
+    parts = std::move(joined);
+  }
+  return {parts[0]};
+}
 
 Values split_operator(Context& c) {
   const Operand x = c.operand(0);
