@@ -48,7 +48,7 @@ void add_common_options(CLI::App* command, Arguments& to) {
   what.add("--context", "N", to.context, "Of a language model: keep its cache, for so many tokens of a sequence")
       ->check(CLI::PositiveNumber);
   what.add("--sequences", "B", to.sequences, "How many sequences it keeps at once; by default, 1");
-  what.add("--entry", "NAME", to.entry, "Its entry to show or time: step (the default), prompt, or another");
+  what.add("--entry", "NAME", to.entry, "Its entry to show, tune or time: step (the default), prompt, or another");
   what.add("--plugin", "PATH", to.plugins, "A Weft Script file, or a folder of them");
   what.add("--model", "FILE", to.model, "Where a project's model is now");
   what.flag("--part", to.part, "The model is a part of a larger one: ignore settings for what it lacks");

@@ -151,9 +151,15 @@ double parts_of_budget(const Compilation& point) {
 Tuning tune(Session& session, const Compilation& compilation, const Document& document, const TuneOptions& options,
             const Progress& progress) {
   const bool whole = options.kernels.empty() && !options.chosen_only && !options.schedule;
-  const std::vector<CompilationPtr> points =
-      whole ? other_points(compilation, document.settings, document.decisions, progress)
-            : std::vector<CompilationPtr>();
+  const Settings& settings = document.settings;
+  std::vector<CompilationPtr> points;
+  // Of a decoder, only the entry that is named is tuned, and only at the size that is given.
+  if (whole && (settings.entry.empty() || settings.dimensions.empty())) {
+    points = other_points(compilation, settings, document.decisions, progress);
+  }
+  std::erase_if(points, [&](const CompilationPtr& point) {
+    return !settings.entry.empty() && point->import->entry != settings.entry;
+  });
   TuneOptions share = options;
   double parts = parts_of_budget(compilation);
   for (const CompilationPtr& point : points) parts += parts_of_budget(*point);
