@@ -144,11 +144,6 @@ std::vector<Intrinsic> make_table() {
        {to, {"from", global_address}, scalar("bytes")},
        "cp.async.cg.shared.global [$0], [$1], 16, $2;",
        ampere},
-      {"copy_once",
-       {to, {"from", global_address}, scalar("bytes")},
-       "{ .reg .b64 p; createpolicy.fractional.L2::evict_first.b64 p, 1.0; "
-       "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, p; }",
-       ampere},
       {"copy_commit", {}, "cp.async.commit_group;", ampere},
       {"copy_wait", {pending}, "cp.async.wait_group $0;", ampere},
       {"load_matrices", {matrices, from}, "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0}, [$1];", ampere},

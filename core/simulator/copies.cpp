@@ -225,7 +225,6 @@ constexpr std::array meanings = {
     Meaning{"store_remote", Party::thread, store_remote},
     Meaning{"send_remote", Party::thread, send_remote},
     Meaning{"copy_async", Party::thread, copy_async},
-    Meaning{"copy_once", Party::thread, copy_async},
     Meaning{"copy_commit", Party::thread, copy_commit},
     Meaning{"copy_wait", Party::thread, copy_wait},
 };
