@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PIECE = re.compile(
     r"^```(?P<info>[^\n]*)\n(?P<body>.*?)^```$|^<!-- setup\n(?P<setup>.*?)^-->$", re.MULTILINE | re.DOTALL
 )
-SECONDS_FOR_A_BLOCK = 900
+SECONDS_FOR_A_BLOCK = 600
 
 
 class Failure(Exception):
@@ -62,6 +62,16 @@ def broken_links(page: Path) -> list[str]:
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors_of(target)):
             broken.append(link)
     return broken
+
+
+def check_quotation(body: str, source: str) -> None:
+    """Each paragraph of the block must stand in the file, however it is indented."""
+    if not (ROOT / source).is_file():
+        raise Failure(f"there is no file {source}")
+    original = " ".join((ROOT / source).read_text().split())
+    for paragraph in body.split("\n\n"):
+        if " ".join(paragraph.split()) not in original:
+            raise Failure(f"{source} no longer has this:\n{paragraph}")
 
 
 class Reader:
@@ -115,6 +125,8 @@ class Reader:
         marks = dict(word.partition("=")[::2] for word in words)
         if language == "sh":
             check_options(self.weft, body)
+        if "from" in marks:
+            check_quotation(body, marks["from"])
         if "file" in marks:
             with (self.folder / marks["file"]).open("a") as file:
                 file.write(body)

@@ -29,6 +29,10 @@ TEST(Operators, ACastToHalfRoundsEvenIfNothingStoresIt) {
   expect_near(result_of("y = Cast(a)", {row({2049})}, attribute("to", 10)), {2048});
 }
 
+TEST(Operators, ShrinkZeroesWhatIsWithinItsThreshold) {
+  expect_near(result_of("y = Shrink(a)", {row({-2, 0.5, 1})}, attribute("bias", 0.25)), {-1.75, 0, 0.75});
+}
+
 TEST(Operators, ClipTakesEitherBoundAlone) {
   expect_near(result_of("y = Clip(a, , b)", {row({-5, 5}), floats({}, {1})}), {-5, 1});
   expect_near(result_of("y = Clip(a)", {row({-5, 5})}, attribute("min", 1.0), 10), {1, 5});

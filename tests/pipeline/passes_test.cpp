@@ -14,6 +14,7 @@ struct PassCase {
   std::string groups;
   std::string record;  ///< Words of the sentence that the pass leaves.
   passes::Precision precision = passes::Precision::model;
+  std::map<std::string, onnx::Extent> ranges;
 };
 
 std::ostream& operator<<(std::ostream& stream, const PassCase& test) { return stream << test.graph; }
@@ -53,6 +54,40 @@ const std::vector<PassCase> cases = {
      "70 parts"},
     {"assign_precision", "(float[4, 8] x, float[8, 8] w) => (float y) { y = MatMul(x, w) }", "cast matmul", "f16",
      passes::Precision::fp16},
+    {"rejoin_slices", R"((float[4, 8] x) => (float y) {
+        h = Softmax(x) a, b = Split<axis = 1>(h) e = Exp(a) y = Concat<axis = 1>(a, b, e) })",
+     "softmax exp", "takes that tensor whole"},
+    {"fold_upsampling", R"((float[1, 8, 4, 4] x, float[8, 8, 3, 3] w) => (float y) <float[4] scales = {1, 1, 2, 2}> {
+        u = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , scales)
+        y = Conv<pads = [1, 1, 1, 1]>(u, w) })",
+     "conv_transpose", "transposed"},
+    {"split_reductions", "(float[1, 70000] x) => (float y) { y = ReduceMax<axes = [1]>(x) }",
+     "partial_reduce_max reduce_max", "parts"},
+    {"find_key_spans", R"((float[1, 1, 16, 8] q, float[1, 1, 8, 384] k, float[1, 1, 384, 8] v, float[1, 1, 16, 384] mask)
+        => (float y) { s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) })",
+     "key_spans attention", "skips the keys that the mask `mask` hides"},
+    {"split_procedures", "(float[1, 40000] x) => (float y) <int64 axis = {1}> { y = CumSum(x, axis) }", "?", "?"},
+    {"hoist_invariants", R"((float[n, 8] x, float[8] h, float[8, 8] w) => (float y) {
+        y = Scan<num_scan_inputs = 1, body = step (float[8] s, float[8] row) => (float[8] t) {
+          same = MatMul(h, w) t = Sum(s, row, same) }>(h, x) })",
+     "?", "`same` is the same in every iteration", passes::Precision::model, {{"n", {0, 1000, 5}}}},
+    {"multiply_codes", R"((float[4, 32] x, float[32, 8] r) => (float y) <float step = {0.0625}, int8 zero = {0}> {
+        a = QuantizeLinear(x, step, zero) b = QuantizeLinear(r, step, zero)
+        c = DequantizeLinear(a, step, zero) d = DequantizeLinear(b, step, zero) y = MatMul(c, d) })",
+     "?", "codes of i8 and i8"},
+    {"share_ranges", R"((float[64, 256] x) => (float y) {
+        q, step, zero = DynamicQuantizeLinear(x) y = DequantizeLinear(q, step, zero) })",
+     "?", "found in one pass"},
+    {"simplify_quantisers", R"((float[4, 8] x) => (float y) <float step = {0.0625}, int8 zero = {0}> {
+        a = QuantizeLinear(x, step, zero) b = DequantizeLinear(a, step, zero)
+        c = QuantizeLinear(b, step, zero) y = DequantizeLinear(c, step, zero) })",
+     "quantise dequantise", "`c`"},
+    {"note_stray_quantisers", R"((float[4, 8] x) => (float y) <float step = {0.0625}> {
+        q = QuantizeLinear(x, step) d = DequantizeLinear(q, step) y = Softmax(d) })",
+     "quantise softmax", "`q` costs more than it saves"},
+    {"keep_codes", R"((int64[3] ids, int8[512, 32] w) => (float y) <float step = {0.0625}> {
+        table = DequantizeLinear(w, step) y = Gather(table, ids) })",
+     "gather", "stays quantised"},
     {"separate_outputs", "(float[4] x) => (float y) { y = Identity(x) }", "copy", "is a copy of `x`"},
 };
 
@@ -60,7 +95,8 @@ class EachPass : public testing::TestWithParam<PassCase> {};
 
 TEST_P(EachPass, GivesItsKernelsAndKeepsTheNumbers) {
   const PassCase& test = GetParam();
-  const TextModel model(test.graph, test.precision);
+  TextModel model(test.graph, test.precision);
+  model.ranges = test.ranges;
   EXPECT_EQ(model.groups(), test.groups);
   EXPECT_NE(model.changes(test.pass).find(test.record), std::string::npos) << model.changes(test.pass);
   EXPECT_LT(model.error(), test.precision == passes::Precision::model ? 1e-5 : 2e-3);

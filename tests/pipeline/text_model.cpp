@@ -25,7 +25,9 @@ double deviation_of(const TextModel& model, const std::string& name, double othe
   weight.set_name(input.name());
   weight.set_data_type(input.type().tensor_type().elem_type());
   for (const auto& dimension : input.type().tensor_type().shape().dim()) weight.add_dims(dimension.dim_value());
-  const DType type = weight.data_type() == ::onnx::TensorProto::FLOAT16 ? DType::f16 : DType::f32;
+  const DType type = weight.data_type() == ::onnx::TensorProto::FLOAT16 ? DType::f16
+                     : weight.data_type() == ::onnx::TensorProto::INT8  ? DType::i8
+                                                                        : DType::f32;
   const Array values = model.values.contains(input.name())
                            ? model.values.at(input.name())
                            : Array::random(type, {weight.dims().begin(), weight.dims().end()}, hash64(input.name()),
