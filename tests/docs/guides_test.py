@@ -85,7 +85,7 @@ class Reader:
         self.skipped = False
         self.folder.mkdir()
         self.state.touch()
-        shutil.copy(ROOT / "resources/samples/convnet.onnx", self.folder / "model.onnx")
+        shutil.copyfile(ROOT / "resources/samples/convnet.onnx", self.folder / "model.onnx")
         shutil.copytree(ROOT / "plugins", self.folder / "plugins")
         self.environment = os.environ | {
             "PATH": os.pathsep.join([str(Path(weft).parent), str(Path(sys.executable).parent), os.environ["PATH"]]),
