@@ -81,18 +81,20 @@ const std::vector<BoundaryCase> cases = {
     {"ADeepPrologue", square("t = Abs(x) " + links("t", 33, "{1} = Sin({0})", "y")), "abs sin", "nested under"},
     {"LargeIndices", square("t = Gather(x, order) " + links("t", 3, "{1} = Gather({0}, order)", "y")), "gather gather",
      "indices of over"},
-    {"AShapeFromData", R"((float[8] x) => (float y) <float zero = {0}, float one = {1}> {
-        a = Abs(x) t = ReduceSum<keepdims = 0>(a) y = Range(zero, t, one) })",
+    {"AConditionOfABranch", R"((float[8] x) => (float y) <float zero = {0}> {
+        sum = ReduceSum<keepdims = 0>(x) t = Greater(sum, zero)
+        y = If<then_branch = yes () => (float[8] a) { a = Softmax(x) },
+               else_branch = no () => (float[8] b) { b = Neg(x) }>(t) })",
      "?", "takes it as a shape or a condition"},
     {"AReadInALoop", R"((float[3, 8] x, float[8] h) => (float y) <int64 count = {100}, bool go = {1}> {
         t = Exp(h)
         y = Loop<body = step (int64 i, bool more, float[8] s) => (bool again, float[8] next) {
           again = Identity(more) sum = Add(s, t) next = Sin(sum) }>(count, go, h) })",
-     "?", "is read in a loop"},
+     "exp add_sin", "is read in a loop"},
     {"AMaskThatIsSearched", R"((float[1, 1, 16, 8] q, float[1, 1, 8, 384] k, float[1, 1, 384, 8] v,
         float[1, 1, 16, 384] x) => (float y) {
           t = Neg(x) s = MatMul(q, k) masked = Add(s, t) p = Softmax(masked) y = MatMul(p, v) })",
-     "?", "searches it for work to skip"},
+     "neg key_spans attention", "searches it for work to skip"},
     {"AViewThatALoaderCannotTake",
      R"((float[2, 4, 64, 64] x, float[256, 64] w) => (float y) <int64[3] rows = {2, 64, 256}> {
         p = Softmax(x) u = Transpose<perm = [0, 2, 1, 3]>(p) t = Reshape(u, rows) y = MatMul(t, w) })",

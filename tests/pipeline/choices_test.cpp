@@ -21,9 +21,9 @@ const std::vector<ChoiceCase> cases = {
     {"APrologue", "fuse", "(float[8, 8] x) => (float y) { t = Exp(x) y = Softmax(t) }", "softmax", "exp softmax"},
     {"AnOperand", "fuse", "(float[8, 8] x, float[8, 8] w) => (float y) { t = Abs(x) y = MatMul(t, w) }", "matmul",
      "abs matmul"},
-    {"AConcatenation", "concatenate_in_place", R"((float[8, 8] x, float[8, 8] w) => (float t) {
-        a = Softmax(x) b = MatMul(x, w) t = Concat<axis = 0>(a, b) })",
-     "softmax matmul", "softmax matmul concat"},
+    {"AConcatenation", "concatenate_in_place", R"((float[8, 8] x, float[8, 8] w) => (float y) {
+        a = Softmax(x) b = MatMul(x, w) t = Concat<axis = 0>(a, b) y = MatMul(t, w) })",
+     "softmax matmul matmul", "softmax matmul concat matmul"},
     {"Siblings", "merge_siblings", R"((float[4, 8] x, float[8, 8] w, float[8, 8] w2) => (float y) {
         t = MatMul(x, w) b = MatMul(x, w2) y = Mul(t, b) })",
      "matmul_mul", "matmul matmul_mul"},
@@ -34,13 +34,13 @@ const std::vector<ChoiceCase> cases = {
         <float[4] scales = {1, 1, 2, 2}> {
           u = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , scales)
           t = Conv<pads = [1, 1, 1, 1]>(u, w) })",
-     "conv_transpose", "conv"},
+     "conv_transpose", "resize conv"},
     {"ALongMaximum", "split_reductions", "(float[2, 4096] x) => (float t) { t = ReduceMax<axes = [1]>(x) }",
      "partial_reduce_max reduce_max", "reduce_max"},
     {"ALongNorm", "split_reductions",
      R"((float[2, 4096] x) => (float t) <float epsilon = {0.01}> {
         s = Mul(x, x) v = ReduceMean<axes = [-1]>(s) g = Add(v, epsilon) r = Sqrt(g) t = Div(x, r) })",
-     "partial_moments moments normalise", "norm"},
+     "partial_moments moments normalise", "rms_norm"},
 };
 
 class EachChoice : public testing::TestWithParam<ChoiceCase> {};

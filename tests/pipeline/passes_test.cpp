@@ -19,6 +19,11 @@ struct PassCase {
 
 std::ostream& operator<<(std::ostream& stream, const PassCase& test) { return stream << test.graph; }
 
+std::string normalised_matmul(int rows) {
+  return fmt::format(R"((float16[{}, 128] x, float16[128] w_gain, float16[128, 128] w) => (float y) {{
+      n = LayerNormalization(x, w_gain) y = MatMul(n, w) }})", rows);
+}
+
 const std::vector<PassCase> cases = {
     {"inline_scalars", "(float[4, 8] x) => (float y) <float c = {3}> { y = Mul(x, c) }", "mul",
      "written into its code"},
@@ -56,7 +61,7 @@ const std::vector<PassCase> cases = {
      passes::Precision::fp16},
     {"rejoin_slices", R"((float[4, 8] x) => (float y) {
         h = Softmax(x) a, b = Split<axis = 1>(h) e = Exp(a) y = Concat<axis = 1>(a, b, e) })",
-     "softmax exp", "takes that tensor whole"},
+     "softmax exp_concat", "takes that tensor whole"},
     {"fold_upsampling", R"((float[1, 8, 4, 4] x, float[8, 8, 3, 3] w) => (float y) <float[4] scales = {1, 1, 2, 2}> {
         u = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , scales)
         y = Conv<pads = [1, 1, 1, 1]>(u, w) })",
@@ -66,18 +71,18 @@ const std::vector<PassCase> cases = {
     {"find_key_spans", R"((float[1, 1, 16, 8] q, float[1, 1, 8, 384] k, float[1, 1, 384, 8] v, float[1, 1, 16, 384] mask)
         => (float y) { s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) })",
      "key_spans attention", "skips the keys that the mask `mask` hides"},
-    {"split_procedures", "(float[1, 40000] x) => (float y) <int64 axis = {1}> { y = CumSum(x, axis) }", "?", "?"},
+    {"split_procedures", "(float[1, 5000] x) => (float y) <int64[1] k = {3}> { y, at = TopK(x, k) }", "?", "few, long rows"},
     {"hoist_invariants", R"((float[n, 8] x, float[8] h, float[8, 8] w) => (float y) {
         y = Scan<num_scan_inputs = 1, body = step (float[8] s, float[8] row) => (float[8] t) {
           same = MatMul(h, w) t = Sum(s, row, same) }>(h, x) })",
-     "?", "`same` is the same in every iteration", passes::Precision::model, {{"n", {0, 1000, 5}}}},
-    {"multiply_codes", R"((float[4, 32] x, float[32, 8] r) => (float y) <float step = {0.0625}, int8 zero = {0}> {
-        a = QuantizeLinear(x, step, zero) b = QuantizeLinear(r, step, zero)
-        c = DequantizeLinear(a, step, zero) d = DequantizeLinear(b, step, zero) y = MatMul(c, d) })",
+     "matmul add", "same` is the same in every iteration", passes::Precision::model, {{"n", {0, 1000, 5}}}},
+    {"multiply_codes", R"((float[4, 32] x, int8[32, 8] w) => (float y) <float step = {0.0625}, int8 zero = {0}> {
+        a = QuantizeLinear(x, step, zero) c = DequantizeLinear(a, step, zero)
+        d = DequantizeLinear(w, step, zero) y = MatMul(c, d) })",
      "?", "codes of i8 and i8"},
     {"share_ranges", R"((float[64, 256] x) => (float y) {
         q, step, zero = DynamicQuantizeLinear(x) y = DequantizeLinear(q, step, zero) })",
-     "?", "found in one pass"},
+     "range scale_zero_point quantise dequantise", "found in one pass"},
     {"simplify_quantisers", R"((float[4, 8] x) => (float y) <float step = {0.0625}, int8 zero = {0}> {
         a = QuantizeLinear(x, step, zero) b = DequantizeLinear(a, step, zero)
         c = QuantizeLinear(b, step, zero) y = DequantizeLinear(c, step, zero) })",
@@ -87,7 +92,9 @@ const std::vector<PassCase> cases = {
      "quantise softmax", "`q` costs more than it saves"},
     {"keep_codes", R"((int64[3] ids, int8[512, 32] w) => (float y) <float step = {0.0625}> {
         table = DequantizeLinear(w, step) y = Gather(table, ids) })",
-     "gather", "stays quantised"},
+     "widen_gather", "stays quantised"},
+    {"form_linears", normalised_matmul(4), "linear", "runs inside the matmul", passes::Precision::fp16},
+    {"fold_norms", normalised_matmul(64), "linear", "?", passes::Precision::fp16},
     {"separate_outputs", "(float[4] x) => (float y) { y = Identity(x) }", "copy", "is a copy of `x`"},
 };
 
@@ -97,6 +104,7 @@ TEST_P(EachPass, GivesItsKernelsAndKeepsTheNumbers) {
   const PassCase& test = GetParam();
   TextModel model(test.graph, test.precision);
   model.ranges = test.ranges;
+  model.options.capability = model.target.capability;
   EXPECT_EQ(model.groups(), test.groups);
   EXPECT_NE(model.changes(test.pass).find(test.record), std::string::npos) << model.changes(test.pass);
   EXPECT_LT(model.error(), test.precision == passes::Precision::model ? 1e-5 : 2e-3);
