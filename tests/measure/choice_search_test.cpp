@@ -9,7 +9,7 @@ namespace {
 /// Two layers, each the product of two matmuls of one input, and then a softmax of absolute values.
 ModelPtr gated_layers() {
   ModelFile model{"/models/gated.onnx", "gated", {.ir_version = 8, .opsets = {{"", 17}}}};
-  onnx::Graph& graph = model.onnx.graph;
+  onnx::Body& graph = model.onnx.graph;
   const auto add = [&](const std::string& type, std::vector<std::string> inputs, const std::string& output) {
     graph.nodes.push_back({.name = output, .type = type, .inputs = std::move(inputs), .outputs = {output}});
   };

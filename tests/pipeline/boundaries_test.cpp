@@ -81,10 +81,8 @@ const std::vector<BoundaryCase> cases = {
     {"ADeepPrologue", square("t = Abs(x) " + links("t", 33, "{1} = Sin({0})", "y")), "abs sin", "nested under"},
     {"LargeIndices", square("t = Gather(x, order) " + links("t", 3, "{1} = Gather({0}, order)", "y")), "gather gather",
      "indices of over"},
-    {"AConditionOfABranch", R"((float[8] x) => (float y) <float zero = {0}> {
-        sum = ReduceSum<keepdims = 0>(x) t = Greater(sum, zero)
-        y = If<then_branch = yes () => (float[8] a) { a = Softmax(x) },
-               else_branch = no () => (float[8] b) { b = Neg(x) }>(t) })",
+    {"AShapeFromData", R"((float[8] x) => (float y) {
+        t = ArgMax(x) zeros = ConstantOfShape(t) y = Concat<axis = 0>(x, zeros) })",
      "?", "takes it as a shape or a condition"},
     {"AReadInALoop", R"((float[3, 8] x, float[8] h) => (float y) <int64 count = {100}, bool go = {1}> {
         t = Exp(h)

@@ -21,7 +21,7 @@ std::ostream& operator<<(std::ostream& stream, const PassCase& test) { return st
 
 std::string normalised_matmul(int rows) {
   return fmt::format(R"((float16[{}, 128] x, float16[128] w_gain, float16[128, 128] w) => (float y) {{
-      n = LayerNormalization(x, w_gain) y = MatMul(n, w) }})", rows);
+      h = Abs(x) n = LayerNormalization(h, w_gain) y = MatMul(n, w) }})", rows);
 }
 
 const std::vector<PassCase> cases = {
@@ -71,7 +71,7 @@ const std::vector<PassCase> cases = {
     {"find_key_spans", R"((float[1, 1, 16, 8] q, float[1, 1, 8, 384] k, float[1, 1, 384, 8] v, float[1, 1, 16, 384] mask)
         => (float y) { s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) })",
      "key_spans attention", "skips the keys that the mask `mask` hides"},
-    {"split_procedures", "(float[1, 5000] x) => (float y) <int64[1] k = {3}> { y, at = TopK(x, k) }", "?", "few, long rows"},
+    {"split_procedures", "(float[1, 16384] x) => (float y) <int64[1] k = {3}> { y, at = TopK(x, k) }", "?", "few, long rows"},
     {"hoist_invariants", R"((float[n, 8] x, float[8] h, float[8, 8] w) => (float y) {
         y = Scan<num_scan_inputs = 1, body = step (float[8] s, float[8] row) => (float[8] t) {
           same = MatMul(h, w) t = Sum(s, row, same) }>(h, x) })",
@@ -79,7 +79,7 @@ const std::vector<PassCase> cases = {
     {"multiply_codes", R"((float[4, 32] x, int8[32, 8] w) => (float y) <float step = {0.0625}, int8 zero = {0}> {
         a = QuantizeLinear(x, step, zero) c = DequantizeLinear(a, step, zero)
         d = DequantizeLinear(w, step, zero) y = MatMul(c, d) })",
-     "?", "codes of i8 and i8"},
+     "quantise matmul_rescale", "codes of i8 and i8"},
     {"share_ranges", R"((float[64, 256] x) => (float y) {
         q, step, zero = DynamicQuantizeLinear(x) y = DequantizeLinear(q, step, zero) })",
      "range scale_zero_point quantise dequantise", "found in one pass"},
@@ -93,8 +93,8 @@ const std::vector<PassCase> cases = {
     {"keep_codes", R"((int64[3] ids, int8[512, 32] w) => (float y) <float step = {0.0625}> {
         table = DequantizeLinear(w, step) y = Gather(table, ids) })",
      "widen_gather", "stays quantised"},
-    {"form_linears", normalised_matmul(4), "linear", "runs inside the matmul", passes::Precision::fp16},
-    {"fold_norms", normalised_matmul(64), "linear", "?", passes::Precision::fp16},
+    {"form_linears", normalised_matmul(4), "abs norm_matmul", "runs inside the matmul", passes::Precision::fp16},
+    {"fold_norms", normalised_matmul(64), "abs norm_matmul_mul", "is folded into `w`", passes::Precision::fp16},
     {"separate_outputs", "(float[4] x) => (float y) { y = Identity(x) }", "copy", "is a copy of `x`"},
 };
 
