@@ -109,20 +109,27 @@ std::vector<Boundary> boundaries_of(const Draft& draft, const std::vector<Group>
   std::map<OperatorId, GroupId> by_anchor;
   std::map<TensorId, size_t> listed;
   std::vector<Boundary> boundaries;
+  const auto boundary_at = [&](TensorId tensor) -> Boundary* {
+    const std::optional<Reason>& reason = draft.tensor(tensor).stored;
+    if (!reason) return nullptr;
+    const auto [entry, added] = listed.emplace(tensor, boundaries.size());
+    if (added) {
+      boundaries.push_back({tensor, reason->text, reason->forcible});
+      for (const OperatorId writer : writers_of(draft, tensor))
+        boundaries.back().writers.push_back(by_anchor.at(writer));
+    }
+    return &boundaries[entry->second];
+  };
   for (const Group& group : groups) {
     const auto id = static_cast<GroupId>(by_anchor.size());
     by_anchor[group.anchor] = id;
     for (const TensorId input : group.inputs) {
-      const std::optional<Reason>& reason = draft.tensor(input).stored;
-      if (!reason) continue;
-      const auto [entry, added] = listed.emplace(input, boundaries.size());
-      if (added) {
-        boundaries.push_back({input, reason->text, reason->forcible});
-        for (const OperatorId writer : writers_of(draft, input))
-          boundaries.back().writers.push_back(by_anchor.at(writer));
-      }
-      boundaries[entry->second].readers.push_back(id);
+      if (Boundary* boundary = boundary_at(input)) boundary->readers.push_back(id);
     }
+  }
+  // What only the host reads has no group among its readers.
+  for (const graph::Control& control : draft.graph.controls) {
+    if (const TensorId* source = control.source()) boundary_at(*source);
   }
   return boundaries;
 }

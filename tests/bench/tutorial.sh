@@ -6,9 +6,11 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../../plugins/tutorial"
 cache=$(mktemp -d)
 trap 'rm -rf "$cache"' EXIT
 model=(matmul.onnx --target cuda --cache "$cache" --kernel matmul)
+show() { weft explain "${model[@]}" "${@:2}" | awk -v wanted="^  $1" '$0 ~ wanted && / measured /'; }
 
 for step in step1_naive step2_tiled step3_mma "step4_pipelined stages="{2,3,4} step5_wgmma; do
   weft tune "${model[@]}" --plugin matmul.weft --schedule "$step" >/dev/null
+  show "$step" --plugin matmul.weft
 done
-weft tune "${model[@]}" --budget 5s >/dev/null
-weft explain "${model[@]}" --plugin matmul.weft | awk '/Outcome/ || /^  step/ || (/measured/ && !shown++)'
+weft tune "${model[@]}" --budget 4s >/dev/null
+show matmul_

@@ -81,9 +81,11 @@ const std::vector<BoundaryCase> cases = {
     {"ADeepPrologue", square("t = Abs(x) " + links("t", 33, "{1} = Sin({0})", "y")), "abs sin", "nested under"},
     {"LargeIndices", square("t = Gather(x, order) " + links("t", 3, "{1} = Gather({0}, order)", "y")), "gather gather",
      "indices of over"},
-    {"AShapeFromData", R"((float[8] x) => (float y) {
-        t = ArgMax(x) zeros = ConstantOfShape(t) y = Concat<axis = 0>(x, zeros) })",
-     "?", "takes it as a shape or a condition"},
+    {"AValueThatALoopCarries", R"((float[8] x) => (float y) <int64 count = {100}, bool go = {1}> {
+        t = Exp(x)
+        y = Loop<body = step (int64 i, bool more, float[8] s) => (bool again, float[8] next) {
+          again = Identity(more) next = Sin(s) }>(count, go, t) })",
+     "exp sin", "takes it as a value that it passes on"},
     {"AReadInALoop", R"((float[3, 8] x, float[8] h) => (float y) <int64 count = {100}, bool go = {1}> {
         t = Exp(h)
         y = Loop<body = step (int64 i, bool more, float[8] s) => (bool again, float[8] next) {
@@ -96,7 +98,10 @@ const std::vector<BoundaryCase> cases = {
     {"AViewThatALoaderCannotTake",
      R"((float[2, 4, 64, 64] x, float[256, 64] w) => (float y) <int64[3] rows = {2, 64, 256}> {
         p = Softmax(x) u = Transpose<perm = [0, 2, 1, 3]>(p) t = Reshape(u, rows) y = MatMul(t, w) })",
-     "softmax matmul", "is stored in this order", {}, passes::Precision::fp16},
+     "softmax matmul",
+     "is stored in this order",
+     {},
+     passes::Precision::fp16},
     {"ManyParameters", square(fmt::format("t = Concat<axis = 0>({} x) y = Sub(t, t)", repeated(63, "x,"))),
      "concat sub", "too many parameters"},
 };

@@ -21,7 +21,8 @@ std::ostream& operator<<(std::ostream& stream, const PassCase& test) { return st
 
 std::string normalised_matmul(int rows) {
   return fmt::format(R"((float16[{}, 128] x, float16[128] w_gain, float16[128, 128] w) => (float y) {{
-      h = Abs(x) n = LayerNormalization(h, w_gain) y = MatMul(n, w) }})", rows);
+      h = Abs(x) n = LayerNormalization(h, w_gain) y = MatMul(n, w) }})",
+                     rows);
 }
 
 const std::vector<PassCase> cases = {
@@ -68,14 +69,20 @@ const std::vector<PassCase> cases = {
      "conv_transpose", "transposed"},
     {"split_reductions", "(float[1, 70000] x) => (float y) { y = ReduceMax<axes = [1]>(x) }",
      "partial_reduce_max reduce_max", "parts"},
-    {"find_key_spans", R"((float[1, 1, 16, 8] q, float[1, 1, 8, 384] k, float[1, 1, 384, 8] v, float[1, 1, 16, 384] mask)
+    {"find_key_spans",
+     R"((float[1, 1, 16, 8] q, float[1, 1, 8, 384] k, float[1, 1, 384, 8] v, float[1, 1, 16, 384] mask)
         => (float y) { s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) })",
      "key_spans attention", "skips the keys that the mask `mask` hides"},
-    {"split_procedures", "(float[1, 16384] x) => (float y) <int64[1] k = {3}> { y, at = TopK(x, k) }", "?", "few, long rows"},
-    {"hoist_invariants", R"((float[n, 8] x, float[8] h, float[8, 8] w) => (float y) {
+    {"split_procedures", "(float[1, 16384] x) => (float y) <int64[1] k = {3}> { y, at = TopK(x, k) }",
+     "sort_key sort positions sort gather_cast_gather", "few, long rows"},
+    {"hoist_invariants",
+     R"((float[n, 8] x, float[8] h, float[8, 8] w) => (float y) {
         y = Scan<num_scan_inputs = 1, body = step (float[8] s, float[8] row) => (float[8] t) {
           same = MatMul(h, w) t = Sum(s, row, same) }>(h, x) })",
-     "matmul add", "same` is the same in every iteration", passes::Precision::model, {{"n", {0, 1000, 5}}}},
+     "matmul add",
+     "same` is the same in every iteration",
+     passes::Precision::model,
+     {{"n", {0, 1000, 5}}}},
     {"multiply_codes", R"((float[4, 32] x, int8[32, 8] w) => (float y) <float step = {0.0625}, int8 zero = {0}> {
         a = QuantizeLinear(x, step, zero) c = DequantizeLinear(a, step, zero)
         d = DequantizeLinear(w, step, zero) y = MatMul(c, d) })",
