@@ -141,7 +141,7 @@ std::string separation(const Draft& draft, OperatorId anchor, OperatorId reader)
   }
   const OperatorDecisions& decisions = draft.decisions(reader);
   if (decisions.anchor == reader) {
-    return fmt::format("{} reads it, and needs many finished elements of it for each of its own results",
+    return fmt::format("{} combines many of its elements, and so cannot be an epilogue of that kernel",
                        draft.described(reader));
   }
   if (decisions.anchor >= 0 && decisions.anchor != anchor) {
@@ -179,7 +179,7 @@ void close_epilogues(Draft& draft) {
       draft.decisions(id).anchor = -1;
     } else if (const auto outside = std::find_if_not(readers.begin(), readers.end(), inside);
                outside != readers.end()) {
-      draft.store(result, {fmt::format("{} is written to memory by the {}'s kernel, because {}.", draft.quoted(result),
+      draft.store(result, {fmt::format("{} is stored by the {}'s kernel, because {}.", draft.quoted(result),
                                        draft.op(anchor).label, separation(draft, anchor, *outside))});
     }
   }

@@ -251,8 +251,8 @@ void merge_siblings(Graph& graph, graph::Chooser& chooser) {
     const size_t axis = siblings[0].axes.result;
     rewriter.build().set_origin(op.origins, result.name);
     const TensorId slice = rewriter.build().slice(merged, axis, found->second.start, result.shape[axis]);
-    rewriter.replace(slice, fmt::format("`{}` is a slice of one product that stands for {} on `{}`.", result.name,
-                                        siblings.size(), rewriter[siblings[0].product.inputs[0]].name));
+    rewriter.replace(slice, fmt::format("`{}` is a slice of one matmul, which replaces the {} that read `{}`.",
+                                        result.name, siblings.size(), rewriter[siblings[0].product.inputs[0]].name));
   });
 }
 

@@ -213,8 +213,8 @@ void recognise(Rewriter& graph, const Operator& op) {
     attention = builder.elementwise("where", result.type, {attention},
                                     [&](const std::vector<Expr>& in) { return ir::select(keys > 0, in[0], 0); });
   }
-  graph.replace(attention, fmt::format("`{}` is attention, spelled out, with a scale of {:.6g}{}{}.", result.name,
-                                       match->attributes.scale, bias ? " and a mask" : "",
+  graph.replace(attention, fmt::format("The nodes that give `{}` become one attention, with a scale of {:.6g}{}{}.",
+                                       result.name, match->attributes.scale, bias ? " and a mask" : "",
                                        group > 1 ? fmt::format("; {} heads share each key", group) : ""));
 }
 

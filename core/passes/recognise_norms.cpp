@@ -74,8 +74,8 @@ bool replace_with_norm(Rewriter& graph, const Operator& op, const Formula& devia
                        graph[mean->of.tensor()].shape == shape;
   const TensorId x = centred ? deviation[0].tensor() : deviation.tensor();
   const TensorId norm = graph.build().norm(x, {variance->axis, *epsilon, centred});
-  graph.replace(norm, fmt::format("`{}` is {} of `{}`, spelled out.", graph[op.output].name,
-                                  centred ? "a layer norm" : "an RMS norm", graph[x].name));
+  graph.replace(norm, fmt::format("The arithmetic that gives `{}` is {} of `{}`, and becomes one operator.",
+                                  graph[op.output].name, centred ? "a layer norm" : "an RMS norm", graph[x].name));
   return true;
 }
 

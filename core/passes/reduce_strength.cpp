@@ -38,7 +38,8 @@ bool is_outer_product(const Rewriter& graph, const Operator& op) {
 void reduce(Rewriter& graph, const Operator& original) {
   if (is_outer_product(graph, original)) {
     const TensorId product = graph.build().binary(Op::mul, original.inputs[0], original.inputs[1]);
-    return graph.replace(product, fmt::format("`{}` is a product with nothing to sum.", graph[original.output].name));
+    return graph.replace(product, fmt::format("`{}` is a matmul with nothing to sum, and becomes a multiplication.",
+                                              graph[original.output].name));
   }
   const Expr body = ir::rewrite(original.body, expand_power);
   if (body.get() == original.body.get()) return;

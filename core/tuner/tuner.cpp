@@ -287,8 +287,13 @@ class Tuning {
     reported_ = {};
     const double left = seconds_left();
     const std::string awaited = pool_.waiting_for();
-    const std::string stage = awaited.empty() ? fmt::format("Tuning: {} candidates", result_.measured)
-                                              : "Waiting for the worker on " + awaited;
+    const bool searches =
+        std::ranges::any_of(tasks_, [](const Task& task) { return task.selected && task.requested.empty(); });
+    const std::string stage =
+        awaited.empty()
+            ? fmt::format(fmt::runtime(searches ? "Tuning: {} candidates" : "Timing kernels alone: {} done"),
+                          result_.measured)
+            : "Waiting for the worker on " + awaited;
     progress_.report(stage, left < 0 ? -1 : elapsed() / (elapsed() + left), left);
   }
 

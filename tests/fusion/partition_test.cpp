@@ -59,7 +59,7 @@ TEST_F(Fusion, AnAnchorTakesItsConsumersUpToTheNextAnchor) {
       named("hidden", build.unary(Op::tanh, build.binary(Op::add, dense(input({512, 256}), 256), weight({256}))));
   const TensorId result = dense(hidden, 64);
   EXPECT_EQ(groups(result), "matmul_add_tanh matmul");
-  expect_reason(hidden, "needs many finished elements");
+  expect_reason(hidden, "combines many of its elements");
   EXPECT_FALSE(boundary(hidden).forcible);
 }
 

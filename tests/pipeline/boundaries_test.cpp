@@ -46,7 +46,7 @@ const std::vector<BoundaryCase> cases = {
     {"FusionTurnedOff", square("t = Exp(x) y = Relu(t)"), "exp relu", "turned off", {.split_all = true}},
     {"AQuantiser", square("t = QuantizeLinear(x, step) y = DequantizeLinear(t, step)"), "quantise dequantise",
      "is quantised"},
-    {"TwoAnchors", square("t = MatMul(x, w) y = Softmax(t)"), "matmul softmax", "needs many finished elements"},
+    {"TwoAnchors", square("t = MatMul(x, w) y = Softmax(t)"), "matmul softmax", "combines many of its elements"},
     {"ALaterEpilogue", square("t = Softmax(x) a = MatMul(x, w) b = MatMul(a, w2) y = Add(b, t)"),
      "softmax matmul matmul_add", "which finishes later"},
     {"ASliceOfAResult", square("t = MatMul(x, w) s = Slice(t, zero, three) y = Relu(s)"), "matmul relu",

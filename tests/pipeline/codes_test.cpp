@@ -107,7 +107,7 @@ TEST(QuantisedProducts, DynamicSiblingsShareARangeAndAMatmul) {
       "  t = Transpose(h2)  y = MatMul(h1, t) }");
   model.values = {{"w1", random_bytes(DType::i8, {48, 16})}, {"w2", random_bytes(DType::i8, {48, 16})}};
   model.ranges = {{"m", {1, 500, 7}}};
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "stands for 2", model.changes("merge_siblings"));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "replaces the 2 that read", model.changes("merge_siblings"));
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "range scale_zero_point quantise matmul_centre_rescale ", model.groups());
   EXPECT_LT(model.error_on_both(), 1e-5);
 }

@@ -51,7 +51,7 @@ const std::vector<PassCase> cases = {
      "folded into the weight"},
     {"merge_siblings", R"((float[4, 8] x, float[8, 16] w, float[8, 8] w2) => (float y) {
         a = MatMul(x, w) b = MatMul(x, w2) t = Transpose(a) y = MatMul(t, b) })",
-     "matmul matmul", "stands for 2"},
+     "matmul matmul", "replaces the 2 that read"},
     {"widen_convolutions",
      "(float[1, 3, 16, 16] x, float[8, 3, 4, 4] w) => (float y) { y = Conv<strides = [2, 2]>(x, w) }",
      "space_to_depth conv", "too few for tensor cores"},
