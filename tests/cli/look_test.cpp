@@ -120,8 +120,8 @@ TEST_F(Looking, AFailureIsReducedToTheNodesThatCauseIt) {
   write_file(folder / "m.onnx", onnx::overflowing_model());
   const Json reduction = on_cpu({"reduce", "m.onnx", "--precision", "fp16", "--reference", "weft", "-o", "out"});
   EXPECT_EQ(reduction["nodes_before"], 12);
-  EXPECT_LE(reduction["nodes"].size(), 2U);
-  EXPECT_EQ(std::ranges::count(reduction["nodes"], "large (MatMul)"), 1) << reduction;
+  EXPECT_EQ(reduction["nodes"], Json::array({"u0 (MatMul)"}));
+  EXPECT_EQ(onnx::read_tensor(folder / "out/reduced_inputs/input_0.pb").name, "large");
   const Command again = {"verify", "out/reduced.weftproj", "--data", "out/reduced_inputs", "--reference", "weft"};
   EXPECT_NE(weft(again).output.find("FAILED"), std::string::npos);
   EXPECT_TRUE(refuses({"reduce", "m.onnx", "--precision", "fp16", "-o", "out"}, 2, "exists"));

@@ -62,7 +62,7 @@ inline std::string sibling_model() {
   return graph.model();
 }
 
-/// Twelve nodes, of which only `large` overflows float16: a matmul whose results are near 1e6, which a matmul reads.
+/// Twelve nodes. Only `large` leaves float16's range, and the matmul `u0` reads it.
 inline std::string overflowing_model() {
   GraphWriter graph;
   graph.input("t0", {"8", "16"}).weight("gain", graph::Array::random(DType::f32, {16, 16}, 2, 6e4 / 4));

@@ -71,6 +71,7 @@ TEST_F(Looking, ListsWhatIsAliveAtThePeak) {
   user->set_shapes({{"batch", "64"}});
   user->show_tab("Details", "Memory");
   await("Memory use", "arena 6.14 kB");
+  user->settle();
   ASSERT_EQ(user->rows("Memory").size(), 2U);
   user->click_row("Memory", 0);
   EXPECT_EQ(user->workspace().selection(), Subject::tensor("c"));
@@ -132,7 +133,7 @@ TEST_F(Looking, OffersToReduceAModelThatFails) {
   user->answer_with_file(folder.path());
   user->press("Reduce");
   user->settle();
-  EXPECT_TRUE(mentions(user->text("Notice"), "large (MatMul)"));
+  EXPECT_TRUE(mentions(user->text("Notice"), "to 1, which fails with an error of inf: u0 (MatMul)"));
   EXPECT_TRUE(exists(folder / "reduced.onnx"));
 }
 
