@@ -3,7 +3,8 @@
 #include <QApplication>
 #include <QIconEngine>
 #include <QPainter>
-#include <QStyle>
+#include <QProxyStyle>
+#include <QStyleOption>
 #include <QSvgRenderer>
 #include <QToolTip>
 #include <array>
@@ -81,6 +82,22 @@ class TintedIcon : public QIconEngine {
   QByteArray source_;
 };
 
+/// Fusion, which outlines a check box in a shade of the window's colour, and so hides it on a dark one.
+class Style : public QProxyStyle {
+ public:
+  Style() : QProxyStyle("fusion") {}
+
+  void drawPrimitive(PrimitiveElement element, const QStyleOption* option, QPainter* painter, const QWidget* widget) const override {
+    QProxyStyle::drawPrimitive(element, option, painter, widget);
+    if (element != PE_IndicatorCheckBox || !theme().dark) return;
+    painter->save();
+    painter->setPen(theme().muted);
+    painter->setBrush(Qt::NoBrush);
+    painter->drawRect(option->rect.adjusted(0, 0, -1, -1));
+    painter->restore();
+  }
+};
+
 }  // namespace
 
 QColor Theme::tone(Tone tone) const { return std::array{text, muted, accent, warning, bad}[static_cast<size_t>(tone)]; }
@@ -115,7 +132,7 @@ const Theme& theme() { return is_dark ? dark_theme() : light_theme(); }
 void use_theme(bool dark) {
   is_dark = dark;
   // The platform's own style may ignore the palette.
-  if (QApplication::style()->name() != "fusion") QApplication::setStyle("fusion");
+  if (dynamic_cast<Style*>(QApplication::style()) == nullptr) QApplication::setStyle(new Style);
   const QPalette palette = palette_of(theme());
   QApplication::setPalette(palette);
   QToolTip::setPalette(palette);

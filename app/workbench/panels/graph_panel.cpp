@@ -21,9 +21,10 @@ class GraphPanel::Legend : public QWidget {
     setFixedHeight(fontMetrics().height() + 8);
   }
 
-  void describe(bool hulls, bool boundaries, Colouring colouring) {
+  void describe(bool hulls, bool boundaries, bool decisions, Colouring colouring) {
     hulls_ = hulls;
     boundaries_ = boundaries;
+    decisions_ = decisions;
     colouring_ = colouring;
     update();
   }
@@ -59,7 +60,7 @@ class GraphPanel::Legend : public QWidget {
     }
     if (boundaries_) {
       entry("could be fused", QPen(colours.edge, 1.2, Qt::DashLine), {});
-      entry("your decision", QPen(colours.warning, 2.4), {});
+      if (decisions_) entry("your decision", QPen(colours.warning, 2.4), {});
     }
     if (colouring_ == Colouring::by_time) {
       swatch("quick, or not measured", colours.heat(0));
@@ -70,7 +71,7 @@ class GraphPanel::Legend : public QWidget {
       swatch("removed", mark_colour(Mark::removed, colours));
       swatch("changed", mark_colour(Mark::changed, colours));
     } else if (colouring_ == Colouring::by_operator) {
-      swatch("matmul, convolution", family_colour(Family::product, colours));
+      swatch("matmul, conv", family_colour(Family::product, colours));
       swatch("reduction", family_colour(Family::reduction, colours));
       swatch("elementwise", family_colour(Family::elementwise, colours));
       swatch("movement", family_colour(Family::movement, colours));
@@ -79,6 +80,7 @@ class GraphPanel::Legend : public QWidget {
 
   bool hulls_ = false;
   bool boundaries_ = false;
+  bool decisions_ = false;
   Colouring colouring_ = Colouring::by_operator;
 };
 
@@ -190,7 +192,8 @@ void GraphPanel::shade() {
   if (const auto& trace = workspace_.accuracy(); trace && trace->first_divergence) {
     shading.groups[trace->tensors[*trace->first_divergence].group].flagged = true;
   }
-  legend_->describe(view == optimised, view == optimised || view == kernels, shading.colouring);
+  legend_->describe(view == optimised, view == optimised || view == kernels,
+                    !document().decisions.split.empty() || !document().decisions.fuse.empty(), shading.colouring);
   view_->set_shading(std::move(shading));
 }
 

@@ -66,7 +66,7 @@ class KernelsPanel : public Panel {
                        .bar_column = "Share",
                        .current = workspace_.kernel(),
                        .dispensable = {"Work", "Schedule", "Untuned"}});
-    chart_->show_plot(comparison_plot(workspace_, how_to_measure("Press Tune to measure the kernels.")));
+    chart_->show_plot(comparison_plot(workspace_, how_to_measure("Press Time or Tune to measure the kernels.")));
   }
 
   TableView* table_ = new TableView("Kernels");
@@ -176,16 +176,16 @@ class RooflinePanel : public Panel {
       kernels.points.push_back({flops / kernel.bytes, flops / time->median / 1e6, tooltip, id});
       if (id == workspace_.kernel()) selected.points.push_back(kernels.points.back());
     }
-    Plot plot{
-        .x = {"Arithmetic intensity (FLOP per byte)", false, true},
-        .y = {"TFLOP/s", false, true},
-        .series = {roof(kernels, true), roof(kernels, false), kernels, selected},
-        .when_empty = how_to_measure("Press Tune to place the kernels, and measure the baselines to draw the roof.")};
+    Plot plot{.x = {"Arithmetic intensity (FLOP per byte)", false, true},
+              .y = {"TFLOP/s", false, true},
+              .series = {roof(kernels, true), roof(kernels, false), kernels, selected},
+              .when_empty = how_to_measure(
+                  "Press Time to place the kernels, and choose Tune ▸ Measure Baselines to draw the roof.")};
     if (const auto* ceilings = project::ceilings_of(compilation(), document().results)) {
       plot.title = QString("The device reached %1/s, and %2/s from memory")
                        .arg(flops_text(ceilings->flops_per_second), bytes_text(ceilings->bytes_per_second));
     } else if (!kernels.points.empty()) {
-      plot.title = "Measure the baselines to draw the roof";
+      plot.title = "Choose Tune ▸ Measure Baselines to draw the roof";
     }
     chart_->show_plot(std::move(plot));
   }

@@ -97,7 +97,7 @@ class SourcePanel : public CandidatePanel {
     page.title(to_text(kernel().name), to_text(project::problem_text(kernel()) + " · " + workspace_.candidate().name));
     for (const std::string& sentence : about.bound) page.paragraph(to_text(sentence));
     if (about.limit.empty() || !workspace_.choices()[id].time) {
-      if (workspace_.can_measure())
+      if (workspace_.can_measure() && compilation().target.backend != Backend::sim)
         page.buttons({{"Measure what bounds it", [this, id] { workspace_.measure_baselines({id}); }}});
       if (!workspace_.device_obstacle().empty()) page.paragraph(how_to_measure({}), Tone::muted);
     }
@@ -168,7 +168,9 @@ class SourcePanel : public CandidatePanel {
     waits_for_listing_ = false;
     copy_->setVisible(form >= first_script());
     if (!problem_.isEmpty()) return code_->show_code("# " + problem_.simplified(), CodeView::Language::script);
-    if (form == 0) return show_from(view_.source, CodeView::Language::cpp, "extern \"C\"");
+    if (form == 0)
+      return show_from(view_.source, CodeView::Language::cpp,
+                       source().target.is_gpu() ? "extern \"C\"" : "static void run(");
     if (form == 1) return show_from(view_.ir, CodeView::Language::script, "kernel ");
     if (form < first_script()) return show_listing(listings().at(form - first_listing).second);
     const bool built_in = project::plugin_path(document().settings, file()).empty();
@@ -224,7 +226,7 @@ class MappingPanel : public CandidatePanel {
 
  private:
   void show_view() override {
-    Rows rows{.table = {"mappings", "Task mappings", {{"Elements"}, {"Owners", Unit::count}, {"Mapping"}, {"Line"}}}};
+    Rows rows{.table = {"mappings", "Task mappings", {{"Elements"}, {"Owners", Unit::count}, {"Mapping"}, {"Line"}}}, .dispensable = {"Line"}};
     for (const script::MappingUse& mapping : view_.mappings) {
       QStringList extents;
       for (int64_t extent : mapping.shape) extents << QString::number(extent);

@@ -18,7 +18,7 @@
 namespace weft::workbench {
 namespace {
 
-/// An array's last dimension across, and all the others down. It reads only the cells that show.
+/// An array's last dimension across, and all the others down; a vector runs down. It reads only the cells that show.
 class ValuesModel : public QAbstractTableModel {
  public:
   static constexpr int64_t most_sections = 1 << 16;
@@ -28,7 +28,7 @@ class ValuesModel : public QAbstractTableModel {
   void show_values(const std::optional<graph::Array>& values) {
     beginResetModel();
     values_ = values.value_or(graph::Array());
-    columns_ = !values ? 0 : values_.shape().empty() ? 1 : values_.shape().back();
+    columns_ = !values ? 0 : values_.shape().size() < 2 ? 1 : values_.shape().back();
     rows_ = columns_ == 0 ? 0 : values_.size() / columns_;
     endResetModel();
   }
@@ -48,6 +48,7 @@ class ValuesModel : public QAbstractTableModel {
 
   QVariant headerData(int section, Qt::Orientation orientation, int role) const override {
     if (role != Qt::DisplayRole) return {};
+    if (values_.shape().size() < 2) return orientation == Qt::Horizontal ? QVariant("Value") : QVariant(section);
     if (orientation == Qt::Horizontal) return section;
     QStringList coordinates;
     int64_t rest = section;
@@ -77,8 +78,11 @@ std::vector<std::string> tensors_around(const Workspace& workspace) {
     std::ranges::for_each(nodes(import)[subject.index].outputs, add);
     std::ranges::for_each(nodes(import)[subject.index].inputs, add);
   } else if (const fusion::GroupId group = compilation ? group_of(*compilation, subject) : -1; group >= 0) {
-    for (const graph::TensorId output : compilation->partition.groups[group].outputs)
-      add(compilation->graph[output].name);
+    for (const graph::TensorId output : compilation->partition.groups[group].outputs) {
+      // One that a pass made can come only from the kernels.
+      const std::string& name = compilation->graph[output].name;
+      if (import.onnx.tensors.contains(name) || workspace.device_obstacle().empty()) add(name);
+    }
     for (const graph::NodeId node : project::nodes_of(*compilation, group))
       std::ranges::for_each(nodes(import)[node].inputs, add);
   }

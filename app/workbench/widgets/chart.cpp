@@ -37,7 +37,7 @@ QSharedPointer<QCPAxisTicker> ticker_for(const Axis& axis, const QCPRange& range
     ticker->addTick(i, metrics.elidedText(axis.categories[i], Qt::ElideMiddle, 170));
   }
   if (!axis.categories.isEmpty()) return ticker;
-  if (axis.whole) {
+  if (axis.whole && !axis.logarithmic) {
     auto whole = QSharedPointer<QCPAxisTickerFixed>::create();
     whole->setScaleStrategy(QCPAxisTickerFixed::ssMultiples);
     return whole;
@@ -52,6 +52,7 @@ QSharedPointer<QCPAxisTicker> ticker_for(const Axis& axis, const QCPRange& range
   for (int power = qFloor(std::log10(range.lower)); power <= std::log10(range.upper); power += stride) {
     for (double step : steps) {
       const double value = step * std::pow(10, power);
+      if (axis.whole && value != std::floor(value)) continue;
       ticker->addTick(value, value < 1e-3 ? QString("%1e%2").arg(step).arg(power) : QString::number(value));
     }
   }

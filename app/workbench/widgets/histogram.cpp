@@ -14,7 +14,10 @@ Plot histogram_plot(const measure::Statistics& statistics) {
                                      count_text(count, "element"));
     columns.points.push_back({low + statistics.width / 2, static_cast<double>(count), tooltip});
   }
-  return {.x = {"Value"}, .y = {"Elements", false, true}, .series = {columns}, .when_empty = "No element is finite."};
+  return {.x = {"Value"},
+          .y = {.label = "Elements", .logarithmic = true, .whole = true},
+          .series = {columns},
+          .when_empty = "No element is finite."};
 }
 
 }  // namespace weft::workbench
