@@ -87,7 +87,8 @@ class Style : public QProxyStyle {
  public:
   Style() : QProxyStyle("fusion") {}
 
-  void drawPrimitive(PrimitiveElement element, const QStyleOption* option, QPainter* painter, const QWidget* widget) const override {
+  void drawPrimitive(PrimitiveElement element, const QStyleOption* option, QPainter* painter,
+                     const QWidget* widget) const override {
     QProxyStyle::drawPrimitive(element, option, painter, widget);
     if (element != PE_IndicatorCheckBox || !theme().dark) return;
     painter->save();

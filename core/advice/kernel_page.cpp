@@ -96,8 +96,8 @@ KernelPage kernel_page(const Compilation& compilation, const tuner::Document& do
   const double flops = tuner::flops_of(kernel, schedule);
   const double intensity = flops / std::max(kernel.bytes, 1.0);
   page.bound.push_back(fmt::format("It performs {} and moves at least {}: {:.{}f} FLOP for each byte.",
-                                   format_value(flops, Unit::flops), format_value(kernel.bytes, Unit::bytes),
-                                   intensity, intensity < 10 ? 2 : 0));
+                                   format_value(flops, Unit::flops), format_value(kernel.bytes, Unit::bytes), intensity,
+                                   intensity < 10 ? 2 : 0));
   if (measured && trial->registers > 0) {
     page.bound.push_back(
         fmt::format("With {} registers a thread and {} of shared memory a block, its occupancy is at most {}.",

@@ -4,6 +4,7 @@
 
 #include <QCommandLineParser>
 #include <QTest>
+#include <ctime>
 
 #include "format.h"
 #include "links.h"
@@ -18,7 +19,7 @@ constexpr auto usage = R"(Commands:
   tune SOURCE -o FOLDER    Tune, measure baselines, verify; save the project, a report and every panel's screenshot.
   look SOURCE -o FOLDER    Only save the screenshots.
   speed SOURCE...          Time opening, expanding and repainting. "tower" stands for a graph of 40,000 nodes.
-  stalls SOURCE            Tune for 30 s, and report the longest time that the window did not answer.
+  stalls SOURCE            Go through every panel while tuning, and report how long the window did not answer.
   pictures -o FOLDER       Make the pictures of docs/workbench.md.)";
 
 const QStringList panels{"Kernels", "Timeline",   "Roofline", "Memory", "Tensor",    "Advice",
@@ -176,27 +177,68 @@ void speed(const QStringList& sources, const Options& options) {
   }
 }
 
+double thread_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+/// The longest time that the window did not answer. On a busy machine, only the thread's own time means anything.
+class StallWatch {
+ public:
+  StallWatch() {
+    pulse_.callOnTimeout([this] { note(); });
+    pulse_.start(5);
+  }
+
+  void measure(const QString& what, const std::function<void()>& action) {
+    note();
+    longest_ = longest_work_ = 0;
+    action();
+    note();
+    fmt::print("| {} | {:.0f} ms | {:.0f} ms |\n", what.toStdString(), longest_ * 1e3, longest_work_ * 1e3);
+  }
+
+ private:
+  void note() {
+    longest_ = std::max(longest_, std::exchange(since_, {}).seconds());
+    const double now = thread_seconds();
+    longest_work_ = std::max(longest_work_, now - std::exchange(worked_, now));
+  }
+
+  QTimer pulse_;
+  Stopwatch since_;
+  double worked_ = thread_seconds();
+  double longest_ = 0;
+  double longest_work_ = 0;
+};
+
 void stalls(const std::string& source, Options options) {
   const TemporaryFolder cache;
   options.environment.cache = cache.path();
   options.budget = "for 30 s";
   Driver driver(options.environment, options.size);
   open(driver, source, options);
-  double longest = 0;
-  Stopwatch since;
-  QTimer pulse;
-  pulse.callOnTimeout([&] { longest = std::max(longest, std::exchange(since, {}).seconds()); });
-  pulse.start(5);
-  driver.trigger("Tune");
-  for (const char* panel : {"Kernels", "Candidates", "Tuning", "Baselines"}) {
-    driver.show_tab("Details", panel);
-    const Stopwatch shown;
-    driver.wait_until("a few seconds", [&] { return shown.seconds() > 6; });
+  fmt::print("| Step | Longest stall | In CPU time |\n");
+  StallWatch watch;
+  watch.measure("Compiling again", [&] { driver.run("Compile Again"); });
+  for (const char* view : {"Model View", "Kernels View", "Optimised View"})
+    watch.measure(view, [&] { driver.run(view); });
+  const bool tunes = driver.is_enabled("Tune");
+  if (tunes) driver.trigger("Tune");
+  for (const QString& panel : panels) {
+    watch.measure(panel, [&] {
+      driver.show_tab("Details", panel);
+      QTest::qWait(500);
+      const auto kernels = static_cast<int>(driver.workspace().choices().size());
+      driver.workspace().select_kernel((driver.workspace().kernel() + 1) % kernels);
+      QTest::qWait(1000);
+    });
   }
+  if (!driver.is_enabled("Cancel")) return;
   const Stopwatch cancelling;
   driver.run("Cancel");
-  fmt::print("The longest stall was {:.0f} ms, and cancelling took {:.0f} ms.\n", longest * 1e3,
-             cancelling.seconds() * 1e3);
+  fmt::print("Cancelling took {:.0f} ms.\n", cancelling.seconds() * 1e3);
 }
 
 const fusion::Group& selected_group(Workspace& workspace) {
@@ -223,7 +265,11 @@ void pictures(const Options& options) {
   select_costliest(driver);
   for (const char* panel : {"Tuning", "Candidates", "Timeline"}) save_panel(panel);
   driver.run("Measure Baselines");
-  save_panel("Baselines");
+  for (const char* panel : {"Baselines", "Kernel", "Memory", "Tensor"}) {
+    show_panel(driver, panel);
+    if (panel == std::string_view("Tensor")) driver.choose("Tensor", "weight");
+    save_panel(panel);
+  }
   driver.run("Trace Accuracy");
   save_panel("Accuracy");
 

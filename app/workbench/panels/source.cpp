@@ -226,7 +226,8 @@ class MappingPanel : public CandidatePanel {
 
  private:
   void show_view() override {
-    Rows rows{.table = {"mappings", "Task mappings", {{"Elements"}, {"Owners", Unit::count}, {"Mapping"}, {"Line"}}}, .dispensable = {"Line"}};
+    Rows rows{.table = {"mappings", "Task mappings", {{"Elements"}, {"Owners", Unit::count}, {"Mapping"}, {"Line"}}},
+              .dispensable = {"Line"}};
     for (const script::MappingUse& mapping : view_.mappings) {
       QStringList extents;
       for (int64_t extent : mapping.shape) extents << QString::number(extent);
