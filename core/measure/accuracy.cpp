@@ -56,7 +56,7 @@ OutputError compare(const std::string& name, const graph::Array& actual, const g
     if (exact || std::isinf(difference) || difference > 1e-7 + 1e-3 * std::abs(wanted)) ++outliers;
   }
   result.error = graph::relative_error(actual, expected);
-  result.passed = exact ? outliers == 0 : result.error <= limit || (by_element && outliers == 0);
+  result.passed = exact ? outliers == 0 || limit >= 1 : result.error <= limit || (by_element && outliers == 0);
   if (exact && outliers > 0) result.note = fmt::format("{} of {} elements differ", outliers, actual.size());
   return result;
 }
@@ -270,6 +270,23 @@ Verification with_note(Verification verification, const std::string& note) {
   return verification;
 }
 
+/// Notes the integer outputs that fail in a model that sorts, and returns whether there are any.
+bool note_changed_order(Verification& verification, const graph::Graph& graph,
+                        const std::vector<graph::Array>& outputs) {
+  const auto sorts = [](const graph::Operator& op) { return op.as<graph::Sort>() != nullptr; };
+  if (std::ranges::none_of(graph.operators, sorts)) return false;
+  bool found = false;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    OutputError& output = verification.outputs[i];
+    if (output.passed || is_float(outputs[i].type()) || !std::isfinite(output.error)) continue;
+    output.note +=
+        ". The model sorts, and scores that almost tie can change places. Try --data with clearer scores, or accept "
+        "any order with --tolerance 1";
+    found = true;
+  }
+  return found;
+}
+
 /// The inputs, with the last two bits of each float32 changed.
 Tensors nudged(Tensors inputs) {
   for (auto& [name, given] : inputs) {
@@ -356,6 +373,7 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
 
   const tuner::Reference choice = session.environment().reference;
   const auto is_explained = [&](Verification& failed) {
+    if (note_changed_order(failed, compilation.graph, outputs)) return true;
     const auto reference = [&](const Tensors& in) { return run_reference(session, compilation.import, in, progress); };
     return !has_ties && std::isfinite(failed.error()) &&
            note_amplified_rounding(failed, reference(data.inputs), reference(nudged(data.inputs)));

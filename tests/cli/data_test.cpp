@@ -197,6 +197,17 @@ TEST_F(Data, AModelThatAmplifiesRoundingGetsAToleranceThatWorks) {
       weft({"verify", "m.onnx", "--target", "sim", "--reference", "weft", "--tolerance", tolerance}).status.ok());
 }
 
+TEST_F(Data, OnlyAToleranceOf1AcceptsOtherIntegers) {
+  model(GraphWriter().input("a", {"1"}).node("y = Shape(a)").output("y"));
+  put("input_0.pb", 1);
+  onnx::write_tensor(folder / "data/output_0.pb", {"y", graph::Array::of(DType::i64, {1}, {2})});
+  const auto status_at = [&](const std::string& tolerance) {
+    return weft({"verify", "m.onnx", "--target", "sim", "--data", "data", "--tolerance", tolerance}).status.code;
+  };
+  EXPECT_EQ(status_at("0.9"), 1);
+  EXPECT_EQ(status_at("1"), 0);
+}
+
 TEST_F(Data, AModelThatOnnxRuntimeReadsOtherwiseFailsAndSaysWhoAgrees) {
   const std::string python = python_with("onnxruntime");
   if (python.empty()) GTEST_SKIP() << "ONNX Runtime is not installed";
