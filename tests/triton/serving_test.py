@@ -48,7 +48,7 @@ class Serving(unittest.TestCase):
 
     def export_scaling(self, factor: int) -> None:
         text = f"g (float[n] x) => (float[n] y) {{ k = Constant<value = float {{{factor}}}>() y = Mul(x, k) }}"
-        self.export(onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20]>' + text), "m", dims={"n": (1, 8)})
+        self.export(onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20]>' + text), "net", dims={"n": (1, 8)})
 
     def test_minilm_under_load(self) -> None:
         dims = {"batch_size": (1, 16), "sequence_length": (1, 128)}
@@ -100,26 +100,26 @@ class Serving(unittest.TestCase):
         self.assertLess(memory[-1], memory[rounds // 2] * 1.03)
 
     def test_a_request_that_fails_while_it_runs_harms_no_other_in_its_batch(self) -> None:
-        # A step of 0 fails the run that has it.
+        # A negative value becomes an extent, which fails the run that has it.
         text = """g (int64[n] x) => (int64[n] y) {
-          zero = Constant<value = int64 {0}>() end = Constant<value = int64 {4}>() step = ReduceMin<keepdims = 0>(x)
-          steps = Range(zero, end, step) first = ReduceMin<keepdims = 0>(steps) y = Add(x, first) }"""
+          least = ReduceMin(x) zeros = ConstantOfShape<value = int64[1] {0}>(least) sum = ReduceSum(zeros)
+          y = Add(x, sum) }"""
         model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20]>' + text)
-        weft.export(model, self.repository, name="m", triton=True, target="cpu", dims={"n": (1, 16)}, progress=False,
+        weft.export(model, self.repository, name="net", triton=True, target="cpu", dims={"n": (1, 16)}, progress=False,
                     data={"x": np.array([3])})  # fmt: skip
-        path = self.repository / "m/config.pbtxt"
+        path = self.repository / "net/config.pbtxt"
         path.write_text(path.read_text().replace("batching { }", "batching { max_queue_delay_microseconds: 500000 }"))
 
         def send(number: int, protocol: str) -> Any:
             with Client(server, protocol) as client:
                 try:
-                    return client.infer("m", {"x": np.array([[number]])}, "y").item()
+                    return client.infer("net", {"x": np.array([[number or -1]])}, "y").item()
                 except InferenceServerException as error:
                     return str(error)
 
         with Server(self.repository) as server:
             refusal, *answers = on_clients(send)
-        self.assertIn("Range", refusal)
+        self.assertIn("negative", refusal)
         self.assertEqual(answers, list(range(1, CLIENTS)))
 
     def test_a_new_version_loads_under_traffic(self) -> None:
@@ -130,7 +130,7 @@ class Serving(unittest.TestCase):
             factors: list[float] = []
             with Client(server, protocol) as client:
                 while factors[-50:] != [3] * 50 and not failed.is_set():
-                    factors.append(client.infer("m", {"x": np.float32([[number + 1]])}, "y").item() / (number + 1))
+                    factors.append(client.infer("net", {"x": np.float32([[number + 1]])}, "y").item() / (number + 1))
                     time.sleep(0.02)
             return factors
 
@@ -155,10 +155,10 @@ class Serving(unittest.TestCase):
                         first.process.kill()
                     preferred, spare = (one, other) if i % 2 else (other, one)
                     try:
-                        y = preferred.infer("m", {"x": np.float32([[i]])}, "y")
+                        y = preferred.infer("net", {"x": np.float32([[i]])}, "y")
                     except Exception:
                         retries += 1
-                        y = spare.infer("m", {"x": np.float32([[i]])}, "y")
+                        y = spare.infer("net", {"x": np.float32([[i]])}, "y")
                     self.assertEqual(y.tolist(), [[2 * i]])
             return retries
 
