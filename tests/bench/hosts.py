@@ -84,17 +84,16 @@ def register_provider() -> Any:
 def through_sentences(repository: str) -> tuple[float, list[Call]]:
     """An ordinary embedding script, on sentences of the manual, with the provider and without."""
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer
 
     ort = register_provider()
-    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-    tokenizer.enable_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
     texts = re.findall(r"[A-Z][^.|`]{20,200}\.", (Path(__file__).parents[2] / "docs/architecture.md").read_text())[:32]
 
     def embed(session: Any) -> Any:
         rows = []
         for start in range(0, len(texts), OPTIONS.batch):
-            encoded = tokenizer.encode_batch(texts[start : start + OPTIONS.batch])
+            encoded = tokenizer.encode_batch(texts[start : start + OPTIONS.batch], padding=Padding())
             ids, mask = np.array([each.ids for each in encoded]), np.array([each.attention_mask for each in encoded])
             (hidden,) = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
             rows.append((hidden * mask[..., None]).sum(1) / mask.sum(1, keepdims=True))

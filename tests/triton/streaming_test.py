@@ -36,7 +36,7 @@ def request(prompt: list[int], count: int, **more: Any) -> dict[str, Any]:
 
 class Streaming(unittest.TestCase):
     server: Server
-    tokenizer: Tokenizer
+    tokenizer: Any
     prompts: list[list[int]]
     expected: list[list[int]]
 
@@ -47,8 +47,8 @@ class Streaming(unittest.TestCase):
         options: Any = {"target": "cpu", "context": CONTEXT, "sequences": SEQUENCES, "progress": False}
         weft.export(path, folder / "repository", triton=True, **options)
         limit_threads(folder / "repository/smollm2")
-        cls.tokenizer = Tokenizer.from_file(str(models.smollm2_file("tokenizer.json")))
-        cls.prompts = [cls.tokenizer.encode(text).ids for text in TEXTS]
+        cls.tokenizer = Tokenizer.from_file(str(models.smollm2_file("tokenizer.json"))).compile()
+        cls.prompts = [list(cls.tokenizer.encode(text).ids) for text in TEXTS]
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         cls.expected = [greedy(session, prompt, 12) for prompt in cls.prompts]
         cls.server = cls.enterClassContext(Server(folder / "repository"))
