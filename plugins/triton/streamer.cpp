@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <condition_variable>
 #include <list>
 #include <thread>
@@ -12,8 +13,13 @@
 namespace weft::triton {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 /// The tokens of prompts that are computed between two steps, which bounds how long running streams wait.
 constexpr int64_t prompt_tokens_per_step = 256;
+
+/// Server 2.51 frees a gRPC stream's state twice if the last response comes while it still handles the cancellation.
+constexpr std::chrono::milliseconds pause_after_cancellation(500);
 
 template <class T>
 std::vector<T> values_of(const Input& input) {
@@ -35,6 +41,7 @@ struct TokenStream {
   std::unique_ptr<Request> request;
   int32_t sequence = -1;
   bool prefilled = false;
+  Clock::time_point cancelled_at;
 };
 
 class Streamer : public Instance {
@@ -67,14 +74,20 @@ class Streamer : public Instance {
         std::unique_lock lock(mutex_);
         taken_ = std::ssize(streams_) + std::ssize(arrived_);
         changed_.notify_all();
-        if (!changed_.wait(lock, stop, [&] { return taken_ > 0; })) return;
+        const auto has_work = [&] { return taken_ > 0; };
+        if (!cancelled_.empty()) {
+          changed_.wait_until(lock, cancelled_.front().cancelled_at + pause_after_cancellation, has_work);
+        } else if (!changed_.wait(lock, stop, has_work)) {
+          return;
+        }
         streams_.splice(streams_.end(), arrived_);
       }
+      answer_cancelled();
       int64_t allowance = prompt_tokens_per_step;
       std::vector<TokenStream*> ready;
       for (TokenStream& stream : streams_) {
         attempt(stream, [&] {
-          if (stream.request->cancelled()) fail(ErrorKind::cancelled, "the client cancelled the request");
+          if (stream.request->cancelled()) return set_aside(stream);
           if (stream.sequence < 0) open(stream);
           if (!stream.prefilled) prefill(stream, allowance);
           if (stream.prefilled) ready.push_back(&stream);
@@ -82,6 +95,18 @@ class Streamer : public Instance {
       }
       if (!ready.empty()) advance(ready);
       std::erase_if(streams_, [](const TokenStream& stream) { return !stream.request; });
+    }
+  }
+
+  void set_aside(TokenStream& stream) {
+    cancelled_.push_back({.request = std::move(stream.request), .cancelled_at = Clock::now()});
+    if (stream.sequence >= 0) sequence_close(batch_.get(), stream.sequence);
+  }
+
+  void answer_cancelled() {
+    while (!cancelled_.empty() && cancelled_.front().cancelled_at + pause_after_cancellation <= Clock::now()) {
+      attempt(cancelled_.front(), [] { fail(ErrorKind::cancelled, "the client cancelled the request"); });
+      cancelled_.pop_front();
     }
   }
 
@@ -178,7 +203,8 @@ class Streamer : public Instance {
   TRITONBACKEND_ModelInstance* instance_;
   std::shared_ptr<shipped::ModelHandle> model_;
   std::shared_ptr<shipped::Batch> batch_;
-  std::list<TokenStream> streams_;  ///< The oldest first. Only `thread_` uses these and the batch.
+  std::list<TokenStream> streams_;  ///< The oldest first. Only `thread_` uses these, the next and the batch.
+  std::list<TokenStream> cancelled_;
 
   std::mutex mutex_;  ///< Of the next two.
   std::list<TokenStream> arrived_;

@@ -48,7 +48,9 @@ class Serving(unittest.TestCase):
 
     def export_scaling(self, factor: int) -> None:
         text = f"g (float[n] x) => (float[n] y) {{ k = Constant<value = float {{{factor}}}>() y = Mul(x, k) }}"
-        self.export(onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20]>' + text), "net", dims={"n": (1, 8)})
+        self.export(
+            onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20]>' + text), "net", dims={"n": (1, 8)}
+        )
 
     def test_minilm_under_load(self) -> None:
         dims = {"batch_size": (1, 16), "sequence_length": (1, 128)}

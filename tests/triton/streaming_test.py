@@ -100,6 +100,14 @@ class Streaming(unittest.TestCase):
         self.generate("grpc", request(self.prompts[0], 1))
         self.assertEqual(self.steps(), settled + 1)
 
+    def test_many_clients_cancel_at_once(self) -> None:
+        def send(_: int, protocol: str) -> int:
+            with Client(self.server, protocol) as client:
+                return next(client.stream("smollm2", request(self.prompts[1], 0)))[0]
+
+        self.assertEqual(on_clients(send), [self.expected[1][0]] * CLIENTS)
+        self.assertEqual(self.generate("grpc", request(self.prompts[0], 3))[0], self.expected[0][:3])
+
     def test_ends_at_a_stop_token_and_at_the_end_of_the_context(self) -> None:
         stop = self.expected[0][1]
         answer = self.generate("grpc", request(self.prompts[0], 9, stop_tokens=np.int32([stop])))
