@@ -6,7 +6,8 @@
     tests/bench/hosts.py torch resnet50 bert vit [--precision fp16]
 
 It needs the `weft` package, and uses the GPU if there is one. Every time is of one call from Python, on tensors that
-are already on the device, up to the end of its work. The exit status is 1 if an error passes --limit.
+are already on the device, up to the end of its work. For PyTorch on a GPU, a second time is of 20 calls in a row.
+The exit status is 1 if an error passes --limit.
 """
 
 import argparse
@@ -186,7 +187,12 @@ def through_torch(name: str) -> tuple[float, list[Call]]:
     error = relative_error(compiled(x)[0].cpu().numpy(), module(x)[0].cpu().numpy())
     wait = torch.cuda.synchronize if x.is_cuda else lambda: None
     feed = {library.inputs[0].name: x}
-    return error, [lambda: (compiled(x), wait()), lambda: (library.run(feed), wait())]
+
+    def in_a_row(count: int, call: Call) -> Call:
+        return lambda: ([call() for _ in range(count)], wait())
+
+    calls = [functools.partial(compiled, x), functools.partial(library.run, feed)]
+    return error, [in_a_row(count, call) for count in ((1, 20) if x.is_cuda else (1,)) for call in calls]
 
 
 HOSTS = {"onnxruntime": through_onnxruntime, "sentences": through_sentences, "torch": through_torch}
@@ -210,8 +216,9 @@ for each in OPTIONS.models:
     error, calls = HOSTS[OPTIONS.host](each)
     line = f"{Path(each).name}: error {error:.1e}"
     if OPTIONS.seconds:
-        host, alone = medians(calls, OPTIONS.seconds)
-        line += f", {host:.1f} µs against {alone:.1f} ({host - alone:+.1f}, {host / alone - 1:+.1%})"
+        times = medians(calls, OPTIONS.seconds)
+        for host, alone in zip(times[::2], times[1::2], strict=True):
+            line += f", {host:.1f} µs against {alone:.1f} ({host - alone:+.1f}, {host / alone - 1:+.1%})"
     print(line, flush=True)
     passed = passed and error <= OPTIONS.limit
 sys.exit(0 if passed else 1)

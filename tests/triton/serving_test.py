@@ -132,7 +132,9 @@ class Serving(unittest.TestCase):
             factors: list[float] = []
             with Client(server, protocol) as client:
                 while factors[-50:] != [3] * 50 and not failed.is_set():
-                    factors.append(client.infer("net", {"x": np.float32([[number + 1]])}, "y").item() / (number + 1))
+                    factors.append(
+                        client.infer("net", {"x": np.array([[number + 1]], np.float32)}, "y").item() / (number + 1)
+                    )
                     time.sleep(0.02)
             return factors
 
@@ -157,10 +159,10 @@ class Serving(unittest.TestCase):
                         first.process.kill()
                     preferred, spare = (one, other) if i % 2 else (other, one)
                     try:
-                        y = preferred.infer("net", {"x": np.float32([[i]])}, "y")
+                        y = preferred.infer("net", {"x": np.array([[i]], np.float32)}, "y")
                     except Exception:
                         retries += 1
-                        y = spare.infer("net", {"x": np.float32([[i]])}, "y")
+                        y = spare.infer("net", {"x": np.array([[i]], np.float32)}, "y")
                     self.assertEqual(y.tolist(), [[2 * i]])
             return retries
 

@@ -68,7 +68,7 @@ class Streaming(unittest.TestCase):
         malformed = [
             (request([1, 50000], 4), "outside the vocabulary"),
             (request([5] * (CONTEXT + 1), 4), f"the context is {CONTEXT}"),
-            (request([5], 4, top_p=np.float32([2])), "top_p"),
+            (request([5], 4, top_p=np.array([2], np.float32)), "top_p"),
             (request([5], -1), "max_new_tokens is negative"),
         ]
 
@@ -77,7 +77,7 @@ class Streaming(unittest.TestCase):
             with self.assertRaisesRegex(InferenceServerException, complaint):
                 self.generate(protocol, inputs)
             which, count = 3 if number == 5 else number % 3, 12 - number % 5
-            answer = self.generate(protocol, request(self.prompts[which], count, stop_tokens=np.int32([0])))
+            answer = self.generate(protocol, request(self.prompts[which], count, stop_tokens=np.array([0], np.int32)))
             self.assertEqual(answer, (self.expected[which][:count], MAX_NEW_TOKENS))
             return count
 
@@ -89,7 +89,7 @@ class Streaming(unittest.TestCase):
     def test_a_request_joins_a_running_stream_and_a_cancelled_one_ends(self) -> None:
         before = self.steps()
         with Client(self.server, "grpc") as client:
-            endless = client.stream("smollm2", request(self.prompts[1], 0, stop_tokens=np.int32([0])))
+            endless = client.stream("smollm2", request(self.prompts[1], 0, stop_tokens=np.array([0], np.int32)))
             first = [next(endless)[0]]
             self.assertEqual(self.generate("http", request(self.prompts[0], 3))[0], self.expected[0][:3])
             self.assertEqual(first + [next(endless)[0] for _ in range(11)], self.expected[1])
@@ -110,14 +110,18 @@ class Streaming(unittest.TestCase):
 
     def test_ends_at_a_stop_token_and_at_the_end_of_the_context(self) -> None:
         stop = self.expected[0][1]
-        answer = self.generate("grpc", request(self.prompts[0], 9, stop_tokens=np.int32([stop])))
+        answer = self.generate("grpc", request(self.prompts[0], 9, stop_tokens=np.array([stop], np.int32)))
         self.assertEqual(answer, (self.expected[0][:2], STOP_TOKEN))
         tokens, ending = self.generate("http", request((self.prompts[3] * 2)[: CONTEXT - 1], 9))
         self.assertEqual((len(tokens), ending), (2, MAX_NEW_TOKENS))
 
     def test_a_seed_decides_the_draws(self) -> None:
         def draw(protocol: str, seed: int) -> list[int]:
-            sampling = {"temperature": np.float32([1.5]), "top_k": np.int32([40]), "seed": np.uint64([seed])}
+            sampling = {
+                "temperature": np.array([1.5], np.float32),
+                "top_k": np.array([40], np.int32),
+                "seed": np.array([seed], np.uint64),
+            }
             return self.generate(protocol, request(self.prompts[0], 8, **sampling))[0]
 
         self.assertEqual(draw("http", 1), draw("grpc", 1))

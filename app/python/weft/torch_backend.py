@@ -63,12 +63,16 @@ class _Signature:
         others = [i for i in range(len(nodes)) if i not in tensors]
         self.sizes = {i: self.axes[name] for i in others if (name := _symbol(examples[i])) in self.axes}
         self.numbers = [i for i in others if i not in self.sizes]
+        # A weight that was made in inference mode counts no changes. Dynamo gives such weights a graph of their own.
+        self.counted = [i for i in self.weights if not examples[i].is_inference()]
 
     def constants(self, arguments: Sequence[Any]) -> list[Any]:
         """Stands for what a library has compiled in. Modules of one structure share a graph, but not their weights."""
-        weights = [arguments[i] for i in self.weights]
-        versions = [0 if weight.is_inference() else weight._version for weight in weights]
-        return [[weight.data_ptr() for weight in weights], versions, [_number(arguments[i]) for i in self.numbers]]
+        return [
+            [arguments[i].data_ptr() for i in self.weights],
+            [arguments[i]._version for i in self.counted],
+            [_number(arguments[i]) for i in self.numbers],
+        ]
 
 
 class _Frozen(torch.nn.Module):
@@ -100,6 +104,12 @@ class _Library(NamedTuple):
     constants: list[Any]
     weights: list[Any]  # While they live, no other tensor has their addresses.
 
+    def holds(self, arguments: Sequence[Any]) -> bool:
+        return all(arguments[i].shape[axis] <= top for i, axis, top in self.limits)
+
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        return self.model.run({name: arguments[i] for name, i in self.feeds.items()})
+
 
 class _Compiled:
     """Compiles at the first call, and again for other weights or for sizes beyond a library's ranges."""
@@ -115,12 +125,13 @@ class _Compiled:
     def __call__(self, *arguments: Any) -> Any:
         if self.in_pytorch:
             return self.graph(*arguments)
+        candidates = [library for library in self.libraries if library.holds(arguments)]
+        # Looking at each weight takes as long as a GPU needs for a small model, so the likely library starts first.
+        likely = candidates[0].run(arguments) if len(candidates) == 1 else None
         constants = self.signature.constants(arguments)
-        for library in self.libraries:
-            if library.constants == constants and all(
-                arguments[i].shape[axis] <= top for i, axis, top in library.limits
-            ):
-                return library.model.run({name: arguments[i] for name, i in library.feeds.items()})
+        for library in candidates:
+            if library.constants == constants:
+                return likely or library.run(arguments)
         with self.lock:
             return self._run_and_compile(arguments, constants)
 
