@@ -66,13 +66,12 @@ class _Signature:
         # A weight that was made in inference mode counts no changes. Dynamo gives such weights a graph of their own.
         self.counted = [i for i in self.weights if not examples[i].is_inference()]
 
-    def constants(self, arguments: Sequence[Any]) -> list[Any]:
-        """Stands for what a library has compiled in. Modules of one structure share a graph, but not their weights."""
-        return [
-            [arguments[i].data_ptr() for i in self.weights],
-            [arguments[i]._version for i in self.counted],
-            [_number(arguments[i]) for i in self.numbers],
-        ]
+    def number_values(self, arguments: Sequence[Any]) -> list[Any]:
+        return [_number(arguments[i]) for i in self.numbers]
+
+    def weight_marks(self, arguments: Sequence[Any]) -> list[int]:
+        """Stands for the weights' values. Modules of one structure share a graph, but not their weights."""
+        return [arguments[i].data_ptr() for i in self.weights] + [arguments[i]._version for i in self.counted]
 
 
 class _Frozen(torch.nn.Module):
@@ -101,7 +100,8 @@ class _Library(NamedTuple):
     model: weft.Model
     feeds: dict[str, int]
     limits: list[tuple[int, int, int]]  # An argument, its axis, and the largest size.
-    constants: list[Any]
+    numbers: list[Any]
+    marks: list[int]
     weights: list[Any]  # While they live, no other tensor has their addresses.
 
     def holds(self, arguments: Sequence[Any]) -> bool:
@@ -125,22 +125,23 @@ class _Compiled:
     def __call__(self, *arguments: Any) -> Any:
         if self.in_pytorch:
             return self.graph(*arguments)
-        candidates = [library for library in self.libraries if library.holds(arguments)]
+        numbers = self.signature.number_values(arguments)
+        candidates = [library for library in self.libraries if library.numbers == numbers and library.holds(arguments)]
         # Looking at each weight takes as long as a GPU needs for a small model, so the likely library starts first.
         likely = candidates[0].run(arguments) if len(candidates) == 1 else None
-        constants = self.signature.constants(arguments)
+        marks = self.signature.weight_marks(arguments)
         for library in candidates:
-            if library.constants == constants:
+            if library.marks == marks:
                 return likely or library.run(arguments)
         with self.lock:
-            return self._run_and_compile(arguments, constants)
+            return self._run_and_compile(arguments)
 
-    def _run_and_compile(self, arguments: Sequence[Any], constants: list[Any]) -> Any:
+    def _run_and_compile(self, arguments: Sequence[Any]) -> Any:
         """PyTorch answers this call, and its answer is what the library is checked against."""
         outputs = self.graph(*arguments)
         try:
             self._require_suitable(arguments, outputs)
-            self.libraries.append(self._compile(arguments, outputs, constants))
+            self.libraries.append(self._compile(arguments, outputs))
         except Exception as error:
             self.in_pytorch = True
             self.libraries = []
@@ -178,7 +179,7 @@ class _Compiled:
             raise Unsuitable("it draws random numbers")
         return torch.onnx.export(program, dynamo=True, verbose=False)
 
-    def _compile(self, arguments: Sequence[Any], outputs: Sequence[Any], constants: list[Any]) -> _Library:
+    def _compile(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> _Library:
         exported = self._export(arguments)
         ports = exported.model.graph
         feeds = {port.name: i for port, i in zip(ports.inputs, self.signature.inputs, strict=True)}
@@ -201,7 +202,8 @@ class _Compiled:
         with tempfile.TemporaryDirectory(prefix="weft-") as folder:
             exported.save(Path(folder, "model.onnx"))
             model = weft.compile(Path(folder, "model.onnx"), **(options | dict(self.options)))
-        return _Library(model, feeds, limits, constants, [arguments[i].data for i in self.signature.weights])
+        numbers, marks = self.signature.number_values(arguments), self.signature.weight_marks(arguments)
+        return _Library(model, feeds, limits, numbers, marks, [arguments[i].data for i in self.signature.weights])
 
 
 def _draws(node: Any) -> bool:
