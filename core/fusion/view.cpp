@@ -10,7 +10,7 @@ std::optional<ir::Affine> strided_view(const ir::Expr& offset, const ir::Shape& 
     ir::Expr& stride = view->strides[i];
     const bool last = i + 1 == shape.size();
     if (shape[i]->bounds.max == 1) {
-      // Nothing steps along this dimension, but the copy engine still wants a legal stride.
+      // Nothing steps along this dimension, but TMA still wants a legal stride.
       stride = last ? 1 : ir::simplify(ir::ceil_div(view->strides[i + 1] * shape[i + 1], unit) * unit);
     } else if (last ? stride.as_integer() != 1 : stride->bounds.max <= 0 || !ir::provably_multiple(stride, unit)) {
       return std::nullopt;

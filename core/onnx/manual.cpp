@@ -51,7 +51,7 @@ other operand's, and each run checks that.
 
 | What | At most |
 |---|---|
-| Nodes, with functions written out | {nodes} |
+| Nodes, with functions inlined | {nodes} |
 | Nodes in all the steps of loops that must be unrolled | {unrolled} |
 | Nesting of subgraphs and calls | {nesting} |
 | Dimensions of a tensor | {rank} |

@@ -64,7 +64,7 @@ class CallChecker {
       for (const Body* subgraph : subgraphs_of(node)) include(measure(*subgraph, depth + 1));
       if (const Function* function = functions_.find(node)) include(measure(*function, depth + 1));
       if (size.nodes > max_nodes) {
-        fail(ErrorKind::unsupported, "with its functions written out, the model has more than {} nodes", max_nodes);
+        fail(ErrorKind::unsupported, "with its functions inlined, the model has more than {} nodes", max_nodes);
       }
     }
     check_depth(depth + size.depth);

@@ -77,7 +77,7 @@ def check_quotation(body: str, source: str) -> None:
 class Reader:
     """Follows one page from top to bottom, in a folder of its own."""
 
-    def __init__(self, weft: str, folder: Path) -> None:
+    def __init__(self, weft: str, folder: Path, shared: Path) -> None:
         self.weft = weft
         self.folder = folder / "work"
         self.state = folder / "variables"
@@ -85,6 +85,11 @@ class Reader:
         self.skipped = False
         self.folder.mkdir()
         self.state.touch()
+        # Pages share compiled code, which saves time, but no tuning results, which would change what they print.
+        (folder / "cache/weft").mkdir(parents=True)
+        for name in ("binaries", "runtime"):
+            (shared / name).mkdir(exist_ok=True)
+            (folder / "cache/weft" / name).symlink_to(shared / name)
         shutil.copyfile(ROOT / "resources/samples/convnet.onnx", self.folder / "model.onnx")
         shutil.copytree(ROOT / "plugins", self.folder / "plugins")
         self.environment = os.environ | {
@@ -142,13 +147,13 @@ class Reader:
         return self.printed if "output" in marks and not self.skipped else body
 
 
-def check_page(weft: str, page: Path) -> list[str]:
+def check_page(weft: str, page: Path, shared: Path) -> list[str]:
     text = page.read_text()
     name = page.relative_to(ROOT)
     faults = [f"{name}: the link {link} leads nowhere" for link in broken_links(page)]
     updated = text
     with tempfile.TemporaryDirectory() as folder:
-        reader = Reader(weft, Path(folder))
+        reader = Reader(weft, Path(folder), shared)
         for piece in PIECE.finditer(text):
             line = text.count("\n", 0, piece.start()) + 1
             body = piece["setup"] or piece["body"]
@@ -173,7 +178,8 @@ def main() -> int:
         sys.exit(__doc__)
     weft = str(Path(sys.argv[1]).resolve())
     pages = [Path(name).resolve() for name in sys.argv[2:]] or sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-    faults = [fault for page in pages for fault in check_page(weft, page)]
+    with tempfile.TemporaryDirectory() as shared:
+        faults = [fault for page in pages for fault in check_page(weft, page, Path(shared))]
     index = (ROOT / "docs/README.md").read_text()
     for page in pages:
         if page.parent.name == "docs" and page.name != "README.md" and f"]({page.name}" not in index:

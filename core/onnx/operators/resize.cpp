@@ -132,7 +132,7 @@ TensorId interpolate(Context& c, const Settings& settings, const Operand& x, con
                            with(at, stretch.axis, clamp_index(to_index(in[1]({at[stretch.axis], tap})), stretch.from)));
                        return value * cast(value->type, in[2]({at[stretch.axis], tap}));
                      };
-                     // A few taps are written out, which keeps the operator injective and so lets it fuse.
+                     // A few taps are unrolled, which keeps the operator injective and so lets it fuse.
                      if (radius <= 2) return radius == 1 ? term(0) + term(1) : term(0) + term(1) + term(2) + term(3);
                      const Expr tap = ir::range_variable("r", 2 * radius);
                      return ir::reduce(Op::add, tap, term(tap));
