@@ -158,9 +158,11 @@ void grow_epilogues(Draft& draft, const Target& target) {
   Epilogues epilogues(draft, target.is_gpu());
   for (OperatorId id = 0; id < draft.operator_count(); ++id) epilogues.add(id);
   for (OperatorId id = 0; id < draft.operator_count(); ++id) {
-    // Integer sums are the same under every schedule, so a check can compute what follows from them again.
+    // Inputs and integer sums are the same under every schedule, so a check can compute what follows from them again.
     const OperatorId anchor = draft.decisions(id).anchor;
-    const bool exact = anchor >= 0 && draft.op(anchor).body->type == DType::i32;
+    const auto is_given = [&](TensorId input) { return draft.producer(input) < 0; };
+    const bool exact = anchor >= 0 ? draft.op(anchor).body->type == DType::i32
+                                   : draft.graph.controls.empty() && std::ranges::all_of(draft.op(id).inputs, is_given);
     if (exact || !graph::is_quantiser(draft.graph, draft.op(id))) continue;
     const TensorId codes = draft.op(id).output;
     draft.store(codes, {draft.quoted(codes) + " is quantised, so it is stored: verification needs to see how values "

@@ -73,7 +73,8 @@ fusion::GroupId owner_of(const fusion::Partition& partition, graph::OperatorId o
 }
 
 /// A graph and a partition with the same groups as the compilation's, and then one more for each of `tensors`,
-/// which copies it to a new output. Each is a view of what is stored, or of what an epilogue can store.
+/// which copies it to a new output. Each is a view of what is stored, of what an epilogue can store, or of an input that is
+/// quantised where it is read.
 std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compilation,
                                                        const std::vector<graph::TensorId>& tensors) {
   graph::Graph graph = compilation.graph;
@@ -91,9 +92,16 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
          source = compilation.graph.operators[uses.producer[source]].inputs[0]) {
       group.members.insert(group.members.begin(), {uses.producer[source], fusion::Role::prologue});
     }
+    group.inputs = {source};
     if (!partition.layouts.contains(source)) {
-      partition.groups[owner_of(partition, uses.producer[source])].outputs.push_back(source);
-      lay_out(source);
+      const graph::OperatorId quantiser = uses.producer[source];
+      if (const fusion::GroupId owner = owner_of(partition, quantiser); owner >= 0) {
+        partition.groups[owner].outputs.push_back(source);
+        lay_out(source);
+      } else {
+        group.members.insert(group.members.begin(), {quantiser, fusion::Role::prologue});
+        group.inputs = compilation.graph.operators[quantiser].inputs;
+      }
     }
     const graph::TensorId copy =
         builder.elementwise("probe", graph[tensor].type == DType::e4m3 ? DType::f16 : graph[tensor].type, {tensor},
@@ -101,7 +109,6 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
     graph.outputs.push_back({graph[copy].name, copy});
     group.anchor = static_cast<graph::OperatorId>(graph.operators.size() - 1);
     group.members.push_back({group.anchor, fusion::Role::anchor});
-    group.inputs = {source};
     group.outputs = {copy};
     partition.groups.push_back(std::move(group));
     lay_out(copy);
@@ -120,11 +127,9 @@ std::vector<graph::TensorId> quantised_tensors(const Compilation& compilation) {
   const std::vector<bool> visible = visible_at_end(graph);
   std::vector<bool> seen(graph.tensors.size());
   std::vector<graph::TensorId> tensors;
-  for (graph::OperatorId id = 0; id < std::ssize(graph.operators) && !names.empty(); ++id) {
-    const graph::Operator& op = graph.operators[id];
+  for (const graph::Operator& op : graph.operators) {
     seen[op.output] = compilation.partition.layouts.contains(op.output) ||
-                      (op.traits().view ? seen[op.inputs[0]]
-                                        : graph::is_quantiser(graph, op) && owner_of(compilation.partition, id) >= 0);
+                      (op.traits().view ? seen[op.inputs[0]] : graph::is_quantiser(graph, op));
     if (seen[op.output] && visible[op.output] && names.contains(graph[op.output].name)) tensors.push_back(op.output);
   }
   return tensors;

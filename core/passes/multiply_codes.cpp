@@ -52,6 +52,13 @@ bool is_always(const Rewriter& graph, TensorId id, double value) {
   return true;
 }
 
+/// A weight's scale with a value for each of `channels`, even if they are equal, so that sibling products can be merged.
+TensorId for_each_channel(Rewriter& graph, TensorId scale, const ir::Shape& channels) {
+  graph::Builder& builder = graph.build();
+  const ir::Shape shape = builder.common_shape(builder[scale].shape, channels);
+  return graph.fold(builder.broadcast(scale, shape));
+}
+
 /// An operand of a product, as views of `(codes - zero) * scale`. A part that it lacks is -1.
 struct Quantised {
   TensorId codes = -1;
@@ -85,7 +92,8 @@ std::optional<Quantised> as_quantised(const Rewriter& graph, TensorId id) {
     return std::nullopt;
   } else if (op->body->op == Op::sub && std::ranges::all_of(op->body->args, is_operand)) {
     result.codes = bytes_under(graph, input_of(*op, op->body->args[0]));
-    result.zero = input_of(*op, op->body->args[1]);
+    const TensorId zero = input_of(*op, op->body->args[1]);
+    result.zero = bytes_under(graph, zero) >= 0 ? bytes_under(graph, zero) : zero;
   } else {
     result.codes = bytes_under(graph, id);
   }
@@ -279,12 +287,10 @@ class Lowering {
     return varies && window_ != nullptr ? graph_.build().reshape(view, per_channel()) : view;
   }
 
-  /// The weight's has a value for each channel even if they are equal, so that sibling products can be merged.
   std::vector<TensorId> scale_factors() {
     graph::Builder& builder = graph_.build();
     const TensorId left = parameter(0, operands_[0].scale);
-    TensorId right = parameter(1, operands_[1].scale);
-    right = builder.broadcast(right, builder.common_shape(builder[right].shape, per_channel()));
+    const TensorId right = for_each_channel(graph_, graph_.fold(parameter(1, operands_[1].scale)), per_channel());
     if (!builder[left].shape.empty() || known_values(graph_, operands_[0].scale) == nullptr) return {right, left};
     return {builder.elementwise("scale", DType::f32, {right, left}, scale_formula)};
   }
@@ -395,7 +401,7 @@ void join_scales(Rewriter& graph, const Operator& op) {
 
   graph::Builder& builder = graph.build();
   if (product->as<graph::Matmul>() != nullptr && graph[inputs[1]].constant != nullptr) {
-    inputs[1] = builder.broadcast(inputs[1], builder.common_shape(builder[inputs[1]].shape, {result.shape.back()}));
+    inputs[1] = for_each_channel(graph, inputs[1], {result.shape.back()});
   }
   graph.replace(builder.elementwise(std::string(scaling_label), result.type, inputs, Lowering::scale_formula),
                 fmt::format("`{}` applies both scales to the accumulator.", result.name));
