@@ -23,7 +23,7 @@ DType lane_type(const Expr& expr) {
 /// Whether a vector of it fills one register exactly.
 bool is_word(const Expr& expr) { return expr->type == DType::boolean || size_of(lane_type(expr)) == 4; }
 
-bool is_dot_product(const Expr& call) { return call->name == "dot_bytes" || call->name == "dot_halves"; }
+bool is_dot_product(const Expr& call) { return call->name.starts_with("dot_"); }
 
 bool has_vector_form(const Expr& node) {
   if (node->op == Op::variable || node->args.empty()) return false;
@@ -63,11 +63,6 @@ bool has_vector_form(const Expr& node) {
     case Op::bit_not: return operand->type != DType::boolean;
     default: return ir::is_comparison(node->op) && operand->type != DType::boolean;
   }
-}
-
-/// Whether a mask keeps each byte of `word` below 128.
-bool has_small_bytes(const Expr& word) {
-  return word->op == Op::bit_and && (word->args[1].as_integer().value_or(-1) & 0x80808080) == 0;
 }
 
 /// Lanes are the vector extensions of GCC and Clang, at most one register of 32-bit elements wide.
@@ -119,10 +114,7 @@ class CpuVectorLoop final : public VectorLoop {
       operands.push_back(text ? *text : Text{named(argument, guard)});
     }
     if (quantises) return helper("quantise", value->type, operands);
-    if (value->op == Op::call) {
-      const bool is_small = value->name == "dot_bytes" && has_small_bytes(value->args[1]);
-      return helper(is_small ? "dot_small_bytes" : value->name, value->type, operands);
-    }
+    if (value->op == Op::call) return helper(value->name, value->type, operands);
     return value->op == Op::select ? conditional_text(operands[0], operands[1], operands[2])
                                    : operators_.apply(value, operands);
   }

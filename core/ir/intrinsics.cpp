@@ -15,6 +15,16 @@ Parameter run(std::string_view name, DType type, Access access, int length) {
   return {name, registers, type, access, length};
 }
 
+Intrinsic dot_of_bytes(std::string_view name) {
+  return {.name = name,
+          .parameters = {scalar("sum", DType::i32), scalar("unsigned_bytes", DType::u32),
+                         scalar("signed_bytes", DType::u32)},
+          .ptx = "dp4a.u32.s32 $r, $1, $2, $0;",
+          .least_capability = 0,
+          .result = Result::as_first_argument,
+          .has_effect = false};
+}
+
 std::vector<Intrinsic> make_table() {
   constexpr int anywhere = 0;
   constexpr int ampere = 80;
@@ -167,13 +177,8 @@ std::vector<Intrinsic> make_table() {
        {narrow_sum, a_fragment, b_fragment},
        "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {$0}, {$1}, {$2}, {$0};",
        ada},
-      {.name = "dot_bytes",
-       .parameters = {scalar("sum", DType::i32), scalar("unsigned_bytes", DType::u32),
-                      scalar("signed_bytes", DType::u32)},
-       .ptx = "dp4a.u32.s32 $r, $1, $2, $0;",
-       .least_capability = anywhere,
-       .result = Result::as_first_argument,
-       .has_effect = false},
+      dot_of_bytes("dot_bytes"),
+      dot_of_bytes("dot_small_bytes"),
       {.name = "dot_halves",
        .parameters = {scalar("sum", DType::i32), scalar("signed_halves", DType::u32),
                       scalar("signed_bytes", DType::u16)},

@@ -35,6 +35,8 @@ void share_ranges(graph::Graph& graph);
 void simplify_quantisers(graph::Graph& graph);
 /// Records the quantisers whose codes no matmul or convolution reads.
 void note_stray_quantisers(graph::Graph& graph);
+/// On the CPU, the definition of a product of codes says so if one operand is sure to have only 7 bits.
+void bound_codes(graph::Graph& graph);
 /// Leaves `Matmul::may_quantise` set only if that is `wanted`, and `multiply_blocks` can take the weight.
 void choose_block_matmuls(graph::Graph& graph, bool wanted);
 /// Those matmuls round their left operand to bytes, and multiply the weight's codes with integer dot products.

@@ -75,6 +75,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     if (options.capability >= 80) apply("form_linears", form_linears);
     if (options.capability >= 80) apply("fuse_appends", fuse_appends);
     if (options.capability == 90) apply("fold_norms", fold_norms);
+    if (!options.gpu) apply("bound_codes", bound_codes);
     apply("multiply_blocks", multiply_blocks);
     apply("split_reductions", split_reductions);
     apply("find_key_spans", find_key_spans);

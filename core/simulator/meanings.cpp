@@ -110,6 +110,7 @@ constexpr std::array value_meanings = {
     Meaning{"and_or", Party::thread, and_or},
     Meaning{"to_tf32", Party::thread, to_tf32},
     Meaning{"dot_bytes", Party::thread, dot_bytes},
+    Meaning{"dot_small_bytes", Party::thread, dot_bytes},
     Meaning{"dot_halves", Party::thread, dot_halves},
     Meaning{"load_word", Party::thread, load_word},
     Meaning{"exp2", Party::thread, special_function<power_of_two>},

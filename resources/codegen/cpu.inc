@@ -133,54 +133,51 @@ HELPER $T @low_bytes($i32 x) { return @convert(x); }
 // In two steps, each of which compilers know as one instruction.
 HELPER $T @low_bytes($i32 x) { return @convert(@convert:i16(x)); }
 
-//: saturate vector
-// To a byte.
-HELPER $T @saturate($f32 x) {
-  const $f32 number = x == x ? x : $f32{};
-  return @low_bytes(@convert:i32(@at_most:f32(@at_least:f32(number, $f32{} + f32($MIN)), $f32{} + f32($MAX))));
-}
+//: below_limit
+// NaN becomes 0, and what is too high for the byte becomes its greatest value.
+HELPER $f32 @below_limit($f32 x) { return x == x ? @at_most:f32(x, $f32{} + f32($MAX)) : $f32{}; }
 
-//: quantise i8x16 x86_v4
-// Rounds, then saturates. What is too low for 32 bits becomes their least value.
-HELPER $T @quantise($f32 x) {
-  $i32 whole;
-  asm("vcvtps2dq %1, %0" : "=v"(whole) : "v"(x == x ? @at_most:f32(x, $f32{} + 127.0f) : $f32{}));
+//: pack_bytes i8x16 x86_v4
+// Saturates from below.
+HELPER $T @pack_bytes($i32 x) {
   $T result;
-  asm("vpmovsdb %1, %0" : "=v"(result) : "v"(whole));
+  asm("vpmovsdb %1, %0" : "=v"(result) : "v"(x));
   return result;
 }
 
-//: quantise u8x16 x86_v4
-HELPER $T @quantise($f32 x) {
-  $i32 whole;
-  asm("vcvtps2dq %1, %0" : "=v"(whole) : "v"(@at_most:f32(x > 0.0f ? x : $f32{}, $f32{} + 255.0f)));
-  return @convert(whole);
-}
-
-//: quantise i8x8 x86_v3
-HELPER $T @quantise($f32 x) {
-  $i32 whole;
+//: pack_bytes i8x8 x86_v3
+HELPER $T @pack_bytes($i32 x) {
   f64 bytes;  // Clang has no register operand for a vector of 8 bytes.
-  asm("vcvtps2dq %1, %0" : "=x"(whole) : "x"(x == x ? @at_most:f32(x, $f32{} + 127.0f) : $f32{}));
-  asm("vextracti128 %2, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpacksswb %0, %0, %0" : "=&x"(bytes) : "x"(whole), "i"(1));
+  asm("vextracti128 %2, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpacksswb %0, %0, %0" : "=&x"(bytes) : "x"(x), "i"(1));
   return *(const $T*)&bytes;
 }
 
-//: quantise u8x8 x86_v3
-// NaN too becomes the least value of 32 bits, and so 0.
+//: pack_bytes u8x8 x86_v3
+HELPER $T @pack_bytes($i32 x) {
+  f64 bytes;
+  asm("vextracti128 %2, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpackuswb %0, %0, %0" : "=&x"(bytes) : "x"(x), "i"(1));
+  return *(const $T*)&bytes;
+}
+
+//: pack_bytes
+HELPER $T @pack_bytes($i32 x) { return @low_bytes(@max:i32(x, $i32{} + $MIN)); }
+
+//: saturate vector
+// To a byte.
+HELPER $T @saturate($f32 x) { return @pack_bytes(@convert:i32(@at_least:f32(@below_limit(x), $f32{} + f32($MIN)))); }
+
+//: quantise register x86_v3
+// Rounds, then saturates. What is too low for 32 bits becomes their least value.
 HELPER $T @quantise($f32 x) {
   $i32 whole;
-  f64 bytes;
-  asm("vcvtps2dq %1, %0" : "=x"(whole) : "x"(@at_most:f32(x, $f32{} + 255.0f)));
-  asm("vextracti128 %2, %1, %0\n\tvpackssdw %0, %x1, %0\n\tvpackuswb %0, %0, %0" : "=&x"(bytes) : "x"(whole), "i"(1));
-  return *(const $T*)&bytes;
+  asm("vcvtps2dq %1, %0" : "=v"(whole) : "v"(@below_limit(x)));
+  return @pack_bytes(whole);
 }
 
 //: quantise
 // The sum has the rounded value in its low bits.
 HELPER $T @quantise($f32 x) {
-  const $f32 number = x == x ? x : $f32{};
-  return @low_bytes(@as:i32(@at_most:f32(@at_least:f32(number, $f32{} + f32($MIN)), $f32{} + f32($MAX)) + 0x1.8p23f));
+  return @low_bytes(@as:i32(@at_least:f32(@below_limit(x), $f32{} + f32($MIN)) + 0x1.8p23f));
 }
 
 //: round f32x16 x86_v4
@@ -188,6 +185,9 @@ HELPER $T @round($T x) {
   asm("vrndscaleps %1, %0, %0" : "+v"(x) : "i"(8));
   return x;
 }
+
+//: round f32x8 x86_v3
+HELPER $T @round($T x) { return __builtin_ia32_roundps256(x, 8); }
 
 //: round f32 vector
 // From 2^23 on, every float is whole.
@@ -246,11 +246,12 @@ HELPER $T @dot_halves($T sum, $u32 a, $u16 b) {
 HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) { return @dot_bytes(sum, a, b); }
 
 //: dot_small_bytes register x86_v3
-// The unsigned bytes are below 128, so no sum of a pair saturates.
+// The caller knows that no sum of a pair saturates.
 HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) {
   $u32 pairs;
-  asm("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(a), "v"(b));
-  return sum + @dot_pairs(pairs, $u32{} + 0x10001u);
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(b), "vm"($u32{} + 0x10001u));
+  return sum;
 }
 
 //: dot_small_bytes

@@ -58,7 +58,7 @@ def fetch_minilm(file: str) -> str:
 def make_minilm(folder: Path, batch: int) -> None:
     """The float model, with passages of Python's own help as its data."""
     text = " ".join(importlib.import_module("pydoc_data.topics").topics.values())
-    tokenizer = importlib.import_module("tokenizers").Tokenizer.from_file(fetch_minilm("tokenizer.json"))
+    tokenizer = importlib.import_module("tokenizers").Tokenizer.from_file(fetch_minilm("tokenizer.json")).compile()
     ids = np.array([tokenizer.encode(text[i * 2000 : (i + 1) * 2000]).ids[:SEQUENCE] for i in range(batch)], np.int64)
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     save_tensors(folder / f"batch_{batch}", "input", inputs)

@@ -112,6 +112,34 @@ TEST(QuantisedProducts, DynamicSiblingsShareARangeAndAMatmul) {
   EXPECT_LT(model.error_on_both(), 1e-5);
 }
 
+TEST(QuantisedProducts, WeightsOfSevenBitsAreNoticedAndNothingSaturates) {
+  // Two products of 255 and -65 would not fit in 16 bits.
+  for (const double least : {-64, -65}) {
+    TextModel model("(int8[7, 10] a, int8[10, 16] w) => (int32 y) { y = MatMulInteger(a, w) }");
+    std::vector<double> weights(160, least);
+    std::fill_n(weights.begin(), 40, 63);
+    model.values = {{"a", Array::of(DType::i8, {7, 10}, std::vector<double>(70, 127))},
+                    {"w", Array::of(DType::i8, {10, 16}, weights)}};
+    model.target = host_cpu();
+    EXPECT_EQ(model.changes("bound_codes").empty(), least < -64);
+    EXPECT_EQ(model.run()[0].real_at(15), 127 * (2 * 63 + 8 * least));
+  }
+}
+
+TEST(QuantisedProducts, OnlySymmetricCodesHaveSevenBitsAfterARelu) {
+  for (const double zero : {0, -128}) {
+    TextModel model(
+        "(float[1, 12, 5, 5] x, int8[16, 12, 3, 3] w, float w_s, int8 w_z) => (int32 y) {"
+        "  r = Relu(x)  q = QuantizeLinear(r, w_s, w_z)  y = ConvInteger<pads = [1, 1, 1, 1]>(q, w, w_z) }");
+    model.values = {{"w", random_bytes(DType::i8, {16, 12, 3, 3})},
+                    {"w_s", single(DType::f32, 0x1p-9)},
+                    {"w_z", single(DType::i8, zero)}};
+    model.target = host_cpu();
+    EXPECT_EQ(model.changes("bound_codes").empty(), zero != 0);
+    EXPECT_EQ(model.error(), 0);
+  }
+}
+
 TEST(QuantisedProducts, AScaleAlongTheSumLeavesTheProductInFloats) {
   TextModel model(
       "(int8[3, 20] x, int8[20, 8] w, float w_s, float[20] w_scales) => (float y) {"

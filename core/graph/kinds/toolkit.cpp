@@ -39,7 +39,13 @@ std::optional<DType> accumulator_of(const Tensor& left, const Tensor& right) {
 }
 
 std::optional<Form> with_operand_width(const Graph& graph, const Operator& op, std::optional<Form> form) {
-  if (form && multiplies_codes(graph, op)) form->name.insert(0, "quantised_");
+  if (!form || !multiplies_codes(graph, op)) return form;
+  form->name.insert(0, "quantised_");
+  const auto applies = [&](ir::Op bound) {
+    return ir::boolean(ir::any_of(op.body, [&](const Expr& node) { return node->op == bound && is_code(node->type); }));
+  };
+  form->attributes["small_left"] = applies(ir::Op::bit_and);
+  form->attributes["small_right"] = applies(ir::Op::min);
   return form;
 }
 
