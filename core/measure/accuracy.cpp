@@ -73,8 +73,8 @@ fusion::GroupId owner_of(const fusion::Partition& partition, graph::OperatorId o
 }
 
 /// A graph and a partition with the same groups as the compilation's, and then one more for each of `tensors`,
-/// which copies it to a new output. Each is a view of what is stored, of what an epilogue can store, or of an input that is
-/// quantised where it is read.
+/// which copies it to a new output. Each is a view of what is stored, of what an epilogue can store, or of an input
+/// that is quantised where it is read.
 std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compilation,
                                                        const std::vector<graph::TensorId>& tensors) {
   graph::Graph graph = compilation.graph;

@@ -1,6 +1,6 @@
-// Without VNNI, x86 multiplies bytes fastest with an instruction that saturates the sum of each two products at 16 bits.
-// That cannot happen if either operand has only 7 bits, as symmetric codes do after a ReLU, and as weights do that were
-// quantised with `reduce_range`.
+// Without VNNI, x86 multiplies bytes fastest with an instruction that saturates the sum of each two products at 16
+// bits. That cannot happen if either operand has only 7 bits, as symmetric codes do after a ReLU, and as weights do
+// that were quantised with `reduce_range`.
 
 #include <algorithm>
 #include <cmath>
@@ -111,7 +111,8 @@ void bound_codes(Graph& graph) {
   if (std::ranges::none_of(graph.operators, is_integer_product)) return;
   std::unordered_map<TensorId, Range> ranges;
   const auto range_in = [&](TensorId id) {
-    if (!ranges.contains(id)) ranges[id] = graph[id].constant ? range_of(*graph[id].constant) : range_of(graph[id].type);
+    if (!ranges.contains(id))
+      ranges[id] = graph[id].constant ? range_of(*graph[id].constant) : range_of(graph[id].type);
     return ranges.at(id);
   };
   Rewriter::sweep(graph, "bound_codes", [&](Rewriter& rewriter, const Operator& op) {

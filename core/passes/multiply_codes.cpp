@@ -52,7 +52,8 @@ bool is_always(const Rewriter& graph, TensorId id, double value) {
   return true;
 }
 
-/// A weight's scale with a value for each of `channels`, even if they are equal, so that sibling products can be merged.
+/// A weight's scale with a value for each of `channels`, even if they are equal, so that sibling products can be
+/// merged.
 TensorId for_each_channel(Rewriter& graph, TensorId scale, const ir::Shape& channels) {
   graph::Builder& builder = graph.build();
   const ir::Shape shape = builder.common_shape(builder[scale].shape, channels);
