@@ -81,6 +81,7 @@ Stamps::Stamps(runtime::Device& device, runtime::Plan& plan) : device_(&device) 
   std::vector<runtime::Launch*> launches;
   for (runtime::Variant& variant : plan.variants) {
     for (runtime::Launch& launch : variant.launches) launches.push_back(&launch);
+    may_loop_.resize(launches.size(), !variant.steps.empty());
   }
   memory_ = device.allocate(launches.size() * slot_bytes);
   device.fill(memory_.get(), {}, launches.size() * slot_bytes);
@@ -98,9 +99,12 @@ std::vector<Span> Stamps::read() const {
   for (size_t launch = 0; launch < groups_.size(); ++launch) {
     const auto slots = std::span(times).subspan(launch * codegen::stamp_slots, codegen::stamp_slots);
     if (slots[0] == 0) continue;  // It did not run.
-    const uint64_t first = slots[codegen::stamp_ends + 1];
-    stamps.push_back({groups_[launch], first == 0 ? slots[0] : ~first, slots[0],
-                      std::ranges::max(slots.first(codegen::stamp_ends + 1)), slots.back()});
+    Stamp& stamp = stamps.emplace_back(
+        Stamp{groups_[launch], slots[0], slots[0], std::ranges::max(slots.first(codegen::stamp_ends + 1))});
+    // A plan without steps runs once more, ahead of the clock, when it is timed.
+    if (!may_loop_[launch] || slots.back() == 0) continue;
+    stamp.first_start = ~slots[codegen::stamp_ends + 1];
+    stamp.count = slots.back();
   }
   device_->fill(memory_.get(), {}, groups_.size() * slot_bytes);
   return timeline_of(stamps);

@@ -32,6 +32,7 @@ class Stamps {
  private:
   runtime::Device* device_;
   std::vector<int64_t> groups_;  ///< Of each launch.
+  std::vector<bool> may_loop_;   ///< Of each launch.
   runtime::Allocation memory_;
 };
 
