@@ -209,6 +209,17 @@ class CandidatesPanel : public Panel {
   QComboBox* against_;
 };
 
+/// The inspector has all of it.
+std::string brief_outcome(const project::ChoiceTrial& trial) {
+  if (!trial.comparison || !trial.note.empty()) return trial.kept ? "Kept" : "Not kept";
+  const project::Verdict verdict = trial.comparison->verdict();
+  const double ratio = trial.comparison->ratio;
+  const std::string change = verdict == project::Verdict::same
+                                 ? "no different"
+                                 : fmt::format("{:.2f}× {}", std::max(ratio, 1 / ratio), name_of(verdict));
+  return (trial.kept ? "Kept: " : "Not kept: ") + change;
+}
+
 class TuningPanel : public Panel {
  public:
   explicit TuningPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
@@ -233,7 +244,10 @@ class TuningPanel : public Panel {
       std::vector<report::Cell>& cells = rows.table.rows[row];
       choice_tensors_.push_back(std::get<std::string>(cells[2]));
       cells.back() = prose(std::get<std::string>(cells.back())).toStdString();
-      if (row < std::ssize(tried)) rows.tones[row] = tried[row].kept ? Tone::good : Tone::muted;
+      if (row < std::ssize(tried)) {
+        rows.tones[row] = tried[row].kept ? Tone::good : Tone::muted;
+        cells.back() = brief_outcome(tried[row]);
+      }
       if (workspace_.selection() == Subject::tensor(choice_tensors_.back())) rows.current = row;
     }
     choices_->setVisible(!choice_tensors_.empty());
