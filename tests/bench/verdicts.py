@@ -80,6 +80,8 @@ class Checks:
         if self.options.busy:
             multiprocessing.Process(target=be_busy_at_random, daemon=True).start()
         for model, verdict, count in [(base, "same", 2 * self.options.times), (more, "slower", self.options.times)]:
+            if self.options.only and verdict not in self.options.only:
+                continue
             found, seconds = [], []
             for _ in range(count):
                 start = time.monotonic()
@@ -167,7 +169,7 @@ def main() -> None:
     )
     parser.add_argument("--busy", action="store_true", help="run a process beside it that is busy at random")
     parser.add_argument("--budget", default="10s", help="for each search")
-    parser.add_argument("--only", action="append", help="a kind of harm, or 'nothing'")
+    parser.add_argument("--only", action="append", help="a verdict; or a kind of harm, or 'nothing'")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         getattr(Checks(options, Path(folder)), options.check)()
