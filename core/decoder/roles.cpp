@@ -66,6 +66,37 @@ std::optional<std::pair<size_t, std::string>> token_axis(Role role, size_t rank)
   }
 }
 
+int64_t integer_of(const onnx::Node& node, const std::string& name) {
+  const auto found = std::ranges::find(node.attributes, name, &onnx::Attribute::name);
+  const int64_t* value = found == node.attributes.end() ? nullptr : std::get_if<int64_t>(&found->value);
+  return value == nullptr ? 0 : *value;
+}
+
+/// GenAI leaves the size of a cache's heads open. The matmul that takes the attention's result shows it.
+std::optional<int64_t> head_size_of(const onnx::Body& body, const std::string& cache) {
+  std::string tensor = cache;
+  int64_t heads = 0;
+  for (const onnx::Node& node : body.nodes) {
+    if (node.outputs.empty() || std::ranges::count(node.inputs, tensor) == 0) continue;
+    if (heads == 0) heads = integer_of(node, "num_heads");
+    if (heads <= 0) return std::nullopt;
+    if (node.type == "MatMulNBits") return integer_of(node, "K") / heads;
+    if (node.type == "MatMul") {
+      const auto weight = std::ranges::find(body.initializers, node.inputs.back(), &onnx::StoredTensor::name);
+      if (weight == body.initializers.end() || weight->shape.size() != 2) return std::nullopt;
+      return weight->shape[0] / heads;
+    }
+    tensor = node.outputs[0];
+  }
+  return std::nullopt;
+}
+
+std::vector<onnx::Dimension> declared_shape(const onnx::Model& model, const Declaration& input, Role role) {
+  std::vector<onnx::Dimension> shape = input.shape.value();
+  if (role == Role::past && !shape[3].size) shape[3].size = head_size_of(model.graph, input.name);
+  return shape;
+}
+
 Array converted(const Array& values, DType type, std::vector<int64_t> shape) {
   Array result(type, std::move(shape));
   for (int64_t i = 0; i < result.size(); ++i) result.set(i, ir::convert(values.at(i), values.type(), type));
@@ -75,16 +106,19 @@ Array converted(const Array& values, DType type, std::vector<int64_t> shape) {
 }  // namespace
 
 bool takes_cache(const onnx::Model& model) {
-  const auto is_cache = [&](const Declaration& input) { return role_of(model.graph, input, false) == Role::past; };
-  return std::ranges::count_if(model.graph.inputs, is_cache) >= 2;
+  const auto count = [&](Role role) {
+    return std::ranges::count(model.graph.inputs, role,
+                              [&](const Declaration& input) { return role_of(model.graph, input, false); });
+  };
+  return count(Role::past) >= 2 && count(Role::tokens) > 0;
 }
 
 std::vector<Role> roles_of(const onnx::Model& model) {
   const std::vector<Declaration>& inputs = model.graph.inputs;
   if (!takes_cache(model)) {
     fail(ErrorKind::unsupported,
-         "--context is for a decoder that takes its past keys and values as inputs, and this model takes none. Export "
-         "it with its cache, as with Optimum's `--task text-generation-with-past`");
+         "--context is for a decoder that takes token ids and its past keys and values as inputs, and this model does "
+         "not. Export it with its cache, as with Optimum's `--task text-generation-with-past`");
   }
   std::vector<Role> roles;
   for (const Declaration& input : inputs) {
@@ -96,7 +130,6 @@ std::vector<Role> roles_of(const onnx::Model& model) {
     }
     roles.push_back(*role);
   }
-  if (std::ranges::count(roles, Role::tokens) == 0) fail(ErrorKind::unsupported, "the model takes no token ids");
   return roles;
 }
 
@@ -122,7 +155,7 @@ std::string present_of(const onnx::Model& model, const std::string& input) {
 onnx::Model for_one_sequence(onnx::Model model, const std::vector<Role>& roles) {
   for (size_t i = 0; i < roles.size(); ++i) {
     Declaration& input = model.graph.inputs[i];
-    std::vector<onnx::Dimension>& shape = input.shape.value();
+    std::vector<onnx::Dimension>& shape = input.shape.emplace(declared_shape(model, input, roles[i]));
     const auto counted = token_axis(roles[i], shape.size());
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (counted && counted->first == axis) {
@@ -171,7 +204,7 @@ std::map<std::string, Array> first_inputs(const onnx::Model& model, const Array&
     const Declaration& input = model.graph.inputs[i];
     const DType type = input.type.value();
     std::vector<int64_t> shape;
-    for (const onnx::Dimension& dimension : input.shape.value()) shape.push_back(dimension.size.value_or(1));
+    for (const onnx::Dimension& dimension : declared_shape(model, input, roles[i])) shape.push_back(dimension.size.value_or(1));
     if (const auto counted = token_axis(roles[i], shape.size()); counted && !(*input.shape)[counted->first].size) {
       const bool is_empty = roles[i] == Role::source_past || (roles[i] == Role::past && !is_scattered);
       const int64_t count = counted->second == source_symbol && source != nullptr ? source->shape()[1] : tokens.size();

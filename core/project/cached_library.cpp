@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "decoder/decoder.h"
 #include "project/project.h"
 #include "script/registry.h"
 #include "support/error.h"
@@ -39,6 +40,10 @@ std::string library_key(const Compilation& compilation, const Document& document
   Hasher hasher;
   hasher.add(model.hash).add(device_label(compilation.target)).add(compilation.target.architecture);
   hasher.add(describe(compilation));
+  if (const auto& decoder = compilation.import->decoder) {
+    hasher.add(runtime::serialize({.states = states_of(*decoder), .generation = decoder->generation}));
+    if (decoder->encoder) hasher.add(compiler::open_model(decoder->encoder->path)->hash);
+  }
   for (const std::string& file : model.onnx.data_files) hasher.add(map_file(file).bytes());
   for (const graph::Port& port : compilation.graph.inputs) {
     hasher.add(port.name);

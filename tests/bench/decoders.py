@@ -77,12 +77,14 @@ class Peer:
         self.ports = {port.name: port for port in self.session.get_inputs()}
         self.outputs = [port.name for port in self.session.get_outputs()]
         self.encoder = load(path.with_name("encoder_model.onnx")) if "encoder_hidden_states" in self.ports else None
+        configuration = path.with_name("genai_config.json")
+        self.head = json.loads(configuration.read_text())["model"]["decoder"]["head_size"] if configuration.exists() else 0
         self.begin()
 
     def begin(self, source: Any = None) -> None:
         self.length = 0
         self.feed: dict[str, Any] = {
-            name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
+            name: np.zeros((1, port.shape[1], 0, self.head or port.shape[3]), np.float32)
             for name, port in self.ports.items()
             if name.startswith("past_key_values")
         }
@@ -256,7 +258,7 @@ def main() -> None:
     for length in arguments.prompt:
         print(f"prompt of {length}: {microseconds(bench.prompt_timer(length))[0]:.1f} us", flush=True)
     if arguments.logits or arguments.greedy:
-        peer = Peer(arguments.model, exact=True)
+        peer = Peer(arguments.model, exact=True, threads=arguments.threads)
     if arguments.logits:
         stepped, prompted = bench.logit_errors(peer, arguments.logits)
         print(f"largest error at {arguments.logits} positions: steps {stepped:.1e}, prompts {prompted:.1e}")
