@@ -146,12 +146,12 @@ class Generator::Batch {
         sequence.cached = *entries_.mirror<int32_t>("lengths");
         continue;
       }
-      // The rows of a step may be successive tokens of one sequence, since all are stored before any is read.
-      const int64_t rows = std::min(end - sequence.cached, limits_.sequences);
-      for (int64_t row = 0; row < rows; ++row) write_row(row, id, sequence.cached + row + 1);
-      run_and_wait({{"step", rows}});
-      for (int64_t row = 0; row < rows; ++row, logits += limits_.vocabulary) fetch_logits(row, logits);
-      sequence.cached += rows;
+      // One at a time: a step's attention may store its own token, so no row sees another's.
+      write_row(0, id, sequence.cached + 1);
+      run_and_wait({{"step", 1}});
+      fetch_logits(0, logits);
+      logits += limits_.vocabulary;
+      ++sequence.cached;
     }
     return count;
   }
