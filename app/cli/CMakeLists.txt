@@ -13,14 +13,15 @@ endif()
 
 weft_tests(cli weft_report nlohmann_json::nlohmann_json)
 # These tests run the program, as a user does or as their worker.
-foreach(tests weft_advice_tests weft_cli_tests weft_measure_tests weft_project_tests weft_report_tests weft_tuner_tests)
+foreach(tests weft_advice_tests weft_cli_tests weft_decoder_tests weft_measure_tests weft_project_tests weft_report_tests weft_tuner_tests)
   if(TARGET ${tests})
     add_dependencies(${tests} weft)
   endif()
 endforeach()
 
 if(WEFT_TESTS)
-  target_sources(weft_cli_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/onnx/writer.cpp)
+  target_sources(weft_cli_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/onnx/writer.cpp
+                                        ${PROJECT_SOURCE_DIR}/tests/decoder/models.cpp)
   add_dependencies(weft_cli_tests weft_mock_driver)
 
   add_test(NAME guides COMMAND ${PROJECT_SOURCE_DIR}/tests/docs/guides.sh $<TARGET_FILE:weft>)

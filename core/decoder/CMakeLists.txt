@@ -1,3 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 weft_layer(decoder USES onnx passes LIBRARIES nlohmann_json::nlohmann_json)
 weft_test_uses(decoder project)
+if(TARGET weft_decoder_tests)
+  target_sources(weft_decoder_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/onnx/writer.cpp)
+endif()

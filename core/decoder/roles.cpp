@@ -204,7 +204,8 @@ std::map<std::string, Array> first_inputs(const onnx::Model& model, const Array&
     const Declaration& input = model.graph.inputs[i];
     const DType type = input.type.value();
     std::vector<int64_t> shape;
-    for (const onnx::Dimension& dimension : declared_shape(model, input, roles[i])) shape.push_back(dimension.size.value_or(1));
+    for (const onnx::Dimension& dimension : declared_shape(model, input, roles[i]))
+      shape.push_back(dimension.size.value_or(1));
     if (const auto counted = token_axis(roles[i], shape.size()); counted && !(*input.shape)[counted->first].size) {
       const bool is_empty = roles[i] == Role::source_past || (roles[i] == Role::past && !is_scattered);
       const int64_t count = counted->second == source_symbol && source != nullptr ? source->shape()[1] : tokens.size();

@@ -42,6 +42,28 @@ TEST(PlanFormat, ReadsTheStoredSampleOfVersion2) {
   EXPECT_EQ(plan.growing_count, 1);
 }
 
+/// With every field of a language model.
+Plan plan_with_state() {
+  Plan plan = sample_plan("cpu", "avx2");
+  plan.buffers[0].space = Space::state;
+  plan.variants[0].entry = "step";
+  plan.variants[0].least = {1};
+  plan.variants[0].most = {4};
+  plan.states = {{"cache.0", 4096, 8, true}};
+  plan.generation = {128, 4, 300, {0.5F, 40, 0.75F, 1.25F, 7, 9, {2, 3}}, {1}, DType::f32, {80, 30}, 200, 15};
+  return plan;
+}
+
+TEST(PlanFormat, ReadsTheStoredSampleOfVersion3) {
+  std::ifstream file("tests/runtime/version_3.plan", std::ios::binary);
+  const Plan plan = parse_plan(std::string(std::istreambuf_iterator<char>(file), {}));
+  EXPECT_EQ(serialize(plan), serialize(plan_with_state()));
+  EXPECT_EQ(plan.variants[0].entry, "step");
+  EXPECT_EQ(plan.states.at(0).token_bytes, 8);
+  EXPECT_EQ(plan.generation.sampling.top_p, 0.75F);
+  EXPECT_EQ(plan.generation.source_tokens, 15);
+}
+
 TEST(PlanFormat, WritesAFlatPlanInVersion1) { EXPECT_EQ(serialize(full_plan())[8], 1); }
 
 TEST(PlanFormat, RefusesEveryCutAndEveryChangedByte) {
