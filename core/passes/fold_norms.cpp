@@ -80,7 +80,7 @@ bool fold_norm(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
   if (!rows || graph[rows->x].type != left.type || graph.producer(rows->x) == nullptr) return false;
   const std::optional<double> peak = gain_peak(rows->gain);
   // A norm that something else reads keeps its kernel, which can then run beside the matmul.
-  if (!peak || !chooser.choose("fold_norms", graph.tensors(), op, !rows->is_shared)) return false;
+  if (!peak || !chooser.choose("fold_norms", graph.tensors(), op, false)) return false;
 
   graph::Builder& builder = graph.build();
   const graph::Linear::Operands operands = {unnormalised(graph, *rows, left.shape),

@@ -29,6 +29,15 @@ bool reduces_rows(const Workload& workload, const Fused& fused, const Expr& valu
   });
 }
 
+/// About how many terms a reduction sums, with those that it repeats for each of its own.
+double work_of(const Expr& reduction) {
+  double inner = 1;
+  ir::visit(reduction->args[1], [&](const Expr& node) {
+    if (node->op == ir::Op::reduce && ir::uses(node, reduction->args[0])) inner = std::max(inner, work_of(node));
+  });
+  return inner * static_cast<double>(ir::value_of(ir::extent_of(reduction->args[0])));
+}
+
 /// Where far more is read than written, the innermost dimension is the one along which the reads are neighbours.
 void follow_reads(Nest& nest) {
   constexpr int64_t least_ratio = 32;
@@ -92,6 +101,9 @@ double trips_of(const Expr& value) {
 }
 
 std::set<size_t> serial_axes(const Nest& nest) {
+  constexpr int64_t few_tasks = 4096;
+  double shared_work = 0;
+  double own_work = 0;
   std::set<size_t> serial;
   ir::visit(nest.value, [&](const Expr& node) {
     if (node->op != ir::Op::reduce) return;
@@ -100,9 +112,14 @@ std::set<size_t> serial_axes(const Nest& nest) {
       if (variable->integer > 0) return;  // It lies within another reduction.
       if (const auto position = ir::axis_position(variable)) unused.erase(*position);
     }
+    double& work = unused.empty() ? own_work : shared_work;
+    work = std::max(work, work_of(node));
     serial.merge(unused);
   });
-  return serial;
+  int64_t tasks = 1;
+  for (const size_t axis : nest.order) tasks *= serial.contains(axis) ? 1 : ir::value_of(nest.shape[axis]);
+  // A matmul of one normalised row would be one task, to save less than each element does anyway.
+  return tasks < few_tasks && shared_work <= own_work ? std::set<size_t>() : serial;
 }
 
 int64_t MainRead::stride_along(const Expr& variable) const {
