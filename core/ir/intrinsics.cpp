@@ -62,6 +62,10 @@ std::vector<Intrinsic> make_table() {
        .parameters = {scalar("value", {}), scalar("lane")},
        .ptx = "shfl.sync.idx.b32 $r, $0, $1, 31, -1;",
        .result = Result::as_first_argument},
+      {.name = "elect",
+       .ptx = "{ .reg .pred p; elect.sync _|p, -1; selp.u32 $r, 1, 0, p; }",
+       .least_capability = hopper,
+       .result = Result::u32},
 
       {.name = "wait_for_inputs", .ptx = "griddepcontrol.wait;", .least_capability = anywhere, .ignored_below = hopper},
       {.name = "launch_next",

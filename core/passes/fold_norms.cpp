@@ -61,11 +61,12 @@ ConstantPtr folded_weight(const ConstantPtr& weight, const NormalisedRows& rows,
   return graph::derive_constant(weight->type, weight->shape, element, std::move(inputs));
 }
 
-TensorId scaled_and_shifted(graph::Builder& builder, TensorId x, double scale, const ConstantPtr& shift, DType type) {
-  std::vector<TensorId> inputs = {x};
+/// The scale is a tensor, so that layers which differ only in it share their kernel.
+TensorId scaled_and_shifted(graph::Builder& builder, TensorId x, TensorId scale, const ConstantPtr& shift, DType type) {
+  std::vector<TensorId> inputs = {x, scale};
   if (shift) inputs.push_back(builder.constant(shift));
   return builder.elementwise(shift ? "add" : "mul", type, inputs, [&](const std::vector<Expr>& in) {
-    return shift ? in[0] * ir::real(scale) + in[1] : in[0] * ir::real(scale);
+    return shift ? in[0] * in[1] + in[2] : in[0] * in[1];
   });
 }
 
@@ -80,16 +81,17 @@ bool fold_norm(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
   if (!rows || graph[rows->x].type != left.type || graph.producer(rows->x) == nullptr) return false;
   const std::optional<double> peak = gain_peak(rows->gain);
   // A norm that something else reads keeps its kernel, which can then run beside the matmul.
-  if (!peak || !chooser.choose("fold_norms", graph.tensors(), op, false)) return false;
+  if (!peak || !chooser.choose("fold_norms", graph.tensors(), op, !rows->is_shared)) return false;
 
   graph::Builder& builder = graph.build();
   const graph::Linear::Operands operands = {unnormalised(graph, *rows, left.shape),
                                             builder.constant(folded_weight(weight.constant, *rows, *peak))};
   const TensorId product =
       builder.linear(operands, {.operand_type = left.type, .norm = rows->norm, .only_scales = true}, DType::f32);
+  const TensorId scale = builder.constant(graph::Array::of(DType::f32, {1}, {*peak}));
   const ConstantPtr shift = rows->shift ? column_sums(weight.constant, rows->shift, 1) : nullptr;
   graph.replace(
-      scaled_and_shifted(builder, product, *peak, shift, graph[op.output].type),
+      scaled_and_shifted(builder, product, scale, shift, graph[op.output].type),
       fmt::format("The norm that gives `{}` is folded into `{}`, and into its matmul.", left.name, weight.name));
   return true;
 }
@@ -101,12 +103,14 @@ void merge_bias(Rewriter& graph, Operator op, TensorId folded) {
   if (!op.traits().elementwise || graph.uses(folded) != 1 || graph[op.output].shape != graph[folded].shape) return;
   if (!std::ranges::all_of(op.inputs, suits) || op.body->size > max_line_nodes || uses_symbols(op.body)) return;
   const TensorId product = graph.producer(folded)->inputs[0];
+  const TensorId scale = graph.producer(folded)->inputs[1];
   inline_producers(graph, op, [&](TensorId id) { return id == folded; });
   const std::optional<Line> line = as_line(op.body, std::ranges::find(op.inputs, product) - op.inputs.begin());
-  const std::optional<double> scale = line && line->scale.defined() ? line->scale.as_real() : std::nullopt;
-  if (!line || !scale || !line->shift.defined()) return;
+  const bool only_adds =
+      line && line->scale.defined() && line->scale->op == Op::operand && input_of(op, line->scale) == scale;
+  if (!only_adds || !line->shift.defined()) return;
   if (const ConstantPtr shift = per_channel(graph, op, line->shift, last, 1, 0)) {
-    graph.replace(scaled_and_shifted(graph.build(), product, *scale, shift, graph[op.output].type),
+    graph.replace(scaled_and_shifted(graph.build(), product, scale, shift, graph[op.output].type),
                   fmt::format("The bias of `{}` is added to the one that its norm left.", graph[folded].name));
   }
 }

@@ -18,6 +18,11 @@ void shuffle(const Step& step) {
   });
 }
 
+void elect(const Step& step) {
+  for_lanes(step.lanes,
+            [&](int lane) { step.warp.slots[step.result][lane].integer = lane == first_of(step.lanes) ? 1 : 0; });
+}
+
 void pack_pair(const Step& step) {
   const auto narrow = static_cast<DType>(step.uniform(0)) == DType::f16 ? to_f16 : to_bf16;
   for_lanes(step.lanes, [&](int lane) {
@@ -104,6 +109,7 @@ void no_effect(const Step& /*step*/) {}
 
 constexpr std::array value_meanings = {
     Meaning{"shuffle_xor", Party::warp, shuffle<true>},
+    Meaning{"elect", Party::warp, elect},
     Meaning{"shuffle", Party::warp, shuffle<false>},
     Meaning{"pack_pair", Party::thread, pack_pair},
     Meaning{"fma_pair", Party::thread, fma_pair},

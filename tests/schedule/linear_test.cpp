@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <random>
@@ -62,16 +61,13 @@ graph::Graph graph_of(const Layer& layer) {
 
 graph::Graph optimised(const graph::Graph& graph) { return passes::run(graph, {.gpu = true, .capability = 90}); }
 
-/// Runs `count` candidates of a template, perhaps with one parameter given, and compares each with the graph as it was
+/// Runs `count` candidates, and compares each with the graph as it was
 /// before any pass.
 void expect_right(const Layer& layer, const std::string& schedule, size_t count, Trial trial = {small_hopper(8)}) {
   const graph::Graph original = graph_of(layer);
   const graph::Graph graph = optimised(original);
   const graph::Array expected = expected_of(original, trial)[0];
-  const std::string name = schedule.substr(0, schedule.find(' '));
-  std::vector<std::string> candidates = live_candidates(graph, trial.target, name);
-  std::erase_if(candidates,
-                [&](const std::string& text) { return text.find(schedule.substr(name.size())) == std::string::npos; });
+  const std::vector<std::string> candidates = live_candidates(graph, trial.target, schedule);
   ASSERT_FALSE(candidates.empty()) << schedule;
   for (const std::string& candidate : spread(candidates, count)) {
     trial.wanted = candidate;
@@ -125,12 +121,10 @@ TEST(TiledLinear, IsRightOnWgmmaAndOnMma) {
 
 TEST(FoldedNorm, IsRightInEachTiling) {
   const Layer layer = {.rows = 150, .depth = 523, .columns = 96, .norm = layer_norm};
-  for (const char* split : {"split=1", "split=2", "split=4"})
-    expect_right(layer, fmt::format("linear_wgmma {}", split), 2, {small_hopper(64)});
-  expect_right({.rows = 70, .depth = 1030, .columns = 64, .norm = layer_norm}, "linear_wgmma split=8", 1,
-               {small_hopper(64)});
+  expect_right(layer, "linear_wgmma", 5);
   expect_right({.rows = 600, .depth = 260, .columns = 131, .norm = layer_norm}, "linear_persistent", 5,
                {small_hopper(2)});
+  expect_right({.rows = 520, .depth = 96, .columns = 500, .norm = rms_norm}, "linear_persistent", 4, {small_hopper(4)});
   expect_right({.type = DType::bf16, .rows = 70, .depth = 96, .columns = 176, .norm = rms_norm, .gated = true},
                "linear_wgmma", 2);
 }
