@@ -45,6 +45,11 @@ def _to_numpy(tensor: Any) -> Any:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
 
 
+def _random_states(arguments: Sequence[Any]) -> list[Any]:
+    gpus = {each.device.index for each in arguments if isinstance(each, torch.Tensor) and each.is_cuda}
+    return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
+
+
 class _Signature:
     """The role of each argument of a graph, by its position."""
 
@@ -138,8 +143,11 @@ class _Compiled:
 
     def _run_and_compile(self, arguments: Sequence[Any]) -> Any:
         """PyTorch answers this call, and its answer is what the library is checked against."""
+        before = _random_states(arguments)
         outputs = self.graph(*arguments)
         try:
+            if not all(map(torch.equal, before, _random_states(arguments))):
+                raise Unsuitable("it draws random numbers")
             self._require_suitable(arguments, outputs)
             self.libraries.append(self._compile(arguments, outputs))
         except Exception as error:
@@ -169,15 +177,12 @@ class _Compiled:
         varying = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in signature.inputs.values())
         inputs = tuple(arguments[i].detach().clone(memory_format=torch.contiguous_format) for i in signature.inputs)
         frozen = _Frozen(self.graph, signature, arguments).eval()
-        program = torch.export.export(frozen, inputs, dynamic_shapes=(varying,), strict=False).run_decompositions({})
-        if len(program.graph_signature.output_specs) > len(program.graph_signature.user_outputs):
+        program = torch.export.export(frozen, inputs, dynamic_shapes=(varying,), strict=False)
+        exported = torch.onnx.export(program, dynamo=True, verbose=False)
+        outputs = exported.exported_program.graph_signature
+        if len(outputs.output_specs) > len(outputs.user_outputs):
             raise Unsuitable("it changes an input or a buffer in place")
-        if any(
-            torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and _draws(node)
-            for node in program.graph.nodes
-        ):
-            raise Unsuitable("it draws random numbers")
-        return torch.onnx.export(program, dynamo=True, verbose=False)
+        return exported
 
     def _compile(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> _Library:
         exported = self._export(arguments)
@@ -204,14 +209,6 @@ class _Compiled:
             model = weft.compile(Path(folder, "model.onnx"), **(options | dict(self.options)))
         numbers, marks = self.signature.number_values(arguments), self.signature.weight_marks(arguments)
         return _Library(model, feeds, limits, numbers, marks, [arguments[i].data for i in self.signature.weights])
-
-
-def _draws(node: Any) -> bool:
-    """Of an operator that can draw random numbers. Attention does only with dropout."""
-    if "attention" not in str(node.target):
-        return True
-    names = [argument.name for argument in node.target._schema.arguments]
-    return bool((dict(zip(names, node.args, strict=False)) | node.kwargs).get("dropout_p"))
 
 
 def backend(graph: Any, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None) -> Callable[..., Any]:
