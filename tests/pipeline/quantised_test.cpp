@@ -79,14 +79,17 @@ TEST(QuantisedWeights, SiblingsOfOneWidthShareIntegerDotProductsUnlessFloat32IsA
         number, bits);
   };
   TextModel model(
-      "(float[1, 2, 64] x, uint8[16, 2, 16] w1, uint8[16, 2, 16] w2, uint8[16, 2, 32] w3, float[16, 2] w_s1,"
+      "(float[1, m, 64] x, uint8[16, 2, 16] w1, uint8[16, 2, 16] w2, uint8[16, 2, 32] w3, float[16, 2] w_s1,"
       " float[16, 2] w_s2, float[16, 2] w_s3) => (float y) {" +
       layer(1, 4) + layer(2, 4) + layer(3, 8) + " y = Sum(h1, h2, h3) }");
   model.values = {{"w1", random_bytes(DType::u8, {16, 2, 16})},
                   {"w2", random_bytes(DType::u8, {16, 2, 16})},
                   {"w3", random_bytes(DType::u8, {16, 2, 32})}};
   model.target = host_cpu();
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, "stands for 2", model.changes("merge_siblings"));
+  model.ranges = {{"m", {1, 1, 1}}};
+  EXPECT_LT(model.error(), 1e-4) << "One row has two bytes for each value.";
+  model.ranges = {{"m", {5, 5, 5}}};
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "replaces the 2", model.changes("merge_siblings"));
   EXPECT_EQ(weight_bytes(model), 2 * 512 + 1024 + 3 * 128 + 2);
   const double rounded = model.error();
   EXPECT_GT(rounded, 1e-3);
