@@ -126,11 +126,12 @@ std::optional<Walk> walk_of(const Nest& nest) {
     first_read = read;
     term_stride = read->stride_along(reduction.variables.back());
   }
-  if (!first_read) return std::nullopt;
-
-  // Where other results read the same elements, as in a matmul, a thread for each does better.
   int64_t tasks = 1;
   for (const size_t axis : walk.parallel) tasks *= ir::value_of(nest.shape[axis]);
+  // Where the data says what is read, nothing is known of strides, but a few long tasks still need more threads.
+  if (!first_read) return tasks <= least_threads ? std::optional(std::move(walk)) : std::nullopt;
+
+  // Where other results read the same elements, as in a matmul, a thread for each does better.
   const double reads = static_cast<double>(tasks) * trips_of(nest.value);
   if (tasks > least_threads && reads > 4 * static_cast<double>(first_read->elements)) return std::nullopt;
 

@@ -198,10 +198,17 @@ TEST(Convolution, OnMmaIsRightWithPaddingStridesAndGroups) {
 bool is_caught(const std::string& file, size_t position, size_t length, const std::string& replacement) {
   static const graph::Graph deep = dense_layer(DType::f16, 64, 64, 640);
   static const graph::Graph tall = dense_layer(DType::f16, 384, 64, 832);
+  static const graph::Graph normalised = [] {
+    Model model;
+    const TensorId x = aligned_input(model, DType::f16, {384, 832});
+    const graph::Linear folded = {.norm = graph::Norm{1, 1e-5, true}, .only_scales = true};
+    model.output(model.build.linear({x, model.weight(DType::f16, {832, 64}, 0.1)}, folded, DType::f16));
+    return model.graph;
+  }();
   Trial trial{small_hopper(2)};
   trial.registry.add(file, std::string(trial.registry.source(file)).replace(position, length, replacement));
   for (const auto& [graph, wanted] : {std::pair{&deep, "matmul_wgmma columns=64 split=2 stages=3"},
-                                      std::pair{&tall, "matmul_persistent teams=2 rows=64 pair=2"}}) {
+                                      std::pair{&tall, "matmul_persistent teams=2 rows=64 pair=2"}, std::pair{&normalised, "linear_persistent teams=2 rows=64"}}) {
     trial.wanted = wanted;
     try {
       if (error_of(*graph, trial) > limit_for(DType::f16)) return true;
@@ -218,7 +225,7 @@ TEST(Matmul, FailsInTheSimulatorWithoutAnyOneOfItsWaits) {
   const std::string& text = script::Registry::built_in().source(file);
   ASSERT_FALSE(is_caught(file, 0, 0, ""));
   for (const std::string wait :
-       {"barrier_wait(", "wgmma_wait(", "cluster_wait(", "wait_for_inputs(", "sync_threads("}) {
+       {"barrier_wait(", "wgmma_wait(", "cluster_wait(", "receive(", "wait_for_inputs(", "sync_threads("}) {
     ASSERT_NE(text.find(wait), std::string::npos);
     for (size_t start = text.find(wait); start != std::string::npos; start = text.find(wait, start + 1)) {
       const size_t end = text.rfind(')', text.find('\n', start)) + 1;
@@ -230,7 +237,7 @@ TEST(Matmul, FailsInTheSimulatorWithoutAnyOneOfItsWaits) {
 
 TEST(Matmul, FailsInTheSimulatorWithAnotherSwizzle) {
   for (const auto& [file, swizzle] :
-       {std::pair{"matmul.weft", "depth], 2 * depth"}, std::pair{"product_wgmma.weft", "depth], 2 * depth"},
+       {std::pair{"matmul.weft", "elements], 2 * depth"}, std::pair{"product_wgmma.weft", "elements], 2 * depth"},
         std::pair{"product_wgmma.weft", "0], 2 * depth"}}) {
     const size_t start = script::Registry::built_in().source(file).find(swizzle);
     ASSERT_NE(start, std::string::npos);
