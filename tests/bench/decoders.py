@@ -78,7 +78,9 @@ class Peer:
         self.outputs = [port.name for port in self.session.get_outputs()]
         self.encoder = load(path.with_name("encoder_model.onnx")) if "encoder_hidden_states" in self.ports else None
         configuration = path.with_name("genai_config.json")
-        self.head = json.loads(configuration.read_text())["model"]["decoder"]["head_size"] if configuration.exists() else 0
+        self.head = (
+            json.loads(configuration.read_text())["model"]["decoder"]["head_size"] if configuration.exists() else 0
+        )
         self.begin()
 
     def begin(self, source: Any = None) -> None:

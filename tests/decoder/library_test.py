@@ -92,7 +92,9 @@ class Library(unittest.TestCase):
         ):
             with self.assertRaisesRegex(net.Error, f"prompt 1: .*{words}") as caught:
                 self.model.generate([PROMPTS[0], bad, PROMPTS[1]], max_new_tokens=5)
-            self.assertEqual(caught.exception.tokens, [greedy(PROMPTS[0], 5), greedy(bad, count), greedy(PROMPTS[1], 5)])
+            self.assertEqual(
+                caught.exception.tokens, [greedy(PROMPTS[0], 5), greedy(bad, count), greedy(PROMPTS[1], 5)]
+            )
         with self.assertRaisesRegex(net.Error, "top_p"):
             self.model.generate(PROMPTS, max_new_tokens=1, top_p=0)
 

@@ -208,7 +208,8 @@ bool is_caught(const std::string& file, size_t position, size_t length, const st
   Trial trial{small_hopper(2)};
   trial.registry.add(file, std::string(trial.registry.source(file)).replace(position, length, replacement));
   for (const auto& [graph, wanted] : {std::pair{&deep, "matmul_wgmma columns=64 split=2 stages=3"},
-                                      std::pair{&tall, "matmul_persistent teams=2 rows=64 pair=2"}, std::pair{&normalised, "linear_persistent teams=2 rows=64"}}) {
+                                      std::pair{&tall, "matmul_persistent teams=2 rows=64 pair=2"},
+                                      std::pair{&normalised, "linear_persistent teams=2 rows=64"}}) {
     trial.wanted = wanted;
     try {
       if (error_of(*graph, trial) > limit_for(DType::f16)) return true;
@@ -218,6 +219,15 @@ bool is_caught(const std::string& file, size_t position, size_t length, const st
     }
   }
   return false;
+}
+
+TEST(Matmul, GoesDownBandsOfRowsWhereTheWeightOutgrowsTheCache) {
+  Trial trial{small_hopper(4)};
+  trial.target.l2_bytes = 1 << 10;
+  for (const char* wanted : {"matmul_wgmma rows=128 columns=64", "matmul_persistent rows=128 columns=64"}) {
+    trial.wanted = wanted;
+    EXPECT_LT(error_of(dense_layer(DType::f16, 2400, 128, 64), trial), limit_for(DType::f16)) << wanted;
+  }
 }
 
 TEST(Matmul, FailsInTheSimulatorWithoutAnyOneOfItsWaits) {
