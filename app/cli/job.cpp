@@ -306,6 +306,7 @@ const Compilation& Job::compilation() {
     print_message("note", fmt::format("assuming --dim {}={}", dimension.name, project::to_string(dimension.extent)));
   }
   for (const std::string& tensor : arguments.split) {
+    if (arguments.repeats) break;  // Once it is split, its kernel is unlike those of its repeats.
     document.decisions.fuse.erase(tensor);
     document.decisions.split.insert(tensor);
   }

@@ -116,6 +116,16 @@ TEST_F(Looking, ModelsAreMatchedWhateverTheirNames) {
   EXPECT_EQ(found["same"], 2);
 }
 
+TEST_F(Looking, ASplitReachesRepeatsThatOnlyTheirKernelsTell) {
+  write_file(folder / "m.onnx", onnx::overflowing_model());
+  const Json explained = on_cpu({"explain", "m.onnx", "--split", "t1", "--repeats"});
+  std::vector<std::string> split;
+  for (const Json& boundary : explained["boundaries"]) {
+    if (boundary["reason"].get<std::string>().starts_with("You split")) split.push_back(boundary["tensor"]);
+  }
+  EXPECT_EQ(split, (std::vector<std::string>{"t1", "t3"}));
+}
+
 TEST_F(Looking, AFailureIsReducedToTheNodesThatCauseIt) {
   write_file(folder / "m.onnx", onnx::overflowing_model());
   const Json reduction = on_cpu({"reduce", "m.onnx", "--precision", "fp16", "--reference", "weft", "-o", "out"});
