@@ -18,6 +18,7 @@ using measure::Verdict;
 
 constexpr double longer_search_seconds = 10;
 constexpr double proposal_seconds = 2;  // For the comparison of each.
+constexpr double noisy_proposal_seconds = 8;
 
 const compiler::Tensors& inputs_of(const Options& options) {
   static const compiler::Tensors none;
@@ -41,19 +42,25 @@ std::vector<Finding> weigh(Session& session, const Contender& model, const measu
           timer_for(session, *changed.compilation, changed.document, inputs_of(options), progress);
       const measure::ComparisonOptions brief = {proposal_seconds, measure::bias_of(model.compilation->target)};
       Comparison result = measure::compare(proposed, present, brief, progress);
+      const auto is_lost_in_noise = [&] { return !result.decided && result.ratio * (1 + brief.bias) < 1; };
+      if (is_lost_in_noise())
+        result = measure::compare(proposed, present, {noisy_proposal_seconds, brief.bias}, progress);
+      const bool noisy = is_lost_in_noise();
       const bool seemed_faster = result.verdict() == Verdict::faster;
       // A gain at the edge of what can be resolved must show twice, or trying it might well deny it.
       if (seemed_faster && result.high * (1 + brief.bias) > 1)
         result = measure::compare(proposed, present, brief, progress);
       const bool faster = result.verdict() == Verdict::faster;
       // New kernels that are yet untuned may be hiding a gain.
-      if (!seemed_faster && (result.verdict() == Verdict::slower || !unequally_tuned(changed, model))) continue;
+      if (!seemed_faster && !noisy && (result.verdict() == Verdict::slower || !unequally_tuned(changed, model)))
+        continue;
       if (!accuracy_obstacle(session, changed, finding.change, options, progress).empty()) continue;
       if (faster) {
         finding.gain = result;
         finding.stake_us = result.other_us - result.us();
       } else {
         finding.why += seemed_faster ? " It was faster in one comparison of two."
+                       : noisy       ? " It seemed faster, but the machine was too busy to be sure."
                                      : " It made no difference with its new kernels untuned.";
       }
       (faster ? gains : hidden).push_back(std::move(finding));
