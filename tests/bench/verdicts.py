@@ -107,19 +107,19 @@ class Checks:
         """For each kind of finding, what saves a copy of the project that deserves it."""
         kernel = max(self.weft("explain", base)["kernels"], key=lambda each: each["us"] * each["count"])
         candidates = self.weft("explain", base, "--kernel", kernel["name"])["candidates"]
-        slowest = max((each for each in candidates if each["us"]), key=lambda each: each["us"])["schedule"]
+        naive = next(each["schedule"] for each in candidates if each["schedule"].startswith("rule_based"))
 
-        def choose_slowest(path: Path) -> None:
+        def choose_naive(path: Path) -> None:
             project = json.loads(base.read_text())
-            project["chosen"][kernel["key"]] = slowest
+            project["chosen"][kernel["key"]] = naive
             path.write_text(json.dumps(project))
 
         def save_with(*words: str) -> Callable[[Path], Any]:
             return lambda path: self.weft("explain", base, *words, "--repeats", "--save", path)
 
         return {
-            "pin": save_with("--pin", f"{kernel['name']}={slowest}"),
-            "schedule": choose_slowest,
+            "pin": save_with("--pin", f"{kernel['name']}={naive}"),
+            "schedule": choose_naive,
             "split": save_with("--split", "wide1", "--split", "shifted1", "--split", "active1"),
             "precision": save_with("--precision", "fp32" if self.gpu else "fp16"),
             "kept_in_float32" if self.gpu else "threads": (
