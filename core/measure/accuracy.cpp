@@ -319,9 +319,9 @@ bool note_amplified_rounding(Verification& verification, const std::vector<graph
       continue;
     }
     output.note = fmt::format(
-        "its error is {:.1e}, but the model amplifies rounding: a change in the last bits of its inputs moves the "
+        "the model amplifies rounding: a change in the last bits of its inputs moves the "
         "reference by {:.1e}. To accept that, give --tolerance {:.1g}",
-        output.error, movement, 3 * std::max(output.error, movement));
+        movement, 3 * std::max(output.error, movement));
   }
   return explains_all;
 }

@@ -1,6 +1,7 @@
 #include "project/export.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <tuple>
 
@@ -56,9 +57,11 @@ exporting::Manifest manifest_of(const Compilation& compilation, const Export& re
 void require_passed(const Verification& check, const Data& data) {
   for (const OutputError& output : check.outputs) {
     if (output.passed) continue;
-    const std::string cause =
-        output.note.empty() ? fmt::format("its error is {:.1e}, and the limit is {:.1e}", output.error, output.limit)
-                            : output.note;
+    std::string cause = output.note;
+    if (cause.empty() || (output.limit > 0 && std::isfinite(output.error))) {
+      cause = fmt::format("its error is {:.1e}, and the limit is {:.1e}{}{}", output.error, output.limit,
+                          cause.empty() ? "" : "; ", cause);
+    }
     const bool needs_data = data.random && cause.find("--tolerance") == std::string::npos;
     fail(ErrorKind::failed, "nothing was exported, since the library's output '{}' differs from {}: {}{}", output.name,
          check.reference, cause, needs_data ? ". The inputs were random; give real ones with --data" : "");

@@ -53,6 +53,11 @@ std::vector<int64_t> lane_counts(const Nest& nest, const Target& target) {
     for (int64_t lanes = trips_of(nest.value) > 1 ? 4 * native : native; lanes > native; lanes /= 2) {
       if (ir::provably_multiple(extent, lanes)) counts.push_back(lanes);
     }
+    // A short row, such as a pixel's three colours, is one task, whose lanes then need no guards.
+    if (const int64_t row = extent.as_integer().value_or(0);
+        row > 0 && row < native && !std::has_single_bit(static_cast<uint64_t>(row))) {
+      counts.push_back(row);
+    }
     const auto typical = static_cast<uint64_t>(std::max<int64_t>(ir::value_of(extent), 1));
     counts.push_back(std::min(native, static_cast<int64_t>(std::bit_floor(typical))));
     if (nest.reduces_rows && counts.back() > 1) counts.push_back(1);

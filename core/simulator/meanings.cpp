@@ -23,6 +23,12 @@ void elect(const Step& step) {
             [&](int lane) { step.warp.slots[step.result][lane].integer = lane == first_of(step.lanes) ? 1 : 0; });
 }
 
+void ballot(const Step& step) {
+  int64_t bits = 0;
+  for_lanes(step.lanes, [&](int lane) { bits |= step.integer(0, lane) != 0 ? int64_t{1} << lane : 0; });
+  for_lanes(step.lanes, [&](int lane) { step.warp.slots[step.result][lane].integer = bits; });
+}
+
 void pack_pair(const Step& step) {
   const auto narrow = static_cast<DType>(step.uniform(0)) == DType::f16 ? to_f16 : to_bf16;
   for_lanes(step.lanes, [&](int lane) {
@@ -108,6 +114,7 @@ float reciprocal(float value) { return 1.0F / value; }
 void no_effect(const Step& /*step*/) {}
 
 constexpr std::array value_meanings = {
+    Meaning{"ballot", Party::warp, ballot},
     Meaning{"shuffle_xor", Party::warp, shuffle<true>},
     Meaning{"elect", Party::warp, elect},
     Meaning{"shuffle", Party::warp, shuffle<false>},

@@ -170,6 +170,25 @@ TEST(FoundExtents, SuppressionIsGreedyAlongChainsOfOverlaps) {
   }
 }
 
+TEST(FoundExtents, SuppressionFollowsOneChainThroughAllItsBoxes) {
+  constexpr int64_t count = 1100;
+  Reals boxes;
+  Reals scores;
+  Reals expected;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto left = static_cast<double>(i);
+    boxes.insert(boxes.end(), {0, left, 1, left + 2});
+    scores.push_back(2000 - left);
+    if (i % 2 == 0 && i < 2 * 530) expected.insert(expected.end(), {0, 0, left});
+  }
+  TextModel model(R"((float[1, 1100, 4] boxes, float[1, 1, 1100] scores) => (int64 kept) {
+    most = Constant<value_int = 530>()
+    overlap = Constant<value_float = 0.25>()
+    kept = NonMaxSuppression(boxes, scores, most, overlap) })");
+  model.values = {{"boxes", floats({1, count, 4}, boxes)}, {"scores", floats({1, 1, count}, scores)}};
+  EXPECT_EQ(results_of(model)[0], expected);
+}
+
 TEST(FoundExtents, ARangeAndAShapeFromOneTotalShareTheirSymbol) {
   TextModel model(R"((int64[3] durations) => (int64 y) {
     total = ReduceSum(durations)
