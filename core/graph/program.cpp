@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
+#include <utility>
 
 #include "support/error.h"
 #include "support/half.h"
@@ -24,6 +26,7 @@ struct Row {
   bool spread = false;  ///< `lanes` holds the values.
   Scalar* lanes = nullptr;
   uint64_t stamp = 0;
+  size_t level = 0;  ///< It depends on no axis from this one on.
 
   bool uniform() const { return linear && stride == 0; }
   void set_linear(Scalar first, int64_t step = 0) {
@@ -46,22 +49,42 @@ T read_as(const std::byte* bytes, int64_t position) {
   return value;
 }
 
+/// Keeps as many bits as an integer type has, as `ir::convert` does.
+class Wrap {
+ public:
+  explicit Wrap(DType type)
+      : mask_(~uint64_t{0} >> (64 - bits_of(type))), sign_(is_unsigned(type) ? 0 : mask_ / 2 + 1) {}
+  Scalar operator()(uint64_t bits) const { return {.integer = static_cast<int64_t>(((bits & mask_) ^ sign_) - sign_)}; }
+
+ private:
+  uint64_t mask_;
+  uint64_t sign_;
+};
+
+bool is_whole_number(DType type) { return !is_float(type) && type != DType::boolean; }
+
 class Machine {
  public:
-  Machine(const Program& program, int64_t width)
+  Machine(const Program& program, size_t rank, int64_t width)
       : program_(program),
         rows_(program.instructions.size()),
         storage_(rows_.size() * static_cast<size_t>(width)),
+        level_stamps_(rank + 1),
         masks_(program.guarded ? 1 : 0) {
-    for (size_t i = 0; i < rows_.size(); ++i) rows_[i].lanes = &storage_[i * static_cast<size_t>(width)];
+    for (size_t i = 0; i < rows_.size(); ++i) {
+      rows_[i].lanes = &storage_[i * static_cast<size_t>(width)];
+      rows_[i].level = i < rank ? i + 1 : 0;
+      for (const Slot arg : program.instructions[i].args) rows_[i].level = std::max(rows_[i].level, rows_[arg].level);
+    }
   }
 
   Row& axis(size_t position) { return rows_[position]; }
 
-  /// The program's result in `count` lanes, for the axes as they are now.
-  const Scalar* run(int64_t count) {
-    count_ = count;
-    row_stamp_ = ++clock_;
+  /// The program's result in `count` lanes, for the axes as they are now. The first `unchanged` are as they were in
+  /// the last run, so what depends only on those is not computed again.
+  const Scalar* run(int64_t count, size_t unchanged = 0) {
+    const size_t first = std::exchange(count_, count) == count ? unchanged + 1 : 0;
+    std::fill(level_stamps_.begin() + static_cast<ptrdiff_t>(first), level_stamps_.end(), ++clock_);
     return lanes_of(get(program_.result));
   }
 
@@ -69,7 +92,7 @@ class Machine {
   Row& get(Slot slot) {
     const Instruction& instruction = program_.instructions[slot];
     Row& row = rows_[slot];
-    const uint64_t stamp = instruction.loop < 0 ? row_stamp_ : rows_[instruction.loop].stamp;
+    const uint64_t stamp = instruction.loop < 0 ? level_stamps_[row.level] : rows_[instruction.loop].stamp;
     if (row.stamp != stamp) {
       execute(instruction, row);
       row.stamp = stamp;
@@ -99,7 +122,11 @@ class Machine {
     switch (op) {
       case Op::load: return load(program_.arrays[instruction.integer], first, out);
       case Op::select: return select(instruction, first, out);
-      case Op::cast: return map(first, out, [&](Scalar x) { return ir::convert(x, from, to); });
+      case Op::cast:
+        if (is_whole_number(from) && is_whole_number(to)) {
+          return map(first, out, [wrap = Wrap(to)](Scalar x) { return wrap(x.integer); });
+        }
+        return map(first, out, [&](Scalar x) { return ir::convert(x, from, to); });
       case Op::bitcast:
         return map(first, out, [&](Scalar x) {
           uint64_t bits = 0;
@@ -150,6 +177,24 @@ class Machine {
     return false;
   }
 
+  /// The operations that unpack and pack a weight's codes. False for any other.
+  bool combine_integers(Op op, DType type, Row& left, Row& right, Row& out) const {
+    const auto by = [&, wrap = Wrap(type)](auto function) {
+      zip(left, right, out, [=](Scalar x, Scalar y) {
+        return wrap(function(static_cast<uint64_t>(x.integer), static_cast<uint64_t>(y.integer)));
+      });
+      return true;
+    };
+    if (op == Op::add) return by(std::plus());
+    if (op == Op::mul) return by(std::multiplies());
+    if (op == Op::bit_and) return by(std::bit_and());
+    if (op == Op::bit_or) return by(std::bit_or());
+    if (!right.uniform() || right.base.integer < 0 || right.base.integer >= bits_of(type)) return false;
+    if (op == Op::shift_left) return by([](uint64_t x, uint64_t y) { return x << y; });
+    if (op != Op::shift_right || type == DType::u64) return false;
+    return by([](uint64_t x, uint64_t y) { return static_cast<int64_t>(x) >> y; });
+  }
+
   void combine(Op op, DType type, Row& left, Row& right, Row& out) const {
     if (type == DType::index && left.linear && right.linear && combine_linear(op, left, right, out)) return;
     // The commonest operations are spelled out, so that their loops hold no call.
@@ -157,7 +202,7 @@ class Machine {
       zip(left, right, out, [](Scalar x, Scalar y) { return Scalar{.real = static_cast<float>(x.real * y.real)}; });
     } else if (type == DType::index && op == Op::add) {
       zip(left, right, out, [](Scalar x, Scalar y) { return Scalar{.integer = x.integer + y.integer}; });
-    } else {
+    } else if (!is_whole_number(type) || !combine_integers(op, type, left, right, out)) {
       zip(left, right, out, [&](Scalar x, Scalar y) { return ir::apply(op, type, x, y); });
     }
   }
@@ -201,6 +246,8 @@ class Machine {
       load_with(size, offsets, out, [=](int64_t at) { return Scalar{.real = read_as<float>(bytes, at)}; });
     } else if (array.type() == DType::f16) {
       load_with(size, offsets, out, [=](int64_t at) { return Scalar{.real = from_f16(read_as<uint16_t>(bytes, at))}; });
+    } else if (array.type() == DType::u8) {
+      load_with(size, offsets, out, [=](int64_t at) { return Scalar{.integer = read_as<uint8_t>(bytes, at)}; });
     } else {
       load_with(size, offsets, out, [&](int64_t at) { return array.at(at); });
     }
@@ -227,7 +274,7 @@ class Machine {
   std::vector<Scalar> storage_;
   int64_t count_ = 0;
   uint64_t clock_ = 0;
-  uint64_t row_stamp_ = 0;
+  std::vector<uint64_t> level_stamps_;
   int masks_;  ///< Selects under way whose lanes disagree: each side also runs for lanes that did not choose it.
 };
 
@@ -290,17 +337,19 @@ void fill(const Program& program, Array& output, bool keep_finite) {
   for (size_t i = shape.size() - 1; i > 0; --i) strides[i - 1] = strides[i] * shape[i];
   const double steps = program.steps * static_cast<double>(output.size());
   share_out(output.size() / shape[lane] * rows[lane], steps, [&](int64_t first, int64_t last) {
-    Machine machine(program, width);
+    Machine machine(program, shape.size(), width);
     for (int64_t row = first; row < last; ++row) {
       int64_t offset = 0;
       int64_t rest = row;
+      size_t unchanged = 0;
       for (size_t i = shape.size(); i-- > 0; rest /= rows[i]) {
         const int64_t position = rest % rows[i] * (i == lane ? width : 1);
+        if (machine.axis(i).base.integer != position) unchanged = i;
         machine.axis(i).set_linear({.integer = position}, i == lane ? 1 : 0);
         offset += position * strides[i];
       }
       const int64_t count = std::min(width, shape[lane] - machine.axis(lane).base.integer);
-      store(output, offset, strides[lane], {machine.run(count), static_cast<size_t>(count)}, keep_finite);
+      store(output, offset, strides[lane], {machine.run(count, unchanged), static_cast<size_t>(count)}, keep_finite);
     }
   });
 }
@@ -308,7 +357,7 @@ void fill(const Program& program, Array& output, bool keep_finite) {
 std::vector<Scalar> sample(const Program& program, const std::vector<int64_t>& shape,
                            const std::vector<int64_t>& positions) {
   std::vector<Scalar> values;
-  Machine machine(program, std::clamp<int64_t>(std::ssize(positions), 1, max_lanes));
+  Machine machine(program, shape.size(), std::clamp<int64_t>(std::ssize(positions), 1, max_lanes));
   for (int64_t first = 0; first < std::ssize(positions); first += max_lanes) {
     const int64_t count = std::min(max_lanes, std::ssize(positions) - first);
     for (int64_t lane = 0; lane < count; ++lane) {

@@ -197,5 +197,25 @@ TEST(RelativeError, TreatsAgreeingNaNsAsEqualAndOthersAsInfinite) {
   EXPECT_EQ(relative_error(Array::of(DType::f32, {3}, {0, 3, 4}), expected), infinity);
 }
 
+TEST(Recipes, IntegersWrapAsSingleValuesDoInEveryRow) {
+  // The lanes run along the middle axis, in a whole tile and a ragged one.
+  const std::vector<int64_t> shape = {2, 300, 3};
+  const ir::Indices at = ir::axes_of(ir::make_shape(shape));
+  Array bits(DType::i64, {2, 300});
+  for (int64_t i = 0; i < bits.size(); ++i) bits.set(i, {.integer = static_cast<int64_t>(i * 0x9E3779B97F4A7C15U)});
+  for (const DType type : {DType::i8, DType::u8, DType::i32, DType::u32, DType::i64, DType::u64}) {
+    for (const Op op : {Op::add, Op::mul, Op::bit_and, Op::bit_or, Op::shift_left, Op::shift_right}) {
+      const ir::Expr left = ir::cast(type, ir::operand(0, DType::i64, {at[0], at[1]}));
+      const ir::Expr body = ir::binary(op, left, ir::cast(type, at[2] * 29 + 5));
+      const Array result = materialize(*derive_constant(type, shape, body, {make_constant(bits)}));
+      for (int64_t i = 0; i < result.size(); ++i) {
+        const ir::Scalar x = ir::convert(bits.at(i / 3), DType::i64, type);
+        ASSERT_EQ(result.at(i).integer, ir::apply(op, type, x, {.integer = i % 3 * 29 + 5}).integer)
+            << name_of(op) << " of " << name_of(type) << " at " << i;
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace weft::graph
