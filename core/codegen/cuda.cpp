@@ -19,13 +19,14 @@ int64_t offset_of(const ir::Kernel& kernel, const ir::Buffer& buffer) {
 }
 
 /// A kernel that stores only floats of 16 bits or fewer may use functions that are as accurate as those, and much
-/// cheaper.
+/// cheaper. So may one that multiplies such floats.
 std::vector<std::string_view> features_of(const ir::Kernel& kernel, const Target& target) {
   const auto is_long = [](const ir::GlobalBuffer& global) {
     return global.written && !is_only_stored(global.buffer->type);
   };
   std::vector<std::string_view> features;
   if (std::ranges::none_of(kernel.globals, is_long)) features.emplace_back("short_results");
+  if (ir::calls(kernel.body, "wgmma") || ir::calls(kernel.body, "mma")) features.emplace_back("short_operands");
   if (target.has_fp8()) features.emplace_back("fp8");
   return features;
 }

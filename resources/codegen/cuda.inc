@@ -163,6 +163,19 @@ HELPER f32 @sine_after(f32 x, u32 quarters) {
   return __uint_as_float(__float_as_uint(r * fmaf(p, s, 1.0f)) ^ sign);
 }
 
+//: within_half_turn f32
+HELPER f32 @within_half_turn(f32 x) {
+  const f32 turns = fmaf(x, 0.159154937f, 0x1.8p23f) - 0x1.8p23f;
+  return fmaf(turns, 6.86049804e-15f, fmaf(turns, 1.74845553e-07f, fmaf(turns, -6.28318548f, x)));
+}
+
+//: sin f32 short_operands
+// Within 1e-6 below 2^24, and free of the branch that would have an epilogue finish one element after another.
+HELPER f32 @sin(f32 x) { return fabsf(x) < 0x1p-6f ? x : __sinf(@within_half_turn(x)); }
+
+//: cos f32 short_operands
+HELPER f32 @cos(f32 x) { return __cosf(@within_half_turn(x)); }
+
 //: sin f32
 HELPER f32 @sin(f32 x) { return x == 0.0f ? x : @sine_after(x, 0); }
 
