@@ -59,6 +59,25 @@ std::optional<View> view_of(const Workload& workload, const Fused& fused, const 
 bool is_call(const Expr& expr, std::string_view name) { return expr->op == Op::call && expr->name == name; }
 bool is_fetch(const Expr& expr) { return is_call(expr, "fetch_weights") || is_call(expr, "fetch"); }
 
+/// About how many registers hold what the epilogue loads, for each element of a thread that has two rows of a tile.
+double epilogue_registers(const Fused& fused, const fusion::FormOperand& output, DType type) {
+  const Expr column = ir::axes_of(output.shape).back();
+  double registers = 0;
+  const auto side = [&](const Expr& value) {
+    if (!ir::any_of(value, [](const Expr& node) { return node->op == Op::load; })) return value;
+    const Expr simple = ir::simplify(value);
+    const auto is_row = [&](const Expr& variable) { return ir::axis_position(variable) && variable != column; };
+    const double words = size_of(as_stored(value)->type) / 4.0;
+    if (ir::uses(simple, column))
+      registers += std::ranges::any_of(ir::free_variables(simple), is_row) ? words : words / 2;
+    return value;
+  };
+  const Expr unknown = ir::variable("result", type);
+  ir::Block discarded;
+  fused.write(output.place, fused.takes_pairs() ? pair_of(unknown, unknown) : unknown, discarded, side);
+  return registers;
+}
+
 class Fuser {
  public:
   Fuser(const Workload& workload, const Fused& fused, const fusion::Form& form, const script::Instance& instance)
@@ -226,7 +245,12 @@ FusedKernel template_kernel(const Workload& workload, const Fused& fused, const 
   if (const std::string refusal = loader_refusal(workload, fused, *form, schedule); !refusal.empty()) {
     fail(ErrorKind::unsupported, "{}", refusal);
   }
-  script::Instance instance = script::instantiate(schedule, fusion::problem_of(workload.graph, *form, target), choices);
+  script::Problem problem = fusion::problem_of(workload.graph, *form, target);
+  if (target.is_gpu() && summed_terms(workload.graph, workload.anchor_op())) {
+    problem.attributes["epilogue_registers"] =
+        ir::real(epilogue_registers(fused, form->operands.back(), problem.operands.back().type));
+  }
+  script::Instance instance = script::instantiate(schedule, problem, choices);
   if (fused.takes_pairs()) {
     interleave_halves(*form);
     instance.kernel.body = pair_lanes(instance.kernel.body, instance.operands.back());
