@@ -103,10 +103,10 @@ class Reader:
         }
 
     def run(self, language: str, code: str) -> None:
+        # Shell variables carry over to the page's later blocks.
         if language == "python":
-            command = [sys.executable, "-c", code]
+            command = ["bash", "-ec", 'source "$0"; exec "$@"', str(self.state), sys.executable, "-c", code]
         elif language == "sh":
-            # Variables carry over to the page's next block.
             command = ["bash", "-ec", f'set -a; source "$0"\n{code}\nexport -p >"$0"', str(self.state)]
         else:
             raise Failure(f"only sh and python can run; write {language} to a file, and build that")
