@@ -1,6 +1,7 @@
 // The commands that only show what is known.
 
 #include <algorithm>
+#include <utility>
 
 #include "commands.h"
 #include "console.h"
@@ -72,6 +73,11 @@ void print_groups(const Compilation& compilation) {
       print_line(fmt::format("        stores {}{}: {}", compilation.graph[boundary.tensor].name,
                              boundary.forcible ? " (--fuse overrides this)" : "", boundary.reason));
     }
+  }
+  bool first = true;
+  for (const graph::Change& change : compilation.graph.history) {
+    if (change.pass != "note_stray_quantisers") continue;
+    print_line(fmt::format("{}  {}", std::exchange(first, false) ? "\nWasted Q/DQ pairs\n" : "", change.description));
   }
 }
 

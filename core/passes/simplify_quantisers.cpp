@@ -248,6 +248,20 @@ Expr without_idle_clamps(const Expr& steps, double least, double greatest) {
   return idle ? inner : ir::binary(steps->op, inner, steps->args[1]);
 }
 
+/// Subtracts constant zero points from codes in floats, which is as exact, and leaves a GPU's integer units free.
+Expr with_real_zero_points(const Expr& formula) {
+  return ir::rewrite(formula, [](const Expr& node) {
+    if (node->op != Op::cast || node->type != DType::f32 || node->args[0]->op != Op::sub) return node;
+    const Expr& code = node->args[0]->args[0];
+    const std::optional<int64_t> zero = node->args[0]->args[1].as_integer();
+    if (code->type != DType::i32 || code->op != Op::cast || !is_code(code->args[0]->type) || !zero || *zero < -128 ||
+        *zero > 255) {
+      return node;
+    }
+    return ir::cast(DType::f32, code) - ir::real(static_cast<double>(*zero));
+  });
+}
+
 bool is_affine_or_clamp(const Operator& op) {
   return op.as<graph::Elementwise>() != nullptr && op.body->type == DType::f32 &&
          !ir::any_of(op.body, [](const Expr& node) {
@@ -277,7 +291,7 @@ void fold_quantiser(Rewriter& graph, const Operator& original, bool inexact) {
     // Ties go to even codes, so only an even zero point can come before the rounding.
     const double shift = std::fmod(*zero, 2) == 0 ? *zero : 0;
     quantiser->zero = ir::real(*zero - shift);
-    quantiser->steps = folding.affine(op.body, 1 / scale, shift);
+    quantiser->steps = folding.affine(with_real_zero_points(op.body), 1 / scale, shift);
     if (is_integer(quantiser->type)) {
       quantiser->steps =
           without_idle_clamps(quantiser->steps, quantiser->least - *zero + shift, quantiser->greatest - *zero + shift);

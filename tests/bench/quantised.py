@@ -5,7 +5,7 @@
 
 A workload is NAME:FORM[:BATCH]. `static` (symmetric int8 in Q/DQ form) and `dynamic` are made by ONNX Runtime's
 quantisers, and `int8` and `fp8` by Weft's. `minilm:published` is the quantised file of Xenova/all-MiniLM-L6-v2, and
-needs huggingface_hub and tokenizers. `square` is one matmul of 8192 x 8192 x 8192, timed without the kernel that
+needs huggingface_hub and tokenizers. `square` is one matmul of 8192 x 8192 x 8192, with the kernel that
 quantises its input.
 
 Times are those of the exported library, as in bench.py. On the CPU the peer is ONNX Runtime on the same file, and on a
@@ -173,12 +173,12 @@ class QuantisedBench(Bench):
         if not (folder / "model.onnx").exists():
             make_square(form, folder)
         self.tune(row)
-        kernel = max(self.weft("bench", row)["kernels"], key=lambda kernel: kernel["us"])
+        us = self.weft("bench", row)["latency_us"]["median"]
         self.weft("run", row, "--inputs", folder, "--outputs", self.work / row.model)
         wanted = np.load(self.models / f"{row.model}_rows.npy")
         error = relative_error(load_tensors(self.work / row.model, "output")[0][: len(wanted)], wanted)
-        rate = f"{2 * SIDE**3 / kernel['us'] / 1e6:.0f} TFLOP/s"
-        print(table_line(["square", form, "", f"**{kernel['us']:.0f}**", rate, "", f"{error:.1e}", "", ""]), flush=True)
+        rate = f"{2 * SIDE**3 / us / 1e6:.0f} TFLOP/s"
+        print(table_line(["square", form, "", f"**{us:.0f}**", rate, "", f"{error:.1e}", "", ""]), flush=True)
         return error < 5e-3
 
 
