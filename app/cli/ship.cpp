@@ -1,5 +1,7 @@
 // The commands that build a library.
 
+#include <fmt/core.h>
+
 #include <list>
 
 #include "commands.h"

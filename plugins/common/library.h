@@ -47,6 +47,12 @@ class Library {
   WEFT_LIBRARY_FUNCTION(*this, output_is_found);
   WEFT_LIBRARY_FUNCTION(*this, run_into);
   WEFT_LIBRARY_FUNCTION(*this, fetch);
+  WEFT_LIBRARY_FUNCTION(*this, sequence_open);
+  WEFT_LIBRARY_FUNCTION(*this, sequence_close);
+  WEFT_LIBRARY_FUNCTION(*this, sequence_encode);
+  WEFT_LIBRARY_FUNCTION(*this, sequence_append);
+  WEFT_LIBRARY_FUNCTION(*this, sequence_prefill);
+  WEFT_LIBRARY_FUNCTION(*this, step);
 
  private:
   void* address_of(const char* function) const;

@@ -100,7 +100,7 @@ class Streamer : public Instance {
 
   void set_aside(TokenStream& stream) {
     cancelled_.push_back({.request = std::move(stream.request), .cancelled_at = Clock::now()});
-    if (stream.sequence >= 0) sequence_close(batch_.get(), stream.sequence);
+    if (stream.sequence >= 0) library_.sequence_close(batch_.get(), stream.sequence);
   }
 
   void answer_cancelled() {
@@ -121,7 +121,7 @@ class Streamer : public Instance {
   }
 
   void close(TokenStream& stream) {
-    if (stream.sequence >= 0) sequence_close(batch_.get(), stream.sequence);
+    if (stream.sequence >= 0) library_.sequence_close(batch_.get(), stream.sequence);
     stream.request->compute_end = now();
     stream.request.reset();
   }
@@ -156,18 +156,18 @@ class Streamer : public Instance {
     const int64_t room = std::max<int64_t>(decoder_.context - std::ssize(prompt), 0) + 1;
     if (sampling.max_new_tokens == 0 || sampling.max_new_tokens > room) sampling.max_new_tokens = room;
 
-    library_.check(sequence_open(batch_.get(), &sampling, &stream.sequence));
+    library_.check(library_.sequence_open(batch_.get(), &sampling, &stream.sequence));
     if (decoder_.source_rank > 0) {
       const Input source = request.input("source", decoder_.source_type);
-      library_.check(sequence_encode(batch_.get(), stream.sequence, values_of<std::byte>(source).data(),
-                                     plugin::element_count(source.shape)));
+      library_.check(library_.sequence_encode(batch_.get(), stream.sequence, values_of<std::byte>(source).data(),
+                                              plugin::element_count(source.shape)));
     }
-    library_.check(sequence_append(batch_.get(), stream.sequence, prompt.data(), prompt.size()));
+    library_.check(library_.sequence_append(batch_.get(), stream.sequence, prompt.data(), prompt.size()));
   }
 
   void prefill(TokenStream& stream, int64_t& allowance) {
     int64_t done = 0;
-    library_.check(sequence_prefill(batch_.get(), stream.sequence, allowance, nullptr, &done));
+    library_.check(library_.sequence_prefill(batch_.get(), stream.sequence, allowance, nullptr, &done));
     stream.prefilled = done < allowance;
     allowance -= done;
   }
@@ -178,11 +178,12 @@ class Streamer : public Instance {
     for (const TokenStream* stream : ready) sequences.push_back(stream->sequence);
     std::vector<weft_token> tokens(ready.size());
     const uint64_t start = now();
-    step(batch_.get(), sequences.data(), sequences.size(), tokens.data(), nullptr);
+    library_.step(batch_.get(), sequences.data(), sequences.size(), tokens.data(), nullptr);
     report_batch(instance_, std::ssize(ready), start, now());
     for (size_t i = 0; i < ready.size(); ++i) {
       attempt(*ready[i], [&] {
-        if (tokens[i].ending == WEFT_FAILED) library_.check(step(batch_.get(), &sequences[i], 1, &tokens[i], nullptr));
+        if (tokens[i].ending == WEFT_FAILED)
+          library_.check(library_.step(batch_.get(), &sequences[i], 1, &tokens[i], nullptr));
         const std::array<Output, 2> outputs = {
             {{"token", WEFT_INT32, {}, &tokens[i].token}, {"ending", WEFT_INT32, {}, &tokens[i].ending}}};
         if (tokens[i].ending == WEFT_GOING) return ready[i]->request->send(outputs);
@@ -194,12 +195,6 @@ class Streamer : public Instance {
 
   const plugin::Library& library_;
   const weft_decoder& decoder_;
-  WEFT_LIBRARY_FUNCTION(library_, sequence_open);
-  WEFT_LIBRARY_FUNCTION(library_, sequence_close);
-  WEFT_LIBRARY_FUNCTION(library_, sequence_encode);
-  WEFT_LIBRARY_FUNCTION(library_, sequence_append);
-  WEFT_LIBRARY_FUNCTION(library_, sequence_prefill);
-  WEFT_LIBRARY_FUNCTION(library_, step);
   TRITONBACKEND_ModelInstance* instance_;
   std::shared_ptr<shipped::ModelHandle> model_;
   std::shared_ptr<shipped::Batch> batch_;
