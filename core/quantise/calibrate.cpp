@@ -23,6 +23,7 @@ struct Watch {
   const Layer* layer = nullptr;  ///< Null for a link.
   Distribution distribution;
   ChannelStatistics channels;
+  std::vector<double> importance;  ///< Of each channel, for a layer.
   TensorCoding coding;
 
   ChannelLayout layout(const graph::Array& values) const {
@@ -148,8 +149,10 @@ void calibrate(Bench& bench, const Options& options, Outcome& outcome) {
   observe("Calibrating", [](Watch& watch, const graph::Array& array) {
     const std::vector<float> values = floats_of(array);
     if (!all_finite(values)) fail(ErrorKind::invalid, "the float model's tensor '{}' is not finite", watch.tensor);
-    watch.distribution.add(values);
-    if (watch.layer != nullptr && !values.empty()) watch.channels.add(values, watch.layout(array));
+    if (watch.layer == nullptr || values.empty()) return watch.distribution.add(values);
+    if (watch.importance.empty()) watch.importance = channel_importance(*watch.layer);
+    watch.distribution.add(values, watch.layout(array), watch.importance);
+    watch.channels.add(values, watch.layout(array));
   });
 
   bench.progress().report("Balancing activations and weights");
@@ -160,13 +163,15 @@ void calibrate(Bench& bench, const Options& options, Outcome& outcome) {
   const auto is_smoothed = [](const Watch& watch) { return !watch.coding.smoothing.empty(); };
   if (has_ranges && std::ranges::any_of(watches, is_smoothed)) {
     for (Watch& watch : watches) {
+      const std::vector<float>& factors = watch.coding.smoothing;
       if (is_smoothed(watch)) watch.distribution = {};
+      for (size_t i = 0; i < factors.size(); ++i) watch.importance[i] *= factors[i] * factors[i];
     }
     observe("Calibrating the smoothed layers", [&](Watch& watch, const graph::Array& array) {
       if (!is_smoothed(watch)) return;
       std::vector<float> values = floats_of(array);
       divide_channels(values, watch.layout(array), watch.coding.smoothing);
-      watch.distribution.add(values);
+      watch.distribution.add(values, watch.layout(array), watch.importance);
     });
   }
 

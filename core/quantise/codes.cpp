@@ -219,6 +219,23 @@ Coded encode(const Matrix& matrix, const CodingOptions& options) {
   return coded;
 }
 
+CodedTable encode_table(const Matrix& matrix, DType scale_type) {
+  constexpr float most_steps = 255;
+  CodedTable table{std::vector<uint8_t>(matrix.values.size()), std::vector<uint8_t>(matrix.rows),
+                   storable_scale(peak_of(matrix.values) / largest_int8 / most_steps, scale_type)};
+  parallel_for(matrix.rows, [&](int64_t row) {
+    const std::span<const float> values = matrix.row(row);
+    const float step = std::clamp(std::ceil(peak_of(values) / largest_int8 / table.unit), 1.0F, most_steps);
+    table.steps[row] = static_cast<uint8_t>(step);
+    uint8_t* codes = &table.codes[row * matrix.columns];
+    for (size_t i = 0; i < values.size(); ++i) {
+      const float code = nearest(values[i] / (step * table.unit), -largest_int8, largest_int8);
+      codes[i] = static_cast<uint8_t>(static_cast<int8_t>(code));
+    }
+  });
+  return table;
+}
+
 graph::Array packed(const std::vector<uint8_t>& codes, int bits) {
   graph::Array result(DType::u8, {(std::ssize(codes) * bits + 7) / 8});
   std::byte* bytes = result.mutable_bytes().data();

@@ -62,6 +62,14 @@ struct CodingOptions {
 /// which are searched for the least weighed error.
 Coded encode(const Matrix& matrix, const CodingOptions& options);
 
+/// An embedding table as `code * step * unit`, in int8. Its rows are many and short, so their scales are codes too.
+struct CodedTable {
+  std::vector<uint8_t> codes;
+  std::vector<uint8_t> steps;  ///< For each row.
+  float unit = 1;
+};
+CodedTable encode_table(const Matrix& matrix, DType scale_type);
+
 /// Values by rows, as the columns of the result.
 template <class Value>
 std::vector<Value> transposed(const std::vector<Value>& values, int64_t rows) {

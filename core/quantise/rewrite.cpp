@@ -177,8 +177,12 @@ class Rewriter {
     std::vector<int64_t> shape(layer.products[0].weight.shape().size() - 1, 1);
     shape[0] = std::ssize(factors);
     const std::vector<float> inverses = divided(std::vector<float>(factors.size(), 1), factors);
-    return emit("Mul", {layer.tensor, floats(layer.tensor + "_smoothing", type_of(layer), shape, inverses)},
-                layer.tensor + "_smoothed");
+    // float16 rounds them far less than the codes round anything, and halves their share of the file.
+    const auto fits_f16 = [](float inverse) { return inverse > 0x1p-14F && inverse < 0x1p14F; };
+    const DType type = std::ranges::all_of(inverses, fits_f16) ? DType::f16 : type_of(layer);
+    std::string stored = floats(layer.tensor + "_smoothing", type, shape, inverses);
+    if (type != type_of(layer)) stored = emit("Cast", {stored}, stored, {{"to", onnx_float(type_of(layer))}});
+    return emit("Mul", {layer.tensor, stored}, layer.tensor + "_smoothed");
   }
 
   // Activations.
@@ -237,8 +241,7 @@ class Rewriter {
       const int type = decisions_.format == CodeFormat::fp8 ? onnx_fp8 : onnx_int8;
       return emit("DequantizeLinear",
                   {codes(weight.name + "_q", type, weight.shape(), coded.codes),
-                   floats(weight.name + "_scale", weight.type, {rows}, coded.scales),
-                   codes(weight.name + "_zero", type, {rows}, std::vector<uint8_t>(rows))},
+                   floats(weight.name + "_scale", weight.type, {rows}, coded.scales)},
                   weight.name + "_dq", {{"axis", product.output_axis}});
     }
     std::vector<int64_t> shape = {rows, coded.blocks};
@@ -304,18 +307,18 @@ class Rewriter {
     const Weight& table = product.weight;
     Names& stored = tables_[layer_];
     if (stored.empty()) {
-      const Coded coded = encode(matrix_of(product), {CodeFormat::int8, DType::bf16});
-      // Scales in 16 bits keep the table at a quarter of its size even where its rows are short.
+      const CodedTable coded = encode_table(matrix_of(product), table.type);
       stored = {codes(table.name + "_q", onnx_int8, table.shape(), coded.codes),
-                floats(table.name + "_scale", DType::bf16, {product.outputs(), 1}, coded.scales)};
+                codes(table.name + "_steps", onnx_uint8, {product.outputs(), 1}, coded.steps),
+                floats(table.name + "_scale", table.type, {}, {coded.unit})};
     }
     const onnx::Node& node = topology_.nodes()[product.node];
     const std::string& name = node.outputs[0];
-    Names factors;
-    for (const std::string& part : stored) {
+    const auto look_up = [&](const std::string& part) {
       const std::string rows = emit("Gather", {part, node.inputs[1]}, name + "_rows");
-      factors.push_back(emit("Cast", {rows}, name + "_cast", {{"to", onnx_float(table.type)}}));
-    }
+      return emit("Cast", {rows}, name + "_cast", {{"to", onnx_float(table.type)}});
+    };
+    const Names factors = {look_up(stored[0]), emit("Mul", {look_up(stored[1]), stored[2]}, name + "_scale")};
     if (switches_) return replace(product.node, emit("Mul", factors, name + "_quantised"));
     editor_.remove_node(product.node);
     result_.layer_of_node[editor_.add_node("Mul", factors, name)] = layer_;

@@ -94,6 +94,8 @@ std::vector<float> floored(std::vector<float> values, double quantile) {
   return values;
 }
 
+std::vector<double> channel_importance(const Layer& layer) { return Weights(layer).squares; }
+
 std::vector<float> smooth_outliers(const Layer& layer, const ChannelStatistics& activation, double steps) {
   const Weights weights(layer);
   const std::vector<float> peaks = floored(activation.peaks(), 0.5);

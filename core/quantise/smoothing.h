@@ -16,6 +16,9 @@ std::vector<float> smooth_outliers(const Layer& layer, const ChannelStatistics& 
 /// For int4, after AWQ (Lin et al., 2024): the weights that meet large activations get finer steps.
 std::vector<float> protect_salient_weights(const Layer& layer, const ChannelStatistics& activation, int64_t block);
 
+/// For each channel of the activation: what an error of 1 in it adds to the squared error of the layer's results.
+std::vector<double> channel_importance(const Layer& layer);
+
 /// Raises the values that are below a quantile to it. A channel that was quiet in a few samples may not be in others.
 std::vector<float> floored(std::vector<float> values, double quantile);
 

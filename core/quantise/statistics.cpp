@@ -28,9 +28,12 @@ void for_each_run(size_t size, const ChannelLayout& layout, const Visit& visit) 
 
 }  // namespace
 
-Distribution::Distribution() : counts_(size_t{2} * magnitudes) {}
+Distribution::Distribution() : counts_(size_t{2} * magnitudes), weights_(counts_.size()) {}
 
-void Distribution::add(std::span<const float> values) {
+void Distribution::add(std::span<const float> values) { add(values, {1, std::ssize(values)}, {1}); }
+
+void Distribution::add(std::span<const float> values, const ChannelLayout& layout,
+                       const std::vector<double>& importance) {
   float least = least_;
   float greatest = greatest_;
 #pragma omp simd reduction(min : least) reduction(max : greatest)
@@ -40,7 +43,13 @@ void Distribution::add(std::span<const float> values) {
   }
   least_ = least;
   greatest_ = greatest;
-  for (const float value : values) ++counts_[std::bit_cast<uint32_t>(value) >> dropped_bits];
+  for_each_run(values.size(), layout, [&](int64_t channel, size_t first, size_t count) {
+    for (const float value : values.subspan(first, count)) {
+      const uint32_t bin = std::bit_cast<uint32_t>(value) >> dropped_bits;
+      ++counts_[bin];
+      weights_[bin] += importance[channel];
+    }
+  });
 }
 
 double Distribution::quantile(double share) const {
@@ -60,7 +69,7 @@ double Distribution::least_error_limit(double steps) const {
   constexpr int octaves = 6;
   std::vector<std::pair<double, double>> filled;
   for (uint32_t bin = 1; bin < magnitudes; ++bin) {
-    const uint64_t count = counts_[bin] + counts_[magnitudes + bin];
+    const double count = weights_[bin] + weights_[magnitudes + bin];
     if (count > 0) filled.emplace_back(std::min(middle(bin), peak()), count);
   }
   double best = peak();

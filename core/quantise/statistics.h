@@ -6,12 +6,20 @@
 
 namespace weft::quantise {
 
+/// A tensor's elements as `[outer, channels, inner]`.
+struct ChannelLayout {
+  int64_t channels = 1;
+  int64_t inner = 1;
+};
+
 /// Counts of values, in bins that are 1/64 of an octave wide. So it needs no range beforehand.
 class Distribution {
  public:
   Distribution();
   /// They must be finite.
   void add(std::span<const float> values);
+  /// An error in a channel counts toward `least_error_limit` in proportion to its `importance`.
+  void add(std::span<const float> values, const ChannelLayout& layout, const std::vector<double>& importance);
 
   double least() const { return least_; }        ///< At most 0.
   double greatest() const { return greatest_; }  ///< At least 0.
@@ -26,14 +34,9 @@ class Distribution {
 
  private:
   std::vector<uint64_t> counts_;  ///< By a float's highest bits.
+  std::vector<double> weights_;   ///< Likewise, each value by its importance.
   float least_ = 0;
   float greatest_ = 0;
-};
-
-/// A tensor's elements as `[outer, channels, inner]`.
-struct ChannelLayout {
-  int64_t channels = 1;
-  int64_t inner = 1;
 };
 
 class ChannelStatistics {

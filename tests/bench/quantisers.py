@@ -3,7 +3,7 @@
 
     tests/bench/quantisers.py FOLDER [minilm] [resnet50] [smollm2]
 
-It needs onnx, onnxruntime, huggingface_hub, tokenizers, safetensors, pillow and scikit-image, and for smollm2 torch
+It needs onnx, onnxruntime, huggingface_hub, tokenizers<1, safetensors, pillow and scikit-image, and for smollm2 torch
 and transformers. Models and samples are made in FOLDER once. The images are those that scikit-image ships, and the
 text is the language reference that Python ships. No image or topic is in both the calibration and the test samples.
 
@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.version_converter
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
@@ -132,9 +133,20 @@ class Reader(quantization.CalibrationDataReader):
         return next(self.samples, None)
 
 
-def static(method: str) -> Quantiser:
+def with_channel_scales(path: Path) -> onnx.ModelProto:
+    """DequantizeLinear takes them from opset 13, and ONNX Runtime's quantiser does not raise a model to that."""
+    model = onnx.load(path)
+    return onnx.version_converter.convert_version(model, 13) if model.opset_import[0].version < 13 else model
+
+
+def static(method: str, operators: list[str] | None = None) -> Quantiser:
     return lambda model, samples, path: quantization.quantize_static(
-        model, path, Reader(samples), per_channel=True, calibrate_method=quantization.CalibrationMethod[method]
+        with_channel_scales(model),
+        path,
+        Reader(samples),
+        op_types_to_quantize=operators,
+        per_channel=True,
+        calibrate_method=quantization.CalibrationMethod[method],
     )
 
 
@@ -161,8 +173,14 @@ class Case:
 
 
 STATIC = {"static, maximum": static("MinMax"), "static, percentile": static("Percentile")}
+# With all operators, the attention mask's huge values get a range, which ruins the model or fails the calibration.
+FOR_TEXT = {
+    "static, maximum": static("MinMax", ["MatMul", "Gather"]),
+    "static, percentile": static("Percentile", ["MatMul", "Gather"]),
+    "dynamic": dynamic,
+}
 CASES = {
-    "minilm": Case(make_minilm, minilm_samples, "int8", {**STATIC, "dynamic": dynamic}, classifies=False),
+    "minilm": Case(make_minilm, minilm_samples, "int8", FOR_TEXT, classifies=False),
     "resnet50": Case(make_resnet50, lambda test: crops(TEST_IMAGES if test else CALIBRATION_IMAGES), "int8", STATIC),
     "smollm2": Case(
         make_smollm2,
@@ -191,7 +209,7 @@ def compare(name: str, options: argparse.Namespace) -> bool:
     for number, sample in enumerate(calibration):
         np.savez(folder / "samples" / f"{number:03}.npz", **sample)
     command = [options.weft, "quantise", model, "--to", case.to, "--calibrate", folder / "samples", "-o", own]
-    subprocess.run([*command, "--target", "cpu"], check=True, stdout=sys.stderr)
+    subprocess.run([*command, "--target", "sim"], check=True, stdout=sys.stderr)  # So it times nothing.
 
     files = {"Weft": own}
     for number, (peer, quantise) in enumerate(case.peers.items()):

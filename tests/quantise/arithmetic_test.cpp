@@ -62,6 +62,21 @@ TEST(Ranges, AnOutlierSetsTheMaximumAlone) {
   EXPECT_NEAR(std::accumulate(histogram.begin(), histogram.end(), 0.0), 1'000'001, 1e-3);
 }
 
+TEST(Ranges, AnOutlierIsClippedOnlyWhereItsChannelMattersLittle) {
+  std::vector<float> values = normal(1'000'000, 1);
+  values[0] = 20;
+  const auto limit_with = [&](double importance) {
+    std::vector<double> channels(1000, 1);
+    channels[0] = importance;
+    Distribution distribution;
+    distribution.add(values, {1000}, channels);
+    return distribution.least_error_limit(127);
+  };
+  EXPECT_LT(limit_with(1), 5);
+  // The least of 2e6 (limit / 127)² / 12 + 1000 (20 - limit)² is at 19.8.
+  EXPECT_GT(limit_with(1000), 19);
+}
+
 TEST(Smoothing, ShrinksAnOutlierChannelAndLeavesEvenOnesAlone) {
   const Layer layer{"x", LayerKind::matmul, {{0, {"w", Array::random(DType::f32, {32, 16}, 1)}, 1}}};
   std::vector<float> values = normal(int64_t{32} * 500, 2);
