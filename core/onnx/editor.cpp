@@ -210,11 +210,12 @@ struct Editor::State {
     const auto fresh = [&](const std::string& name) { return fresh_name(name); };
     const int64_t old = opset > 0 ? raise_import(*model.mutable_opset_import(), opset) : 0;
     NodeList& list = *model.mutable_graph()->mutable_node();
+    OpsetChange change{old, opset, facts, fresh};
     for (EditedNode& node : nodes) {
       if (node.added || old >= opset) {
         *list.Add() = std::move(node.message);
       } else {
-        append_raised(std::move(node.message), {old, opset, facts, fresh}, list);
+        append_raised(std::move(node.message), change, list);
       }
     }
     if (opset > 0) model.set_ir_version(std::max(model.ir_version(), ir_version_of(opset)));

@@ -18,7 +18,7 @@ using proto::AttributeProto;
 /// Raises one node. Those that it needs before it go straight to the list.
 class NodeRaiser {
  public:
-  NodeRaiser(proto::NodeProto node, const OpsetChange& change, NodeList& nodes)
+  NodeRaiser(proto::NodeProto node, OpsetChange& change, NodeList& nodes)
       : node_(std::move(node)), change_(change), nodes_(nodes) {}
 
   void run() && {
@@ -81,14 +81,17 @@ class NodeRaiser {
     return (*nodes_.Add() = make_node(type, inputs, new_name(), attributes)).output(0);
   }
   std::string constant(DType type, const std::vector<int64_t>& shape, const void* bytes) {
-    proto::NodeProto& node = *nodes_.Add() = make_node("Constant", {}, new_name());
-    AttributeProto& value = *node.add_attribute();
+    AttributeProto value;
     value.set_name("value");
     value.set_type(AttributeProto::TENSOR);
     value.mutable_t()->set_data_type(element_type_of(type));
     value.mutable_t()->mutable_dims()->Add(shape.begin(), shape.end());
     value.mutable_t()->mutable_raw_data()->assign(static_cast<const char*>(bytes), checked_size("", type, shape));
-    return node.output(0);
+    std::string& name = change_.constants[value.SerializeAsString()];
+    if (!name.empty()) return name;
+    name = change_.fresh_name("constant");
+    *(*nodes_.Add() = make_node("Constant", {}, name)).add_attribute() = value;
+    return name;
   }
   std::string integers(const std::vector<int64_t>& list) {
     return constant(DType::i64, {std::ssize(list)}, list.data());
@@ -231,7 +234,7 @@ class NodeRaiser {
   }
 
   proto::NodeProto node_;
-  const OpsetChange& change_;
+  OpsetChange& change_;
   NodeList& nodes_;
 };
 
@@ -255,7 +258,7 @@ proto::NodeProto make_node(const std::string& type, const Editor::Names& inputs,
   return node;
 }
 
-void append_raised(proto::NodeProto node, const OpsetChange& change, NodeList& nodes) {
+void append_raised(proto::NodeProto node, OpsetChange& change, NodeList& nodes) {
   // A subgraph's own tensors may hide those that the facts are about.
   const OpsetChange inner{change.from, change.to, nullptr, change.fresh_name};
   for (AttributeProto& attribute : *node.mutable_attribute()) {
@@ -264,7 +267,7 @@ void append_raised(proto::NodeProto node, const OpsetChange& change, NodeList& n
   NodeRaiser(std::move(node), change, nodes).run();
 }
 
-void raise_all(NodeList& nodes, const OpsetChange& change) {
+void raise_all(NodeList& nodes, OpsetChange change) {
   NodeList raised;
   for (proto::NodeProto& node : nodes) append_raised(std::move(node), change, raised);
   nodes.Swap(&raised);

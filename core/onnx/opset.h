@@ -16,11 +16,13 @@ struct OpsetChange {
   int64_t to = 0;  ///< From 13 to 21.
   FactFinder facts;
   std::function<std::string(const std::string&)> fresh_name;
+  /// The Constant nodes that were added to the list so far, by their values, so that equal ones are shared.
+  std::map<std::string, std::string> constants;
 };
 
 /// Appends the nodes that mean at the new opset what `node`, with its subgraphs, meant at the old one.
-void append_raised(proto::NodeProto node, const OpsetChange& change, NodeList& nodes);
-void raise_all(NodeList& nodes, const OpsetChange& change);
+void append_raised(proto::NodeProto node, OpsetChange& change, NodeList& nodes);
+void raise_all(NodeList& nodes, OpsetChange change);
 
 bool is_own_domain(const std::string& domain);
 /// It is named as its output.

@@ -180,8 +180,8 @@ class Rewriter {
     // float16 rounds them far less than the codes round anything, and halves their share of the file.
     const auto fits_f16 = [](float inverse) { return inverse > 0x1p-14F && inverse < 0x1p14F; };
     const DType type = std::ranges::all_of(inverses, fits_f16) ? DType::f16 : type_of(layer);
-    std::string stored = floats(layer.tensor + "_smoothing", type, shape, inverses);
-    if (type != type_of(layer)) stored = emit("Cast", {stored}, stored, {{"to", onnx_float(type_of(layer))}});
+    std::string stored = floats("smoothing", type, shape, inverses);
+    if (type != type_of(layer)) stored = emit("Cast", {stored}, stored + "_cast", {{"to", onnx_float(type_of(layer))}});
     return emit("Mul", {layer.tensor, stored}, layer.tensor + "_smoothed");
   }
 
