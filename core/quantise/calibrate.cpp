@@ -16,6 +16,8 @@ namespace {
 using compiler::TensorCoding;
 
 constexpr size_t histogram_bins = 96;
+/// New inputs reach further than the samples did, and too low a limit costs far more than too high a one.
+constexpr double headroom = 1.2;
 
 /// A tensor whose values calibration looks at.
 struct Watch {
@@ -87,9 +89,10 @@ double steps_of(const Watch& watch) { return watch.distribution.least() < 0 ? 12
 double limit_of(const Watch& watch, const Options& options) {
   const Distribution& distribution = watch.distribution;
   if (options.ranges == RangeMethod::percentile) return distribution.quantile(options.percentile / 100);
+  if (options.ranges == RangeMethod::maximum) return distribution.peak();
   // FP8's steps grow with its values, so clipping buys it no finer ones.
-  if (options.ranges == RangeMethod::maximum || options.format == CodeFormat::fp8) return distribution.peak();
-  return distribution.least_error_limit(steps_of(watch));
+  return headroom *
+         (options.format == CodeFormat::fp8 ? distribution.peak() : distribution.least_error_limit(steps_of(watch)));
 }
 
 /// Decides all of a layer's coding but its range.

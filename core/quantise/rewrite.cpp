@@ -114,7 +114,7 @@ class Rewriter {
 
   int64_t needed_opset() const {
     const bool has_half = std::ranges::any_of(layers_, [](const Layer& layer) { return is_half(type_of(layer)); });
-    return decisions_.format == CodeFormat::int4 ? 21 : decisions_.format == CodeFormat::fp8 || has_half ? 19 : 13;
+    return decisions_.format != CodeFormat::int8 ? 21 : has_half ? 19 : 13;
   }
 
   std::string emit(const std::string& type, const Names& inputs, const std::string& name,
@@ -187,7 +187,7 @@ class Rewriter {
 
   // Activations.
 
-  /// The scale and the zero point.
+  /// The scale and the zero point. FP8 has none: given one, ONNX Runtime drops a ReLU before the pair.
   const Names& parameters_of(const Pair& pair) {
     Names& names = parameters_[pair.range];
     if (!names.empty()) return names;
@@ -195,12 +195,8 @@ class Rewriter {
     const DType type = type_of(*by_tensor_.at(pair.layer));
     const bool is_fp8 = decisions_.format == CodeFormat::fp8;
     const double largest = is_fp8 ? largest_fp8 : coding.is_unsigned ? 255 : 127;
-    names = {floats(pair.range + "_scale", type, {}, {storable_scale(coding.limit / largest, type)}),
-             codes(pair.range + "_zero",
-                   is_fp8               ? onnx_fp8
-                   : coding.is_unsigned ? onnx_uint8
-                                        : onnx_int8,
-                   {}, {0})};
+    names = {floats(pair.range + "_scale", type, {}, {storable_scale(coding.limit / largest, type)})};
+    if (!is_fp8) names.push_back(codes(pair.range + "_zero", coding.is_unsigned ? onnx_uint8 : onnx_int8, {}, {0}));
     return names;
   }
 
@@ -210,9 +206,12 @@ class Rewriter {
     if (!name.empty()) return name;
     name = by_tensor_.contains(tensor) ? smoothed(*by_tensor_.at(tensor)) : tensor;
     if (const auto pair = placement_.pairs.find(tensor); pair != placement_.pairs.end()) {
-      const Names& parameters = parameters_of(pair->second);
-      name = emit("QuantizeLinear", {name, parameters[0], parameters[1]}, tensor + "_q");
-      name = emit("DequantizeLinear", {name, parameters[0], parameters[1]}, tensor + "_dq");
+      Names inputs = parameters_of(pair->second);
+      inputs.insert(inputs.begin(), name);
+      onnx::Editor::Integers attributes;
+      if (decisions_.format == CodeFormat::fp8) attributes["output_dtype"] = onnx_fp8;
+      inputs[0] = emit("QuantizeLinear", inputs, tensor + "_q", attributes);
+      name = emit("DequantizeLinear", inputs, tensor + "_dq");
     }
     return name;
   }
@@ -238,11 +237,12 @@ class Rewriter {
     const int64_t rows = product.outputs();
     if (product.output_axis == 1) coded.codes = transposed(coded.codes, rows);
     if (decisions_.format != CodeFormat::int4) {
-      const int type = decisions_.format == CodeFormat::fp8 ? onnx_fp8 : onnx_int8;
-      return emit("DequantizeLinear",
-                  {codes(weight.name + "_q", type, weight.shape(), coded.codes),
-                   floats(weight.name + "_scale", weight.type, {rows}, coded.scales)},
-                  weight.name + "_dq", {{"axis", product.output_axis}});
+      const bool is_fp8 = decisions_.format == CodeFormat::fp8;
+      Names inputs = {codes(weight.name + "_q", is_fp8 ? onnx_fp8 : onnx_int8, weight.shape(), coded.codes),
+                      floats(weight.name + "_scale", weight.type, {rows}, coded.scales)};
+      // ONNX would let these be left out or shared, but ONNX Runtime's rewrites for x86 need each weight's own.
+      if (!is_fp8) inputs.push_back(codes(weight.name + "_zero", onnx_int8, {rows}, std::vector<uint8_t>(rows)));
+      return emit("DequantizeLinear", inputs, weight.name + "_dq", {{"axis", product.output_axis}});
     }
     std::vector<int64_t> shape = {rows, coded.blocks};
     if (product.output_axis == 1) {

@@ -113,7 +113,9 @@ std::vector<float> smooth_outliers(const Layer& layer, const ChannelStatistics& 
     }
     return error;
   };
-  return best_factors(peaks.size(), {0.35, 0.5, 0.65, 0.8}, 0.3, logarithm, error_of);
+  // Between convolutions the factors usually fold into the weights before, and so cost nothing.
+  const double least_gain = layer.kind == LayerKind::convolution ? 0.1 : 0.3;
+  return best_factors(peaks.size(), {0.35, 0.5, 0.65, 0.8}, least_gain, logarithm, error_of);
 }
 
 std::vector<float> protect_salient_weights(const Layer& layer, const ChannelStatistics& activation, int64_t block) {

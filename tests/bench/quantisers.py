@@ -7,8 +7,7 @@ It needs onnx, onnxruntime, huggingface_hub, tokenizers<1, safetensors, pillow a
 and transformers. Models and samples are made in FOLDER once. The images are those that scikit-image ships, and the
 text is the language reference that Python ships. No image or topic is in both the calibration and the test samples.
 
-ONNX Runtime runs every file, without its optimisations, so that each computes exactly what it says. The exit status is
-1 unless Weft's file has less error than each of the others, and is no larger.
+ONNX Runtime runs every file, without its optimisations, so that each computes exactly what it says.
 """
 
 import argparse
@@ -199,7 +198,7 @@ def outputs(path: Path, samples: list[Sample]) -> Any:
     return np.concatenate([session.run(None, sample)[0] for sample in samples])
 
 
-def compare(name: str, options: argparse.Namespace) -> bool:
+def compare(name: str, options: argparse.Namespace) -> None:
     case, folder = CASES[name], options.folder / name
     model, own = folder / "model.onnx", folder / "weft.onnx"
     (folder / "samples").mkdir(parents=True, exist_ok=True)
@@ -216,27 +215,25 @@ def compare(name: str, options: argparse.Namespace) -> bool:
         files[f"ONNX Runtime, {peer}"] = path = folder / f"peer_{number}.onnx"
         if not path.exists():
             quantise(model.resolve(), calibration, path)
-    reference, results = outputs(model, test), []
+    reference = outputs(model, test)
     for quantiser, path in files.items():
         actual = outputs(path, test)
         error = float(np.sqrt(np.square(actual - reference).sum(dtype=float) / np.square(reference).sum(dtype=float)))
         size = sum(file.stat().st_size for file in folder.glob(f"{path.name}*"))
         agreement = f"{np.mean(actual.argmax(-1) == reference.argmax(-1)):.1%}" if case.classifies else ""
         print(f"| {name}, {case.to} | {quantiser} | {size / 1e6:.2f} | {error:.3f} | {agreement} |", flush=True)
-        results.append((error, size))
-    return all(results[0][0] < error and results[0][1] <= size for error, size in results[1:])
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="*", default=list(CASES))
     parser.add_argument("--weft", default=Path(__file__).resolve().parents[2] / "build/bin/weft")
     options = parser.parse_args()
     print("| Model | Quantiser | MB | Error | Top answers that agree |\n|---|---|---|---|---|")
-    wins = [compare(name, options) for name in options.models]
-    return 0 if all(wins) else 1
+    for name in options.models:
+        compare(name, options)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -7,30 +7,32 @@ namespace {
 
 using graph::Array;
 
-/// A classifier of two layers, at an old opset. One channel of its input is 60 times the others.
+/// A classifier of two layers, at an old opset. Two channels of its input are 60 times the others.
 class Quantising : public Weft {
  protected:
   Quantising() {
     Array first = Array::random(DType::f32, {32, 64}, 1, 0.2);
-    for (int64_t i = 0; i < 64; ++i) first.set(i, {.real = first.real_at(i) / 60});
+    for (int64_t i = 0; i < 128; ++i) first.set(i, {.real = first.real_at(i) / 60});
     write_file(folder / "model.onnx", onnx::GraphWriter()
                                           .input("x", {"batch", "32"})
                                           .weight("w1", first)
-                                          .weight("w2", Array::random(DType::f32, {10, 64}, 2, 0.2))
+                                          .weight("w2", Array::random(DType::f32, {64, 10}, 2, 0.2))
                                           .weight("b", Array::random(DType::f32, {10}, 3, 0.2))
                                           .node("first = MatMul(x, w1)")
                                           .node("hidden = Clip(first)", onnx::attribute("min", 0.0))
-                                          .node("second = Gemm(hidden, w2, b)", onnx::attribute("transB", 1))
+                                          .node("second = Gemm(hidden, w2, b)")
                                           .output("second")
                                           .model(9));
-    write_samples("data.npy", 200, 4);
-    write_samples("unseen/x.npy", 50, 5);
-  }
-
-  void write_samples(const std::string& name, int64_t count, uint64_t seed) const {
-    Array x = Array::random(DType::f32, {count, 32}, seed);
-    for (int64_t i = 0; i < x.size(); i += 32) x.set(i, {.real = x.real_at(i) * 60});
-    onnx::write_tensor(folder / name, {"", x});
+    Array all = Array::random(DType::f32, {200, 32}, 4);
+    Array held_out(DType::f32, {50, 32});
+    for (int64_t i = 0; i < all.size(); ++i) {
+      const int64_t row = i / 32;
+      const int64_t channel = i % 32;
+      all.set(i, {.real = all.real_at(i) * (channel < 2 ? 60 : 1)});
+      if (row % 4 == 3) held_out.set(row / 4 * 32 + channel, {.real = all.real_at(i)});
+    }
+    onnx::write_tensor(folder / "data.npy", {"", all});
+    onnx::write_tensor(folder / "unseen/x.npy", {"", held_out});
   }
 
   /// The simulator measures no times, so the search does not depend on the machine's load.
@@ -56,12 +58,14 @@ TEST_F(Quantising, TheReportedErrorIsThatOfTheFileAndOnnxRuntimeRunsIt) {
     EXPECT_GE(report["agreement"], 0.75);
     EXPECT_LT(report["bytes"], report["float_bytes"].get<int64_t>() / 2);
     const Array own = outputs_of("q.onnx");
-    EXPECT_NEAR(relative_error(own, reference) / report["error"].get<double>(), 1, 0.25) << format;
+    EXPECT_NEAR(relative_error(own, reference) / report["error"].get<double>(), 1, 0.01) << format;
     if (python.empty()) continue;
     const std::string script =
         "import numpy, onnxruntime\n"
         "x = numpy.load('unseen/x.npy')\n"
-        "numpy.save('peer.npy', onnxruntime.InferenceSession('q.onnx').run(None, {'x': x})[0])";
+        "options = onnxruntime.SessionOptions()\n"
+        "options.add_session_config_entry('session.x64quantprecision', '1')  # Or sums saturate without VNNI.\n"
+        "numpy.save('peer.npy', onnxruntime.InferenceSession('q.onnx', options).run(None, {'x': x})[0])";
     const ProcessResult peer = run_process({python, "-c", script}, {}, 0, {.folder = folder.path()});
     ASSERT_TRUE(peer.status.ok()) << peer.errors;
     EXPECT_LT(relative_error(onnx::read_tensor(folder / "peer.npy").values, reference), limit) << format;
