@@ -9,6 +9,16 @@
 #include "support/file.h"
 
 namespace weft::workbench {
+namespace {
+
+/// The node of the same name in another form of the model; nothing for any other subject.
+Subject same_node(const Subject& subject, const project::Import& from, const project::Import& to) {
+  if (subject.kind != Subject::Kind::node) return {};
+  const auto found = std::ranges::find(nodes(to), nodes(from)[subject.index].name, &onnx::Node::name);
+  return found == nodes(to).end() ? Subject() : Subject::node(static_cast<int>(found - nodes(to).begin()));
+}
+
+}  // namespace
 
 class Workspace::Edit : public QUndoCommand {
  public:
@@ -185,12 +195,22 @@ void Workspace::swap_version(Version& version, const QString& description) {
   std::swap(document_.settings, version.settings);
   std::swap(document_.decisions, version.decisions);
   std::swap(import_, version.import);
+  const bool has_other_nodes = import_->model != version.import->model;
+  if (has_other_nodes) {
+    // Another quantisation numbers the nodes differently, so nothing that refers to them can stay.
+    selection_ = same_node(selection_, *version.import, *import_);
+    visited_.clear();
+    differences_ = nullptr;
+    adopt_compilation(nullptr);
+  }
   project::Decisions but_for_pins = version.decisions;
   but_for_pins.pins = document_.decisions.pins;
   const bool same_settings = version.settings == document_.settings;
   accuracy_.reset();
   tell(description, Tone::normal, false);
-  notify(changed::document | changed::results | changed::checks | (import_ == version.import ? 0 : changed::model));
+  notify(has_other_nodes ? changed::all
+                         : changed::document | changed::results | changed::checks |
+                               (import_ == version.import ? 0 : changed::model));
   const bool to_judge = same_settings && !already_judged_;
   if (same_settings && but_for_pins == document_.decisions) {
     if (to_judge && !device_.busy()) judge(description);
@@ -211,13 +231,17 @@ void Workspace::change_settings(const QString& description, const project::Setti
   // Sizes that would break a sound model are refused. Another part of the model is shown with whatever faults it has.
   const bool shows_faults = std::ranges::any_of(import_->onnx.unsupported, &onnx::Unsupported::fault) ||
                             settings.cut != document_.settings.cut || settings.start != document_.settings.start;
-  start(files_, description, "change the settings", [=, this, model = import_->model](const Jobs::Job&) -> Jobs::Reply {
+  const bool requantises = settings.quantisation != document_.settings.quantisation;
+  const auto work = [=, this, old = import_->model](const Jobs::Job& job) -> Jobs::Reply {
+    const project::ModelPtr model =
+        requantises ? quantise::quantised(old->unquantised ? old->unquantised : old, settings, job.progress) : old;
     return [=, this,
             import =
                 project::import_model(model, settings, {}, shows_faults ? onnx::Faults::mark : onnx::Faults::refuse)] {
       edit(description, {settings, document_.decisions, import});
     };
-  });
+  };
+  start(files_, description, "change the settings", work);
 }
 
 void Workspace::compare_with_model(const std::string& path) {

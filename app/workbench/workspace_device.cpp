@@ -122,6 +122,12 @@ void Workspace::compile(const QString& decision) {
         tell("The model has changed since the project was saved. " +
                  (stale.empty() ? "All decisions still apply." : "These decisions were dropped:\n" + lines_of(stale)),
              Tone::warning);
+        if (document_.settings.quantisation) {
+          tell(
+              "The model has changed, and its quantisation was calibrated on the old weights. Measure it again under "
+              "Precision.",
+              Tone::warning);
+        }
       }
       adopt_compilation(now.compilation);
       notify(changed::all & ~changed::model);

@@ -8,6 +8,7 @@
 
 #include "format.h"
 #include "links.h"
+#include "onnx/tensor_file.h"
 #include "support/file.h"
 #include "workbench/driver/driver.h"
 #include "workbench/driver/models.h"
@@ -20,11 +21,12 @@ constexpr auto usage = R"(Commands:
   look SOURCE -o FOLDER    Only save the screenshots.
   speed SOURCE...          Time opening, expanding and repainting. "tower" stands for a graph of 40,000 nodes.
   stalls SOURCE            Go through every panel while tuning, and report how long the window did not answer.
-  pictures -o FOLDER       Make the pictures of docs/workbench.md.)";
+  pictures -o FOLDER       Make the pictures of docs/workbench.md.
+  precision -o FOLDER      Make the picture of docs/quantising.md.)";
 
-const QStringList panels{"Kernels", "Timeline",   "Roofline", "Memory", "Tensor",    "Advice",
-                         "Kernel",  "Candidates", "Tuning",   "Tiles",  "Baselines", "Accuracy",
-                         "Runs",    "Changes",    "Log",      "Export", "Sweep"};
+const QStringList panels{"Kernels",   "Timeline",   "Roofline", "Memory", "Tensor",    "Advice",
+                         "Kernel",    "Candidates", "Tuning",   "Tiles",  "Baselines", "Accuracy",
+                         "Precision", "Runs",       "Changes",  "Log",    "Export",    "Sweep"};
 
 struct Options {
   std::string folder;
@@ -293,6 +295,28 @@ void pictures(const Options& options) {
   driver.require_no_failure();
 }
 
+/// Quantises the sample network within an error, on random images.
+void precision(const Options& options) {
+  Driver driver(options.environment, options.size);
+  const TemporaryFolder folder;
+  onnx::write_tensor(folder / "samples.npy", {"", graph::Array::random(DType::f32, {16, 3, 64, 64}, 1)});
+  driver.press("convnet");
+  driver.settle();
+  show_panel(driver, "Precision");
+  driver.answer_with_file(folder / "samples.npy");
+  driver.choose("Samples", "From a file");
+  driver.type("Largest error", "0.006");
+  driver.press("Measure Layers");
+  driver.settle();
+  driver.click_row("Layers", 1);
+  driver.settle();
+  driver.screenshot(join_path(options.folder, "workbench-precision.png"));
+  driver.require_no_failure();
+  if (!options.all_looks) return;
+  driver.run("Dark Theme");
+  driver.screenshot(join_path(options.folder, "workbench-precision-dark.png"));
+}
+
 int run(const QStringList& arguments) {
   QCommandLineParser parser;
   parser.setApplicationDescription(usage);
@@ -323,12 +347,12 @@ int run(const QStringList& arguments) {
   const QString command = parser.positionalArguments().value(0);
   const QStringList sources = parser.positionalArguments().mid(1);
   const std::string source = sources.value(0).toStdString();
-  const std::map<QString, std::function<void()>> commands{{"tune", [&] { tune(source, options); }},
-                                                          {"look", [&] { look(source, options); }},
-                                                          {"speed", [&] { speed(sources, options); }},
-                                                          {"stalls", [&] { stalls(source, options); }},
-                                                          {"pictures", [&] { pictures(options); }}};
-  if (!commands.contains(command) || sources.isEmpty() != (command == "pictures")) parser.showHelp(2);
+  const std::map<QString, std::function<void()>> commands{
+      {"tune", [&] { tune(source, options); }},    {"look", [&] { look(source, options); }},
+      {"speed", [&] { speed(sources, options); }}, {"stalls", [&] { stalls(source, options); }},
+      {"pictures", [&] { pictures(options); }},    {"precision", [&] { precision(options); }}};
+  if (!commands.contains(command) || sources.isEmpty() != (command == "pictures" || command == "precision"))
+    parser.showHelp(2);
   const auto error = error_of([&] {
     make_folders(options.folder);
     commands.at(command)();

@@ -5,6 +5,7 @@
 #include <QSvgGenerator>
 #include <array>
 
+#include "compiler/group_types.h"
 #include "format.h"
 #include "support/error.h"
 
@@ -54,6 +55,10 @@ QColor family_colour(Family family, const Theme& colours) {
   return colours.edge;
 }
 
+QColor type_colour(compiler::GroupType type, const Theme& colours) {
+  return std::array{colours.hue(1), colours.hue(2), colours.hue(3), colours.hue(0)}[static_cast<size_t>(type)];
+}
+
 QColor mark_colour(Mark mark, const Theme& colours) {
   return std::array{colours.edge, colours.hue(0), colours.hue(5), colours.hue(1)}[static_cast<size_t>(mark)];
 }
@@ -87,12 +92,14 @@ void ScenePainter::add_up() {
         total.weight = shading_.groups[item.group].microseconds / items_of_group[item.group];
         if (item.form != Item::Form::node) total.microseconds = shading_.groups[item.group].microseconds;
         total.flagged |= shading_.groups[item.group].flagged;
+        total.type = shading_.groups[item.group].type;
       }
     }
     Total& parent = totals_[block.parent];
     parent = {
         parent.microseconds + total.microseconds, parent.selected || total.selected, parent.flagged || total.flagged,
-        parent.present || total.present,          parent.weight + total.weight,      together(parent.mark, total.mark)};
+        parent.present || total.present,          parent.weight + total.weight,      together(parent.mark, total.mark),
+        std::max(parent.type, total.type)};
   }
   for (const Box& box : scene_->boxes) {
     if (!box.open) longest_time_ = std::max(longest_time_, totals_[box.block].weight);
@@ -113,6 +120,9 @@ QColor ScenePainter::colour_of(const Box& box) const {
   if (!item && !box.open && shading_.colouring == Colouring::by_time && longest_time_ > 0) {
     return colours_.heat(totals_[box.block].weight / longest_time_);
   }
+  if (!item && !box.open && shading_.colouring == Colouring::by_type && !shading_.groups.empty()) {
+    return type_colour(totals_[box.block].type, colours_);
+  }
   if (!item || !totals_[box.block].present) return colours_.edge;
   if (shading_.colouring == Colouring::by_operator || item->family == Family::unsupported) {
     return family_colour(box.chip < 0 ? item->family : item->chips[box.chip].family, colours_);
@@ -120,6 +130,7 @@ QColor ScenePainter::colour_of(const Box& box) const {
   if (item->group < 0 || item->group >= std::ssize(shading_.groups)) return colours_.edge;
   const Shading::Group& group = shading_.groups[item->group];
   if (shading_.colouring == Colouring::by_group) return colours_.hue(item->group);
+  if (shading_.colouring == Colouring::by_type) return type_colour(group.type, colours_);
   return colours_.heat(longest_time_ > 0 ? group.microseconds / longest_time_ : 0);
 }
 
@@ -216,6 +227,7 @@ void ScenePainter::paint_box(QPainter& painter, const Box& box, double scale) co
     }
   }
   double strength = (item ? item->form != Item::Form::hull : shading_.colouring == Colouring::by_time) ? 0.2 : 0.11;
+  if (shading_.colouring == Colouring::by_type) strength = 0.2;
   if (shading_.colouring == Colouring::by_change) strength = mark == Mark::none ? 0.06 : 0.3;
   if (!totals_[box.block].present) strength = 0;
   if (scale < scale_for_details || shading_.colouring == Colouring::by_time) strength *= 1.8;

@@ -8,15 +8,20 @@
 class QPaintDevice;
 class QPainter;
 
+namespace weft::compiler {
+enum class GroupType : uint8_t;
+}  // namespace weft::compiler
+
 namespace weft::workbench {
 
-enum class Colouring : uint8_t { by_operator, by_group, by_time, by_change };
+enum class Colouring : uint8_t { by_operator, by_group, by_time, by_type, by_change };
 
 /// What changes in a picture without moving anything.
 struct Shading {
   struct Group {
     double microseconds = 0;  ///< 0 if it is not measured.
     bool flagged = false;     ///< Its results diverge.
+    compiler::GroupType type{};
   };
 
   Colouring colouring = Colouring::by_operator;
@@ -25,6 +30,7 @@ struct Shading {
 };
 
 QColor family_colour(Family family, const Theme& colours);
+QColor type_colour(compiler::GroupType type, const Theme& colours);
 QColor mark_colour(Mark mark, const Theme& colours);
 
 /// Paints scenes, with less detail the smaller they are drawn.
@@ -52,6 +58,7 @@ class ScenePainter {
     bool present = false;
     double weight = 0;  ///< Microseconds, with a kernel's shared evenly among its nodes.
     Mark mark = Mark::none;
+    compiler::GroupType type{};  ///< The narrowest.
   };
 
   void add_up();

@@ -5,6 +5,7 @@
 #include <QTabBar>
 #include <QToolButton>
 
+#include "compiler/group_types.h"
 #include "compiler/regions.h"
 #include "diagram/views.h"
 #include "format.h"
@@ -58,7 +59,7 @@ class GraphPanel::Legend : public QWidget {
       entry("anchor", colours.edge, colours.edge);
       entry("epilogue", colours.edge, colours.tint(colours.edge, 0.32));
     }
-    if (boundaries_) {
+    if (boundaries_ && colouring_ != Colouring::by_type) {
       entry("could be fused", QPen(colours.edge, 1.2, Qt::DashLine), {});
       if (decisions_) entry("your decision", QPen(colours.warning, 2.4), {});
     }
@@ -66,6 +67,11 @@ class GraphPanel::Legend : public QWidget {
       swatch("quick, or not measured", colours.heat(0));
       swatch("half the longest", colours.heat(0.5));
       swatch("the longest", colours.heat(1));
+    } else if (colouring_ == Colouring::by_type) {
+      swatch("float32", type_colour(project::GroupType::wide, colours));
+      swatch("16 bits", type_colour(project::GroupType::half, colours));
+      swatch("quantised weights", type_colour(project::GroupType::quantised_weights, colours));
+      swatch("int8, FP8", type_colour(project::GroupType::codes, colours));
     } else if (colouring_ == Colouring::by_change) {
       swatch("added", mark_colour(Mark::added, colours));
       swatch("removed", mark_colour(Mark::removed, colours));
@@ -132,8 +138,8 @@ QWidget* GraphPanel::make_controls() {
     shade();
     view_->reveal_selection();
   });
-  colouring_ =
-      make_choice("Colour", {"Colour by operator", "Colour by group", "Colour by time"}, [this](int) { shade(); });
+  colouring_ = make_choice("Colour", {"Colour by operator", "Colour by group", "Colour by time", "Colour by type"},
+                           [this](int) { shade(); });
   QWidget* row =
       control_row({tabs_, nullptr, colouring_,
                    button("expand", "Expand All", QString("Ctrl+Shift+E"), [this] { view_->set_all_open(true); }),
@@ -148,7 +154,10 @@ QWidget* GraphPanel::make_controls() {
 }
 
 void GraphPanel::refresh(unsigned parts) {
-  if (std::exchange(shown_model_, workspace_.import()->model) != workspace_.import()->model) view_->clear();
+  if (std::exchange(shown_model_, workspace_.import()->model) != workspace_.import()->model) {
+    view_->clear();
+    if (shown_model_->unquantised) colouring_->setCurrentIndex(static_cast<int>(Colouring::by_type));
+  }
   const bool compared = workspace_.differences() != nullptr;
   const bool other_differences =
       std::exchange(shown_differences_, workspace_.differences()) != workspace_.differences();
@@ -188,6 +197,10 @@ void GraphPanel::shade() {
   for (size_t group = 0; workspace_.compilation() && group < compilation().kernel_of.size(); ++group) {
     const auto& time = workspace_.choices()[compilation().kernel_of[group]].time;
     shading.groups.push_back({run ? run->kernels[group].us : time ? launches[group] * time->median : 0});
+  }
+  if (shading.colouring == Colouring::by_type && workspace_.compilation()) {
+    const std::vector<project::GroupType> types = project::group_types(compilation());
+    for (size_t group = 0; group < types.size(); ++group) shading.groups[group].type = types[group];
   }
   if (const auto& trace = workspace_.accuracy(); trace && trace->first_divergence) {
     shading.groups[trace->tensors[*trace->first_divergence].group].flagged = true;

@@ -243,7 +243,8 @@ void Chart::add_series(const Series& series) {
     if (series.form == Form::points || series.form == Form::rings) curve->setLineStyle(QCPCurve::lsNone);
     if (series.form == Form::rings) curve->setScatterStyle({QCPScatterStyle::ssCircle, pen, Qt::NoBrush, 14});
     if (series.form == Form::points) {
-      curve->setScatterStyle({QCPScatterStyle::ssCircle, theme().base, series.colour, 8});
+      curve->setScatterStyle({QCPScatterStyle::ssCircle, series.estimate ? series.colour : theme().base,
+                              series.estimate ? theme().base : series.colour, series.estimate ? 6.0 : 8.0});
       auto* spread = new QCPErrorBars(canvas_->xAxis, canvas_->yAxis);
       spread->setDataPlottable(curve);
       spread->setData(below, above);

@@ -6,6 +6,7 @@
 
 #include "format.h"
 #include "panels/panel.h"
+#include "panels/precision.h"
 #include "widgets/parts.h"
 
 namespace weft::workbench {
@@ -59,6 +60,7 @@ Details::Details(Workspace& workspace) : tasks_(new QButtonGroup(this)) {
                           {"Tensor", make_tensor_panel(workspace)}});
   add_task("Speed Up", {{"Advice", make_advice_panel(workspace)},
                         {"Tuning", make_tuning_panel(workspace)},
+                        {"Precision", make_precision_panel(workspace)},
                         {"Kernel", make_source_panel(workspace)},
                         {"Candidates", make_candidates_panel(workspace)},
                         {"Tiles", make_mapping_panel(workspace)},

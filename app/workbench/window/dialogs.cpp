@@ -104,7 +104,12 @@ QString default_folder(const Workspace& workspace) {
 }
 
 QString export_command(const Workspace& workspace, const std::string& folder, const std::string& name) {
-  return to_text(project::command_line(workspace.document(), "export", {"-o", folder, "--name", name}));
+  project::Document document = workspace.document();
+  // Only a project can hold a quantisation.
+  if (document.settings.quantisation && !workspace.project_path().empty() && !workspace.modified()) {
+    document = {.model = workspace.project_path()};
+  }
+  return to_text(project::command_line(document, "export", {"-o", folder, "--name", name}));
 }
 
 }  // namespace
