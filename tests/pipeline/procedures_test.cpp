@@ -122,6 +122,17 @@ TEST(Scatters, TakeWholeSlicesWhereTheIndicesAreBroadcast) {
   }
 }
 
+TEST(Fourier, ANegativeEndOfARealSignalsSpectrumHasThePhasePi) {
+  TextModel model("(float[1, 20, 1] x) => (float y) { y = DFT<onesided = 1>(x) }");
+  model.values["x"] = generated(DType::f32, {1, 20, 1}, [](int64_t i) { return i % 2 == 0 ? -3 : 1; });
+  const Array spectrum = model.run()[0];
+  for (const auto& [end, real] : {std::pair<int64_t, double>(0, -20), {10, -40}}) {
+    EXPECT_EQ(spectrum.real_at(2 * end), real);
+    EXPECT_GT(spectrum.real_at(2 * end + 1), 0);
+    EXPECT_LT(spectrum.real_at(2 * end + 1), 1e-15);
+  }
+}
+
 TEST(Fourier, LongTransformsAgreeWithTheSum) {
   // A power of two, mixed factors and a prime.
   for (const int64_t length : {1024, 1110, 521}) {

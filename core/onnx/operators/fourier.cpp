@@ -27,7 +27,12 @@ TensorId by_matmul(Context& c, const Operand& x, const Expr& length, bool invers
   const Shape output = {one_sided && !inverse ? half : length, real_result ? 1 : 2};
   const TensorId table = generate(c, "twiddles", x.type, join(input, output), [&](const Indices& at) {
     const Expr angle = turns(at[0] * at[2], length);
-    const Expr sine = inverse ? unary(Op::sin, angle) : -unary(Op::sin, angle);
+    Expr sine = inverse ? unary(Op::sin, angle) : -unary(Op::sin, angle);
+    // The two ends of a real signal's spectrum are real, and PyTorch gives a negative one the phase pi. Its exporter's
+    // atan2 does so only for an imaginary part above zero, so they are turned by far less than any rounding.
+    if (one_sided && !inverse) {
+      sine = select(ir::equal(at[2] * 2 % length, 0), unary(Op::cos, angle) * ir::real(-0x1p-60, DType::f64), sine);
+    }
     Expr factor = select(ir::equal(at[1], at[3]), unary(Op::cos, angle), select(at[1] < at[3], sine, -sine));
     // Each frequency of a one-sided spectrum, but for the two ends, also stands for its mirror image.
     if (real_result) factor = select(at[0] > 0 && at[0] * 2 < length, factor * 2, factor);
