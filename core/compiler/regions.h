@@ -15,7 +15,7 @@ struct Enclosure {
 /// For each block of the graph, those around it, outermost first.
 std::vector<std::vector<Enclosure>> enclosures_of(const graph::Graph& graph);
 
-/// For each group, how often a run launches it. A loop that the data ends, and each side of a branch, count once.
+/// For each group, how often a run launches it. Each side of a branch counts once, as does a loop of no known count.
 std::vector<double> group_launches(const Compilation& compilation);
 /// The same for each kernel.
 std::vector<double> kernel_launches(const Compilation& compilation);

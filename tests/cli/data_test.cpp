@@ -197,6 +197,20 @@ TEST_F(Data, AModelThatAmplifiesRoundingGetsAToleranceThatWorks) {
       weft({"verify", "m.onnx", "--target", "sim", "--reference", "weft", "--tolerance", tolerance}).status.ok());
 }
 
+TEST_F(Data, TimingTakesTheSizesThatTheDataLeadsToAndKeepsNoBound) {
+  model(GraphWriter().input("a", {"n"}).node("y = NonZero(a)").output("y"));
+  const auto put_ones = [&](int64_t count) {
+    onnx::write_tensor(folder / "data/input_0.pb", {"a", floats({count}, Reals(count, 1))});
+  };
+  put_ones(300);
+  json({"bench", "m.onnx", "--target", "cpu", "--dim", "n=1..400", "--data", "data", "--save", "p.weftproj"});
+  EXPECT_EQ(project::open_document(folder / "p.weftproj").settings.dimensions.at("@y/NonZero").typical, 300);
+
+  put_ones(500);
+  json({"run", "p.weftproj", "--target", "sim", "--dim", "n=1..600", "--inputs", "data", "--outputs", "out"});
+  EXPECT_EQ(onnx::read_tensor(folder / "out/output_0.pb").values.size(), 500);
+}
+
 TEST_F(Data, OnlyAToleranceOf1AcceptsOtherIntegers) {
   model(GraphWriter().input("a", {"1"}).node("y = Shape(a)").output("y"));
   put("input_0.pb", 1);
