@@ -38,7 +38,7 @@ if(WEFT_TESTS)
   target_link_libraries(weft_workbench_driver PUBLIC weft_workbench Qt6::Test)
 
   weft_tests(workbench weft_workbench_driver)
-  target_sources(weft_workbench_tests PRIVATE ${tests}/onnx/writer.cpp)
+  target_sources(weft_workbench_tests PRIVATE ${tests}/onnx/writer.cpp ${tests}/decoder/models.cpp)
   add_executable(weft-workbench-bench ${tests}/bench/workbench.cpp)
   target_link_libraries(weft-workbench-bench PRIVATE weft_workbench_driver)
   add_dependencies(weft_workbench_tests weft)

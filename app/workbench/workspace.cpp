@@ -6,6 +6,7 @@
 
 #include "format.h"
 #include "links.h"
+#include "project/generate.h"
 #include "support/file.h"
 
 namespace weft::workbench {
@@ -121,10 +122,22 @@ void Workspace::open(const Origin& origin) {
         if (on_missing_model) on_missing_model(origin, model);
       };
     }
-    auto import = project::import_model(
-        quantise::quantised(project::open_model(document.model, onnx::Faults::mark), document.settings),
-        document.settings, {}, onnx::Faults::mark);
-    return [=, this] { adopt(origin, document, import); };
+    const project::ModelPtr model =
+        quantise::quantised(project::open_model(document.model, onnx::Faults::mark), document.settings);
+    project::ImportPtr import;
+    std::optional<Error> refusal;
+    if (!project::is_project_path(origin.source) && project::takes_cache(*model)) {
+      refusal = error_of([&] {
+        document.settings.context = project::usual_context(*model);
+        import = project::import_model(model, document.settings);
+      });
+      if (refusal) document.settings.context = 0;
+    }
+    if (!import) import = project::import_model(model, document.settings, {}, onnx::Faults::mark);
+    return [=, this] {
+      adopt(origin, document, import);
+      if (refusal) tell("The model keeps its cache as inputs and outputs: " + prose(refusal->what()), Tone::warning);
+    };
   });
 }
 

@@ -5,6 +5,7 @@
 #include <QToolButton>
 
 #include "format.h"
+#include "panels/decoder.h"
 #include "panels/panel.h"
 #include "panels/precision.h"
 #include "widgets/parts.h"
@@ -69,7 +70,9 @@ Details::Details(Workspace& workspace) : tasks_(new QButtonGroup(this)) {
                      {"Runs", make_runs_panel(workspace)},
                      {"Changes", make_changes_panel(workspace)},
                      {"Log", make_log_panel(workspace)}});
-  add_task("Ship", {{"Export", make_export_panel(workspace)}, {"Sweep", make_sweep_panel(workspace)}});
+  add_task("Ship", {{"Export", make_export_panel(workspace)},
+                    {"Sweep", make_sweep_panel(workspace)},
+                    {"Generate", make_decoder_panel(workspace)}});
   setCornerWidget(buttons, Qt::TopLeftCorner);
   setCornerWidget(make_kernel_chooser(workspace));
   connect(tasks_, &QButtonGroup::idClicked, this, [this](int task) { show_task(task); });
