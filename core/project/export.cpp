@@ -85,11 +85,14 @@ std::string name_for(const Compilation& compilation, const ExportOptions& option
   return options.name.empty() ? exporting::library_name(file_stem(compilation.import->model->path)) : options.name;
 }
 
+/// As `--target` spells it.
+std::string architecture_of(const Target& target) { return target.architecture + (target.vnni != 0 ? "vnni" : ""); }
+
 /// A GPU before a CPU, and of each kind the most capable first.
 bool is_preferred(const ExportTarget& left, const ExportTarget& right) {
   const auto rank = [](const Target& target) {
     return std::tuple(target.is_gpu(), target.is_gpu() ? target.capability : target.vector_bytes,
-                      target.architecture);  // An extension's name continues that of its base.
+                      architecture_of(target));  // An extension's name continues that of its base.
   };
   return rank(left.compilation->target) > rank(right.compilation->target);
 }
@@ -102,8 +105,8 @@ std::vector<ExportTarget> in_order(std::vector<ExportTarget> targets) {
     if (target.backend == Backend::sim) {
       fail(ErrorKind::invalid, "the simulator's kernels cannot be exported: choose the target cpu or cuda");
     }
-    if (!seen.insert(target.architecture).second) {
-      fail(ErrorKind::invalid, "two of the targets are {}", target.architecture);
+    if (!seen.insert(architecture_of(target)).second) {
+      fail(ErrorKind::invalid, "two of the targets are {}", architecture_of(target));
     }
   }
   return targets;
@@ -126,6 +129,9 @@ class Exporter {
     std::string library;
     for (const ExportTarget& target : targets) {
       Packed& packed = all.emplace_back(pack(target));
+      if (all.size() > 1 && all.end()[-2].build.plan.architecture == packed.build.plan.architecture) {
+        fail(ErrorKind::invalid, "no kernel of this model uses VNNI, so the target cpu:avx512 is enough");
+      }
       if (targets.size() > 1) packed.weights_path = package_.set_weights_apart(packed.build.plan.architecture);
       library = packed.worker->link(packed.build, packed.source, progress_);
       record(packed, check(packed, library));

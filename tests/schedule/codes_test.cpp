@@ -75,6 +75,8 @@ TEST(Codes, AConvolutionOnTensorCoresIsRight) {
 TEST(Codes, TheCpuNeverSaturates) {
   std::vector<Target> targets = {host_cpu()};
   if (targets[0].architecture == "avx512") targets.push_back(host_cpu("avx2"));
+  if (targets[0].vnni != 0) targets.push_back(host_cpu("avx512"));
+  if (targets[0].architecture.starts_with("avx")) targets.push_back(host_cpu("sse2"));
   for (const Target& target : targets) {
     expect_right(product_of(DType::u8, {7, 1101}, {1101, 37}), target, "matmul_packed", 1);
     expect_right(product_of(DType::i8, {1, 3, 9, 8}, {19, 3, 5, 5}, 2), target, "convolution_direct", 1);
