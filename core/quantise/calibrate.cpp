@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <functional>
 #include <numeric>
 
@@ -16,8 +17,6 @@ namespace {
 using compiler::TensorCoding;
 
 constexpr size_t histogram_bins = 96;
-/// New inputs reach further than the samples did, and too low a limit costs far more than too high a one.
-constexpr double headroom = 1.2;
 
 /// A tensor whose values calibration looks at.
 struct Watch {
@@ -86,12 +85,19 @@ std::vector<Layer> wanted_layers(const Topology& topology, const onnx::Imported&
 
 double steps_of(const Watch& watch) { return watch.distribution.least() < 0 ? 127 : 255; }
 
+/// New inputs reach further than the samples did, and too low a limit costs far more than too high a one. A tensor with
+/// few values in each channel, such as a classifier's pooled input, has shown the least of its range.
+double headroom_of(const Watch& watch) {
+  const int64_t seen = watch.channels.count();
+  return 1.1 + (seen > 0 ? 4 / std::sqrt(static_cast<double>(seen)) : 0.1);
+}
+
 double limit_of(const Watch& watch, const Options& options) {
   const Distribution& distribution = watch.distribution;
   if (options.ranges == RangeMethod::percentile) return distribution.quantile(options.percentile / 100);
   if (options.ranges == RangeMethod::maximum) return distribution.peak();
   // FP8's steps grow with its values, so clipping buys it no finer ones.
-  return headroom *
+  return headroom_of(watch) *
          (options.format == CodeFormat::fp8 ? distribution.peak() : distribution.least_error_limit(steps_of(watch)));
 }
 

@@ -104,9 +104,12 @@ bool is_only_reader(const Topology& topology, const Layer& layer) {
 
 bool can_smooth(const Topology& topology, const Layer& layer) {
   if (layer.kind == LayerKind::table || layer.shares_weights) return false;
-  const std::optional<size_t> producer = topology.producer(layer.tensor);
-  return layer.kind == LayerKind::matmul || (is_only_reader(topology, layer) && !only_selects(topology, producer) &&
-                                             !topology.is(producer, {"AveragePool"}));
+  if (layer.kind == LayerKind::matmul) return true;
+  std::optional<size_t> producer = topology.producer(layer.tensor);
+  // A positive factor for each channel passes through max pooling, so it can be applied before that.
+  if (topology.is(producer, {"MaxPool"})) producer = topology.producer(topology.nodes()[*producer].inputs.at(0));
+  return is_only_reader(topology, layer) && !only_selects(topology, producer) &&
+         !topology.is(producer, {"AveragePool"});
 }
 
 }  // namespace weft::quantise

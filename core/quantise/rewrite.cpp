@@ -145,6 +145,12 @@ class Rewriter {
     if (!id || !is_only_reader(topology_, layer)) return false;
     const onnx::Node& node = topology_.nodes()[*id];
     const std::vector<float>& factors = coding_of(layer).smoothing;
+    if (topology_.is(id, {"MaxPool"})) {
+      const auto pair = placement_.pairs.find(node.inputs.at(0));
+      if (pair == placement_.pairs.end() || pair->second.range != layer.tensor) return false;
+      smoothed_before_pooling_[node.inputs[0]] = &layer;
+      return true;
+    }
     if (layer.kind == LayerKind::convolution) {
       const bool rectifies =
           topology_.is(id, {"Relu", "LeakyRelu"}) && topology_.readers(node.inputs.at(0)).size() == 1;
@@ -171,9 +177,12 @@ class Rewriter {
     return true;
   }
 
-  std::string smoothed(const Layer& layer) {
+  std::string smoothed(const std::string& tensor) {
+    const bool is_pooled = smoothed_before_pooling_.contains(tensor);
+    if (!is_pooled && (!by_tensor_.contains(tensor) || folded_.contains(tensor))) return tensor;
+    const Layer& layer = *(is_pooled ? smoothed_before_pooling_ : by_tensor_).at(tensor);
     const std::vector<float>& factors = coding_of(layer).smoothing;
-    if (factors.empty() || folded_.contains(layer.tensor)) return layer.tensor;
+    if (factors.empty()) return tensor;
     std::vector<int64_t> shape(layer.products[0].weight.shape().size() - 1, 1);
     shape[0] = std::ssize(factors);
     const std::vector<float> inverses = divided(std::vector<float>(factors.size(), 1), factors);
@@ -182,7 +191,7 @@ class Rewriter {
     const DType type = std::ranges::all_of(inverses, fits_f16) ? DType::f16 : type_of(layer);
     std::string stored = floats("smoothing", type, shape, inverses);
     if (type != type_of(layer)) stored = emit("Cast", {stored}, stored + "_cast", {{"to", onnx_float(type_of(layer))}});
-    return emit("Mul", {layer.tensor, stored}, layer.tensor + "_smoothed");
+    return emit("Mul", {tensor, stored}, tensor + "_smoothed");
   }
 
   // Activations.
@@ -204,7 +213,7 @@ class Rewriter {
   const std::string& prepared(const std::string& tensor) {
     std::string& name = prepared_[tensor];
     if (!name.empty()) return name;
-    name = by_tensor_.contains(tensor) ? smoothed(*by_tensor_.at(tensor)) : tensor;
+    name = smoothed(tensor);
     if (const auto pair = placement_.pairs.find(tensor); pair != placement_.pairs.end()) {
       Names inputs = parameters_of(pair->second);
       inputs.insert(inputs.begin(), name);
@@ -345,6 +354,7 @@ class Rewriter {
   std::set<std::string> folded_;                                 ///< Layers whose smoothing their producer does.
   std::map<Use, std::string> replacements_;                      ///< New constants, for nodes that are no products.
   std::map<size_t, const std::vector<float>*> output_divisors_;  ///< By a convolution's node.
+  std::map<std::string, const Layer*> smoothed_before_pooling_;  ///< By the pooling's input.
   std::map<std::string, Names> parameters_;
   std::map<std::string, Names> tables_;
   std::map<std::string, std::string> prepared_;

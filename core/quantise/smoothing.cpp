@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t most_rows = 128;
 /// Factors stay within this of their geometric mean, so that a float16 tensor keeps its range.
 constexpr double widest_factor = 64;
+/// With fewer values, a channel's peak says more about the samples than about the channel.
+constexpr int64_t least_values_per_channel = 64;
 
 /// Evenly spaced rows of each product's weights, and the facts of all of them.
 struct Weights {
@@ -97,6 +99,7 @@ std::vector<float> floored(std::vector<float> values, double quantile) {
 std::vector<double> channel_importance(const Layer& layer) { return Weights(layer).squares; }
 
 std::vector<float> smooth_outliers(const Layer& layer, const ChannelStatistics& activation, double steps) {
+  if (activation.count() < least_values_per_channel) return {};
   const Weights weights(layer);
   const std::vector<float> peaks = floored(activation.peaks(), 0.5);
   const std::vector<float> weight_peaks = floored(weights.peaks, 0.1);

@@ -43,6 +43,7 @@ class ChannelStatistics {
  public:
   void add(std::span<const float> values, const ChannelLayout& layout);
 
+  int64_t count() const { return count_; }  ///< Of the values in each channel.
   const std::vector<float>& peaks() const { return peaks_; }
   std::vector<float> means() const { return averaged(sums_); }
   std::vector<float> energies() const { return averaged(squares_); }  ///< Mean squares.
@@ -53,7 +54,7 @@ class ChannelStatistics {
   std::vector<float> peaks_;
   std::vector<double> sums_;
   std::vector<double> squares_;
-  int64_t count_ = 0;  ///< In each channel.
+  int64_t count_ = 0;
 };
 
 void divide_channels(std::span<float> values, const ChannelLayout& layout, const std::vector<float>& divisors);

@@ -84,6 +84,9 @@ TEST(Smoothing, ShrinksAnOutlierChannelAndLeavesEvenOnesAlone) {
   even.add(values, {32});
   EXPECT_TRUE(smooth_outliers(layer, even, 127).empty());
   for (size_t i = 5; i < values.size(); i += 32) values[i] *= 50;
+  ChannelStatistics few;
+  few.add(std::span(values).first(size_t{32} * 10), {32});
+  EXPECT_TRUE(smooth_outliers(layer, few, 127).empty());
   ChannelStatistics uneven;
   uneven.add(values, {32});
   for (const std::vector<float>& factors :

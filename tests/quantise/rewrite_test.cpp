@@ -86,6 +86,20 @@ TEST_F(Rewriting, PairsLieOnlyWhereAKernelCanReadCodes) {
   EXPECT_LT(error_of(some, x), 0.02);
 }
 
+TEST_F(Rewriting, SmoothingComesBeforeAMaxPoolingThatReadsCodes) {
+  open(GraphWriter()
+           .input("x", {"1", "6", "8", "8"})
+           .weight("w", random({4, 6, 1, 1}, 1))
+           .node("positive = Relu(x)")
+           .node("pooled = MaxPool(positive)", attribute("kernel_shape", onnx::Integers{2, 2}))
+           .node("y = Conv(pooled, w)")
+           .output("y")
+           .model());
+  const ModelPtr result = apply({.layers = {{"pooled", {8, true, {1, 4, 1, 0.5, 1, 2}}}}});
+  EXPECT_EQ(read_by(result, "QuantizeLinear"), (std::multiset<std::string>{"positive_smoothed", "pooled"}));
+  EXPECT_LT(error_of(result, random({1, 6, 8, 8}, 2, 1)), 0.03);
+}
+
 TEST_F(Rewriting, EachFormatStaysNearTheFloatModel) {
   for (const DType type : {DType::f32, DType::f16}) {
     open(GraphWriter()
