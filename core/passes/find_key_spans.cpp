@@ -31,7 +31,7 @@ void find_key_spans(Graph& graph) {
     const auto [entry, added] = spans.try_emplace(bias);
     if (added) {
       rewriter.build().set_origin(original.origins, mask.name + "_spans");
-      entry->second = rewriter.build().key_spans(bias);
+      entry->second = rewriter.fold(rewriter.build().key_spans(bias));
     }
     Operator op = original;
     op.inputs.push_back(entry->second);
