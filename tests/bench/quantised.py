@@ -206,7 +206,7 @@ def main() -> int:
         titles = ["Model", "Form", "Batch", "Weft (µs)", f"{peer} (µs)", "Speed-up", "Error", "ONNX Runtime's error"]
         print(table_line([*titles, "Weights / file"]) + "\n|---|---|" + "--:|" * 7, flush=True)
         for workload in options.workloads:
-            name, form, batch, *_ = [*workload.split(":"), "1"]
+            name, form, batch = f"{workload}:1".split(":")[:3]
             passed.append(bench.report_square(form) if name == "square" else bench.report_model(name, form, int(batch)))
     return 0 if all(passed) else 1
 
