@@ -242,6 +242,7 @@ std::vector<Intrinsic> make_table() {
 
       {"fetch_weights", {{"element", output}, scalar("slot")}, std::nullopt, anywhere},
       {"fetch", {{"element", output}, scalar("slot")}, std::nullopt, anywhere},
+      {"prefetch_inputs", {{"element", output}}, std::nullopt, anywhere},
       {"finish", {{"element", output}, scalar("value", {}), scalar("slot")}, std::nullopt, anywhere},
   };
 }

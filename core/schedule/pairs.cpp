@@ -25,7 +25,8 @@ bool touches(const ir::Block& block, const ir::Buffer& output) {
     const auto* store = std::get_if<ir::Store>(&statement.node);
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
     found = found || (store && store->buffer == output) ||
-            (perform && ir::any_of(perform->call, [&](const Expr& node) { return node->buffer == output; }));
+            (perform && perform->call->name != "prefetch_inputs" &&
+             ir::any_of(perform->call, [&](const Expr& node) { return node->buffer == output; }));
   });
   return found;
 }

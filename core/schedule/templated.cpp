@@ -140,6 +140,26 @@ class Fuser {
     return ir::address(element->buffer, element->args);
   }
 
+  /// Of the elements of other kernels' results that the epilogue loads for an element of the output.
+  ir::Block prefetches() const {
+    if (fused_.takes_pairs()) return {};
+    ir::Block hints;
+    const auto is_load = [](const Expr& node) { return node->op == Op::load; };
+    const auto hint = [&](const Expr& node) {
+      if (!is_load(node) || fused_.is_constant(node) || ir::free_variables(node).empty()) return;
+      if (std::ranges::any_of(node->args, [&](const Expr& index) { return ir::any_of(index, is_load); })) return;
+      hints.push_back({ir::Perform{ir::call("prefetch", DType::boolean, {ir::address(node->buffer, node->args)})}});
+    };
+    const auto side = [&](const Expr& value) {
+      // A choice may guard an address that is outside its tensor.
+      if (!ir::any_of(value, [](const Expr& node) { return node->op == Op::select; })) ir::visit(value, hint);
+      return value;
+    };
+    ir::Block discarded;
+    fused_.write(form_.operands.back().place, ir::variable("result", instance_.operands.back()->type), discarded, side);
+    return hints;
+  }
+
   void with_epilogue(ir::Statement statement, ir::Block& out) {
     const fusion::FormOperand& output = form_.operands.back();
     ir::Block epilogue;
@@ -157,6 +177,11 @@ class Fuser {
       *store = {place->buffer, place->args, store->value};
     }
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
+    if (perform && is_call(perform->call, "prefetch_inputs")) {
+      epilogue = prefetches();
+      if (!epilogue.empty()) append(perform->call->args[0]->args);
+      return;
+    }
     if (!perform || !(is_fetch(perform->call) || is_call(perform->call, "finish"))) {
       out.push_back(std::move(statement));
       return;

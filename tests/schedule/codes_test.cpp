@@ -62,6 +62,17 @@ TEST(Codes, AMatmulOnTensorCoresIsRightAtOddSizes) {
   }
 }
 
+TEST(Codes, APersistentKernelAddsAResidualOfBytesUpToItsEdges) {
+  Model model;
+  const TensorId x = model.input(DType::i8, {400, 144});
+  const TensorId sums = model.build.matmul(x, model.build.constant(random_codes(DType::i8, {144, 144})));
+  model.output(model.build.elementwise("add", DType::i32, {sums, x},
+                                       [](const auto& in) { return in[0] + ir::cast(DType::i32, in[1]); }));
+  const Product product{model.graph, random_codes(DType::i8, {400, 144})};
+  expect_right(product, small_hopper(1), "matmul_persistent teams=1", 1);
+  expect_right(product, small_hopper(1), "matmul_persistent teams=2", 1);
+}
+
 TEST(Codes, AConvolutionOnTensorCoresIsRight) {
   for (const DType type : {DType::u8, DType::e4m3}) {
     expect_right(product_of(type, {2, 40, 9, 11}, {27, 40, 3, 3}, 2), small_hopper(), "convolution_wgmma", 1);
