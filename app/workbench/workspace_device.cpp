@@ -6,6 +6,7 @@
 #include "format.h"
 #include "links.h"
 #include "measure/check.h"
+#include "measure/found_sizes.h"
 #include "project/reduce.h"
 #include "support/file.h"
 #include "tuner/client/worker.h"
@@ -55,6 +56,23 @@ std::vector<KernelId> kernels_using(const project::Compilation& compilation, con
   return result;
 }
 
+/// Has the model tuned and counted at the extents and the trip counts that the user's inputs lead to.
+void take_found_sizes(Workspace& workspace, bool has_data) {
+  if (!has_data || !workspace.compilation() || workspace.compilation()->graph.controls.empty() ||
+      !workspace.device_obstacle().empty())
+    return;
+  const auto work = [&workspace](Workspace::Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
+    for (auto& [name, extent] : now.document.settings.dimensions) {
+      if (name.starts_with('@')) extent.typical.reset();  // Earlier inputs led to it.
+    }
+    return [&workspace, settings = measure::with_found_sizes(*now.session, *now.compilation, now.document,
+                                                             now.data().inputs, job.progress)] {
+      workspace.change_settings("Take the sizes that the inputs lead to", settings);
+    };
+  };
+  workspace.start_on_device("Running the model", "find the sizes that the inputs lead to", work);
+}
+
 }  // namespace
 
 project::Data Workspace::Snapshot::data() const {
@@ -62,7 +80,10 @@ project::Data Workspace::Snapshot::data() const {
 }
 
 void Workspace::Snapshot::add_run(const Progress& progress) {
-  document.results.runs.push_back(project::bench(*session, *compilation, document, progress));
+  // Any other model is timed at its typical shapes, whatever the data's are.
+  const bool depends_on_data = own_data && !compilation->graph.controls.empty();
+  document.results.runs.push_back(project::bench(*session, *compilation, document, progress,
+                                                 depends_on_data ? own_data->inputs : project::Tensors()));
   project::raise_ceilings(*compilation, document.results);
 }
 
@@ -356,6 +377,9 @@ void Workspace::use_data(const std::string& path) {
       }
       if (dimensions_text(*import) != dimensions_text(*old)) {
         edit("Take the shapes of " + to_text(file_name(path)), {fitted, document_.decisions, import});
+        after_compiling_ = [this] { take_found_sizes(*this, data_ != nullptr); };
+      } else if (!device_.busy()) {
+        take_found_sizes(*this, data != nullptr);
       }
       notify(changed::checks);
     };

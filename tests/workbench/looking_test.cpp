@@ -5,6 +5,7 @@
 
 #include "format.h"
 #include "onnx/chains.h"
+#include "onnx/tensor_file.h"
 #include "widgets/code_view.h"
 #include "window/script_editor.h"
 #include "workbench/fixture.h"
@@ -144,6 +145,19 @@ TEST_F(Looking, DrawsALoopWithItsTripsAndCountsItsLaunches) {
   user->click_in_graph(Subject::group(0));
   EXPECT_TRUE(mentions(user->text("Inspector"), "launched 100 times"));
   EXPECT_TRUE(mentions(user->text("Inspector"), "Loop steps: 100 times"));
+  user->require_no_failure();
+}
+
+TEST_F(Looking, TakesTheSizesThatTheInputsLeadTo) {
+  open(onnx::GraphWriter().input("x", {"4"}).node("found = NonZero(x)").node("y = Neg(found)").output("y").model());
+  user->show_tab("Details", "Accuracy");
+  for (const auto& [values, count] : {std::pair(onnx::Reals{1, 0, 2, 3}, 3), std::pair(onnx::Reals{0, 5, 0, 6}, 2)}) {
+    const std::string inputs = folder / std::to_string(count);
+    onnx::write_tensor(join_path(inputs, "x.npy"), {"", onnx::floats({4}, values)});
+    user->answer_with_file(inputs);
+    choose("Inputs", "From a folder");
+    EXPECT_EQ(user->workspace().document().settings.dimensions.at("@found/NonZero").typical, count);
+  }
   user->require_no_failure();
 }
 
