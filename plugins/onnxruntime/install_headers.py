@@ -22,3 +22,4 @@ async def install(folder: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(os.path.abspath(sys.argv[1])))
+    os._exit(0)  # One of rattler's threads may still hold the interpreter's lock, and would abort its shutdown.

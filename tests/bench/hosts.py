@@ -154,22 +154,27 @@ def through_onnxruntime(case: str) -> tuple[float, list[Call]]:
 
 def through_torch(name: str) -> tuple[float, list[Call]]:
     import torch
+    import torch._inductor.config
     import torchvision
     import transformers
 
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
-    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
+    torch._inductor.config.freezing = OPTIONS.frozen
     x = torch.randint(1000, 30000, (OPTIONS.batch, 128)) if name == "bert" else torch.randn(OPTIONS.batch, 3, 224, 224)
     module = {
         "resnet50": torchvision.models.resnet50,
         "bert": lambda: transformers.BertModel(transformers.BertConfig()),
         "vit": lambda: transformers.ViTModel(transformers.ViTConfig()),
     }[name]().eval()
+    if torch.cuda.is_available():  # A default device would send every call on a tensor through Python.
+        module, x = module.cuda(), x.cuda()
     options = {"precision": OPTIONS.precision, "progress": False} | (
         {"threads": OPTIONS.threads} if OPTIONS.threads else {}
     )
+    if OPTIONS.frozen:
+        options["guard_filter_fn"] = torch.compiler.skip_guard_on_all_nn_modules_unsafe
     compiled = torch.compile(module, backend="weft", options=options)
 
     libraries = []
@@ -204,6 +209,7 @@ parser.add_argument("--reference", default="onnxruntime", help="for the provider
 parser.add_argument("--limit", type=float, default=1e-4)
 parser.add_argument("--threads", type=int, default=0)
 parser.add_argument("--batch", type=int, default=1)
+parser.add_argument("--frozen", action="store_true", help="for PyTorch: freeze the weights, and skip their guards")
 parser.add_argument("--cpu", action="store_true", help="for the provider, even if there is a GPU")
 parser.add_argument(
     "--cpu-time", action="store_true", help="read the thread's clock: for --threads 1 on a busy machine"

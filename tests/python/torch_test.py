@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch._inductor.config
 
 import weft
 
@@ -70,6 +71,13 @@ class Backend(unittest.TestCase):
             self.assertEqual(self.compiles.call_count, 2)
             first[0].bias.add_(1)
             self.check(torch.compile(first, backend="weft"), first, 3, 4)
+
+    def test_takes_frozen_weights(self) -> None:
+        block = Block().eval()
+        options = {"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
+        with self.falls_back(), torch._inductor.config.patch(freezing=True):
+            self.check(torch.compile(block, backend="weft", options=options), block, 2, 8, 5)
+        self.assertEqual(self.compiles.call_count, 1)
 
     def test_a_change_in_place_stays_in_pytorch(self) -> None:
         compiled = torch.compile(lambda x: x.add_(1) * 2, backend="weft")
