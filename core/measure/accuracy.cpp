@@ -397,7 +397,13 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
     return judge_by_own();
   }
   Verification verification = compare_with({theirs.outputs, "ONNX Runtime " + theirs.version});
-  if (verification.passed() || is_explained(verification)) return verification;
+  if (verification.passed()) return verification;
+  if (choice == tuner::Reference::best && std::ranges::count(compilation.graph.symbols, graph::random_symbol()) > 0) {
+    session.parts().warnings.emplace_back(
+        "The model draws random numbers, and ONNX Runtime draws others, so the reference is Weft's own");
+    return judge_by_own();
+  }
+  if (is_explained(verification)) return verification;
 
   // Weft's own reference shares the import, so it tells a fault of the kernels from a different reading of the model.
   Verification second = compare_with_own();

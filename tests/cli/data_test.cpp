@@ -211,6 +211,15 @@ TEST_F(Data, TimingTakesTheSizesThatTheDataLeadsToAndKeepsNoBound) {
   EXPECT_EQ(onnx::read_tensor(folder / "out/output_0.pb").values.size(), 500);
 }
 
+TEST_F(Data, AModelThatDrawsRandomNumbersIsNotHeldToOnnxRuntimes) {
+  const std::string python = python_with("onnxruntime");
+  if (python.empty()) GTEST_SKIP() << "ONNX Runtime is not installed";
+  model(GraphWriter().input("a", {"9"}).node("noise = RandomNormalLike(a)").node("y = Add(a, noise)").output("y"));
+  const ProcessResult result = weft({"verify", "m.onnx", "--target", "sim", "--python", python});
+  EXPECT_TRUE(result.status.ok()) << result.output;
+  EXPECT_NE(result.errors.find("draws random numbers"), std::string::npos) << result.errors;
+}
+
 TEST_F(Data, OnlyAToleranceOf1AcceptsOtherIntegers) {
   model(GraphWriter().input("a", {"1"}).node("y = Shape(a)").output("y"));
   put("input_0.pb", 1);
