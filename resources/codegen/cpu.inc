@@ -230,7 +230,7 @@ HELPER $T @dot_bytes($T sum, $u32 a, $u32 b) {
 //: dot_halves wide x86_v3
 HELPER $T @dot_halves($T sum, $u32 a, $u16 b) {
   $T halves, pairs;
-  asm("vpmovsxbw %1, %0" : "=v"(halves) : "v"(b));
+  asm("vpmovsxbw %1, %0" : "=v"(halves) : "vm"(b));  // On Zen, it is much cheaper from memory.
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(halves));
   return sum;
 }
@@ -250,7 +250,7 @@ HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) { return @dot_bytes(sum, a, b
 HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) {
   $u32 pairs;
   asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-      : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(b), "vm"($u32{} + 0x10001u));
+      : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(b), "v"($u32{} + 0x10001u));
   return sum;
 }
 
