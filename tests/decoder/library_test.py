@@ -1,6 +1,7 @@
 """A language model's exported library, as Python calls it: library_test.py LIBRARY.so MODEL.onnx
 
-The model is `Form::group_query` of models.h, with a context of 512 and 3 sequences. tests/cli/generate_test.cpp runs this.
+The model is `Form::group_query` of models.h, with a context of 512 and 3 sequences.
+tests/cli/generate_test.cpp runs this.
 """
 
 import importlib
