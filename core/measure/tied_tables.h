@@ -20,20 +20,17 @@ class TiedTables {
   /// The compilation with its lookups redirected, for building a plan; nothing if none of its tables is tied.
   std::optional<compiler::Compilation> redirect(const compiler::Compilation& compilation);
 
- private:
-  /// The table's element [i, j] lies at `rows[i] + columns[j]` in `packed`.
+  /// Where a stored matrix went in a packed weight. A packing moves *fields*: whole floats, or the halves of bytes.
+  /// The field [i, j] of the matrix is the one numbered `rows[i] + columns[j]` in `packed`.
   struct Tie {
     graph::ConstantPtr packed;
     graph::ConstantPtr rows;
     graph::ConstantPtr columns;
-
-    /// Over these three as the operands from `first` on.
-    ir::Expr element(size_t first, const ir::Indices& at) const;
-    bool holds(const graph::ConstantPtr& table, int64_t first_rows) const;
+    ir::Expr element;  ///< Of the table, over its axes, and over these three as operands.
   };
 
-  std::optional<Tie> search(const graph::ConstantPtr& table) const;
-  std::optional<Tie> tie_of(const graph::ConstantPtr& table);
+ private:
+  std::optional<Tie> tie_of(const graph::ConstantPtr& table, int64_t rows);
 
   std::vector<plan::Weight> weights_;
   std::map<std::string, std::optional<Tie>> ties_;  ///< Each entry has its own recipe for a table, so by their text.

@@ -162,6 +162,18 @@ TEST_F(Decoders, ATiedTableIsStoredOnceAndLayersShareTheirKernels) {
   }
 }
 
+TEST_F(Decoders, TiedCodesAreStoredOnceToo) {
+  for (const std::string target : {"cpu", "sim"}) {
+    precision = target == "sim" ? passes::Precision::fp16 : passes::Precision::model;
+    open(Form::quantised, 24, 1, target);
+    const auto holds_codes = [](const plan::Weight& weight) {
+      return plan::bytes_of(*weight.constant) >= int64_t{model_vocabulary} * 16;
+    };
+    EXPECT_EQ(std::ranges::count_if(build().weights, holds_codes), 1) << target;
+  }
+  EXPECT_LT(measure::verify(session, *compilation, document, {}, 0, {}).error(), 5e-3);
+}
+
 TEST_F(Decoders, WithoutAContextTheCacheStaysPorts) {
   model = compiler::open_model(write_model(Form::group_query, folder.path()));
   const auto one = onnx::Extent::fixed(1);

@@ -89,6 +89,10 @@ GraphWriter with_embedding(const std::string& length = "tokens") {
   return graph;
 }
 
+std::string with_contrib_operators(const GraphWriter& graph) {
+  return graph.model() + onnx::field(8, onnx::field(1, "com.microsoft") + onnx::field(2, 1));
+}
+
 std::string group_query_model() {
   GraphWriter graph = with_embedding();
   graph.input("attention_mask", {"batch", "total"}, DType::i64).output("logits");
@@ -118,7 +122,7 @@ std::string group_query_model() {
     graph.node(fmt::format("x{} = Add(x{}, o{})", i + 1, i, i));
   }
   multiply(graph, "logits", "x2", model_vocabulary);
-  return graph.model() + onnx::field(8, onnx::field(1, "com.microsoft") + onnx::field(2, 1));
+  return with_contrib_operators(graph);
 }
 
 /// From `positions` [tokens] and the number `total`.
@@ -129,7 +133,19 @@ void add_causal_bias(GraphWriter& graph) {
   graph.node("seen = LessOrEqual(keys, queries)").node("bias = Where(seen, shown, hidden)");
 }
 
-std::string concatenated_model() {
+/// The lookup `token`, and `logits` from `x2`, by one matrix of codes.
+void add_tied_codes(GraphWriter& graph) {
+  graph::Array codes(DType::u8, {model_vocabulary, 2, 8});
+  for (int64_t i = 0; i < codes.size(); ++i) codes.set(i, {.integer = i * i / 7 % 251});
+  graph.weight("codes", codes).weight("scales", seeded("scales", {model_vocabulary, 2}, 0.2));
+  const std::string blocks = attribute("bits", 4) + attribute("block_size", 16);
+  graph.list("by_rows", {model_vocabulary, 16}).node("code_rows = Reshape(codes, by_rows)");
+  graph.node("token = com.microsoft.GatherBlockQuantized(code_rows, input_ids, scales)", blocks);
+  graph.node("logits = com.microsoft.MatMulNBits(x2, codes, scales)",
+             blocks + attribute("K", 32) + attribute("N", model_vocabulary) + attribute("accuracy_level", 4));
+}
+
+std::string concatenated_model(bool quantised) {
   GraphWriter graph = with_embedding();
   graph.input("attention_mask", {"batch", "past + tokens"}, DType::i64);
   graph.input("position_ids", {"batch", "tokens"}, DType::i64).output("logits");
@@ -139,7 +155,7 @@ std::string concatenated_model() {
   graph.node("positions = Gather(position_ids, first)");
   add_causal_bias(graph);
   graph.weight("places", seeded("places", {48, width}, 1)).node("place = Gather(places, position_ids)");
-  graph.node("token = Gather(table, input_ids)").node("x0 = Add(token, place)");
+  graph.node("x0 = Add(token, place)");
   for (const int i : {0, 1}) {
     for (const std::string part : {"key", "value"}) {
       project_heads(graph, fmt::format("{}{}", part, i), fmt::format("x{}", i), 1);
@@ -147,7 +163,12 @@ std::string concatenated_model() {
     }
     attend(graph, fmt::format("x{}", i + 1), fmt::format("x{}", i), present(i, "key"), present(i, "value"), "bias");
   }
-  return graph.node("tied = Transpose(table)").node("logits = MatMul(x2, tied)").model();
+  if (quantised) {
+    add_tied_codes(graph);
+  } else {
+    graph.node("token = Gather(table, input_ids)").node("tied = Transpose(table)").node("logits = MatMul(x2, tied)");
+  }
+  return with_contrib_operators(graph);
 }
 
 std::string scattered_model() {
@@ -229,7 +250,8 @@ std::string write_model(Form form, const std::string& folder) {
   std::string path = join_path(folder, form == Form::merged ? "decoder_model_merged.onnx" : "model.onnx");
   switch (form) {
     case Form::group_query: write_file(path, group_query_model()); break;
-    case Form::concatenated: write_file(path, concatenated_model()); break;
+    case Form::concatenated:
+    case Form::quantised: write_file(path, concatenated_model(form == Form::quantised)); break;
     case Form::scattered: write_file(path, scattered_model()); break;
     case Form::merged:
       write_file(path, merged_model());

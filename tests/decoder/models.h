@@ -10,6 +10,7 @@ enum class Form : uint8_t {
   /// ONNX Runtime GenAI's. Its layers have rotary positions; one a window and a soft cap, and the other sinks.
   group_query,
   concatenated,  ///< Optimum's, with 48 learnt positions, and its embedding tied to its last matmul.
+  quantised,     ///< The same, with that matrix in 4 bits.
   scattered,     ///< Opset 24's, with a cache of 64 tokens.
   merged,        ///< Optimum's of an encoder-decoder, under `use_cache_branch`.
 };
