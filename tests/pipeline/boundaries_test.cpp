@@ -44,8 +44,8 @@ const std::vector<BoundaryCase> cases = {
      "Tuning found it faster",
      {.choices = {{"fuse", {{"t", false}}}}}},
     {"FusionTurnedOff", square("t = Exp(x) y = Relu(t)"), "exp relu", "turned off", {.split_all = true}},
-    {"AQuantiser", square("t = QuantizeLinear(x, step) y = DequantizeLinear(t, step)"), "quantise dequantise",
-     "is quantised"},
+    {"AQuantiser", square("h = Abs(x) t = QuantizeLinear(h, step) y = DequantizeLinear(t, step)"),
+     "abs_quantise dequantise", "is quantised"},
     {"TwoAnchors", square("t = MatMul(x, w) y = Softmax(t)"), "matmul softmax", "combines many of its elements"},
     {"ALaterEpilogue", square("t = Softmax(x) a = MatMul(x, w) b = MatMul(a, w2) y = Add(b, t)"),
      "softmax matmul matmul_add", "which finishes later"},
@@ -80,7 +80,7 @@ const std::vector<BoundaryCase> cases = {
      "would be repeated"},
     {"ADeepPrologue", square("t = Abs(x) " + links("t", 33, "{1} = Sin({0})", "y")), "abs sin", "nested under"},
     {"LargeIndices", square("t = Gather(x, order) " + links("t", 3, "{1} = Gather({0}, order)", "y")), "gather gather",
-     "indices of over"},
+     "index arithmetic of over"},
     {"AValueThatALoopCarries", R"((float[8] x) => (float y) <int64 count = {100}, bool go = {1}> {
         t = Exp(x)
         y = Loop<body = step (int64 i, bool more, float[8] s) => (bool again, float[8] next) {

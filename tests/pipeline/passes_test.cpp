@@ -93,10 +93,10 @@ const std::vector<PassCase> cases = {
     {"simplify_quantisers", R"((float[4, 8] x) => (float y) <float step = {0.0625}, int8 zero = {0}> {
         a = QuantizeLinear(x, step, zero) b = DequantizeLinear(a, step, zero)
         c = QuantizeLinear(b, step, zero) y = DequantizeLinear(c, step, zero) })",
-     "quantise dequantise", "`c`"},
+     "quantise_dequantise", "`c`"},
     {"note_stray_quantisers", R"((float[4, 8] x) => (float y) <float step = {0.0625}> {
-        q = QuantizeLinear(x, step) d = DequantizeLinear(q, step) y = Softmax(d) })",
-     "quantise softmax", "`q` costs more than it saves"},
+        h = Abs(x) q = QuantizeLinear(h, step) d = DequantizeLinear(q, step) y = Softmax(d) })",
+     "abs_quantise softmax", "`q` costs more than it saves"},
     {"keep_codes", R"((int64[3] ids, int8[512, 32] w) => (float y) <float step = {0.0625}> {
         table = DequantizeLinear(w, step) y = Gather(table, ids) })",
      "widen_gather", "stays quantised"},
