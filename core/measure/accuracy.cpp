@@ -24,9 +24,15 @@ double default_tolerance(const Compilation& compilation) {
                                [&](const graph::Operator& op) { return compilation.graph[op.output].type == type; });
   };
   if (stores(DType::bf16) || compilation.precision == passes::Precision::bf16) return 1e-1;
-  if (std::ranges::any_of(compilation.graph.operators, graph::rounds_in_blocks)) return 5e-2;
+  if (std::ranges::any_of(compilation.graph.operators, graph::rounds_in_blocks)) return 2e-2;
   if (stores(DType::f16) || stores(DType::e4m3) || compilation.precision == passes::Precision::fp16) return 2e-2;
   return compilation.precision == passes::Precision::tf32 ? 1e-2 : 1e-4;
+}
+
+bool allows_bytes(const graph::Graph& imported) {
+  return std::ranges::any_of(imported.operators, [](const graph::Operator& op) {
+    return op.as<graph::Matmul>() != nullptr && op.as<graph::Matmul>()->may_quantise;
+  });
 }
 
 std::string type_text(const graph::Array& array) {
@@ -413,6 +419,14 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
         "ONNX Runtime's outputs differ by {:.1e}. The model quantises, and ties that fall otherwise can explain a few "
         "percent, so the reference is Weft's own",
         verification.error()));
+    return second;
+  }
+  if (allows_bytes(compilation.import->onnx.graph) && choice == tuner::Reference::best &&
+      std::isfinite(verification.error())) {
+    session.parts().warnings.push_back(
+        fmt::format("ONNX Runtime's outputs differ by {:.1e}. It rounds activations to 8 bits where a MatMulNBits has "
+                    "accuracy_level 4, so the reference is Weft's own",
+                    verification.error()));
     return second;
   }
   return with_note(

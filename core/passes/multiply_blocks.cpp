@@ -78,7 +78,7 @@ void multiply(Rewriter& graph, const Operator& op) {
   builder.graph().operators.back().kind =
       graph::Reduce{"block_matmul", {{"bits", Expr(codes->bits)}, {"block", Expr(codes->block)}}};
   graph.replace(builder.reshape(product, result.shape),
-                fmt::format("`{}` stays as codes of {} bits, and `{}` is rounded to bytes for integer dot products.",
+                fmt::format("`{}` stays as codes of {} bits, and `{}` is rounded to 16 bits for integer dot products.",
                             weight.name, codes->bits, left.name));
 }
 

@@ -86,15 +86,12 @@ TEST(QuantisedWeights, SiblingsOfOneWidthShareIntegerDotProductsUnlessFloat32IsA
                   {"w2", random_bytes(DType::u8, {16, 2, 16})},
                   {"w3", random_bytes(DType::u8, {16, 2, 32})}};
   model.target = host_cpu();
-  model.ranges = {{"m", {1, 1, 1}}};
-  EXPECT_LT(model.error(), 1e-4) << "One row has two bytes for each value.";
   model.ranges = {{"m", {5, 5, 5}}};
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "replaces the 2", model.changes("merge_siblings"));
   EXPECT_EQ(weight_bytes(model), 2 * 512 + 1024 + 3 * 128 + 2);
-  const double rounded = model.error();
-  EXPECT_GT(rounded, 1e-3);
-  EXPECT_LT(rounded, 1e-2);
+  EXPECT_LT(model.error(), 1e-4);
   model.options.precision = passes::Precision::fp32;
+  EXPECT_EQ(model.changes("multiply_blocks"), "");
   EXPECT_LT(model.error(), 1e-6);
 }
 
