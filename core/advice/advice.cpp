@@ -42,7 +42,9 @@ std::vector<Finding> weigh(Session& session, const Contender& model, const measu
           timer_for(session, *changed.compilation, changed.document, inputs_of(options), progress);
       const measure::ComparisonOptions brief = {proposal_seconds, measure::bias_of(model.compilation->target)};
       Comparison result = measure::compare(proposed, present, brief, progress);
-      const auto is_lost_in_noise = [&] { return !result.decided && result.ratio * (1 + brief.bias) < 1; };
+      // The later rivals are parts of the first, and their gains are smaller still.
+      const bool is_first = finding.title == rivals.front().title;
+      const auto is_lost_in_noise = [&] { return is_first && !result.decided && result.ratio * (1 + brief.bias) < 1; };
       if (is_lost_in_noise())
         result = measure::compare(proposed, present, {noisy_proposal_seconds, brief.bias}, progress);
       const bool noisy = is_lost_in_noise();
