@@ -346,6 +346,8 @@ std::string_view name_of(Kind kind) {
 }
 
 ModelDifferences compare_models(ImportPtr before, ImportPtr after, const Progress& progress) {
+  // A language model's entry has shapes of its own, and it is the two files that are compared.
+  if (after->decoder) after = import_model(after->model, {}, {}, onnx::Faults::mark);
   Side old_side(*before, progress);
   Side side(*after, progress);
   Matcher(old_side, side).run();
@@ -374,6 +376,7 @@ ImportPtr import_like(const Import& own, const Settings& settings, const std::st
   const ModelPtr model = compiler::open_model(path, onnx::Faults::mark);
   Settings alike{.plugins = settings.plugins};
   const ImportPtr guessed = import_model(model, alike, {}, onnx::Faults::mark);
+  if (own.decoder) return guessed;
   for (const onnx::BoundDimension& dimension : own.onnx.dimensions) {
     if (std::ranges::count(guessed->onnx.dimensions, dimension.name, &onnx::BoundDimension::name) > 0) {
       alike.dimensions[dimension.name] = dimension.extent;

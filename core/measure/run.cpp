@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "compiler/candidates.h"
+#include "decoder/decoder.h"
 #include "ir/rewrite.h"
 #include "measure/parts.h"
 #include "measure/timeline.h"
@@ -87,6 +88,9 @@ Run bench(Session& session, const Compilation& compilation, const Document& docu
           .median_us = times.median,
           .p99_us = times.p99,
           .memory_bytes = model.build.plan.weight_bytes + model.build.plan.arena_bytes};
+  if (const auto& decoder = compilation.import->decoder) {
+    for (const runtime::State& cache : states_of(*decoder)) run.memory_bytes += cache.bytes;
+  }
   for (fusion::GroupId group = 0; group < std::ssize(compilation.kernel_of); ++group) {
     const KernelId id = compilation.kernel_of[group];
     run.kernels.push_back({compilation.kernels[id].name, node_names(compilation, group),

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "measure/parts.h"
+#include "support/error.h"
 
 namespace weft::measure {
 namespace {
@@ -32,6 +33,25 @@ graph::TensorId stored_tensor(const Compilation& compilation, const std::string&
     if (compilation.graph[tensor].name == name && visible[tensor]) return tensor;
   }
   return -1;
+}
+
+/// A language model's entry cannot be imported again with a cut, so its graph gets other outputs.
+Tensors entry_values(Session& session, Import entry, const Tensors& inputs, const std::vector<std::string>& names,
+                     const Progress& progress) {
+  graph::Graph& graph = entry.onnx.graph;
+  graph.outputs.clear();
+  for (const std::string& name : names) {
+    const auto producer =
+        std::ranges::find_if(graph.operators, [&](const graph::Operator& op) { return graph[op.output].name == name; });
+    if (producer == graph.operators.end())
+      fail(ErrorKind::invalid, "the entry '{}' does not compute `{}`", entry.entry, name);
+    graph.outputs.push_back({name, producer->output});
+  }
+  const std::vector<graph::Array> outputs =
+      run_reference(session, std::make_shared<const Import>(std::move(entry)), inputs, progress);
+  Tensors values;
+  for (size_t i = 0; i < names.size(); ++i) values[names[i]] = outputs[i];
+  return values;
 }
 
 }  // namespace
@@ -101,6 +121,7 @@ TensorValues look_at_weight(const Import& import, const std::string& name, const
 
 Tensors reference_values(Session& session, const Import& import, Settings settings, const Tensors& inputs,
                          const std::vector<std::string>& names, const Progress& progress) {
+  if (import.decoder) return entry_values(session, import, inputs, names, progress);
   settings.cut = names;
   // An import refuses a start that none of its outputs depends on.
   for (const graph::Port& port : import.onnx.graph.outputs) {

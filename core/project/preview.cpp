@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "compiler/decisions.h"
+#include "decoder/decoder.h"
 #include "project/project.h"
 #include "support/units.h"
 #include "tuner/client/trial.h"
@@ -13,6 +14,13 @@ namespace {
 using Fact = ExportPreview::Fact;
 
 Fact shapes_of(const Compilation& compilation) {
+  if (const auto& decoder = compilation.import->decoder) {
+    const runtime::Generation& limits = decoder->generation;
+    return {"Shapes",
+            fmt::format("prompts and steps for up to {} of {} tokens",
+                        limits.sequences == 1 ? "one sequence" : fmt::format("{} sequences", limits.sequences),
+                        limits.context)};
+  }
   std::vector<std::string> all;
   std::vector<std::string> guessed;
   for (const onnx::BoundDimension& dimension : compilation.import->onnx.dimensions) {

@@ -61,6 +61,17 @@ TEST_F(Generate, PythonCAndTheCommandGiveTheSameTokens) {
   EXPECT_TRUE(refuses(generate, 2, "the prompt has 513 tokens, and the context is 512"));
 }
 
+TEST_F(Generate, ALookAtADecoderKnowsItsContext) {
+  EXPECT_TRUE(json(command({"diff", "--against", model})).at("differences").empty());
+  EXPECT_NE(weft(command({"export", "-o", "out", "--dry-run"})).output.find("3 sequences of 512 tokens"),
+            std::string::npos);
+  const nlohmann::json memory = json(command({"explain", "--memory"}));
+  EXPECT_GT(memory.at("state_bytes"), memory.at("port_bytes"));
+  const nlohmann::json fused = json(command({"inspect", "--tensor", "o0"}));
+  EXPECT_EQ(fused.at("origin"), "from the unoptimised graph on the CPU, on random inputs");
+  EXPECT_NEAR(fused.at("max"), json(command({"inspect", "--tensor", "o0", "--split", "o0"})).at("max"), 1e-5);
+}
+
 TEST_F(Generate, BenchTimesStepsOverBatchAndContext) {
   const nlohmann::json steps = json(command({"bench", "--save", "net.weftproj"})).at("steps");
   ASSERT_EQ(steps.size(), 8);

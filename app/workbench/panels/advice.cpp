@@ -119,6 +119,10 @@ class SweepPanel : public Panel {
   const std::vector<onnx::BoundDimension>& dimensions() const { return workspace_.import()->onnx.dimensions; }
 
   QString hint() const override {
+    if (workspace_.import()->entry == "step" && document().settings.sequences == 1) {
+      return "A step of one sequence takes one token. The Generate panel plots its time against the context.\nChoose "
+             "more sequences or the entry “prompt” there, to sweep those here.";
+    }
     return dimensions().empty() ? "This model's shapes are fixed, so there is no dimension to sweep." : Panel::hint();
   }
 

@@ -94,7 +94,8 @@ class DecoderPanel : public Panel {
   }
 
   Plot plot() const {
-    Plot plot{"A step with its sampling" + QString(timed_ == workspace_.fingerprint() ? "" : " (out of date)"),
+    Plot plot{"A step with its sampling" +
+                  QString(timed_.empty() || timed_ == workspace_.fingerprint() ? "" : " (out of date)"),
               {.label = "Context, in tokens", .from_zero = true, .whole = true},
               {.label = "Time", .time = true, .from_zero = true},
               {},

@@ -23,7 +23,9 @@ QString separator() {
 
 QString time_figure(const Workspace& workspace) {
   if (const project::Run* run = workspace.current_run()) {
-    const QString shape = dimensions_text(*workspace.import(), /*as_timed=*/true);
+    QString shape = dimensions_text(*workspace.import(), /*as_timed=*/true);
+    if (const int64_t context = workspace.document().settings.context; context > 0)
+      shape += QString(" context=%1").arg(context);
     return figure("Latency", time_text(run->median_us), shape.isEmpty() ? "" : "at " + shape.left(80).toHtmlEscaped());
   }
   const std::vector<project::Run>& runs = workspace.document().results.runs;
