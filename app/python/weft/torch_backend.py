@@ -45,6 +45,11 @@ def _to_numpy(tensor: Any) -> Any:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    """PyTorch's exporter wraps it in advice for its own developers."""
+    return error if error.__cause__ is None else _first_cause(error.__cause__)
+
+
 def _random_states(arguments: Sequence[Any]) -> list[Any]:
     gpus = {each.device.index for each in arguments if isinstance(each, torch.Tensor) and each.is_cuda}
     return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
@@ -84,7 +89,7 @@ class _Frozen(torch.nn.Module):
 
     def __init__(self, graph: Any, signature: _Signature, arguments: Sequence[Any]) -> None:
         super().__init__()
-        self.graph = graph
+        self.captured = graph  # PyTorch's exporter has its own use for the name `graph`.
         self.signature = signature
         self.count = len(arguments)
         self.numbers = {i: arguments[i] for i in signature.numbers}
@@ -98,7 +103,7 @@ class _Frozen(torch.nn.Module):
         values = dict(zip(self.signature.inputs, inputs, strict=True)) | self.numbers
         values |= {i: getattr(self, f"weight_{i}") for i in self.signature.weights}
         values |= {i: values[tensor].shape[axis] for i, (tensor, axis) in self.signature.sizes.items()}
-        return self.graph(*(values[i] for i in range(self.count)))
+        return self.captured(*(values[i] for i in range(self.count)))
 
 
 class _Library(NamedTuple):
@@ -153,7 +158,7 @@ class _Compiled:
         except Exception as error:
             self.in_pytorch = True
             self.libraries = []
-            warnings.warn(f"Weft leaves a graph to PyTorch: {error}", stacklevel=2)
+            warnings.warn(f"Weft leaves a graph to PyTorch: {_first_cause(error)}", stacklevel=2)
         return outputs
 
     def _require_suitable(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> None:
