@@ -1,5 +1,7 @@
 #include "quantise/quantise.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 

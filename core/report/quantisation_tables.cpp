@@ -1,5 +1,7 @@
 #include "report/quantisation_tables.h"
 
+#include <fmt/format.h>
+
 namespace weft::report {
 namespace {
 
