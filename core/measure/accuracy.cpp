@@ -29,12 +29,6 @@ double default_tolerance(const Compilation& compilation) {
   return compilation.precision == passes::Precision::tf32 ? 1e-2 : 1e-4;
 }
 
-bool allows_bytes(const graph::Graph& imported) {
-  return std::ranges::any_of(imported.operators, [](const graph::Operator& op) {
-    return op.as<graph::Matmul>() != nullptr && op.as<graph::Matmul>()->may_quantise;
-  });
-}
-
 std::string type_text(const graph::Array& array) {
   return fmt::format("{}{}", name_of(array.type()), ir::to_string(ir::make_shape(array.shape())));
 }
@@ -419,14 +413,6 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
         "ONNX Runtime's outputs differ by {:.1e}. The model quantises, and ties that fall otherwise can explain a few "
         "percent, so the reference is Weft's own",
         verification.error()));
-    return second;
-  }
-  if (allows_bytes(compilation.import->onnx.graph) && choice == tuner::Reference::best &&
-      std::isfinite(verification.error())) {
-    session.parts().warnings.push_back(
-        fmt::format("ONNX Runtime's outputs differ by {:.1e}. It rounds activations to 8 bits where a MatMulNBits has "
-                    "accuracy_level 4, so the reference is Weft's own",
-                    verification.error()));
     return second;
   }
   return with_note(
