@@ -23,7 +23,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROUNDS = 5
-TYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(bool)": np.bool_}
+TYPES: dict[str, Any] = {
+    "tensor(float)": np.float32,
+    "tensor(int64)": np.int64,
+    "tensor(int32)": np.int32,
+    "tensor(bool)": np.bool_,
+}
 
 
 def in_float32(path: Path) -> bytes:
@@ -92,7 +97,7 @@ class Peer:
         }
         if self.encoder is not None and source is not None:
             first, *masks = self.encoder.get_inputs()
-            values = np.array([source], TYPES[first.type])
+            values: NDArray[Any] = np.array([source], TYPES[first.type])
             feed = {first.name: values} | {mask.name: np.ones_like(values) for mask in masks}
             self.feed["encoder_hidden_states"] = self.encoder.run(None, feed)[0]
             self.feed["encoder_attention_mask"] = np.ones(self.feed["encoder_hidden_states"].shape[:2])
@@ -107,8 +112,8 @@ class Peer:
             "cache_position": range(past, self.length),
             "use_cache_branch": [past > 0],
         }
-        feed = {name: np.asarray(self.feed[name], TYPES[port.type]) for name, port in self.ports.items()}
-        results = dict(zip(self.outputs, self.session.run(None, feed), strict=True))
+        given = {name: np.asarray(self.feed[name], TYPES[port.type]) for name, port in self.ports.items()}
+        results = dict(zip(self.outputs, self.session.run(None, given), strict=True))
         for name, values in results.items():
             if past == 0 or "encoder" not in name:
                 self.feed[name.replace("present", "past_key_values")] = values
