@@ -206,8 +206,8 @@ TEST_F(Looking, TheEditorFindsCompletesAndExplains) {
   QTest::keyClick(&code, Qt::Key_Tab);
   EXPECT_EQ(code.text(2), "shuffle_xor");
   await("Meaning", "shuffle_xor(value, mask) – shfl.sync");
-  user->press("Manual");
-  EXPECT_TRUE(mentions(user->text("Manual"), "Task mappings"));
+  QTest::keyClick(&code, Qt::Key_F1);
+  await("Manual", "Task mappings");
   code.setModified(false);
 }
 

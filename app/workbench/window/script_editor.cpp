@@ -60,7 +60,7 @@ class ScriptEditor : public QDialog {
     keep->setShortcut(QKeySequence::Save);
     QPushButton* help = make_button("Manual", "Show the manual of Weft Script, at the word under the cursor (F1)",
                                     [this] { show_manual(); });
-    help->setShortcut(QKeySequence::HelpContents);
+    help->setShortcut(Qt::Key_F1);
     manual_->setObjectName("Manual");
     manual_->setOpenLinks(false);
     manual_->hide();
