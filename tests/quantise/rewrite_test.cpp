@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "onnx/writer.h"
 #include "project/project.h"
 #include "quantise/layers.h"
