@@ -128,7 +128,7 @@ class Checks:
         }
 
     def spoil(self) -> None:
-        rows, width = (2048, 256) if self.gpu else (1024, 64)
+        rows, width = (2048, 256) if self.gpu else (65536 // self.options.width, self.options.width)
         model = write_tower(self.folder / "tower.onnx", 4, rows, width)
         data = self.folder / "data.npz"
         np.savez(data, x0=np.random.default_rng(1).standard_normal((rows, width), np.float32))
@@ -169,6 +169,9 @@ def main() -> None:
     )
     parser.add_argument("--busy", action="store_true", help="run a process beside it that is busy at random")
     parser.add_argument("--budget", default="10s", help="for each search")
+    parser.add_argument(
+        "--width", type=int, default=64, help="of the model to spoil on a CPU; at 16, a split hurts more"
+    )
     parser.add_argument("--only", action="append", help="a verdict; or a kind of harm, or 'nothing'")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

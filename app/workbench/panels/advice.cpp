@@ -153,7 +153,8 @@ class SweepPanel : public Panel {
     state_->setText(swept.points.empty() || swept.fingerprint == workspace_.fingerprint()
                         ? ""
                         : "The model has changed since: these times are out of date.");
-    table_->show_rows({.table = report::sweep_table(swept.dimension, swept.points), .dispensable = {"Weft is"}});
+    table_->show_rows({.table = report::sweep_table(swept.dimension, swept.points),
+                       .dispensable = {swept.dimension + " per second", "Weft is"}});
     table_->setVisible(!swept.points.empty());
     throughput_->setVisible(!swept.points.empty());
     latency_->show_plot(plot(false));
@@ -164,7 +165,7 @@ class SweepPanel : public Panel {
     const Swept& swept = workspace_.swept();
     const QString name = to_text(swept.dimension);
     Plot plot{.x = {name},
-              .y = {throughput ? name + " per second" : "Latency", !throughput, false, true},
+              .y = {throughput ? "Throughput (1/s)" : "Latency", !throughput, false, true},
               .when_empty = how_to_measure("Choose a dimension and press Sweep to time the model at other sizes.")};
     Series weft{"Weft", Series::Form::line, theme().hue(0)};
     Series runtime{"ONNX Runtime", Series::Form::line, theme().hue(1)};
