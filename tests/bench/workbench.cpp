@@ -305,10 +305,10 @@ void precision(const Options& options) {
   show_panel(driver, "Precision");
   driver.answer_with_file(folder / "samples.npy");
   driver.choose("Samples", "From a file");
-  driver.type("Largest error", "0.006");
+  driver.type("Largest error", "0.012");
   driver.press("Measure Layers");
   driver.settle();
-  driver.click_row("Layers", 1);
+  driver.click_row("Layers", 4);
   driver.settle();
   driver.screenshot(join_path(options.folder, "workbench-precision.png"));
   driver.require_no_failure();

@@ -37,8 +37,8 @@ class PrecisionPanel : public Panel {
     front_->on_chosen = [this](int mix) {
       if (workspace_.ready()) study_.choose(mixes_of(study_).at(mix));
     };
-    QSplitter* charts = side_by_side(layers_, side_by_side(range_, front_, 0.48), 0.32);
-    results_ = side_by_side(table_, charts, 0.32);
+    QSplitter* charts = side_by_side(layers_, side_by_side(range_, front_, 0.5), 0.333);
+    results_ = side_by_side(table_, charts, 0.36);
     auto* layout = column({control_row({format_, samples_, new QLabel("Largest error"), limit_, measure_, toggle_,
                                         floats_, save_, state_}),
                            results_, nothing_});
