@@ -79,7 +79,8 @@ def make_minilm(path: Path) -> None:
 def make_resnet50(path: Path) -> None:
     """The graph that PyTorch exports, with each batch norm folded into its convolution."""
     weights = load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"))
-    nodes, stored = [], []
+    nodes: list[onnx.NodeProto] = []
+    stored: list[onnx.TensorProto] = []
 
     def node(kind: str, inputs: list[Any], name: str = "", **attributes: Any) -> str:
         name = name or f"{kind}_{len(nodes)}"
