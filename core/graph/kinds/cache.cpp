@@ -58,7 +58,7 @@ Expr attention_element(const std::vector<Source>& inputs, const CachedAttention&
     return epsilon ? x / Norm{3, *epsilon, false}.deviation(inputs[rows], at) : x;
   };
   const auto cached = [&](const Expr& token, const Expr& column, bool is_key) {
-    const Expr old = cache({slot, token, head, is_key ? column : q.shape[3] + column});
+    Expr old = cache({slot, token, head, is_key ? column : q.shape[3] + column});
     if (!attributes.appends) return old;
     const ir::Indices at = {axes[0], head, 0, column};
     const Expr fresh = is_key ? divided(inputs[optional.keys](at), optional.key_rows, attributes.key_epsilon, at)
