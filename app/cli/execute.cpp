@@ -9,6 +9,7 @@
 #include "ir/print.h"
 #include "ir/shape.h"
 #include "json.h"
+#include "measure/check_data.h"
 #include "onnx/tensor_file.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -111,7 +112,7 @@ int run(Job& job) {
 int verify(Job& job) {
   const Arguments& arguments = job.arguments;
   const Compilation& compilation = job.compilation();
-  const project::Data data = job.data();
+  const project::Data data = project::for_check(job.data(), compilation);
   const project::Verification verification =
       project::verify(job.session, compilation, job.document, data, arguments.tolerance, job.progress);
   std::optional<project::AccuracyTrace> trace;

@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "console.h"
 #include "json.h"
+#include "measure/check_data.h"
 #include "onnx/tensor_file.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -102,8 +103,9 @@ int diff(Job& job) {
 int reduce(Job& job) {
   const Arguments& arguments = job.arguments;
   const project::Compilation& compilation = job.compilation();
-  const project::Reduction reduction = project::reduce(job.session, compilation, job.document, job.data().inputs,
-                                                       arguments.output, arguments.tolerance, job.progress);
+  const project::Reduction reduction =
+      project::reduce(job.session, compilation, job.document, project::for_check(job.data(), compilation).inputs,
+                      arguments.output, arguments.tolerance, job.progress);
   if (arguments.json) {
     print_line(reduce_json(reduction));
     return status_done;

@@ -6,6 +6,7 @@
 #include "format.h"
 #include "links.h"
 #include "measure/check.h"
+#include "measure/check_data.h"
 #include "measure/found_sizes.h"
 #include "project/reduce.h"
 #include "support/file.h"
@@ -390,7 +391,8 @@ void Workspace::use_data(const std::string& path) {
 void Workspace::verify() {
   start_on_device("Verifying", "verify", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     return [this, fingerprint = now.fingerprint(),
-            result = project::verify(*now.session, *now.compilation, now.document, now.data(), 0, job.progress)] {
+            result = project::verify(*now.session, *now.compilation, now.document,
+                                     project::for_check(now.data(), *now.compilation), 0, job.progress)] {
       keep(result, fingerprint);
       if (result.passed()) return tell("The model is right. " + verdict_text(result), Tone::good);
       tell(verdict_text(result) + " The Accuracy panel finds the first kernel that diverges.", Tone::bad);
@@ -400,8 +402,8 @@ void Workspace::verify() {
 
 void Workspace::trace_accuracy() {
   start_on_device("Tracing accuracy", "trace accuracy", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-    return [this, trace = project::trace_accuracy(*now.session, *now.compilation, now.document, now.data(), 0,
-                                                  job.progress)] {
+    return [this, trace = project::trace_accuracy(*now.session, *now.compilation, now.document,
+                                                  project::for_check(now.data(), *now.compilation), 0, job.progress)] {
       accuracy_ = trace;
       notify(changed::checks);
     };
@@ -411,8 +413,9 @@ void Workspace::trace_accuracy() {
 void Workspace::reduce(const std::string& folder) {
   start_on_device(
       "Reducing the model", "reduce the model", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-        return [this, reduction = project::reduce(*now.session, *now.compilation, now.document, now.data().inputs,
-                                                  folder, 0, job.progress)] {
+        return [this, reduction = project::reduce(*now.session, *now.compilation, now.document,
+                                                  project::for_check(now.data(), *now.compilation).inputs, folder, 0,
+                                                  job.progress)] {
           tell(to_text(describe(reduction) + " Saved " + reduction.files[0] + ", with its model and its inputs."));
         };
       });

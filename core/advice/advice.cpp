@@ -5,6 +5,7 @@
 
 #include "advice/findings.h"
 #include "measure/ceilings.h"
+#include "measure/check_data.h"
 #include "support/error.h"
 #include "support/units.h"
 #include "tuner/roofline.h"
@@ -145,7 +146,8 @@ std::string accuracy_obstacle(Session& session, const Contender& changed, const 
   const compiler::Compilation& compilation = *changed.compilation;
   const tuner::Verification check =
       verify(session, compilation, changed.document,
-             options.data ? *options.data : measure::random_data(*compilation.import), options.tolerance, progress);
+             measure::for_check(options.data ? *options.data : measure::random_data(*compilation.import), compilation),
+             options.tolerance, progress);
   if (check.passed()) return "";
   return fmt::format("The model would fail verification, with an error of {}.",
                      format_value(check.error(), Unit::error));

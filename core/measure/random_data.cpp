@@ -7,6 +7,7 @@
 
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "measure/check_data.h"
 #include "measure/generation.h"
 #include "measure/parts.h"
 
@@ -131,6 +132,30 @@ Data random_data(const Import& import) {
   uint64_t seed = 0;
   for (const graph::Port& port : import.onnx.graph.inputs) {
     data.inputs[port.name] = port.required ? graph::materialize(*port.required) : drawer.draw(port, ++seed);
+  }
+  return data;
+}
+
+Data for_check(Data data, const Compilation& compilation) {
+  if (!data.random || compilation.import->decoder) return data;
+  const auto is_cache = [](const auto& input) {
+    return mentions(input.first, {"past", "cache"}) && is_float(input.second.type()) &&
+           input.second.shape().size() >= 4;
+  };
+  const auto cache = std::ranges::find_if(data.inputs, is_cache);
+  const bool narrows =
+      compilation.precision == passes::Precision::fp16 || compilation.precision == passes::Precision::bf16;
+  if (cache == data.inputs.end() || !(narrows || is_half(cache->second.type()))) return data;
+  const int64_t cached = cache->second.shape().end()[-2];
+  for (auto& [name, given] : data.inputs) {
+    if (!mentions(name, {"mask"}) || mentions(name, {"encoder"}) || given.shape().size() != 2 ||
+        given.shape()[1] <= cached)
+      continue;
+    Array mask(given.type(), given.shape());
+    for (int64_t i = 0; i < mask.size(); ++i) {
+      mask.set(i, i % mask.shape()[1] < cached ? ir::convert({.integer = 0}, DType::i64, mask.type()) : given.at(i));
+    }
+    given = std::move(mask);
   }
   return data;
 }

@@ -8,6 +8,7 @@
 #include "compiler/candidates.h"
 #include "compiler/points.h"
 #include "export/package.h"
+#include "measure/check_data.h"
 #include "measure/generation.h"
 #include "measure/parts.h"
 #include "project/project.h"
@@ -121,7 +122,7 @@ class Exporter {
         options_(options),
         progress_(progress),
         result_{options.folder, name_for(first, options)},
-        data_(options.data ? *options.data : random_data(*first.import)),
+        data_(for_check(options.data ? *options.data : random_data(*first.import), first)),
         package_(result_.folder, result_.name) {}
 
   Export build(const std::vector<ExportTarget>& targets) && {

@@ -1,5 +1,6 @@
 // How data is paired with a model, what it is checked against, and which points of a range are taken.
 
+#include "measure/check_data.h"
 #include "onnx/tensor_file.h"
 #include "onnx/writer.h"
 #include "project/project.h"
@@ -157,6 +158,25 @@ TEST_F(Data, RandomIdsMasksPositionsAndLengthsMakeSense) {
   const Reals positions = values_of(inputs.at("position_ids"));
   EXPECT_EQ((Reals{positions[0], positions[29], positions[30]}), (Reals{4, 33, 4}));
   EXPECT_EQ(values_of(inputs.at("lengths")), Reals(2, 30));
+}
+
+TEST_F(Data, ACheckIn16BitsHidesACacheOfNoise) {
+  model(GraphWriter()
+            .input("attention_mask", {"1", "5"}, DType::i64)
+            .input("past_key_values.0.key", {"1", "2", "3", "4"}, DType::f32)
+            .node("y = Relu(past_key_values.0.key)")
+            .output("y"));
+  const auto mask = [&](passes::Precision precision, bool random) {
+    const project::Settings settings = {.precision = precision};
+    const project::ImportPtr import = project::import_model(project::open_model(folder / "m.onnx"), settings);
+    project::Data data = project::random_data(*import);
+    data.random = random;
+    return values_of(
+        project::for_check(data, *project::compile(import, settings, {}, host_cpu())).inputs.at("attention_mask"));
+  };
+  EXPECT_EQ(mask(passes::Precision::fp16, true), (Reals{0, 0, 0, 1, 1}));
+  EXPECT_EQ(mask(passes::Precision::fp32, true), Reals(5, 1));
+  EXPECT_EQ(mask(passes::Precision::fp16, false), Reals(5, 1));
 }
 
 TEST_F(Data, AFailureOnRandomInputsAdvisesRealOnes) {
