@@ -35,7 +35,9 @@ class Looking : public Workbench {
 };
 
 TEST_F(Looking, AKernelsPageHasItsBoundItsParametersAndItsAssembly) {
+  restart(folder / "cache");  // Other tests' tuning may have chosen the rule-based kernel.
   open_perceptron();
+  user->set_shapes({{"batch", "256"}});
   user->click_in_graph(group_with("hidden"));
   user->click_link("What bounds it?");
   await("Kernel page", "Vector registers across a register tile");

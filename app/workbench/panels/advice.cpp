@@ -181,7 +181,11 @@ class SweepPanel : public Panel {
       if (point.onnx_runtime && point.onnx_runtime->us) runtime.points.push_back(at(*point.onnx_runtime->us));
       plot.x.categories << QString::number(point.size);
     }
-    plot.series = {weft, {"", Series::Form::points, theme().hue(0), false, weft.points}, runtime, tuned};
+    plot.series = {weft,
+                   {"", Series::Form::points, theme().hue(0), false, weft.points},
+                   runtime,
+                   {"", Series::Form::points, theme().hue(1), false, runtime.points},
+                   tuned};
     return plot;
   }
 
