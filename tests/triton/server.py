@@ -118,12 +118,13 @@ class Client:
         responses: queue.Queue[Any] = queue.Queue()
         self.connection.start_stream(lambda result, error: responses.put(error or result))
         self.connection.async_stream_infer(model, self.tensors(inputs))
-        ending = 0
+        going = True
         try:
-            while not ending:
-                if isinstance(response := responses.get(timeout=600), Exception):
+            while going:
+                response = responses.get(timeout=600)
+                going = not isinstance(response, Exception) and response.as_numpy("ending").item() == 0
+                if isinstance(response, Exception):
                     raise response
-                ending = response.as_numpy("ending").item()
-                yield response.as_numpy("token").item(), ending
+                yield response.as_numpy("token").item(), response.as_numpy("ending").item()
         finally:
-            self.connection.stop_stream(cancel_requests=not ending)
+            self.connection.stop_stream(cancel_requests=going)
