@@ -123,7 +123,7 @@ def write_yolo(path: Path) -> None:
           boxes = GatherND(all, places) }}""",
         parts=[4, 80],
         most=[100],
-        overlap=np.float32([0.45]),
+        overlap=np.array([0.45], np.float32),
         one=1,
         ends=[0, 2],
     ).graph
@@ -152,7 +152,7 @@ def write_recurrent(operator: str, path: Path) -> None:
 def write_suppression(path: Path) -> None:
     text = """(float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[kept, 3] chosen) {
       chosen = NonMaxSuppression(boxes, scores, most, overlap) }"""
-    onnx.save(from_text(text, most=[1000], overlap=np.float32([0.5])), path)
+    onnx.save(from_text(text, most=[1000], overlap=np.array([0.5], np.float32)), path)
 
 
 def picture(height: int, width: int) -> NDArray[np.float32]:
@@ -199,7 +199,7 @@ def piper_cases(_: Runner) -> dict[str, Feed]:
 
 def kokoro_cases(_: Runner) -> dict[str, Feed]:
     random = np.random.default_rng(0)
-    fixed = {"style": random.standard_normal((1, 256), np.float32) / 8, "speed": np.ones(1, np.float32)}
+    fixed: Feed = {"style": random.standard_normal((1, 256), np.float32) / 8, "speed": np.ones(1, np.float32)}
     return {
         f"{n} tokens": {"input_ids": np.pad(random.integers(43, 69, (1, n)), ((0, 0), (1, 1))), **fixed}
         for n in (6, 30)
