@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <random>
 
 #include "fusion/form.h"
 #include "graph/evaluate.h"
@@ -55,6 +56,19 @@ class SampleBuilder {
                                     {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
     } else if (form == "fused_linear") {
       result = linear(number);
+    } else if (form == "quantised_matmul") {
+      const int64_t depth = pick({21, 208, 64});
+      const TensorId a = codes({1, pick({37, 70, 33}), depth});
+      result = builder_.matmul(a, random_words(DType::i8, {depth, pick({13, 136, 40})}));
+    } else if (form == "quantised_convolution") {
+      const int64_t channels = pick({5, 64, 32});
+      const TensorId x = codes({2, channels, 9, 7});
+      result = builder_.convolution(x, random_words(DType::i8, {pick({7, 120, 32}), channels, 3, 3}),
+                                    {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1});
+    } else if (form == "block_matmul") {
+      result = block_matmul(pick({1, 7, 3}), pick({4, 4, 8}), pick({32, 128, 16}));
+    } else if (form == "range") {
+      result = range(pick({45, 4100, 6144}));
     } else if (form == "attention") {
       result = attention(pick({19, 70, 33}), pick({23, 150, 33}), pick({10, 64, 40}), number != 1);
     } else if (form == "cached_attention") {
@@ -107,6 +121,60 @@ class SampleBuilder {
     operands.weight = builder_.constant(Array::of(DType::u8, {depth, columns}, codes));
     operands.scales = weight({(depth + 31) / 32, columns});
     return builder_.linear(operands, {.bits = 4, .block = 32, .zero = 8}, sample_.type);
+  }
+
+  /// Unsigned beside the samples of f32, and signed beside those of f16.
+  TensorId codes(const ir::Shape& shape) {
+    const DType type = sample_.type == DType::f32 ? DType::u8 : DType::i8;
+    const TensorId result = builder_.cast(integers(shape, 256), type);
+    sample_.overrides.split.insert(builder_[result].name);
+    return result;
+  }
+
+  /// A constant whose bits are all random.
+  TensorId random_words(DType type, const std::vector<int64_t>& shape) {
+    std::mt19937 random(shape.back());
+    Array words(type, shape);
+    for (std::byte& byte : words.mutable_bytes()) byte = static_cast<std::byte>(random());
+    return builder_.constant(std::move(words));
+  }
+
+  TensorId with_form(TensorId result, graph::Reduce kind) {
+    sample_.graph.operators.back().kind = std::move(kind);
+    return result;
+  }
+
+  TensorId block_matmul(int64_t rows, int64_t bits, int64_t block) {
+    constexpr int64_t depth = 203;
+    constexpr int64_t columns = 45;
+    const int64_t in_word = 32 / bits;
+    const int64_t blocks = (depth + block - 1) / block;
+    const std::vector<TensorId> operands = {input({rows, depth}),
+                                            random_words(DType::u32, {(depth + in_word - 1) / in_word, columns}),
+                                            builder_.constant(Array::random(DType::f32, {blocks, columns}, 1, 0.01)),
+                                            random_words(DType::u8, {blocks, columns})};
+    const auto definition = [&](const std::vector<graph::Source>& in, const ir::Indices& at) {
+      const ir::Expr k = ir::range_variable("k", depth);
+      const ir::Expr shift = ir::cast(DType::u32, k % 4 * 8 + k % in_word / 4 * 4);
+      const ir::Expr field = binary(ir::Op::shift_right, in[1]({k / in_word, at[1]}), shift);
+      const ir::Expr code = ir::cast(DType::f32, binary(ir::Op::bit_and, field, (1 << bits) - 1));
+      const ir::Indices place = {k / block, at[1]};
+      return ir::reduce(ir::Op::add, k, in[0]({at[0], k}) * (code - ir::cast(DType::f32, in[3](place))) * in[2](place));
+    };
+    return with_form(builder_.compute("matmul", DType::f32, {rows, columns}, operands, definition),
+                     {"block_matmul", {{"bits", ir::Expr(bits)}, {"block", ir::Expr(block)}}});
+  }
+
+  TensorId range(int64_t count) {
+    constexpr int64_t length = 2048;
+    const auto definition = [&](const std::vector<graph::Source>& in, const ir::Indices& at) {
+      const ir::Expr step = ir::range_variable("r", length);
+      const ir::Expr value = in[0]({ir::minimum(at[1] * length + step, count - 1)});
+      return ir::reduce(ir::Op::max, step, ir::maximum(ir::select(ir::equal(at[0], 0), -value, value), 0));
+    };
+    const TensorId x = input({count});
+    return with_form(builder_.compute("range", DType::f32, {2, (count + length - 1) / length}, {x}, definition),
+                     {"range", {{"length", ir::Expr(length)}}});
   }
 
   TensorId attention(int64_t queries, int64_t keys, int64_t size, bool biased) {
