@@ -83,7 +83,7 @@ TEST_F(Consumer, TheLibraryNeedsOnlyTheSystemAndShowsOnlyItsOwnNames) {
   std::istringstream shown(output_of({"nm", "-D", "--defined-only", "--portability", folder / "libnet.so"}));
   int count = 0;
   for (std::string line; std::getline(shown, line); ++count) EXPECT_TRUE(line.starts_with("net_")) << line;
-  EXPECT_EQ(count, 19);
+  EXPECT_EQ(count, 32);
 }
 
 TEST_F(Consumer, ACmakeProjectRunsTwoModelsInOneProcess) {
