@@ -375,7 +375,7 @@ ModelDifferences compare_models(ImportPtr before, ImportPtr after, const Progres
 ImportPtr import_like(const Import& own, const Settings& settings, const std::string& path) {
   const ModelPtr model = compiler::open_model(path, onnx::Faults::mark);
   Settings alike{.plugins = settings.plugins};
-  const ImportPtr guessed = import_model(model, alike, {}, onnx::Faults::mark);
+  ImportPtr guessed = import_model(model, alike, {}, onnx::Faults::mark);
   if (own.decoder) return guessed;
   for (const onnx::BoundDimension& dimension : own.onnx.dimensions) {
     if (std::ranges::count(guessed->onnx.dimensions, dimension.name, &onnx::BoundDimension::name) > 0) {

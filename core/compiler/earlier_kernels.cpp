@@ -37,8 +37,12 @@ std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const
       graph, compilation.target, compilation.registry,
       {.split = decisions.split, .fuse = decisions.fuse, .row_major_signals = true, .choices = compilation.choices});
   std::unordered_map<std::string, KernelId> by_anchor;
+  std::unordered_map<std::string, KernelId> by_output;
   for (size_t group = 0; group < compilation.partition.groups.size(); ++group) {
     by_anchor[anchor_name(compilation.graph, compilation.partition.groups[group])] = compilation.kernel_of[group];
+    for (const graph::TensorId output : compilation.partition.groups[group].outputs) {
+      by_output[compilation.graph[output].name] = compilation.kernel_of[group];
+    }
   }
 
   std::vector<EarlierKernel> kernels;
@@ -52,13 +56,27 @@ std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const
       kernels.push_back({count == 1 ? group.name : fmt::format("{}.{}", group.name, count), key});
     }
     std::vector<KernelId>& successors = kernels[number->second].successors;
-    const auto found = by_anchor.find(anchor_name(graph, group));
-    if (found != by_anchor.end() && std::ranges::count(successors, found->second) == 0) {
-      successors.push_back(found->second);
-    }
+    const auto follow = [&](const auto& places, const std::string& tensor) {
+      const auto found = places.find(tensor);
+      if (found != places.end() && std::ranges::count(successors, found->second) == 0)
+        successors.push_back(found->second);
+      return found != places.end();
+    };
+    // A matmul that has taken in a norm has a new anchor.
+    if (!follow(by_anchor, anchor_name(graph, group)) && !group.outputs.empty())
+      follow(by_output, graph[group.outputs.back()].name);
   }
   std::erase_if(kernels, [&](const EarlierKernel& kernel) { return has_kernel(compilation, kernel.key); });
   return kernels;
+}
+
+std::optional<Schedule> carried(const Compilation& compilation, const ModelKernel& successor, Schedule schedule) {
+  constexpr std::string_view plain = "matmul_";
+  if (successor.workload.anchor_op().as<graph::Linear>() != nullptr && schedule.name.starts_with(plain)) {
+    schedule.name.replace(0, plain.size(), "linear_");
+  }
+  if (!obstacle_to(compilation, successor, schedule).empty()) return std::nullopt;
+  return schedule;
 }
 
 bool carry_pins(const Compilation& compilation, Decisions& decisions) {
@@ -72,8 +90,9 @@ bool carry_pins(const Compilation& compilation, Decisions& decisions) {
     bool moved = false;
     for (const KernelId id : earlier.successors) {
       const ModelKernel& kernel = compilation.kernels[id];
-      if (!obstacle_to(compilation, kernel, pin->second.schedule).empty()) continue;
-      decisions.pins.try_emplace(kernel.key, Pin{kernel.name, pin->second.schedule});
+      const std::optional<Schedule> schedule = carried(compilation, kernel, pin->second.schedule);
+      if (!schedule) continue;
+      decisions.pins.try_emplace(kernel.key, Pin{kernel.name, *schedule});
       moved = any_moved = true;
     }
     if (moved) decisions.pins.erase(pin);

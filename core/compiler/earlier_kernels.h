@@ -17,6 +17,9 @@ struct EarlierKernel {
 /// It optimises and fuses the graph again, so ask only if a project holds keys that the compilation lacks.
 std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const Decisions& decisions);
 
+/// An earlier kernel's schedule as its successor takes it, if it can.
+std::optional<Schedule> carried(const Compilation& compilation, const ModelKernel& successor, Schedule schedule);
+
 /// Moves each pin of an earlier kernel to those of its successors that can run the schedule. Returns whether any moved.
 bool carry_pins(const Compilation& compilation, Decisions& decisions);
 

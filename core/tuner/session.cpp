@@ -82,9 +82,13 @@ void carry_choices(const Compilation& compilation, const Decisions& decisions, R
   for (const compiler::EarlierKernel& earlier : compiler::earlier_kernels(compilation, decisions)) {
     const auto chosen = results.chosen.extract(earlier.key);
     if (chosen.empty()) continue;
-    for (const KernelId id : earlier.successors)
-      results.chosen.try_emplace(compilation.kernels[id].key, chosen.mapped());
-    if (!earlier.successors.empty()) continue;
+    bool applies = false;
+    for (const KernelId id : earlier.successors) {
+      const auto schedule = compiler::carried(compilation, compilation.kernels[id], chosen.mapped());
+      if (schedule) results.chosen.try_emplace(compilation.kernels[id].key, *schedule);
+      applies = applies || schedule;
+    }
+    if (applies) continue;
     warnings.push_back(
         fmt::format("The schedule '{}' that the project chose for {} no longer applies: this version of "
                     "Weft does that work in other kernels.",

@@ -27,5 +27,26 @@ TEST(Upgrade, CarriesPinsAndChosenSchedulesToKernelsWithNewKeys) {
   EXPECT_FALSE(compiler::carry_pins(*compilation, document.decisions));
 }
 
+TEST(Upgrade, CarriesAPinToTheMatmulThatHasTakenInItsNorm) {
+  ModelFile model = *perceptron();
+  onnx::Body& graph = model.onnx.graph;
+  graph.nodes[3] = {.name = "norm", .type = "LayerNormalization", .inputs = {"hidden", "gain"}, .outputs = {"same"}};
+  graph.initializers.clear();
+  for (const auto& [name, shape] : std::map<std::string, std::vector<int64_t>>{
+           {"w1", {32, 128}}, {"b", {128}}, {"gain", {128}}, {"w2", {128, 16}}}) {
+    graph.initializers.push_back({name, 1, shape, graph::Array::random(DType::f32, shape, 1, 0.2)});
+  }
+  Document document;
+  document.settings = {.precision = passes::Precision::fp16, .dimensions = {{"batch", onnx::Extent::fixed(64)}}};
+  const CompilationPtr compilation =
+      compile_for(std::make_shared<const ModelFile>(std::move(model)), document, typical_gpu("sm_90"));
+  const compiler::EarlierKernel earlier = compiler::earlier_kernels(*compilation, {}).back();
+  const script::Choices choices = {{"rows", 64}, {"columns", 32}, {"split", 1}, {"stages", 2}, {"staged", 0}};
+  document.decisions.pins[earlier.key] = {earlier.name, {"matmul_wgmma", choices}};
+
+  EXPECT_TRUE(compiler::carry_pins(*compilation, document.decisions));
+  EXPECT_EQ(document.decisions.pins.at(compilation->kernels.back().key).schedule, (Schedule{"linear_wgmma", choices}));
+}
+
 }  // namespace
 }  // namespace weft::project
