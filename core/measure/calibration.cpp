@@ -1,5 +1,7 @@
 #include "measure/calibration.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
