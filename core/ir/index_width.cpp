@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ir/rewrite.h"
+#include "ir/simplify.h"
 
 namespace weft::ir {
 namespace {
@@ -68,6 +69,15 @@ class Fitter {
 }  // namespace
 
 Expr fit_to_32_bits(const Expr& definition) { return Fitter().fitted(definition); }
+
+Expr compare_safely(Op op, const Expr& left, const Expr& right) {
+  const auto fills_32_bits = [](const Expr& side) {
+    return side->type == DType::index && (side->bounds.min == all_32_bits.min || side->bounds.max == all_32_bits.max);
+  };
+  Expr plain = binary(op, left, right);
+  if (!(fills_32_bits(left) || fills_32_bits(right)) || simplify(plain)->op == Op::constant) return plain;
+  return binary(op, cast(DType::i64, left), cast(DType::i64, right));
+}
 
 bool has_wide_extents(const Kernel& kernel) {
   bool found = false;

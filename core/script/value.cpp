@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "ir/index_width.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
@@ -210,7 +211,9 @@ Value apply_binary(Op op, const Value& left, const Value& right) {
   }
   if (known && type == DType::index) return fold_integers(op, *left.get<int64_t>(), *right.get<int64_t>());
   if (known) return fold_reals(op, left_number.value_or(0), right_number.value_or(0));
-  return from_expr(ir::binary(op, to_expr(left, type, "an operand"), to_expr(right, type, "an operand")));
+  const Expr x = to_expr(left, type, "an operand");
+  const Expr y = to_expr(right, type, "an operand");
+  return from_expr(ir::is_comparison(op) ? ir::compare_safely(op, x, y) : ir::binary(op, x, y));
 }
 
 Value convert(const Value& value, DType type) {

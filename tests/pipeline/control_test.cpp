@@ -170,6 +170,19 @@ TEST(FoundExtents, SuppressionIsGreedyAlongChainsOfOverlaps) {
   }
 }
 
+TEST(FoundExtents, SuppressionWithoutALimitKeepsEveryBoxThatStandsAlone) {
+  // PyTorch's exporter writes the largest int64 for "no limit".
+  for (const int64_t most : {INT64_MAX, int64_t{INT32_MAX}, int64_t{INT32_MAX} - 1}) {
+    TextModel model(fmt::format(R"((float[1, 3, 4] boxes, float[1, 1, 3] scores) => (int64 kept) {{
+      most = Constant<value_int = {}>()
+      kept = NonMaxSuppression(boxes, scores, most) }})",
+                                most));
+    model.values = {{"boxes", floats({1, 3, 4}, {0, 0, 1, 1, 0, 2, 1, 3, 0, 4, 1, 5})},
+                    {"scores", floats({1, 1, 3}, {2, 3, 1})}};
+    EXPECT_EQ(results_of(model)[0], (Reals{0, 0, 1, 0, 0, 0, 0, 0, 2})) << most;
+  }
+}
+
 TEST(FoundExtents, SuppressionFollowsOneChainThroughAllItsBoxes) {
   constexpr int64_t count = 1100;
   Reals boxes;

@@ -41,6 +41,11 @@ TEST(Language, SubstitutesIndexArithmeticAndBindsTheRest) {
             "register i: index[1] | i[0] = 1 | let j = i[0] | i[0] = i[0] + 1 | y[0, j] = 0.0");
 }
 
+TEST(Language, AddsNothingToALimitThatMayFill32Bits) {
+  const std::string text = residue("let limit = index(i32(x[0, 0]))\nif thread - 5 <= limit { y[0, 0] = 1 }");
+  EXPECT_NE(text.find("if i64(thread - 5) <= i64(limit) {"), std::string::npos) << text;
+}
+
 TEST(Language, DecidesConditionsFromRanges) {
   EXPECT_EQ(residue("for i in unroll(2) { if i * 128 + thread < C { y[0, i] = 1 } else { undefined() } }"),
             "for i in unroll(2) { | y[0, i] = 1.0 | }");
