@@ -218,6 +218,14 @@ TEST(FoundExtents, ARangeAndAShapeFromOneTotalShareTheirSymbol) {
   EXPECT_THROW(model.run(), std::exception);
 }
 
+TEST(FoundExtents, ARangeWithAStepOfZeroFails) {
+  TextModel model(R"((int64 start, int64 limit, int64 step) => (int64 y) { y = Range(start, limit, step) })");
+  model.values = {{"start", number(7)}, {"limit", number(1)}, {"step", number(-4)}};
+  EXPECT_EQ(results_of(model)[0], (Reals{7, 3}));
+  model.values["step"] = number(0);
+  EXPECT_THROW(model.run(), std::exception);
+}
+
 TEST(FoundExtents, ManyListsAreJoinedUnderOneShortExtent) {
   constexpr int lists = 12;
   const std::string steps = repeated(lists, R"(limit{0} = Constant<value_float = {0}.0>()

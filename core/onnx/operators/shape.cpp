@@ -104,7 +104,10 @@ TensorId range_from_data(Context& c, DType type) {
       return cast(DType::i64, unary(Op::ceil, cast(DType::f64, in[1] - in[0]) / cast(DType::f64, in[2])));
     return -binary(Op::floor_div, cast(DType::i64, in[0]) - cast(DType::i64, in[1]), cast(DType::i64, in[2]));
   });
-  const TensorId size = map(c, "max", length, [](const Expr& x) { return ir::maximum(x, 0); });
+  // With a step of zero the range is endless, and the run fails on its length.
+  const TensorId size = c.elementwise("max", DType::i64, {length, given[2]}, [](const Elements& in) {
+    return select(ir::equal(in[1], like(in[1], 0)), ir::integer(INT64_MAX, DType::i64), ir::maximum(in[0], 0));
+  });
   return c.compute(
       "range", type, c.read(size, {0, max_found_extent}, 128), {given[0], given[2]},
       [](const Sources& in, const Indices& at) { return in[0]({}) + cast(in[0]({})->type, at[0]) * in[1]({}); });
