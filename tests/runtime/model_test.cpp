@@ -10,6 +10,7 @@
 #include "runtime/processor.h"
 #include "runtime/sample_plan.h"
 #include "runtime/thread_pool.h"
+#include "runtime/weights_file.h"
 
 namespace {
 std::atomic<int64_t> allocation_count = 0;
@@ -41,6 +42,22 @@ Plan cpu_plan() { return sample_plan("cpu", processor_runs("neon") ? "neon" : "s
 
 std::shared_ptr<Executable> load(Plan plan = cpu_plan(), int threads = 3) {
   return load_sample(open_cpu(threads), std::move(plan), {{.entry = reinterpret_cast<void*>(add_rows)}});
+}
+
+TEST(WeightsFile, ReadsTheStoredSampleOfEachVersion) {
+  // The second file replaces the first, whose checksum this is.
+  constexpr uint64_t linked = 0xAAC682B10E8CFDC3;
+  for (const auto& [path, first] :
+       {std::pair("tests/runtime/version_2.weights", 100.0F), {"tests/runtime/version_3.weights", 200.0F}}) {
+    const std::shared_ptr<Executable> model = load();
+    EXPECT_THROW(read_weights(*model, path, linked + 1), Error) << path;
+    read_weights(*model, path, linked);
+    Context context(model);
+    std::vector<float> zeros(max_rows * columns);
+    std::vector<float> y(zeros.size());
+    run_at(context, max_rows, zeros.data(), y.data());
+    EXPECT_EQ(y, ramp(max_rows, first)) << path;
+  }
 }
 
 TEST(ThreadPool, RunsEachIterationOnceForEveryCaller) {
