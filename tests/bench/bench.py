@@ -11,6 +11,7 @@ Needs numpy, onnx, onnxruntime and a C compiler. The exit status is 1 if a workl
 """
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -21,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -36,6 +38,7 @@ ZOOS = {"all": STORED["workloads"], "wide": STORED["wide"], "further": STORED["f
 FP32_LIMIT = 1e-4
 WARM_SAMPLES = 2
 CPU_TURNS = 4
+CORES_FOR_AN_EXPORT = 3
 
 
 @dataclass
@@ -56,7 +59,6 @@ class Row:
     tuning_seconds: float | None = None
     candidates: int = 0
     untuned_us: float | None = None
-    untuned_is_sum: bool = True
     kernels: list[dict[str, Any]] = field(default_factory=list)
     profile: dict[str, Any] | None = None
     step_seconds: dict[str, float] = field(default_factory=dict)
@@ -152,22 +154,34 @@ class Bench:
         return json.loads(output)
 
     def tune(self, row: Row) -> None:
-        if self.options.untuned:
-            untuned = self.weft("bench", row, cache=Path(tempfile.mkdtemp(dir=self.work)), step="untuned")
-            row.untuned_us, row.untuned_is_sum = untuned["latency_us"]["median"], False
         if self.options.no_tune:
             result = self.weft("explain", row)
         else:
             result = self.weft("tune", row, *(["--budget", self.options.budget] if self.options.budget else []))
             row.tuning_seconds, row.candidates = row.step_seconds["tune"], result["candidates"]
-            row.untuned_us = row.untuned_us or result["untuned_total_us"]
         row.device, row.kernels = result["device"], result["kernels"]
         row.launches = sum(kernel["count"] for kernel in row.kernels)
 
-    def time_library(self, row: Row, folder: Path, inputs: list[np.ndarray]) -> None:
+    def data(self, row: Row) -> Path:
+        return self.models / row.model / f"batch_{row.batch}"
+
+    def folder(self, row: Row, *, untuned: bool) -> Path:
+        return self.work / f"{row.model}_{row.batch}{'_untuned' if untuned else ''}"
+
+    def export(self, row: Row) -> None:
+        """Builds the library and the program that times it. The untuned one comes from a cache without results."""
+        for untuned in (False, True) if self.options.untuned else (False,):
+            folder = self.folder(row, untuned=untuned)
+            # The limit is applied later, so that the table also shows an error that passes it.
+            arguments = ["-o", folder, "--name", "model", "--data", self.data(row), "--tolerance", "1e30"]
+            cache, step = (self.work / "untuned_cache", "untuned") if untuned else (self.cache, "export")
+            self.weft("export", row, *arguments, cache=cache, step=step)
+            linking = [f"-L{folder}", "-lmodel", "-ldl", "-Wl,-rpath,$ORIGIN"]
+            call(["cc", HERE / "time_library.c", "-O2", f"-I{folder}", "-o", folder / "time_library", *linking])
+
+    def time_library(self, row: Row, folder: Path, inputs: list[np.ndarray]) -> tuple[float, float | None]:
+        """The library's median time, and on a CPU that of ONNX Runtime."""
         program = folder / "time_library"
-        linking = [f"-L{folder}", "-lmodel", "-ldl", "-Wl,-rpath,$ORIGIN"]
-        call(["cc", HERE / "time_library.c", "-O2", f"-I{folder}", "-o", program, *linking])
         for number, values in enumerate(inputs):
             values.tofile(folder / f"input_{number}.bin")
         peer = None if self.gpu else open_peer(self.models / row.model / "model.onnx", self.options.threads)
@@ -185,8 +199,7 @@ class Bench:
                     time.sleep(0.2)
         if timer.returncode != 0:
             raise RuntimeError(f"the timing program ended with status {timer.returncode}")
-        row.us = statistics.median(own)
-        row.peer_us = statistics.median(peers) if peers else None
+        return statistics.median(own), statistics.median(peers) if peers else None
 
     def compare(self, row: Row, port_bytes: int) -> None:
         """Fills in the limit, the stored peers and the floor, each only where it holds for this device."""
@@ -211,23 +224,35 @@ class Bench:
             row.floor_us = 1e6 * max(flops / self.ceilings[0], moved / self.ceilings[1])
 
     def measure(self, row: Row) -> None:
-        data = self.models / row.model / f"batch_{row.batch}"
-        inputs, expected = load_tensors(data, "input"), load_tensors(data, "output")
-        self.tune(row)
-        folder = self.work / f"{row.model}_{row.batch}"
-        # The limit is applied below, so that the table also shows an error that passes it.
-        self.weft("export", row, "-o", folder, "--name", "model", "--data", data, "--tolerance", "1e30")
-        self.time_library(row, folder, inputs)
-        errors = []
-        for number, wanted in enumerate(expected):
-            actual = np.fromfile(folder / f"output_{number}.bin", wanted.dtype).reshape(wanted.shape)
-            errors.append(np.linalg.norm(actual.astype(np.float64) - wanted) / np.linalg.norm(wanted))
-        row.error = float(np.max(errors))
+        inputs, expected = load_tensors(self.data(row), "input"), load_tensors(self.data(row), "output")
+        folder = self.folder(row, untuned=False)
+        row.us, row.peer_us = self.time_library(row, folder, inputs)
+        row.error = largest_error(folder, expected)
+        if self.options.untuned:
+            folder = self.folder(row, untuned=True)
+            row.untuned_us, _ = self.time_library(row, folder, inputs)
+            row.error = float(np.max([row.error, largest_error(folder, expected)]))
         self.compare(row, sum(values.nbytes for values in inputs + expected))
         if self.options.profile or self.options.baselines:
             row.profile = self.weft("bench", row, *(["--baselines"] if self.options.baselines else []))
-        if not self.options.work:
-            shutil.rmtree(folder)
+
+
+def largest_error(folder: Path, expected: list[np.ndarray]) -> float:
+    errors = []
+    for number, wanted in enumerate(expected):
+        actual = np.fromfile(folder / f"output_{number}.bin", wanted.dtype).reshape(wanted.shape)
+        errors.append(np.linalg.norm(actual.astype(np.float64) - wanted) / np.linalg.norm(wanted))
+    return float(np.max(errors))
+
+
+def attempt(step: Callable[[Row], None], row: Row) -> None:
+    """Takes a step for a workload that has not failed yet."""
+    try:
+        if not row.failure:
+            step(row)
+    except (RuntimeError, OSError, ValueError, subprocess.TimeoutExpired) as error:
+        row.failure = str(error)
+        print(f"{row.model}:{row.batch}: {error}", file=sys.stderr, flush=True)
 
 
 def table_line(cells: list[str]) -> str:
@@ -253,7 +278,7 @@ def table_row(row: Row, gpu: bool) -> str:
     cells += [str(row.launches), *([time_text(row.graph_us)] if gpu else []), time_text(row.peer_us)]
     cells += [f"{row.peer_us / row.us:.2f}" if row.peer_us and row.passed else "–", time_text(row.floor_us)]
     cells += ["–" if row.tuning_seconds is None else f"{row.tuning_seconds:.0f}"]
-    return table_line([*cells, ("≈" if row.untuned_us and row.untuned_is_sum else "") + time_text(row.untuned_us)])
+    return table_line([*cells, time_text(row.untuned_us)])
 
 
 def class_of(row: Row) -> str:
@@ -264,9 +289,7 @@ def class_of(row: Row) -> str:
 
 
 def print_summary(rows: list[Row], precision: str) -> None:
-    print(f"\n{'; '.join(sorted({row.device for row in rows if row.device}))}, in {precision}.", end="")
-    summed = any(row.untuned_us and row.untuned_is_sum for row in rows)
-    print(" ≈ marks a sum of kernels that were timed one by one." if summed else "")
+    print(f"\n{'; '.join(sorted({row.device for row in rows if row.device}))}, in {precision}.")
     for label in dict.fromkeys(map(class_of, rows)):
         ratios = [r.peer_us / r.us for r in rows if r.passed and r.peer_us and r.us and class_of(r) == label]
         if len(ratios) > 1:
@@ -284,7 +307,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Row]]:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="on the CPU")
     add("--budget", help="for tuning each workload, such as 20s")
     add("--no-tune", action="store_true", help="take the cache's best schedules, else the defaults")
-    add("--untuned", action="store_true", help="also time the whole model untuned")
+    add("--untuned", action="store_true", help="also export and time each model with its default schedules")
     add("--cache", type=Path, help="weft's cache folder; by default an empty one")
     add("--models", type=Path, help="keep the materialised models here, and reuse those that are there")
     add("--work", type=Path, help="keep the exports here")
@@ -324,14 +347,15 @@ def main() -> int:
         }
         if not bench.gpu:  # nothing else may run while the CPU is timed
             pool.shutdown()
+        for row in rows:
+            attempt(lambda row: prepared[row.model].result(), row)
+            attempt(bench.tune, row)
+        # Exports time nothing, so only they run side by side.
+        with ThreadPoolExecutor(math.ceil(len(os.sched_getaffinity(0)) / CORES_FOR_AN_EXPORT)) as exports:
+            list(exports.map(functools.partial(attempt, bench.export), reversed(rows)))
         print(table_head(bench.gpu), flush=True)
         for done, row in enumerate(rows, 1):
-            try:
-                prepared[row.model].result()
-                bench.measure(row)
-            except (RuntimeError, OSError, ValueError, subprocess.TimeoutExpired) as error:
-                row.failure = str(error)
-                print(f"{row.model}:{row.batch}: {error}", file=sys.stderr, flush=True)
+            attempt(bench.measure, row)
             print(table_row(row, bench.gpu), flush=True)
             if options.json:
                 options.json.write_text(json.dumps([asdict(finished) for finished in rows[:done]], indent=1))
