@@ -73,6 +73,15 @@ TEST(Codes, APersistentKernelAddsAResidualOfBytesUpToItsEdges) {
   expect_right(product, small_hopper(1), "matmul_persistent teams=2", 1);
 }
 
+TEST(Codes, AMatmulThatNarrowsATensorBeyondL2IsRightFromItsLastRows) {
+  Target target = small_hopper(2);
+  target.l2_bytes = 64 << 10;
+  const Product product = product_of(DType::i8, {700, 520}, {520, 120});
+  for (const char* schedule : {"matmul_persistent pair=1", "matmul_persistent pair=2", "matmul_wgmma"}) {
+    expect_right(product, target, schedule, 1);
+  }
+}
+
 TEST(Codes, AConvolutionOnTensorCoresIsRight) {
   for (const DType type : {DType::u8, DType::e4m3}) {
     expect_right(product_of(type, {2, 40, 9, 11}, {27, 40, 3, 3}, 2), small_hopper(), "convolution_wgmma", 1);
