@@ -225,12 +225,21 @@ class Rewriter {
     return name;
   }
 
+  /// Exporters write a Constant node for each use of a number. Its readers can share the first that is equal.
+  std::string first_equal_constant(const std::string& tensor) {
+    constexpr size_t most_bytes = 64;
+    const auto values = topology_.is(topology_.producer(tensor), {"Constant"}) ? topology_.stored(tensor) : std::nullopt;
+    if (!values || values->bytes().size() > most_bytes) return tensor;
+    const std::vector<std::byte> bytes(values->bytes().begin(), values->bytes().end());
+    return constants_.try_emplace({values->type(), values->shape(), bytes}, tensor).first->second;
+  }
+
   void rewrite_other(size_t id) {
     const Names& original = topology_.nodes()[id].inputs;
     Names inputs = original;
     for (size_t input = 0; input < inputs.size(); ++input) {
-      if (const auto found = replacements_.find({id, input}); found != replacements_.end())
-        inputs[input] = found->second;
+      const auto found = replacements_.find({id, input});
+      inputs[input] = found != replacements_.end() ? found->second : first_equal_constant(original[input]);
       if (!placement_.reads.contains({id, input})) continue;
       const Pair& pair = placement_.pairs.at(original[input]);
       layer_ = pair.layer;
@@ -359,6 +368,7 @@ class Rewriter {
   std::map<std::string, Names> tables_;
   std::map<std::string, std::string> prepared_;
   std::map<std::tuple<std::string, bool, DType, size_t>, std::string> shared_weights_;
+  std::map<std::tuple<DType, std::vector<int64_t>, std::vector<std::byte>>, std::string> constants_;
   Rewritten result_;
 };
 

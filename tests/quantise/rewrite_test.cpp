@@ -102,6 +102,24 @@ TEST_F(Rewriting, SmoothingComesBeforeAMaxPoolingThatReadsCodes) {
   EXPECT_LT(error_of(result, random({1, 6, 8, 8}, 2, 1)), 0.03);
 }
 
+TEST_F(Rewriting, EqualConstantNodesBecomeOne) {
+  open(GraphWriter()
+           .input("x", {"3", "40"})
+           .weight("w", random({40, 33}, 1))
+           .node("two = Constant()", attribute("value", Array::of(DType::f32, {}, {2})))
+           .node("again = Constant()", attribute("value", Array::of(DType::f32, {}, {2})))
+           .node("three = Constant()", attribute("value", Array::of(DType::f32, {}, {3})))
+           .node("h = MatMul(x, w)")
+           .node("a = Mul(h, two)")
+           .node("b = Mul(a, again)")
+           .node("y = Mul(b, three)")
+           .output("y")
+           .model());
+  const ModelPtr result = apply({.layers = {{"x", {4}}}});
+  EXPECT_EQ(std::ranges::count(result->onnx.graph.nodes, "Constant", &onnx::Node::type), 2);
+  EXPECT_LT(error_of(result, random({3, 40}, 2, 1)), 0.03);
+}
+
 TEST_F(Rewriting, EachFormatStaysNearTheFloatModel) {
   for (const DType type : {DType::f32, DType::f16}) {
     open(GraphWriter()
