@@ -27,6 +27,12 @@ uint64_t split_mix(uint64_t& state) {
 
 ir::Scalar draw(const Fill& fill, uint64_t bits) {
   if (fill.distribution == Distribution::constant) return {.integer = static_cast<int64_t>(fill.scale)};
+  if (is_code(fill.type) && is_integer(fill.type) && fill.distribution == Distribution::centred && fill.scale == 255 &&
+      bits >> 56 >= 2) {
+    // Like real activations, all but a few codes lie near the middle. Some kernels' time depends on that.
+    const auto sum = static_cast<int64_t>((bits & 31) + (bits >> 8 & 31) + (bits >> 16 & 31) + (bits >> 24 & 31));
+    return {.integer = sum - 62 + (fill.type == DType::u8 ? 128 : 0)};
+  }
   if (!is_float(fill.type)) return {.integer = static_cast<int64_t>(bits % (static_cast<uint64_t>(fill.scale) + 1))};
   const auto part = [&](int number) { return static_cast<double>(bits >> (16 * number) & 0xFFFFU) / 65535; };
   if (fill.distribution == Distribution::positive) return {.real = fill.scale * (0.5 + part(0))};

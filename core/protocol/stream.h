@@ -17,7 +17,7 @@ namespace weft::protocol {
 /// An end that hears nothing for this many seconds, not even an empty frame, takes the other for lost.
 inline constexpr double silence_limit = 60;
 
-inline constexpr int protocol_version = 3;
+inline constexpr int protocol_version = 4;
 inline constexpr std::string_view greeting_start = "weft-worker ";
 /// "weft-worker 0.1.0 protocol 1".
 std::string greeting();

@@ -228,7 +228,8 @@ class Rewriter {
   /// Exporters write a Constant node for each use of a number. Its readers can share the first that is equal.
   std::string first_equal_constant(const std::string& tensor) {
     constexpr size_t most_bytes = 64;
-    const auto values = topology_.is(topology_.producer(tensor), {"Constant"}) ? topology_.stored(tensor) : std::nullopt;
+    const auto values =
+        topology_.is(topology_.producer(tensor), {"Constant"}) ? topology_.stored(tensor) : std::nullopt;
     if (!values || values->bytes().size() > most_bytes) return tensor;
     const std::vector<std::byte> bytes(values->bytes().begin(), values->bytes().end());
     return constants_.try_emplace({values->type(), values->shape(), bytes}, tensor).first->second;

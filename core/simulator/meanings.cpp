@@ -68,11 +68,13 @@ void to_tf32(const Step& step) {
   });
 }
 
+template <int words>
 void dot_bytes(const Step& step) {
   for_lanes(step.lanes, [&](int lane) {
     int64_t sum = step.integer(0, lane);
-    for (int shift = 0; shift < 32; shift += 8) {
-      sum += (step.integer(1, lane) >> shift & 0xFF) * static_cast<int8_t>(step.integer(2, lane) >> shift);
+    for (int i = 0; i < 4 * words; ++i) {
+      const auto byte = [&](int side) { return step.integer(1 + i / 4 * 2 + side, lane) >> i % 4 * 8; };
+      sum += (byte(0) & 0xFF) * static_cast<int8_t>(byte(1));
     }
     step.warp.slots[step.result][lane].integer = static_cast<int32_t>(sum);
   });
@@ -122,8 +124,9 @@ constexpr std::array value_meanings = {
     Meaning{"fma_pair", Party::thread, fma_pair},
     Meaning{"and_or", Party::thread, and_or},
     Meaning{"to_tf32", Party::thread, to_tf32},
-    Meaning{"dot_bytes", Party::thread, dot_bytes},
-    Meaning{"dot_small_bytes", Party::thread, dot_bytes},
+    Meaning{"dot_bytes", Party::thread, dot_bytes<1>},
+    Meaning{"dot_small_bytes", Party::thread, dot_bytes<1>},
+    Meaning{"dot_eight_bytes", Party::thread, dot_bytes<2>},
     Meaning{"dot_halves", Party::thread, dot_halves},
     Meaning{"load_word", Party::thread, load_word},
     Meaning{"exp2", Party::thread, special_function<power_of_two>},

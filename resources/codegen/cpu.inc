@@ -257,6 +257,19 @@ HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) {
 //: dot_small_bytes
 HELPER $T @dot_small_bytes($T sum, $u32 a, $u32 b) { return @dot_bytes(sum, a, b); }
 
+//: dot_eight_bytes register x86_v3
+// The caller knows that no sum of up to four products leaves 16 bits. The ones stay in memory, to spare a register.
+HELPER $T @dot_eight_bytes($T sum, $u32 a, $u32 b, $u32 c, $u32 d) {
+  static const $u32 ones = $u32{} + 0x10001u;
+  $u32 first, second;
+  asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(sum), "=&v"(first), "=&v"(second) : "v"(a), "v"(b), "v"(c), "v"(d), "m"(ones));
+  return sum;
+}
+
+//: dot_eight_bytes
+HELPER $T @dot_eight_bytes($T sum, $u32 a, $u32 b, $u32 c, $u32 d) { return @dot_bytes(@dot_bytes(sum, a, b), c, d); }
+
 //: abs f32 vector
 HELPER $T @abs($T x) { return @as(@as:u32(x) & 0x7fffffffu); }
 

@@ -106,5 +106,35 @@ TEST(Codes, TheCpuNeverSaturates) {
   expect_right(product_of(DType::u8, {1, 48, 4, 5}, {12, 12, 3, 3}, 1, 4), targets[0], "convolution_direct", 1);
 }
 
+TEST(Codes, SumsOfFourProductsInSixteenBitsAreExactForAnyCodes) {
+  if (!host_cpu().architecture.starts_with("avx")) GTEST_SKIP() << "it needs AVX2";
+  std::vector<Target> targets = {host_cpu("avx2")};
+  if (host_cpu().architecture == "avx512") targets.push_back(host_cpu("avx512"));
+  for (const Target& target : targets) {
+    for (const DType type : {DType::u8, DType::i8}) {
+      // Rows at both ends of the codes, rows just around the outliers' limit, and noise, by weights at both ends.
+      constexpr int64_t depth = 1500;
+      Model model;
+      graph::Array weight = random_codes(DType::i8, {depth, 37});
+      for (int64_t k = 0; k < depth; ++k) {
+        weight.set(k * 37, {.integer = 127});
+        weight.set(k * 37 + 1, {.integer = -128});
+      }
+      model.output(model.build.matmul(model.input(type, {70, depth}), model.build.constant(weight)));
+      graph::Array codes = random_codes(type, {70, depth});
+      const int64_t least = type == DType::u8 ? 0 : -128;
+      for (int64_t i = 0; i < 60 * depth; ++i) {
+        const int64_t row = i / depth;
+        const int64_t usual = i % depth < 500 ? 0 : i % depth < 1000 ? 255 : 128;
+        const int64_t code = row == 1                       ? 255 - usual
+                             : row % 4 == 3 && usual == 128 ? 98 - row / 8 + row % 8 / 4 * 66
+                                                            : usual;
+        codes.set(i, {.integer = least + code});
+      }
+      expect_right({model.graph, codes}, target, "matmul_centred", type == DType::u8 ? 2 : 1);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace weft::schedule::test

@@ -156,7 +156,10 @@ std::vector<Fill> choose_inputs(const schedule::Workload& workload) {
     const graph::Tensor& tensor = workload.graph[port.tensor];
     Fill fill = {tensor.type, ir::values_of(tensor.shape), strides_of(workload, port.tensor)};
     fill.seed = hash64(fmt::format("{} {}", workload.key, fills.size()));
-    if (is_integer(tensor.type) && is_code(tensor.type)) fill.scale = 255;
+    if (is_integer(tensor.type) && is_code(tensor.type)) {
+      fill.scale = 255;
+      if (tensor.constant) fill.distribution = Distribution::positive;  // Uniform, so that sums which saturate show.
+    }
     if (tensor.type == DType::u32 && tensor.constant) fill.scale = 0xFFFFFFFF;  // Words of codes.
     if (is_integer(tensor.type) && needs.positions.contains(port.tensor)) fill.scale = 100;
     if (is_float(tensor.type) && needs.scales.contains(port.tensor)) fill.scale = needs.scales.at(port.tensor);
