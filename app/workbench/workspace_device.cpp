@@ -40,23 +40,6 @@ QString verdict_text(const project::Verification& verification) {
   return sentences.join(' ');
 }
 
-/// Those that can run one of a plugin's kernels, or that compute one of its operators.
-std::vector<KernelId> kernels_using(const project::Compilation& compilation, const project::PluginCheck& plugin) {
-  std::set<std::string> names(plugin.operators.begin(), plugin.operators.end());
-  for (const project::KernelCheck& kernel : plugin.kernels) names.insert(kernel.kernel);
-  std::vector<KernelId> result;
-  for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
-    const project::ModelKernel& kernel = compilation.kernels[id];
-    bool uses = false;
-    for (const schedule::Candidate& candidate : kernel.candidates) uses |= names.contains(candidate.schedule);
-    for (graph::NodeId node : project::nodes_of(compilation, kernel.groups.front())) {
-      uses |= names.contains(onnx::qualified_type(nodes(*compilation.import)[node]));
-    }
-    if (uses) result.push_back(id);
-  }
-  return result;
-}
-
 /// Has the model tuned and counted at the extents and the trip counts that the user's inputs lead to.
 void take_found_sizes(Workspace& workspace, bool has_data) {
   if (!has_data || !workspace.compilation() || workspace.compilation()->graph.controls.empty() ||
@@ -200,7 +183,7 @@ void Workspace::try_plugin(const std::string& path) {
       }
       after_compiling_ = [=, this] {
         const std::vector<KernelId> kernels = kernels_using(*compilation_, check);
-        tell(QString("The plugin passes its check, and bears on %1.").arg(count_text(std::ssize(kernels), "kernel")),
+        tell(QString("The plugin passes its check, and affects %1.").arg(count_text(std::ssize(kernels), "kernel")),
              Tone::good);
         if (!kernels.empty() && can_measure()) tune(kernels);
       };

@@ -87,7 +87,7 @@ Baseline vendor_baseline(const protocol::Baseline& measured) {
 
 }  // namespace
 
-/// The faster of Weft and the vendor's library on a large product, and Weft on sums of arrays in and out of the cache.
+/// The faster of Weft and the vendor's library on a large matmul, and Weft on sums of arrays in and out of the cache.
 Ceilings measure_ceilings(Session& session, const Compilation& compilation, const Progress& progress) {
   const int64_t side = compilation.target.is_gpu() ? 4096 : 1024;
   const int64_t elements = int64_t{1} << (compilation.target.is_gpu() ? 26 : 25);

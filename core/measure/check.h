@@ -26,6 +26,9 @@ struct PluginCheck {
 PluginCheck check_plugin(const Environment& environment, const std::string& path, int most_candidates = 8,
                          const Progress& progress = {});
 
+/// The kernels of a model that can run one of a plugin's kernels, or that compute one of its operators.
+std::vector<KernelId> kernels_using(const Compilation& compilation, const PluginCheck& plugin);
+
 /// Applies each formula of one of the registry's files to the samples, and instantiates each of its kernels once. It
 /// runs nothing, and so is quick. A mistake throws a `script::ScriptError`.
 void proofread(const script::Registry& registry, const std::string& file);

@@ -186,7 +186,7 @@ Data read_data(const ModelFile& model, const Settings& settings, const std::stri
   }
 
   for (const onnx::Declaration& input : declared) {
-    // The import refuses an input that is no tensor of numbers, in better words than a reader could.
+    // The import refuses an input that is not a tensor of numbers, in better words than a reader could.
     if (!inputs.contains(input.name) || !input.type) continue;
     const graph::Array& values = inputs[input.name]->read().values;
     data.inputs[input.name] = onnx::conform_input(input.name, values, *input.type, data.notes);

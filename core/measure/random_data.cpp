@@ -10,17 +10,13 @@
 #include "measure/check_data.h"
 #include "measure/generation.h"
 #include "measure/parts.h"
+#include "support/text.h"
 
 namespace weft::measure {
 namespace {
 
 using graph::Array;
 using graph::TensorId;
-
-bool mentions(std::string name, std::initializer_list<std::string_view> words) {
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return std::ranges::any_of(words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
-}
 
 /// For each integer tensor whose values say where another tensor is read, the smallest extent that they index.
 std::map<TensorId, int64_t> index_limits(const graph::Graph& graph) {
