@@ -12,6 +12,7 @@
 #include "links.h"
 #include "panels/inspector.h"
 #include "widgets/parts.h"
+#include "panels/offers.h"
 
 namespace weft::workbench {
 /// Says what the shapes and the lines of the graph mean, as far as there is room.

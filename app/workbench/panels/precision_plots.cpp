@@ -129,7 +129,7 @@ Plot front_plot(const PrecisionStudy& study) {
     measured.points.back().low = comparison.low * scale;
     measured.points.back().high = comparison.high * scale;
   }
-  return {.title = "Mixes: click one to choose it",
+  return {.title = "Pareto front: click a mix to choose it",
           .x = {.label = "Error", .from_zero = true},
           .y = float_us ? Axis{.label = "Latency", .time = true} : Axis{"Weights in floats (%)"},
           .series = {{"", Form::line, theme().muted, true, estimates.points}, measured, estimates, ring}};

@@ -250,7 +250,7 @@ class MappingPanel : public CandidatePanel {
     table_->setVisible(mapping >= 0);
     nothing_->setText(
         problem_.isEmpty()
-            ? "This candidate has no tile to draw. Select one that comes from a template, such as a matrix product's."
+            ? "This candidate has no tile to draw. Select one that comes from a template, such as a matmul's."
             : problem_);
   }
 
