@@ -38,36 +38,36 @@ void add_common_options(CLI::App* command, Arguments& to) {
   what.add("--dim", "NAME=SIZE", to.dimensions,
            "Bind a dimension: batch=8, batch=1..32, or batch=1..32@8 to tune at 8");
   what.add("--shapes", "SHAPES", to.shapes, "Shapes of inputs: ids:8x128,mask:8x128");
-  what.add("--minShapes", "SHAPES", to.min_shapes, "With the next two, ranges of shapes as trtexec takes them");
+  what.add("--minShapes", "SHAPES", to.min_shapes, "The smallest shapes of a range, as in trtexec");
   what.add("--optShapes", "SHAPES", to.opt_shapes, "The shapes to tune at");
   what.add("--maxShapes", "SHAPES", to.max_shapes, "The largest shapes");
   what.add("--bind", "INPUT=VALUES", to.bindings,
-           "Fix an input that determines a shape: true, 2,3, or a .npy or .pb file");
+           "Fix the values of an input that a shape depends on: flag=true, sizes=2,3, or axes=axes.npy");
   what.add("--start", "TENSOR,...", to.start, "Start the model at these tensors");
   what.add("--cut", "TENSOR,...", to.cut, "End the model at these tensors");
-  what.add("--context", "N", to.context, "Of a language model: keep its cache, for so many tokens of a sequence")
+  what.add("--context", "N", to.context, "For a language model: keep a key-value cache of up to N tokens for each sequence")
       ->check(CLI::PositiveNumber);
-  what.add("--sequences", "B", to.sequences, "How many sequences it keeps at once; by default, 1");
-  what.add("--entry", "NAME", to.entry, "Its entry to show, tune or time: step (the default), prompt, or another");
+  what.add("--sequences", "B", to.sequences, "For a language model: the most sequences in a batch; by default, 1");
+  what.add("--entry", "NAME", to.entry, "For a language model: the graph to show, tune or time, such as step (the default) or prompt");
   what.add("--plugin", "PATH", to.plugins, "A Weft Script file, or a folder of them");
-  what.add("--model", "FILE", to.model, "Where a project's model is now");
-  what.flag("--part", to.part, "The model is a part of a larger one: ignore settings for what it lacks");
+  what.add("--model", "FILE", to.model, "The project's ONNX file, if it has moved");
+  what.flag("--part", to.part, "Ignore settings that name inputs or dimensions which this subgraph lacks");
 
   const Options decisions(command, "Decisions");
   decisions.add("--split", "TENSOR", to.split, "End a kernel at this tensor");
   decisions.add("--fuse", "TENSOR", to.fuse, "Fuse across this tensor, where that is legal");
   decisions.add("--keep-fp32", "NAME", to.keep_in_float32, "Keep a tensor or a kernel in float32");
   if (command->get_name() != "quantise") {
-    decisions.add("--calibrate", "DATA", to.calibration, "Keep in float32 what leaves float16's range on these inputs");
+    decisions.add("--calibrate", "DATA", to.calibration, "Keep in float32 the tensors that overflow or underflow float16 on these inputs");
   }
-  decisions.add("--choose", "KIND=on|off[:TENSOR]", to.choices, "Set a choice point, or all of a kind");
+  decisions.add("--choose", "KIND=on|off[:TENSOR]", to.choices, "Turn an optimisation on or off, at one tensor or everywhere");
   decisions.add("--pin", "KERNEL=SCHEDULE", to.pins, "Fix a kernel's schedule");
   decisions.add("--forget", "NAME", to.forget, "Undo a project's decisions on a tensor or a kernel");
   decisions.flag("--repeats", to.repeats, "Apply the decisions on a tensor to each repeat of its layer");
   decisions.add("--save", "FILE.weftproj", to.save, "Save settings, decisions and measurements as a project");
 
   const Options where(command, "Where to work");
-  where.add("--worker", "COMMAND", to.workers, "Compile and run there: 'ssh gpu1'. More workers share the tuning");
+  where.add("--worker", "COMMAND", to.workers, "Compile and run on another machine: 'ssh gpu1'. Repeat it to tune in parallel");
   where.add("--cache", "DIR", to.cache, "The folder of tuning results and compiled kernels");
 }
 
@@ -83,7 +83,7 @@ Options add_command(CLI::App& app, const std::string& name, const std::string& h
 
 void add_check_options(const Options& options, Arguments& to) {
   options.add("--data", "PATH", to.data, "Inputs, and perhaps expected outputs; by default, seeded random inputs");
-  options.add("--tolerance", "ERROR", to.tolerance, "The largest relative error; by default, the precision's")
+  options.add("--tolerance", "ERROR", to.tolerance, "The largest relative error that passes; the default depends on the precision")
       ->check(CLI::PositiveNumber);
   options.add("--reference", "NAME", to.reference, "onnxruntime or weft; by default, ONNX Runtime if it is installed")
       ->check(CLI::IsMember({"onnxruntime", "weft"}));
@@ -99,7 +99,7 @@ void add_cache_command(CLI::App& app, Arguments& to) {
   };
   action("list", "Show the results of each device, and the cache's size (the default)");
   Options(action("prune", "Remove the oldest results and files, down to the limit"))
-      .add("--older-than", "AGE", to.age, "And all that are older than this: 12h, 30d");
+      .add("--older-than", "AGE", to.age, "Also remove everything older than this: 12h, 30d");
   action("clear", "Remove all results, compiled kernels and weights");
   action("limit", "Set the size limit")->add_option("SIZE", to.operands, "500MB, 20GB")->required()->expected(1);
   action("export", "Write the results to a file")->add_option("FILE", to.operands)->required()->expected(1);
@@ -116,16 +116,16 @@ void add_quantise_command(CLI::App& app, Arguments& arguments) {
   options.add("-o,--output", "FILE.onnx", arguments.output, "The quantised model to write");
   options.add("--max-error", "ERROR", to.max_error, "Search for the fastest mix of layers within this relative error")
       ->check(CLI::PositiveNumber);
-  options.flag("--survey", to.survey, "Show each layer's error and time, and the front of mixes");
+  options.flag("--survey", to.survey, "Show each layer's error and time, and the Pareto front of mixed precisions");
   options.add("--keep-float", "LAYER", to.keep_float, "Leave this layer in floats");
   options.add("--ranges", "METHOD", to.ranges, "maximum, percentile or least-error (the default)")
       ->check(CLI::IsMember({"maximum", "percentile", "least-error"}));
-  options.add("--percentile", "PERCENT", to.percentile, "Of the values that are not clipped; by default, 99.999")
+  options.add("--percentile", "PERCENT", to.percentile, "The percentage of values that are not clipped; by default, 99.999")
       ->check(CLI::Range(50.0, 100.0));
-  options.flag("--no-smoothing", to.no_smoothing, "Move no scale between activations and weights");
+  options.flag("--no-smoothing", to.no_smoothing, "Turn off SmoothQuant and AWQ scaling");
   options.add("--block", "N", to.block, "Weights for each scale in int4; by default, 32")
       ->check(CLI::IsMember({16, 32, 64, 128, 256}));
-  options.add("--samples", "N", to.samples, "Use only so many of the samples")->check(CLI::PositiveNumber);
+  options.add("--samples", "N", to.samples, "Use at most this many samples")->check(CLI::PositiveNumber);
 }
 
 void add_commands(CLI::App& app, Arguments& to) {
@@ -136,13 +136,13 @@ void add_commands(CLI::App& app, Arguments& to) {
   inspect.add("-o,--output", "FILE", to.output, "Write the tensor's values as .npy or .pb")->needs(tensor);
 
   const Options explain = add_command(app, "explain", "Show the fusion groups, and why each ends where it does", to);
-  explain.add("--data", "PATH", to.data, "Inputs, whose shapes it takes");
+  explain.add("--data", "PATH", to.data, "Compile for the shapes of these inputs");
   CLI::Option* kernel = explain.add("--kernel", "KERNEL", to.kernels, "Show this kernel instead");
-  explain.add("--show", "WHAT", to.show, "Its candidates (the default), script, ir, source, ptx or assembly")
+  explain.add("--show", "WHAT", to.show, "What to show of the kernel: candidates (the default), script, ir, source, ptx or assembly")
       ->check(CLI::IsMember({"candidates", "script", "ir", "source", "ptx", "assembly", "sass"}))
       ->needs(kernel);
   explain.flag("--memory", to.memory, "Show what fills the memory instead");
-  explain.add("--schedule", "SCHEDULE", to.schedule, "Under this schedule, not the chosen one")->needs(kernel);
+  explain.add("--schedule", "SCHEDULE", to.schedule, "Show the kernel under this schedule, not the chosen one")->needs(kernel);
   explain.add("--cubin,--binary", "FILE", to.binary, "Write its machine code")->needs(kernel);
 
   const Options run = add_command(app, "run", "Run the model on inputs from files", to);
@@ -161,18 +161,18 @@ void add_commands(CLI::App& app, Arguments& to) {
 
   const Options tune =
       add_command(app, "tune", "Search for each kernel's fastest schedule, and try the model's choice points", to);
-  tune.add("--budget", "TIME", to.budget, "Such as 60s or 5m; by default, until more is unlikely to help");
+  tune.add("--budget", "TIME", to.budget, "How long to tune, such as 60s or 5m; by default, until more is unlikely to help");
   tune.flag("--schedules-only", to.schedules_only, "Leave the choice points as they are");
-  tune.add("--data", "PATH", to.data, "Inputs, whose shapes it takes, and the sizes that they lead to");
+  tune.add("--data", "PATH", to.data, "Tune at the shapes of these inputs, and at the data-dependent sizes that they give");
   kernel = tune.add("--kernel", "KERNEL", to.kernels, "Tune only this kernel");
-  tune.add("--schedule", "SCHEDULE", to.schedule, "Measure only this schedule of it")->needs(kernel);
+  tune.add("--schedule", "SCHEDULE", to.schedule, "Measure only this schedule of the kernel")->needs(kernel);
 
   const Options bench = add_command(app, "bench", "Time the model and each of its kernels", to);
   bench.add("--data", "PATH", to.data, "The inputs to time it on; by default, seeded random inputs");
   bench.flag("--baselines", to.baselines, "Compare with untuned, unfused, vendor libraries, roofline and ONNX Runtime");
   bench.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has ONNX Runtime");
   bench.add("--label", "TEXT", to.label, "The run's name in a saved project");
-  bench.add("--against", "OTHER", to.other, "Time it in turns with another model or project, and give a verdict");
+  bench.add("--against", "OTHER", to.other, "Time it alternately with another model or project, and say which is faster");
   bench.add("--timeline", "FILE.json", to.timeline, "Write one run's launches in Chrome's trace format");
   bench.add("--sweep", "NAME[=SIZES]", to.sweep, "Also time it at other sizes of a dimension: batch=1,2,8");
 
@@ -181,7 +181,7 @@ void add_commands(CLI::App& app, Arguments& to) {
   advise.add("--try", "N", to.finding, "Try only the finding of this number")
       ->check(CLI::PositiveNumber)
       ->excludes("--try-all");
-  advise.add("--budget", "TIME", to.budget, "For each search, such as 60s");
+  advise.add("--budget", "TIME", to.budget, "How long each tuning search may take, such as 60s");
   add_check_options(advise, to);
 
   add_quantise_command(app, to);
@@ -198,27 +198,27 @@ void add_commands(CLI::App& app, Arguments& to) {
   generate.add("--prompt", "TEXT", to.prompt, "The text to continue")->required();
   generate.add("--max-new-tokens", "N", to.max_new_tokens, "By default, 256")->check(CLI::PositiveNumber);
   generate.add("--temperature", "T", to.temperature,
-               "0 is greedy. The model's configuration sets this and the next three");
-  generate.add("--top-k", "K", to.top_k, "Draw from the K likeliest tokens; 0 for all");
-  generate.add("--top-p", "P", to.top_p, "Draw from the likeliest tokens that make up this probability");
+               "0 is greedy. This and the next three default to the model's configuration");
+  generate.add("--top-k", "K", to.top_k, "Sample from the K likeliest tokens; 0 for all");
+  generate.add("--top-p", "P", to.top_p, "Sample from the likeliest tokens that make up this probability");
   generate.add("--repetition-penalty", "X", to.repetition_penalty, "Above 1, it makes earlier tokens less likely");
-  generate.add("--seed", "N", to.seed, "For the draws; by default, 0");
+  generate.add("--seed", "N", to.seed, "The seed for sampling; by default, 0");
   generate.add("--tokenizer", "FILE", to.tokenizer, "By default, the tokenizer.json beside the model");
   generate.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has tokenizers");
 
   const Options cached = add_command(app, "compile", "Find or build the model's library in the cache", to);
   cached.add("--budget", "TIME", to.budget, "Tune for at most this long before building it");
-  cached.flag("--fit", to.fit, "Choose shapes that hold those of --data, and those of earlier calls");
-  cached.add("-o,--output", "DIR", to.output, "Where it goes if the cache is read-only");
+  cached.flag("--fit", to.fit, "Choose ranges that cover the shapes of --data and of earlier calls");
+  cached.add("-o,--output", "DIR", to.output, "The folder for the library if the cache is read-only");
   add_check_options(cached, to);
 
   const Options report = add_command(app, "report", "Write all tables, as one HTML page or as CSV files", to);
   report.add("-o,--output", "PATH", to.output, "FILE.html, or a folder for CSV files")->required();
 
   CLI::App* compare = app.add_subcommand("compare", "Compare two saved runs, kernel by kernel");
-  compare->add_option("PROJECT", to.source, "A project; alone, its last two runs")->required()->type_name("");
-  compare->add_option("OTHER", to.other, "Another project; the last run of each")->type_name("");
-  Options(compare).add("--run", "LABEL", to.runs, "Give it twice to choose the runs");
+  compare->add_option("PROJECT", to.source, "A project. If it is the only one, its last two runs are compared")->required()->type_name("");
+  compare->add_option("OTHER", to.other, "A second project. The last run of each is compared")->type_name("");
+  Options(compare).add("--run", "LABEL", to.runs, "A run to compare; give this twice");
   Options(compare).flag("--json", to.json, "Print JSON");
 
   const Options diff =
@@ -228,7 +228,7 @@ void add_commands(CLI::App& app, Arguments& to) {
   CLI::App* check = app.add_subcommand("check", "Run a plugin's kernels against their definitions, without a GPU");
   check->add_option("PLUGIN", to.source, "A Weft Script file, or a folder of them")->required()->type_name("");
   Options(check)
-      .add("--candidates", "N", to.candidates, "The most to run on each sample problem; by default, 8")
+      .add("--candidates", "N", to.candidates, "The most candidates to run on each sample problem; by default, 8")
       ->check(CLI::PositiveNumber);
   Options(check).add("--cache", "DIR", to.cache, "The folder of compiled kernels");
   Options(check).flag("--json", to.json, "Print JSON");
@@ -268,7 +268,7 @@ std::optional<Arguments> parse_arguments(int count, char** words) {
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     if (chosen().empty() && count > 1)
-      fail(ErrorKind::invalid, "'{}' is no command; 'weft --help' lists them", words[1]);
+      fail(ErrorKind::invalid, "'{}' is not a command; 'weft --help' lists them", words[1]);
     fail(ErrorKind::invalid, "{}\n'weft {} --help' lists the options.", error.what(), chosen());
   }
   arguments.command = chosen();

@@ -9,11 +9,10 @@
 #include "report/step_table.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/text.h"
 
 namespace weft::cli {
 namespace {
-
-std::string time_text(double us) { return format_value(us, Unit::microseconds); }
 
 /// The other side of `--against`. It gets the same settings, and none of the command line's decisions.
 Arguments other_side(const Arguments& arguments) {

@@ -15,7 +15,7 @@ int check(const Arguments& arguments, const Progress& progress) {
     print_line(check_json(result));
     return result.passed() ? status_done : status_failed;
   }
-  for (const std::string& name : result.operators) print_line(fmt::format("{}: its formula holds no mistake.", name));
+  for (const std::string& name : result.operators) print_line(fmt::format("{}: its formula has no errors.", name));
   for (const project::KernelCheck& kernel : result.kernels) {
     if (kernel.fault.empty()) {
       print_line(fmt::format("{}: right {} ({} on {}, relative error at most {:.1e}).", kernel.kernel,

@@ -11,6 +11,7 @@
 
 #include "support/error.h"
 #include "support/file.h"
+#include "support/text.h"
 
 namespace weft::cli {
 namespace {
@@ -141,12 +142,6 @@ void clear_progress() {
 
 std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string duration_text(double seconds) {
-  const int64_t whole = std::llround(seconds);
-  if (whole >= 100) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
-  return fmt::format("{:.{}f} s", seconds, seconds < 10 && seconds != std::floor(seconds) ? 1 : 0);
 }
 
 }  // namespace weft::cli

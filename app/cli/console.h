@@ -21,7 +21,5 @@ void clear_progress();
 
 /// "1 kernel", "2 kernels".
 std::string counted(size_t count, std::string_view noun);
-/// "42 s", "3 min 05 s".
-std::string duration_text(double seconds);
 
 }  // namespace weft::cli

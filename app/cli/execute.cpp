@@ -14,13 +14,12 @@
 #include "support/error.h"
 #include "support/file.h"
 #include "support/process.h"
+#include "support/text.h"
 
 namespace weft::cli {
 namespace {
 
 using project::Compilation;
-
-std::string time_text(double us) { return format_value(us, Unit::microseconds); }
 
 /// NumPy's format if the inputs came in it, else ONNX's.
 std::string output_extension(const Arguments& arguments) {
@@ -76,7 +75,7 @@ double parse_seconds(const std::string& text) {
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   const auto unit = units.find(stop);
   if (error != std::errc() || unit == units.end() || !std::isfinite(value) || value <= 0) {
-    fail(ErrorKind::invalid, "'{}' is no budget: write a time such as 60s, 5m or 1h", text);
+    fail(ErrorKind::invalid, "'{}' is not a budget: write a time such as 60s, 5m or 1h", text);
   }
   return value * unit->second;
 }

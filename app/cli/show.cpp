@@ -9,17 +9,12 @@
 #include "project/samples.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/text.h"
 
 namespace weft::cli {
 namespace {
 
 using project::Compilation;
-
-std::string joined(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : ", ") + word;
-  return text;
-}
 
 void print_ports(const std::string& title, const std::vector<project::PortSummary>& ports) {
   if (ports.empty()) return;
@@ -124,7 +119,7 @@ void explain_kernel(Job& job, project::KernelId kernel) {
 
 /// The run with a label; else the one that is `age` runs before the last.
 project::Run find_run(const std::string& path, const std::string& label, size_t age) {
-  if (!project::is_project_path(path)) fail(ErrorKind::invalid, "'{}' is no project, and so has no runs", path);
+  if (!project::is_project_path(path)) fail(ErrorKind::invalid, "'{}' is not a project, so it has no runs", path);
   const std::vector<project::Run> runs = project::open_document(path).results.runs;
   std::vector<std::string> labels;
   for (auto run = runs.rbegin(); run != runs.rend(); ++run) {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "report/report.h"
+#include "support/text.h"
 
 namespace weft::workbench {
 
@@ -22,12 +23,9 @@ QString prose(const std::string& text) {
   return to_text(text).remove(advice).replace(" --dim ", " ").replace(name, "“\\1”");
 }
 
-QString time_text(double microseconds) { return to_text(format_value(microseconds, Unit::microseconds)); }
+QString time_text(double microseconds) { return to_text(weft::time_text(microseconds)); }
 
-QString duration_text(double seconds) {
-  const int64_t whole = std::llround(seconds);
-  return whole < 100 ? QString("%1 s").arg(whole) : QString("%1 min %2 s").arg(whole / 60).arg(whole % 60);
-}
+QString duration_text(double seconds) { return to_text(weft::duration_text(std::round(seconds))); }
 
 QString bytes_text(double bytes) { return to_text(format_value(bytes, Unit::bytes)); }
 

@@ -8,6 +8,7 @@
 #include "compiler/regions.h"
 #include "support/units.h"
 #include "tuner/roofline.h"
+#include "support/text.h"
 
 namespace weft::advice {
 namespace {
@@ -27,8 +28,6 @@ constexpr size_t most_fusions = 2;
 constexpr size_t most_leads = 3;
 constexpr double least_share = 0.05;  // Of the latency, for a kernel to be worth the user's attention.
 constexpr double far_from_roofline = 2.5;
-
-std::string time_text(double us) { return format_value(us, Unit::microseconds); }
 
 /// "`a`", or "`a` and 11 more".
 std::string tensors_text(const std::string& first, size_t count) {
@@ -369,7 +368,7 @@ std::optional<Finding> Survey::slow_kernel(KernelId id) const {
 std::vector<std::vector<Finding>> proposals(const Contender& model, const tuner::Run& run, const Options& options,
                                             int64_t processors) {
   const Survey survey(model, run);
-  const std::string inputs = options.data ? "your inputs" : "random inputs, which may be tamer than yours";
+  const std::string inputs = options.data ? "your inputs" : "random inputs, whose range may be narrower than your data's";
   std::vector<std::vector<Finding>> all = {
       survey.schedules(),       survey.splits(),
       survey.forced_fusions(),  survey.kept_in_float32(inputs, options.data.has_value()),

@@ -9,6 +9,7 @@
 #include "support/units.h"
 #include "tuner/choice.h"
 #include "tuner/roofline.h"
+#include "support/text.h"
 
 namespace weft::advice {
 namespace {
@@ -46,8 +47,6 @@ std::vector<ScheduleParameter> parameters_of(const Compilation& compilation, con
   }
   return parameters;
 }
-
-std::string time_text(double us) { return format_value(us, Unit::microseconds); }
 
 /// What its distance from the roofline tells.
 std::string judge_distance(const Compilation& compilation, const ModelKernel& kernel, double us, double least_us) {

@@ -185,7 +185,7 @@ Visibility Positions::visibility(TensorId bias, const std::optional<graph::Cache
         const bool fits =
             is_seen ? value > hiding_bias && std::abs(value - table[head * context_ + position - key]) <= slack
                     : value <= hiding_bias;
-        if (!fits || seen == 0) refuse(bias, "is no causal mask, window or bias by the distance between tokens");
+        if (!fits || seen == 0) refuse(bias, "is not a causal mask, a window or a bias by the distance between tokens");
       }
     }
   };

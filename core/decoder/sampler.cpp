@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/generator.h"
+#include "ir/random_bits.h"
 
 namespace weft::decoder {
 namespace {
@@ -27,21 +28,13 @@ constexpr int64_t radix = 16;
 constexpr int64_t depths = 1 << 24;
 constexpr double depths_in_a_nat = 1 << 19;
 
-Expr word(uint64_t value) { return ir::integer(static_cast<int64_t>(value), DType::u64); }
 Expr small(const Expr& value) { return ir::cast(DType::i32, value); }
-
-/// The output function of SplitMix64.
-Expr mix(Expr x) {
-  x = binary(Op::bit_xor, x, binary(Op::shift_right, x, word(30))) * word(0xBF58476D1CE4E5B9);
-  x = binary(Op::bit_xor, x, binary(Op::shift_right, x, word(27))) * word(0x94D049BB133111EB);
-  return binary(Op::bit_xor, x, binary(Op::shift_right, x, word(31)));
-}
 
 /// The largest logit plus Gumbel noise is a draw from their softmax. The noise depends only on the seed, the position
 /// and the token, so a sequence is the same in any batch.
 Expr gumbel_noise(const Expr& seed, const Expr& position, const Expr& token) {
-  const Expr key = mix(mix(cast(DType::u64, seed)) + cast(DType::u64, position) + word(1));
-  const Expr bits = binary(Op::shift_right, mix(key + cast(DType::u64, token) * word(0x9E3779B97F4A7C15)), word(33));
+  const Expr key = ir::mix_bits(ir::mix_bits(cast(DType::u64, seed)) + cast(DType::u64, position) + ir::bits(1));
+  const Expr bits = binary(Op::shift_right, ir::random_bits(key, token), ir::bits(33));
   // The large values come from the small fractions, which float32 resolves finely.
   const Expr fraction = (cast(DType::f32, small(bits)) + ir::real(0.5)) * ir::real(0x1p-31);
   return -unary(Op::log, -unary(Op::log1p, -ir::minimum(fraction, ir::real(1 - 0x1p-24))));

@@ -12,6 +12,7 @@
 #include "quantise/statistics.h"
 #include "support/error.h"
 #include "support/file.h"
+#include "support/text.h"
 
 namespace weft::quantise {
 namespace {
@@ -23,11 +24,6 @@ constexpr size_t most_notes = 5;
 /// What archivers and file managers leave beside a user's files.
 bool is_clutter(const std::string& name) {
   return name.ends_with('/') || name.starts_with("__MACOSX") || file_name(name).starts_with('.');
-}
-
-bool mentions(std::string name, std::string_view word) {
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return name.find(word) != std::string::npos;
 }
 
 bool is_output(const onnx::Body& graph, const std::string& name) {
@@ -166,7 +162,7 @@ void Samples::divide(Set& set, std::unique_ptr<onnx::RowReader>& reader) const {
         // Rows of an axis that is no batch are no samples. One set alone has no other way to hold many, though.
         const std::string& name = declared[0].name;
         splits =
-            splits && (mentions(name, "batch") || (sets_.size() == 1 && shape.size() > 1 && !mentions(name, "seq")));
+            splits && (mentions(name, {"batch"}) || (sets_.size() == 1 && shape.size() > 1 && !mentions(name, {"seq"})));
         batched.push_back(&source);
       }
     }

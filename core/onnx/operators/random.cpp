@@ -5,33 +5,26 @@
 #include <numbers>
 
 #include "onnx/operators/toolkit.h"
+#include "ir/random_bits.h"
 
 namespace weft::onnx {
 namespace {
 
-Expr word(uint64_t value) { return ir::integer(static_cast<int64_t>(value), DType::u64); }
-
-/// The output function of SplitMix64.
-Expr mix(Expr x) {
-  x = binary(Op::bit_xor, x, binary(Op::shift_right, x, word(30))) * word(0xBF58476D1CE4E5B9);
-  x = binary(Op::bit_xor, x, binary(Op::shift_right, x, word(27))) * word(0x94D049BB133111EB);
-  return binary(Op::bit_xor, x, binary(Op::shift_right, x, word(31)));
-}
 
 /// A tensor whose elements are `draw` of 64 random bits each.
 TensorId random(Context& c, DType type, const Shape& shape, const std::function<Expr(const Expr& bits)>& draw) {
-  const Expr stream = mix(word(c.next_random_stream()) + mix(word(std::bit_cast<uint64_t>(c.real("seed", 0)))));
+  const Expr stream = ir::mix_bits(ir::bits(c.next_random_stream()) + ir::mix_bits(ir::bits(std::bit_cast<uint64_t>(c.real("seed", 0)))));
   Expr key = cast(DType::u64, c.random_symbol()) + stream;
   Expr stride = stream;
-  for (const Expr& step : c.loop_steps()) key = key + cast(DType::u64, step) * (stride = mix(stride));
+  for (const Expr& step : c.loop_steps()) key = key + cast(DType::u64, step) * (stride = ir::mix_bits(stride));
   return generate(c, "random", type, shape, [&](const Indices& at) {
-    return draw(mix(key + cast(DType::u64, ir::flatten(at, shape)) * word(0x9E3779B97F4A7C15)));
+    return draw(ir::random_bits(key, ir::flatten(at, shape)));
   });
 }
 
 /// From 0 to below 1, out of the 24 bits from `first` on.
 Expr fraction(const Expr& bits, uint64_t first) {
-  const Expr whole = binary(Op::bit_and, binary(Op::shift_right, bits, word(first)), word(0xFFFFFF));
+  const Expr whole = binary(Op::bit_and, binary(Op::shift_right, bits, ir::bits(first)), ir::bits(0xFFFFFF));
   return cast(DType::f32, cast(DType::i32, whole)) * ir::real(0x1p-24);
 }
 
