@@ -5,7 +5,7 @@ foreach(layer runtime support ir target script graph onnx passes decoder fusion 
 endforeach()
 
 # Tests that cross the layers, from a graph to its results.
-weft_tests(pipeline weft_onnx weft_passes weft_plan)
+weft_tests(pipeline weft_onnx weft_decoder weft_passes weft_plan)
 if(TARGET weft_pipeline_tests)
   target_sources(weft_pipeline_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/schedule/harness.cpp)
   # For the parser of ONNX's text syntax.

@@ -14,6 +14,8 @@ struct BoundaryCase {
   std::string reason;
   fusion::Overrides overrides;
   passes::Precision precision = passes::Precision::model;
+  void (*set_up)(TextModel&) = nullptr;
+  std::string tensor = "t";  ///< Empty where the import names it.
 };
 
 std::ostream& operator<<(std::ostream& stream, const BoundaryCase& test) { return stream << test.graph; }
@@ -46,7 +48,7 @@ const std::vector<BoundaryCase> cases = {
     {"FusionTurnedOff", square("t = Exp(x) y = Relu(t)"), "exp relu", "turned off", {.split_all = true}},
     {"AQuantiser", square("h = Abs(x) t = QuantizeLinear(h, step) y = DequantizeLinear(t, step)"),
      "abs_quantise dequantise", "is quantised"},
-    {"TwoAnchors", square("t = MatMul(x, w) y = Softmax(t)"), "matmul softmax", "combines many of its elements"},
+    {"TwoAnchors", square("t = MatMul(x, w) y = Softmax(t)"), "matmul softmax", "reduces over it"},
     {"ALaterEpilogue", square("t = Softmax(x) a = MatMul(x, w) b = MatMul(a, w2) y = Add(b, t)"),
      "softmax matmul matmul_add", "which finishes later"},
     {"ASliceOfAResult", square("t = MatMul(x, w) s = Slice(t, zero, three) y = Relu(s)"), "matmul relu",
@@ -69,7 +71,7 @@ const std::vector<BoundaryCase> cases = {
     {"AStridedLoader",
      "(float[256, 1024] x, float[1024, 64] w) => (float y) { t = Abs(x) y = MatMul(t, w) }",
      "abs matmul",
-     "only strided views",
+     "with TMA or cp.async",
      {},
      passes::Precision::fp16},
     {"AnOperandOfAMatmul", square("t = Abs(x) y = MatMul(t, w)"), "abs matmul", "reads each element many times"},
@@ -85,7 +87,7 @@ const std::vector<BoundaryCase> cases = {
         t = Exp(x)
         y = Loop<body = step (int64 i, bool more, float[8] s) => (bool again, float[8] next) {
           again = Identity(more) next = Sin(s) }>(count, go, t) })",
-     "exp sin", "takes it as a value that it passes on"},
+     "exp sin", "takes it as a carried value or a result"},
     {"AReadInALoop", R"((float[3, 8] x, float[8] h) => (float y) <int64 count = {100}, bool go = {1}> {
         t = Exp(h)
         y = Loop<body = step (int64 i, bool more, float[8] s) => (bool again, float[8] next) {
@@ -94,7 +96,7 @@ const std::vector<BoundaryCase> cases = {
     {"AMaskThatIsSearched", R"((float[1, 1, 16, 8] q, float[1, 1, 8, 384] k, float[1, 1, 384, 8] v,
         float[1, 1, 16, 384] x) => (float y) {
           t = Neg(x) s = MatMul(q, k) masked = Add(s, t) p = Softmax(masked) y = MatMul(p, v) })",
-     "neg key_spans attention", "searches it for work to skip"},
+     "neg key_spans attention", "scans this mask for keys to skip"},
     {"AViewThatALoaderCannotTake",
      R"((float[2, 4, 64, 64] x, float[256, 64] w) => (float y) <int64[3] rows = {2, 64, 256}> {
         p = Softmax(x) u = Transpose<perm = [0, 2, 1, 3]>(p) t = Reshape(u, rows) y = MatMul(t, w) })",
@@ -102,6 +104,17 @@ const std::vector<BoundaryCase> cases = {
      "is stored in this order",
      {},
      passes::Precision::fp16},
+    {"AShapeThatTheHostReads", R"((float[8] x) => (float y) <int64 zero = {0}, int64 one = {1}> {
+        a = Abs(x) top = ReduceSum<keepdims = 0>(a) t = Cast<to = 7>(top) r = Range(zero, t, one) y = Cast<to = 1>(r) })",
+     "sum_cast range_cast", "takes it as a shape or a condition"},
+    {"AConditionThatTheHostReads", R"((float[8] x) => (float y) <float zero = {0}> {
+        top = ReduceMax<keepdims = 0>(x) t = Greater(top, zero)
+        y = If<then_branch = yes () => (float[8] a) { a = Exp(x) }, else_branch = no () => (float[8] b) { b = Sin(x) }>(t) })",
+     "reduce_max_less_cast exp sin", "takes it as a shape or a condition", {}, passes::Precision::model, nullptr, "y/If"},
+    {"ATokenForTheCache", decoder_text(), "cast_gather matmul concat_append cached_attention matmul", "is written to the key-value cache", {}, passes::Precision::model, as_step, ""},
+    {"LargeIndicesInAnEpilogue", R"((float[6, 35] x, float[35, 35] w) => (float y) <int64[2] odd = {10, 21}, int64[2] even = {14, 15}> {
+        t = MatMul(x, w) )" + links("t", 4, "a{1} = Reshape({0}, odd) b{1} = Transpose(a{1}) c{1} = Reshape(b{1}, even) {1} = Transpose(c{1})", "u") + "y = Relu(u) }",
+     "matmul rearrange relu", "its index arithmetic would be too long"},
     {"ManyParameters", square(fmt::format("t = Concat<axis = 0>({} x) y = Sub(t, t)", repeated(63, "x,"))),
      "concat sub", "too many parameters"},
 };
@@ -112,8 +125,9 @@ TEST_P(EachBoundary, IsExplainedAndKeepsTheNumbers) {
   const BoundaryCase& test = GetParam();
   TextModel model(test.graph, test.precision);
   model.overrides = test.overrides;
+  if (test.set_up != nullptr) test.set_up(model);
   EXPECT_EQ(model.groups(), test.groups);
-  EXPECT_NE(model.reason("t").find(test.reason), std::string::npos) << model.reason("t");
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, test.reason, test.tensor.empty() ? model.reasons() : model.reason(test.tensor));
   EXPECT_LT(model.error(), test.precision == passes::Precision::model ? 1e-5 : 2e-3);
 }
 

@@ -1,6 +1,10 @@
 #include <gtest/gtest.h>
 
+#include <numeric>
+#include <regex>
+
 #include "pipeline/text_model.h"
+#include "support/file.h"
 
 // For each pass, a model that needs it: the kernels that result, the pass's record, and the numbers. The import
 // leaves no dead code, so `remove_dead_code` is tested on a built graph, in tests/passes.
@@ -15,7 +19,10 @@ struct PassCase {
   std::string record;  ///< Words of the sentence that the pass leaves.
   passes::Precision precision = passes::Precision::model;
   std::map<std::string, onnx::Extent> ranges;
+  void (*set_up)(TextModel&) = nullptr;
 };
+
+void on_the_cpu(TextModel& model) { model.target = host_cpu(); }
 
 std::ostream& operator<<(std::ostream& stream, const PassCase& test) { return stream << test.graph; }
 
@@ -102,6 +109,20 @@ const std::vector<PassCase> cases = {
      "widen_gather", "stays quantised"},
     {"form_linears", normalised_matmul(4), "abs norm_matmul", "runs inside the matmul", passes::Precision::fp16},
     {"fold_norms", normalised_matmul(64), "abs norm_matmul_mul", "is folded into `w`", passes::Precision::fp16},
+    {"fuse_appends", decoder_text(), "cast_gather matmul cached_attention matmul_cast", "writes the new token to the cache itself", passes::Precision::fp16, {}, as_step},
+    {"bound_codes", R"((float[4, 32] x, int8[32, 16] w) => (int32 y) <float step = {0.0625}, int8 zero = {0}> {
+        r = Relu(x) q = QuantizeLinear(r, step, zero) y = MatMulInteger(q, w) })",
+     "relu_quantise matmul", "has only 7 bits", passes::Precision::model, {}, on_the_cpu},
+    {"multiply_blocks", R"((float[2, 64] x, uint8[16, 2, 16] w, float[16, 2] w_scales) => (float y) {
+        y = com.microsoft.MatMulNBits<K = 64, N = 16, bits = 4, block_size = 32, accuracy_level = 4>(x, w, w_scales) })",
+     "matmul", "integer dot products", passes::Precision::model, {}, [](TextModel& model) {
+       on_the_cpu(model);
+       std::vector<double> counting(512);
+       std::iota(counting.begin(), counting.end(), 0);
+       std::vector<double> signs(128);  // These lose nothing when they are rounded to integers.
+       for (size_t i = 0; i < signs.size(); ++i) signs[i] = static_cast<double>(i * i % 7 % 3) - 1;
+       model.values = {{"w", graph::Array::of(DType::u8, {16, 2, 16}, counting)}, {"x", graph::Array::of(DType::f32, {2, 64}, signs)}};
+     }},
     {"separate_outputs", "(float[4] x) => (float y) { y = Identity(x) }", "copy", "is a copy of `x`"},
 };
 
@@ -111,6 +132,7 @@ TEST_P(EachPass, GivesItsKernelsAndKeepsTheNumbers) {
   const PassCase& test = GetParam();
   TextModel model(test.graph, test.precision);
   model.ranges = test.ranges;
+  if (test.set_up != nullptr) test.set_up(model);
   model.options.capability = model.target.capability;
   EXPECT_EQ(model.groups(), test.groups);
   EXPECT_NE(model.changes(test.pass).find(test.record), std::string::npos) << model.changes(test.pass);
@@ -118,6 +140,19 @@ TEST_P(EachPass, GivesItsKernelsAndKeepsTheNumbers) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Passes, EachPass, testing::ValuesIn(cases), [](const auto& info) { return info.param.pass; });
+
+TEST(Passes, EachHasACaseHereAndALineInTheManual) {
+  const std::string pipeline = read_file("core/passes/pipeline.cpp");
+  const std::string manual = read_file("docs/passes.md");
+  const std::regex applied(R"re(apply\("(\w+)")re");
+  int found = 0;
+  for (std::sregex_iterator each(pipeline.begin(), pipeline.end(), applied), end; each != end; ++each, ++found) {
+    const std::string pass = (*each)[1];
+    EXPECT_TRUE(pass == "remove_dead_code" || std::ranges::count(cases, pass, &PassCase::pass) > 0) << pass;
+    EXPECT_NE(manual.find("`" + pass + "`"), std::string::npos) << pass;
+  }
+  EXPECT_GE(found, std::ssize(cases));
+}
 
 }  // namespace
 }  // namespace weft::test

@@ -3,11 +3,14 @@
 #include <onnx/defs/parser.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "decoder/decoder.h"
 #include "graph/evaluate.h"
 #include "schedule/harness.h"
 #include "support/error.h"
+#include "support/file.h"
 #include "support/hash.h"
 
 namespace weft::test {
@@ -61,8 +64,14 @@ graph::Graph TextModel::imported() const {
     }
   }
   for (::onnx::ValueInfoProto& output : *graph.mutable_output()) output.clear_type();
-  onnx::Imported result = onnx::import_model(onnx::parse_model(model.SerializeAsString()),
-                                             {.dimensions = ranges, .recurrent_loops = recurrent_loops});
+  const onnx::Model parsed = onnx::parse_model(model.SerializeAsString());
+  if (context > 0) {
+    const TemporaryFolder without_configuration;
+    const decoder::Decoder whole = decoder::recognise(parsed, without_configuration / "model.onnx",
+                                                      {.context = context, .precision = options.precision});
+    return import_entry(whole, usual_entry(whole, "step")).graph;
+  }
+  onnx::Imported result = onnx::import_model(parsed, {.dimensions = ranges, .recurrent_loops = recurrent_loops});
   onnx::require_supported(result);
   return std::move(result.graph);
 }
@@ -108,6 +117,12 @@ std::string TextModel::reason(const std::string& tensor) const {
   return "";
 }
 
+std::string TextModel::reasons() const {
+  std::string text;
+  for (const fusion::Boundary& boundary : partition(optimised()).boundaries) text += boundary.reason + "\n";
+  return text;
+}
+
 std::vector<ir::Kernel> TextModel::kernels() const {
   const graph::Graph graph = optimised();
   const fusion::Partition parts = partition(graph);
@@ -139,7 +154,9 @@ std::vector<Array> TextModel::run() const {
 }
 
 double TextModel::error() const {
-  graph::Graph reference = imported();
+  TextModel file = *this;
+  file.context = 0;  // The evaluator writes to no cache, so a step is compared with the model that has ports for it.
+  graph::Graph reference = file.imported();
   for (const graph::Operator& op : reference.operators) {
     reference.tensors[op.output].type = arithmetic_type(reference[op.output].type);
   }
@@ -160,6 +177,38 @@ std::string repeated(int count, const std::string& step) {
   std::string text;
   for (int i = 0; i < count; ++i) text += fmt::format(fmt::runtime(step), i, i + 1) + " ";
   return text;
+}
+
+std::string decoder_text() {
+  return R"((int64[batch, tokens] input_ids, int64[batch, total] attention_mask, float[batch, 1, past, 16] past_key,
+      float[batch, 1, past, 16] past_value, float[40, 32] w_table, float[32, 64] w_qkv, float[32, 40] w_head)
+      => (float logits, float present_key, float present_value) <int64[1] one = {1}, int64 second = {1}> {
+        count = ReduceSum<keepdims = 0>(attention_mask, one) last = Sub(count, one) last32 = Cast<to = 6>(last)
+        shape = Shape(attention_mask) total = Gather(shape, second) total32 = Cast<to = 6>(total)
+        x = Gather(w_table, input_ids) qkv = MatMul(x, w_qkv)
+        a, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+            qkv, , , past_key, past_value, last32, total32)
+        logits = MatMul(a, w_head) })";
+}
+
+void as_step(TextModel& model) {
+  model.context = 16;
+  const auto fixed = &onnx::Extent::fixed;
+  model.ranges = {{"batch", fixed(1)}, {"tokens", fixed(1)}, {"past", fixed(4)}, {"total", fixed(5)}};
+
+  const graph::Graph step = model.optimised();
+  const graph::Tensor& state = step[step.inputs.back().tensor];
+  const Array cache = Array::random(state.type, ir::values_of(state.shape), 1);
+  std::array<std::vector<double>, 2> past;  // A token's key and its value lie side by side.
+  for (int64_t i = 0; i < int64_t{4} * 32; ++i) past.at(i / 16 % 2).push_back(cache.real_at(i));
+  model.values = {{"tokens", Array::of(DType::i32, {1}, {7})},
+                  {"lengths", Array::of(DType::i32, {1}, {5})},
+                  {"slots", Array::of(DType::i32, {1}, {0})},
+                  {step.inputs.back().name, cache},
+                  {"input_ids", Array::of(DType::i64, {1, 1}, {7})},
+                  {"attention_mask", Array::of(DType::i64, {1, 5}, {1, 1, 1, 1, 1})},
+                  {"past_key", Array::of(DType::f32, {1, 1, 4, 16}, past[0])},
+                  {"past_value", Array::of(DType::f32, {1, 1, 4, 16}, past[1])}};
 }
 
 }  // namespace weft::test

@@ -28,6 +28,7 @@ class TextModel {
   std::map<std::string, double> deviations;    ///< Of the others; by default 1, or for a weight 0.25.
   std::map<std::string, onnx::Extent> ranges;  ///< Of named dimensions. Random inputs take the typical size.
   bool recurrent_loops = false;
+  int64_t context = 0;  ///< Unless it is 0, the text is a language model, and the graph is that of its step.
   passes::Options options;
   fusion::Overrides overrides;  ///< The passes take its `choices` too.
   Target target;                ///< A simulated H100, until it is changed.
@@ -42,6 +43,8 @@ class TextModel {
   std::string groups() const;
   /// Why a tensor goes through memory between groups; empty if it does not.
   std::string reason(const std::string& tensor) const;
+  /// Those of all tensors, a line each.
+  std::string reasons() const;
   std::vector<ir::Kernel> kernels() const;
 
   std::vector<graph::Array> run() const;
@@ -60,5 +63,9 @@ class TextModel {
 
 /// `step` repeated `count` times, with {0} for the step's number and {1} for the next one's.
 std::string repeated(int count, const std::string& step);
+
+/// The text of a language model of one layer, and what makes it the step of a sequence with four earlier tokens.
+std::string decoder_text();
+void as_step(TextModel& model);
 
 }  // namespace weft::test
