@@ -71,7 +71,7 @@ bool is_literal(const std::string& binding) { return binding.starts_with('='); }
 graph::Array read_binding(const onnx::Model& model, const std::string& input, const std::string& binding) {
   if (!is_literal(binding)) return onnx::read_tensor(binding).values;
   const onnx::Declaration& declared = find_input(model, input);
-  if (!declared.type) fail(ErrorKind::unsupported, "the input `{}` is no tensor of numbers", input);
+  if (!declared.type) fail(ErrorKind::unsupported, "the input `{}` is not a tensor of numbers", input);
   const DType type = *declared.type;
   const std::vector<std::string> words = words_of(binding.substr(1));
   graph::Array values(type, shape_for(declared, std::ssize(words)));

@@ -267,7 +267,7 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
   const fusion::Group& group = compilation.partition.groups[id];
   std::vector<graph::TensorId> tensors;
   for (const fusion::Member& member : group.members) tensors.push_back(graph.operators[member.op].output);
-  // A product computes in the type of its operands.
+  // A matmul computes in the type of its operands.
   const graph::Operator& anchor = graph.operators[group.anchor];
   if (anchor.traits().matmul_operands > 0) tensors.push_back(anchor.inputs[0]);
 

@@ -38,7 +38,7 @@ std::string to_string(const Schedule& schedule) {
 Schedule parse_schedule(std::string_view text) {
   const Command words = split_command(text);
   if (words.empty() || words[0].find('=') != std::string::npos) {
-    fail(ErrorKind::invalid, "'{}' is no schedule: write a template's name, then NAME=NUMBER for each parameter", text);
+    fail(ErrorKind::invalid, "'{}' is not a schedule: write a template's name, then NAME=NUMBER for each parameter", text);
   }
   Schedule schedule{words[0]};
   for (size_t i = 1; i < words.size(); ++i) {
@@ -61,7 +61,7 @@ passes::Precision parse_precision(std::string_view text) {
   for (size_t i = 0; i < precision_names.size(); ++i) {
     if (precision_names[i] == text) return static_cast<passes::Precision>(i);
   }
-  fail(ErrorKind::invalid, "'{}' is no precision: choose fp32, tf32, fp16, bf16, or model for the model's own", text);
+  fail(ErrorKind::invalid, "'{}' is not a precision: choose fp32, tf32, fp16, bf16, or model for the model's own", text);
 }
 
 std::string to_string(const onnx::Extent& extent) {
@@ -71,7 +71,7 @@ std::string to_string(const onnx::Extent& extent) {
 
 onnx::Extent parse_extent(std::string_view text) {
   const auto refuse = [text] {
-    fail(ErrorKind::invalid, "'{}' is no size: write one such as 8, a range such as 1..32, or 1..32@8 to tune at 8",
+    fail(ErrorKind::invalid, "'{}' is not a size: write one such as 8, a range such as 1..32, or 1..32@8 to tune at 8",
          text);
   };
   std::string_view rest = text;
@@ -105,7 +105,7 @@ std::map<std::string, std::vector<onnx::Extent>> parse_shapes(std::string_view t
   for (const std::string_view item : split_unquoted(text, ',')) {
     const size_t colon = item.rfind(':');
     if (colon == std::string_view::npos || colon == 0) {
-      fail(ErrorKind::invalid, "'{}' is no shape: write INPUT:SIZES, such as ids:8x128", item);
+      fail(ErrorKind::invalid, "'{}' is not a shape: write INPUT:SIZES, such as ids:8x128", item);
     }
     std::string_view name = item.substr(0, colon);
     if (name.size() >= 2 && name.front() == name.back() && (name.front() == '\'' || name.front() == '"')) {

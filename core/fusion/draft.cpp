@@ -27,7 +27,7 @@ Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
   for (const graph::Control& control : graph.controls) {
     const graph::TensorId* source = control.source();
     if (source == nullptr || producer(*source) < 0) continue;
-    const char* use = control.as<graph::Read>() ? "a shape or a condition" : "a value that it passes on";
+    const char* use = control.as<graph::Read>() ? "a shape or a condition" : "a carried value or a result";
     store(*source, {fmt::format("{} is stored, because {} takes it as {}.", quoted(*source), control.title, use)});
   }
   const graph::Regions regions(graph.controls);
@@ -38,7 +38,7 @@ Draft::Draft(const graph::Graph& graph, const Overrides& overrides)
     if (is_output(op.output)) {
       store(op.output, {quoted(op.output) + " is an output of the model, so it is stored."});
     } else if (op.as<graph::Append>() != nullptr) {
-      store(op.output, {quoted(op.output) + " is written to the cache."});
+      store(op.output, {quoted(op.output) + " is written to the key-value cache."});
     } else if (overrides.split.contains(graph[op.output].name)) {
       store(op.output, {"You split the group at " + quoted(op.output) + "."});
     } else if (overrides.split_all && !is_view(op.output)) {

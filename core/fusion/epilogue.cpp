@@ -97,7 +97,7 @@ class Epilogues {
     return "";
   }
 
-  /// Whether `op` takes one half of a product's columns, and arithmetic follows on both halves and on nothing else.
+  /// Whether `op` takes one half of a matmul's columns, and arithmetic follows on both halves and on nothing else.
   /// A GPU thread can hold a column of each, if packing the weights puts them side by side.
   bool takes_gated_half(const Operator& op, OperatorId anchor) const {
     const Operator& product = draft_.op(anchor);
@@ -141,7 +141,7 @@ std::string separation(const Draft& draft, OperatorId anchor, OperatorId reader)
   }
   const OperatorDecisions& decisions = draft.decisions(reader);
   if (decisions.anchor == reader) {
-    return fmt::format("{} combines many of its elements, and so cannot be an epilogue of that kernel",
+    return fmt::format("{} reduces over it, and so cannot be an epilogue of that kernel",
                        draft.described(reader));
   }
   if (decisions.anchor >= 0 && decisions.anchor != anchor) {

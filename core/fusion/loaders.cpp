@@ -49,7 +49,7 @@ class Loaders {
       if (const FormOperand& next = form->operands[number + 1]; next.is_hint && next.tensor >= 0) store_hinted(operand);
       if (const script::Template* schedule = strided_favourite(*form, number)) {
         store_source(operand, true,
-                     fmt::format("the best template for {} is {}, whose loader takes only strided views of memory",
+                     fmt::format("the best template for {} is {}, which loads it with TMA or cp.async, and so needs it in memory",
                                  draft_.described(anchor), schedule->name));
       } else if (target_.is_gpu() && form->name == "attention" && !ir::provably_multiple(operand.shape.back(), 2)) {
         // A mask is as wide as the sequence is long, and is read in pairs if its rows are aligned.
@@ -57,7 +57,7 @@ class Loaders {
         if (may_pad(source)) draft_.tensor(source).padded = true;
       } else if (product && !is_widened(operand.tensor)) {
         store_source(operand, false,
-                     draft_.described(anchor) + " reads each element many times, and would compute it anew each time");
+                     draft_.described(anchor) + " reads each element many times, and would recompute it each time");
       }
     }
   }
@@ -132,7 +132,7 @@ class Loaders {
   void store_hinted(const FormOperand& operand) {
     const TensorId source = views_of(operand).back().first;
     if (draft_.producer(source) < 0) return;
-    draft_.store(source, {draft_.quoted(source) + " is stored, because another kernel searches it for work to skip."});
+    draft_.store(source, {draft_.quoted(source) + " is stored, because attention scans this mask for keys to skip."});
   }
 
   /// Stores the earliest tensor of which the operand is a view that the loader can take.

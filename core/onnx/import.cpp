@@ -328,7 +328,7 @@ Imported import_model(const Model& model, const ImportOptions& options) {
         std::ranges::count(imported.dimensions, name, &BoundDimension::name) > 0) {
       continue;
     }
-    fail(ErrorKind::invalid, "the model finds no extent `{}` while it runs; `weft explain` shows those that it does",
+    fail(ErrorKind::invalid, "the model has no data-dependent dimension `{}`; `weft explain` shows those that it has",
          name);
   }
   auto dimensions = mend_typical_values(imported.graph, options.dimensions);

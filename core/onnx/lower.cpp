@@ -178,7 +178,7 @@ Values Context::apply_formula(const script::Formula& formula) {
       std::ranges::transform(*numbers, elements.begin(), [](double element) { return ir::real(element); });
       script::add_list(attributes, name, elements);
     } else {
-      fail(ErrorKind::unsupported, "its attribute `{}` is no number or list of numbers, as a formula needs", name);
+      fail(ErrorKind::unsupported, "its attribute `{}` is not a number or a list of numbers, as a formula needs", name);
     }
   }
   const std::vector<TensorId> results = build_formula(*this, formula, operands(), attributes);

@@ -137,7 +137,7 @@ int64_t number_in(const std::map<std::string, std::string>& place, const std::st
   const std::string& text = found->second;
   int64_t number = -1;
   if (std::from_chars(text.data(), text.data() + text.size(), number).ptr != text.data() + text.size() || number < 0) {
-    fail(ErrorKind::invalid, "the {} of external data is `{}`, which is no count of bytes", key, text);
+    fail(ErrorKind::invalid, "the {} of external data is `{}`, which is not a number of bytes", key, text);
   }
   return number;
 }

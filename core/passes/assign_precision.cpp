@@ -12,7 +12,7 @@
 #include "support/error.h"
 
 // Definitions compute in f32 whatever the precision, so this only chooses how tensors are stored. The 16-bit type goes
-// to what products read, and to the activations that flow from products and from tables of embeddings, unless a rule
+// to what matmuls read, and to the activations that flow from matmuls and from tables of embeddings, unless a rule
 // of wide_tensors.h objects. A 16-bit model at its own precision keeps its types, but for those same objections.
 
 namespace weft::passes {
@@ -75,9 +75,9 @@ class Planner {
     DType narrow = DType::f32;  ///< Its type where nothing objects.
     bool fixed = false;         ///< Its type may not change.
     bool kept = false;          ///< The user wants it in f32.
-    bool activation = false;    ///< It comes from a product or a table.
+    bool activation = false;    ///< It comes from a matmul or a table.
     bool spared = false;        ///< Only a rule keeps it from 16 bits.
-    bool demanded = false;      ///< A product reads it, or a view of it, in the narrow type.
+    bool demanded = false;      ///< A matmul reads it, or a view of it, in the narrow type.
     int other_reads = 0;        ///< Those that are not known to want the narrow type.
     std::optional<bool> huge;
   };
@@ -115,7 +115,7 @@ class Planner {
     for (const TensorId id : std::span(op.inputs).first(passes_on ? op.inputs.size() : product_operands(op))) {
       Facts& input = facts_[id];
       --input.other_reads;
-      // Where another reader needs the wide values, the product gets a copy.
+      // Where another reader needs the wide values, the matmul gets a copy.
       if (input.fixed || needs_range(id) || (rules_[id].hazard != Hazard::none && input.other_reads > 0)) continue;
       input.demanded = true;
       input.type = input.narrow;

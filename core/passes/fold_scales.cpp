@@ -78,7 +78,7 @@ DType stored_type(DType weight, Precision precision) {
 void fold(Rewriter& graph, const Operator& last, Precision precision, bool shifted_later) {
   std::optional<TensorId> x = private_input(graph, last);
   if (!x || graph.producer(*x) == nullptr) return;
-  // Look through one more step: the product's own bias, or what an earlier fold left.
+  // Look through one more step: the matmul's own bias, or what an earlier fold left.
   Operator op = last;
   const std::optional<TensorId> earlier = private_input(graph, *graph.producer(*x));
   if (earlier) {

@@ -20,12 +20,12 @@ using ir::Op;
 /// Slices of this many channels begin on 16 bytes in every type, and so are views that any loader takes.
 constexpr int64_t channel_multiple = 8;
 
-/// A product with the bias and the activation that follow it alone.
+/// A matmul with the bias and the activation that follow it alone.
 struct Sibling {
   Operator product;
   ChannelAxes axes;
   int64_t channels = 0;
-  std::vector<Operator> scaling;  ///< Of a product of codes: what turns its accumulator into floats.
+  std::vector<Operator> scaling;  ///< Of a matmul of codes: what turns its accumulator into floats.
   std::optional<TensorId> bias;
   std::vector<NodeId> bias_origins;
   std::optional<Operator> activation;
@@ -125,7 +125,7 @@ std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, c
     sibling.formula = formula_over(*reader, {ir::operand(0, graph[sibling.result].type, {})});
     sibling.result = reader->output;
   }
-  // A product can write an output, or its part of a concatenation, by itself. A slice would have to be copied there.
+  // A matmul can write an output, or its part of a concatenation, by itself. A slice would have to be copied there.
   const auto concatenates = [&](graph::OperatorId id) { return graph.operators[id].as<graph::Concat>() != nullptr; };
   if (uses.is_output[sibling.result] || std::ranges::any_of(uses.readers[sibling.result], concatenates))
     return std::nullopt;
@@ -166,7 +166,7 @@ TensorId merged_bias(Rewriter& graph, const std::vector<Sibling>& siblings) {
   return graph.fold(builder.concat(parts, 0));
 }
 
-/// Step `number` of the siblings' scaling, applied to their merged product `x`.
+/// Step `number` of the siblings' scaling, applied to their merged matmul `x`.
 TensorId merged_scaling(Rewriter& graph, const std::vector<Sibling>& siblings, size_t number, TensorId x) {
   graph::Builder& builder = graph.build();
   const Operator& op = siblings[0].scaling[number];

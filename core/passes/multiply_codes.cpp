@@ -1,4 +1,4 @@
-// Every quantised matmul and convolution becomes one form: a product of 8-bit codes, whose accumulator is then
+// Every quantised matmul and convolution becomes one form: a matmul of 8-bit codes, whose accumulator is then
 // corrected for the zero points, and scaled. With a and b for the codes, and p and q for their zero points,
 //
 //     Σ (a - p)(b - q)  =  Σ a b  -  p Σ (b - q)  -  q Σ a.
@@ -52,7 +52,7 @@ bool is_always(const Rewriter& graph, TensorId id, double value) {
   return true;
 }
 
-/// A weight's scale with a value for each of `channels`, even if they are equal, so that sibling products can be
+/// A weight's scale with a value for each of `channels`, even if they are equal, so that sibling matmuls can be
 /// merged.
 TensorId for_each_channel(Rewriter& graph, TensorId scale, const ir::Shape& channels) {
   graph::Builder& builder = graph.build();
@@ -60,12 +60,12 @@ TensorId for_each_channel(Rewriter& graph, TensorId scale, const ir::Shape& chan
   return graph.fold(builder.broadcast(scale, shape));
 }
 
-/// An operand of a product, as views of `(codes - zero) * scale`. A part that it lacks is -1.
+/// An operand of a matmul, as views of `(codes - zero) * scale`. A part that it lacks is -1.
 struct Quantised {
   TensorId codes = -1;
   TensorId zero = -1;
   TensorId scale = -1;
-  std::vector<const Operator*> views;  ///< The product reads the first.
+  std::vector<const Operator*> views;  ///< The matmul reads the first.
 };
 
 /// The bytes that `id` is a cast of, or -1.
@@ -104,7 +104,7 @@ std::optional<Quantised> as_quantised(const Rewriter& graph, TensorId id) {
   return result;
 }
 
-/// Where a scale or a zero point is read, over the axes of the product's operand.
+/// Where a scale or a zero point is read, over the axes of the matmul's operand.
 ir::Indices place_of(const Rewriter& graph, const Quantised& operand, TensorId parameter) {
   ir::Indices place = ir::broadcast_indices(ir::axes_of(graph[operand.codes].shape), graph[parameter].shape);
   for (const Operator* view : std::views::reverse(operand.views)) {
@@ -197,7 +197,7 @@ class Lowering {
     const auto shifted = [&](const Elements& in) { return ir::cast(DType::i32, in[0]) - shift; };
     if (shift != 0) b = builder.elementwise("to_signed", DType::i8, {b}, shifted);
 
-    // Each correction is two factors. They come before the product, so that they are ready for its epilogue.
+    // Each correction is two factors. They come before the matmul, so that they are ready for its epilogue.
     std::vector<TensorId> corrections;
     const TensorId given = operands_[1].zero;
     name("zero_point");
@@ -231,7 +231,7 @@ class Lowering {
       scales.insert(scales.begin(), total);
       total = builder.elementwise(std::string(scaling_label), result_.type, scales, scale_formula);
     }
-    graph_.replace(total, fmt::format("`{}` multiplies codes of {} and {}, and sums them in {}.", result_.name,
+    graph_.replace(total, fmt::format("`{}` multiplies codes of {} and {}, and accumulates in {}.", result_.name,
                                       name_of(builder[a].type), name_of(builder[b].type),
                                       is_float(builder[a].type) ? "f32" : "i32"));
   }
@@ -385,7 +385,7 @@ class Lowering {
 };
 
 /// ONNX Runtime's dynamic quantisation casts an accumulator, and multiplies it by the product of two scales. That
-/// becomes one operator, so that the product needs no kernel of its own.
+/// becomes one operator, so that the matmul needs no kernel of its own.
 void join_scales(Rewriter& graph, const Operator& op) {
   const Formula formula(graph, op);
   if (!formula.is(Op::mul) || op.inputs.size() != 2 || op.body->type != DType::f32) return;

@@ -18,10 +18,10 @@ constexpr int max_steps = 5;
 /// Added to a score of any sane size, a value below this is unchanged.
 constexpr double absorbing = -1e30;
 constexpr int64_t max_heads = 1024;
-/// Attention's templates hold rows of q and of the result in registers. Larger heads are better as two products.
+/// Attention's templates hold rows of q and of the result in registers. Larger heads are better as two matmuls.
 constexpr int64_t max_head_size = 256;
 
-/// Something that is done to the scores between their product and their softmax.
+/// Something that is done to the scores between their matmul and their softmax.
 struct Step {
   enum class Kind : uint8_t { add, fill_if, fill_unless, reshape };
   Kind kind;
@@ -74,7 +74,7 @@ bool regroups_matrices(const Rewriter& graph, const Operator& op) {
          ir::provably_equal(ir::flatten(op.body->args, from), ir::flatten(ir::axes_of(to), to));
 }
 
-/// Looks back for the product, through at most `steps` steps.
+/// Looks back for the matmul, through at most `steps` steps.
 bool match_scores(const Rewriter& graph, const Formula& scores, const ir::Shape& shape, int steps, Match& match) {
   if (match_product(graph, scores, shape, match)) return true;
   const auto follows = [&](const Formula& earlier, const Step& step) {
@@ -208,7 +208,7 @@ void recognise(Rewriter& graph, const Operator& op) {
   std::optional<TensorId> bias = bias_for(graph, match->steps);
   if (bias) bias = lift(*bias);
   TensorId attention = builder.reshape(builder.attention(q, k, v, bias, match->attributes), result.shape);
-  // A product over no keys is zero, where the fused form divides zero by zero.
+  // A matmul over no keys is zero, where the fused form divides zero by zero.
   if (!ir::provably(keys > 0) && !ir::provably(keys >= shape[2])) {
     attention = builder.elementwise("where", result.type, {attention},
                                     [&](const std::vector<Expr>& in) { return ir::select(keys > 0, in[0], 0); });

@@ -322,7 +322,7 @@ void simplify_quantisers(Graph& graph) {
 }
 
 void note_stray_quantisers(Graph& graph) {
-  // Codes are of use if they reach such a product, a port or a control, or if they keep such a product's result small.
+  // Codes are of use if they reach such a matmul, a port or a control, or if they keep such a matmul's result small.
   std::vector<bool> of_use = graph::Uses(graph).is_output;
   for (const Operator& op : std::views::reverse(graph.operators)) {
     const bool passes_on = is_code(graph[op.output].type) && !graph::is_quantiser(graph, op) && of_use[op.output];

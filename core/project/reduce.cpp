@@ -203,7 +203,7 @@ class Reducer {
     std::vector<onnx::Declaration> outputs;
     for (const std::string& name : part.outputs) {
       const auto info = import_.onnx.tensors.find(name);
-      if (info == import_.onnx.tensors.end()) fail(ErrorKind::unsupported, "the output `{}` is no tensor", name);
+      if (info == import_.onnx.tensors.end()) fail(ErrorKind::unsupported, "the output `{}` is not a tensor", name);
       // ONNX's checker wants a rank. The dimensions stay open, since the data may decide them.
       outputs.push_back(
           {.name = name, .type = info->second.type, .shape = std::vector<onnx::Dimension>(info->second.shape.size())});

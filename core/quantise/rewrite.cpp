@@ -276,7 +276,7 @@ class Rewriter {
                 weight.name + "_dq", {{"axis", 1 - product.output_axis}, {"block_size", decisions_.block}});
   }
 
-  /// Returns the weight as the product now reads it, and what its errors add to each output channel.
+  /// Returns the weight as the matmul now reads it, and what its errors add to each output channel.
   std::pair<std::string, std::vector<float>> quantise_weight(const Layer& layer, const Product& product) {
     const auto key =
         std::tuple(product.weight.name, product.weight.transposed, product.weight.type, product.output_axis);
@@ -362,7 +362,7 @@ class Rewriter {
 
   std::string layer_;                                            ///< The one that new nodes serve.
   std::set<std::string> folded_;                                 ///< Layers whose smoothing their producer does.
-  std::map<Use, std::string> replacements_;                      ///< New constants, for nodes that are no products.
+  std::map<Use, std::string> replacements_;                      ///< New constants, for nodes that are no matmuls.
   std::map<size_t, const std::vector<float>*> output_divisors_;  ///< By a convolution's node.
   std::map<std::string, const Layer*> smoothed_before_pooling_;  ///< By the pooling's input.
   std::map<std::string, Names> parameters_;

@@ -24,7 +24,7 @@ void attribute_time(const tuner::Run& floats, const tuner::Run& quantised, doubl
     by_tensor[layer.tensor] = &layer;
     for (const std::string& node : layer.nodes) by_product[node] = &layer;
   }
-  // A kernel's time goes to its products, since the rest of it rides along; without any, to all its nodes alike.
+  // A kernel's time goes to its matmuls, since the rest of it rides along; without any, to all its nodes alike.
   const auto time_by_node = [&](const tuner::Run& run, double latency) {
     double total = 0;
     for (const tuner::KernelTime& kernel : run.kernels) total += kernel.us;
@@ -43,7 +43,7 @@ void attribute_time(const tuner::Run& floats, const tuner::Run& quantised, doubl
   std::unordered_map<std::string, double> saved = time_by_node(floats, floats.median_us);
   for (const auto& [node, us] : time_by_node(quantised, floats.median_us * ratio)) saved[node] -= us;
 
-  // Another node's change belongs to the layer whose pair is in its kernel now, or else whose product is.
+  // Another node's change belongs to the layer whose pair is in its kernel now, or else whose matmul is.
   std::unordered_map<std::string, LayerReport*> owner_of = by_product;
   for (const tuner::KernelTime& kernel : quantised.kernels) {
     LayerReport* owner = nullptr;

@@ -7,18 +7,18 @@
 namespace weft::quantise {
 namespace {
 
-/// Of each product: enough to rank the candidates.
+/// Of each matmul: enough to rank the candidates.
 constexpr int64_t most_rows = 128;
 /// Factors stay within this of their geometric mean, so that a float16 tensor keeps its range.
 constexpr double widest_factor = 64;
 /// With fewer values, a channel's peak says more about the samples than about the channel.
 constexpr int64_t least_values_per_channel = 64;
 
-/// Evenly spaced rows of each product's weights, and the facts of all of them.
+/// Evenly spaced rows of each matmul's weights, and the facts of all of them.
 struct Weights {
   struct Part {
     Matrix matrix;
-    double share = 1;  ///< Of the product's rows.
+    double share = 1;  ///< Of the matmul's rows.
   };
   std::vector<Part> parts;
   std::vector<float> peaks;     ///< For each channel of the activation.

@@ -145,7 +145,7 @@ bool Fused::takes_pairs() const {
 }
 
 void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& block, const SideInput& side) const {
-  // One set of elements for each part of `value`. What follows from both halves of a product is in the first.
+  // One set of elements for each part of `value`. What follows from both halves of a matmul is in the first.
   std::vector<Elements> parts;
   const TensorId result = workload_.anchor_op().output;
   for (const Expr& part : parts_of(value)) {

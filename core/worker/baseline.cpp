@@ -36,7 +36,7 @@ void find_epilogue(const graph::Graph& graph, const graph::Operator& anchor, Ven
   problem.relu = next != nullptr && next->label == "relu";
 }
 
-/// Broadcast operands become one long product where they can, as in the libraries' own callers.
+/// Broadcast operands become one long matmul where they can, as in the libraries' own callers.
 void flatten_product(VendorProblem& problem) {
   const size_t rank = problem.output.size();
   int64_t batch = product_of(problem.output, 0, rank - 2);
@@ -83,7 +83,7 @@ std::optional<VendorProblem> vendor_problem(const schedule::Workload& workload) 
 }
 
 std::string coverage(const VendorProblem& problem) {
-  return fmt::format("the {} {}{}", problem.convolution ? "convolution" : "product",
+  return fmt::format("the {} {}{}", problem.convolution ? "convolution" : "matmul",
                      problem.relu   ? "with its bias and ReLU"
                      : problem.bias ? "with its bias"
                                     : "alone",

@@ -10,7 +10,7 @@
 
 namespace weft::worker {
 
-/// The workload's anchor, with the bias and the ReLU that follow it, if it is a product or a convolution of floats.
+/// The workload's anchor, with the bias and the ReLU that follow it, if it is a matmul or a convolution of floats.
 std::optional<VendorProblem> vendor_problem(const schedule::Workload& workload);
 
 /// A missing library, or a problem that it refuses, gives an `absence`.
@@ -18,7 +18,7 @@ Baseline time_baseline(const TimeBaseline& request, const Target& target, runtim
 
 // What the libraries' own files share.
 
-/// "the product with its bias and ReLU".
+/// "the matmul with its bias and ReLU".
 std::string coverage(const VendorProblem& problem);
 /// Seeded values for an operand, and for the weight, whose products sum to about 1.
 graph::Array vendor_operand(const VendorProblem& problem, const std::vector<int64_t>& shape);

@@ -307,7 +307,7 @@ Baseline time_cublaslt(const TimeBaseline& request, runtime::Device& device, int
   const Bench bench(request, device, gpu);
   Product product(library, request.problem, bench);
   const std::optional<Timing> timing = bench.fastest(product.algorithms());
-  if (!timing) fail(ErrorKind::unsupported, "cuBLASLt has no algorithm for this product");
+  if (!timing) fail(ErrorKind::unsupported, "cuBLASLt has no algorithm for this matmul");
   return {versioned("cuBLASLt", WEFT_IMPORT(library, cublasLtGetVersion)()), coverage(request.problem), "",
           timing->median, timing->spread};
 }

@@ -24,7 +24,7 @@ runtime::SharedLibrary load_onednn() {
   }
 }
 
-/// One product or convolution, in the layouts that oneDNN likes best.
+/// One matmul or convolution, in the layouts that oneDNN likes best.
 class Primitive {
  public:
   Primitive(const runtime::SharedLibrary& library, const VendorProblem& problem, dnnl_alg_kind_t algorithm)

@@ -138,7 +138,7 @@ Reply Supervisor::describe(const Describe& request, const Progress& progress) {
   const std::string kind = request.target.substr(0, colon);
   const std::string architecture = colon == std::string::npos ? "" : request.target.substr(colon + 1);
   if (kind != "cpu" && kind != "cuda" && kind != "sim" && !request.target.empty()) {
-    fail(ErrorKind::invalid, "\"{}\" is no target: choose cpu, cuda, cuda:sm_90 or sim", request.target);
+    fail(ErrorKind::invalid, "\"{}\" is not a target: choose cpu, cuda, cuda:sm_90 or sim", request.target);
   }
 
   Device device;

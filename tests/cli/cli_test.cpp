@@ -19,7 +19,7 @@ TEST_F(Weft, BadUsageAndBadFilesGetStatus2AndTheirCause) {
   const std::string model = sample("transformer");
   write_file(folder / "half.onnx", read_file(model).substr(0, 5000));
   EXPECT_TRUE(refuses({}, 2, "a command is needed"));
-  EXPECT_TRUE(refuses({"assemble", model}, 2, "'assemble' is no command"));
+  EXPECT_TRUE(refuses({"assemble", model}, 2, "'assemble' is not a command"));
   EXPECT_TRUE(refuses({"export", model}, 2, "--output"));
   EXPECT_TRUE(refuses({"inspect", "absent.onnx"}, 2, "absent.onnx"));
   EXPECT_TRUE(refuses({"inspect", "half.onnx"}, 2, "half.onnx"));

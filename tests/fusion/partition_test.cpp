@@ -59,7 +59,7 @@ TEST_F(Fusion, AnAnchorTakesItsConsumersUpToTheNextAnchor) {
       named("hidden", build.unary(Op::tanh, build.binary(Op::add, dense(input({512, 256}), 256), weight({256}))));
   const TensorId result = dense(hidden, 64);
   EXPECT_EQ(groups(result), "matmul_add_tanh matmul");
-  expect_reason(hidden, "combines many of its elements");
+  expect_reason(hidden, "reduces over it");
   EXPECT_FALSE(boundary(hidden).forcible);
 }
 
@@ -87,7 +87,7 @@ TEST_F(Fusion, AProducerThatWouldCostTheBestTemplateStaysOutsideUnlessForced) {
   const TensorId x = named("activated", build.unary(Op::abs, input({1024, 1001})));
   const TensorId result = dense(x, 1024);
   EXPECT_EQ(groups(result), "abs matmul");
-  expect_reason(x, "takes only strided views");
+  expect_reason(x, "takes with TMA or cp.async");
   EXPECT_TRUE(boundary(x).forcible);
   EXPECT_EQ(ir::to_string(parts.layouts.at(x).strides), "[1008, 1]");
   EXPECT_EQ(groups(result, {.fuse = {"activated"}}), "matmul");

@@ -10,7 +10,7 @@ using client::parse_address;
 
 TEST(Address, AHostNeverBecomesAnOptionOrShellText) {
   for (const char* text : {"ssh", "ssh -oProxyCommand=x", "ssh 'a;b'", "ssh '$(b)'", "ssh 'a b'", "ssh me@-x"}) {
-    EXPECT_CONTAINS(message_of([&] { parse_address(text); }), "is no host name");
+    EXPECT_CONTAINS(message_of([&] { parse_address(text); }), "is not a host name");
   }
   const Command command = parse_address("ssh -p 2200 -F 'my config' me@gpu1").command;
   EXPECT_EQ(Command(command.begin(), command.begin() + 5), (Command{"ssh", "-p", "2200", "-F", "my config"}));

@@ -137,7 +137,7 @@ TEST_F(CpuWorker, TimesOneDnn) {
   const Baseline product = worker->baseline(fused.workload(), 1 << 30);
   if (product.absence.find("oneDNN 2") != std::string::npos) GTEST_SKIP() << product.absence;
   EXPECT_CONTAINS(product.library, "oneDNN 2.");
-  EXPECT_EQ(product.covers, "the product with its bias and ReLU");
+  EXPECT_EQ(product.covers, "the matmul with its bias and ReLU");
   EXPECT_GT(product.microseconds, 0);
 
   graph::Graph model;
@@ -265,7 +265,7 @@ TEST(Worker, SaysWhyItDidNotStart) {
   EXPECT_CONTAINS(message_from({"sh", "-c", "echo Closed for repair; exit 4"}),
                   "login banner or other text: \"Closed for repair\"");
   EXPECT_CONTAINS(message_from({"echo", "weft-worker 9.0.0 protocol 77"}), "has Weft 9.0.0 protocol 77, and this is");
-  EXPECT_CONTAINS(message_from({}, "tpu"), "\"tpu\" is no target");
+  EXPECT_CONTAINS(message_from({}, "tpu"), "\"tpu\" is not a target");
 }
 
 TEST(SshWorker, NamesARefusedKeyAndAnUnknownHost) {

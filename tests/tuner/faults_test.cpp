@@ -180,7 +180,7 @@ TEST_F(MainJob, ATeamSharesResults) {
   EXPECT_CONTAINS(run({weft, "cache", "merge", folder / "team.sqlite", "--cache", folder / "other"}),
                   "Added 2 results");
   EXPECT_CONTAINS(run({weft, "cache", "merge", folder / "missing"}, 2), "No such file");
-  EXPECT_CONTAINS(run({weft, "cache", "limit", "many"}, 2), "'many' is no size");
+  EXPECT_CONTAINS(run({weft, "cache", "limit", "many"}, 2), "'many' is not a size");
   EXPECT_CONTAINS(run({weft, "cache", "limit", "2GB"}), "Removed 0 results");
   EXPECT_CONTAINS(run({weft, "cache", "prune", "--older-than", "100000d"}), "Removed 0 results");
   EXPECT_CONTAINS(run({weft, "cache", "clear"}), "Removed 2 results");

@@ -161,7 +161,7 @@ TEST_F(Workbench, ForcesAFusionThatWasJudgedUnprofitable) {
   user->open(model);
   choose("Target", "cpu");
   user->click_in_graph(Subject::tensor("shared"));
-  EXPECT_TRUE(mentions(user->text("Inspector"), "would compute it anew each time"));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "would recompute it each time"));
   user->click_link("Fuse anyway");
   user->settle();
   EXPECT_TRUE(mentions(user->text("Summary"), "2 kernels from 3 nodes"));

@@ -82,7 +82,7 @@ const weft_decoder* decoder() {
 
 weft_status batch_create(const ModelHandle* model, int64_t max_cache_bytes, Batch** batch) {
   return guarded([&] {
-    require(batch != nullptr, "the place for the batch is null");
+    require(batch != nullptr, "the pointer that receives the batch is null");
     *batch = nullptr;
     require(model != nullptr, "the model is null");
     *batch = new Batch(*model, max_cache_bytes);
@@ -93,14 +93,14 @@ void batch_destroy(Batch* batch) { delete batch; }
 
 weft_status batch_cache_bytes(Batch* batch, int64_t* bytes) {
   return with_batch(batch, [&] {
-    require(bytes != nullptr, "the place for the bytes is null");
+    require(bytes != nullptr, "the pointer that receives the bytes is null");
     *bytes = batch->generator.cache_bytes();
   });
 }
 
 weft_status sequence_open(Batch* batch, const weft_sampling* sampling, int32_t* sequence) {
   return with_batch(batch, [&] {
-    require(sequence != nullptr, "the place for the sequence is null");
+    require(sequence != nullptr, "the pointer that receives the sequence is null");
     *sequence = -1;
     *sequence = batch->generator.open(sampling_of(sampling));
   });

@@ -187,8 +187,8 @@ weft_status output_shape(const weft_tensor* inputs, size_t count, size_t index, 
   return guarded([&] {
     const runtime::Plan& plan = description().plan;
     require(index < plan.outputs.size(), "the model has no output of that number");
-    require(!plan.outputs[index].found, "the output's shape follows from data, so only a run tells it: call run_into");
-    require(shape != nullptr || plan.outputs[index].shape.empty(), "the place for the shape is null");
+    require(!plan.outputs[index].found, "the output's shape depends on data, so it is known only after a run: call run_into");
+    require(shape != nullptr || plan.outputs[index].shape.empty(), "the pointer that receives the shape is null");
     std::vector<runtime::TensorRef> tensors;
     convert(inputs, count, tensors);
     runtime::Shapes shapes(plan);
@@ -199,7 +199,7 @@ weft_status output_shape(const weft_tensor* inputs, size_t count, size_t index, 
 
 weft_status model_create(const weft_options* options, ModelHandle** model) {
   return guarded([&] {
-    require(model != nullptr, "the place for the model is null");
+    require(model != nullptr, "the pointer that receives the model is null");
     *model = nullptr;
     const weft_options chosen = known_options(options);
     const runtime::Plan& plan = description().plan;
@@ -220,7 +220,7 @@ void model_destroy(ModelHandle* model) { delete model; }
 
 weft_status context_create(const ModelHandle* model, Context** context) {
   return guarded([&] {
-    require(context != nullptr, "the place for the context is null");
+    require(context != nullptr, "the pointer that receives the context is null");
     *context = nullptr;
     require(model != nullptr, "the model is null");
     *context = new Context(*model);

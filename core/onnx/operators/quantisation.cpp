@@ -150,7 +150,7 @@ Family quantisation_operators() {
               {"ConvInteger", "ii|ii", integer_conv},
               {"DequantizeLinear", "Qq|Q", dequantize},
               {"DynamicQuantizeLinear", "f", dynamic_quantize_operator,
-               "A value at a rounding tie may fall the other way than in another runtime, and later quantised layers "
+               "A value at a rounding tie may round differently than in another runtime, and later quantised layers "
                "amplify that."},
               {"MatMulInteger", "ii|ii", integer_matmul},
               {"QLinearConv", "iFiiFiFi|i", quantised_conv},

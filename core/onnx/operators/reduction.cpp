@@ -242,7 +242,7 @@ Values cross_entropy_loss(Context& c) {
 }  // namespace
 
 TensorId find_extreme(Context& context, Op combine, const Operand& x, size_t axis, bool last) {
-  context.require(x.shape[axis] > 0, "an empty dimension has no extreme");
+  context.require(x.shape[axis] > 0, "an empty dimension has no maximum or minimum");
   const Expr candidate = ir::range_variable("r", x.shape[axis]);
   const Expr other = ir::range_variable("r", x.shape[axis]);
   const std::string label = fmt::format("arg_{}", name_of(combine));

@@ -57,7 +57,7 @@ TensorId by_search(Context& c, const Scatter& scatter, std::optional<Op> combine
 }
 
 TensorId in_order(Context& c, const Scatter& scatter, std::optional<Op> combine) {
-  if (scatter.targets.type != DType::i32) fail(ErrorKind::unsupported, "it aims at over {} places", INT32_MAX);
+  if (scatter.targets.type != DType::i32) fail(ErrorKind::unsupported, "it has over {} places to scatter to", INT32_MAX);
   const DType type = scatter.data.type == DType::boolean ? DType::i32 : scatter.data.type;
   return c.cast(c.scatter({c.cast(scatter.data, type), c.cast(scatter.updates, type), scatter.targets}, {combine}),
                 scatter.data.type);
@@ -70,7 +70,7 @@ TensorId scatter(Context& c, const Operand& data, TensorId indices, const Operan
   if (ir::element_count(updates.shape).as_integer() == 0) return data;
   // The bound of an extent from data says little, so such a one is checked on each run.
   const bool fits = data.shape[1]->bounds.max < INT32_MAX || is_found(c.graph(), data.shape[1]);
-  if (fits) c.require(data.shape[1] < INT32_MAX, fmt::format("it aims at over {} places", INT32_MAX));
+  if (fits) c.require(data.shape[1] < INT32_MAX, fmt::format("it has over {} places to scatter to", INT32_MAX));
   const DType type = fits ? DType::i32 : DType::i64;
   const Operand targets = c.describe(c.compute("targets", type, part(updates.shape, 0, 2), {indices}, target));
   const bool known = is_known(c, data) && is_known(c, indices) && is_known(c, updates);

@@ -44,7 +44,7 @@ Command on_host(Command ssh, const std::string& script) {
 
 Address ssh_address(Command words) {
   const std::string host = words.size() > 1 ? words.back() : "";
-  if (!is_host(host)) fail(ErrorKind::invalid, "\"{}\" is no host name: write \"ssh [OPTION...] HOST\"", host);
+  if (!is_host(host)) fail(ErrorKind::invalid, "\"{}\" is not a host name: write \"ssh [OPTION...] HOST\"", host);
   words.pop_back();
   // The first value of an option wins, so the user's own come before these. There is no terminal to ask on,
   // and ssh refuses a command if its configuration has one for the host.

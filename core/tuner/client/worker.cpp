@@ -288,7 +288,7 @@ Baseline Worker::baseline(const schedule::Workload& workload, int64_t model_weig
   if (!found.absence.empty()) return {.absence = found.absence};
   if (found.target.backend == Backend::sim) return {.absence = "the simulator reports no times"};
   const std::optional<VendorProblem> problem = worker::vendor_problem(workload);
-  if (!problem) return {.absence = "only floating-point products and convolutions have a vendor baseline"};
+  if (!problem) return {.absence = "only floating-point matmuls and convolutions have a vendor baseline"};
   const plan::Chain chain = chain_for(workload, found.target, model_weight_bytes);
   const TimeBaseline request = {*problem, chain.length, chain.weight_copies, final_effort(found.target)};
   return call({found.target, request}, "Timing the vendor's library", progress).baseline;
