@@ -45,10 +45,12 @@ void add_common_options(CLI::App* command, Arguments& to) {
            "Fix the values of an input that a shape depends on: flag=true, sizes=2,3, or axes=axes.npy");
   what.add("--start", "TENSOR,...", to.start, "Start the model at these tensors");
   what.add("--cut", "TENSOR,...", to.cut, "End the model at these tensors");
-  what.add("--context", "N", to.context, "For a language model: keep a key-value cache of up to N tokens for each sequence")
+  what.add("--context", "N", to.context,
+           "For a language model: keep a key-value cache of up to N tokens for each sequence")
       ->check(CLI::PositiveNumber);
   what.add("--sequences", "B", to.sequences, "For a language model: the most sequences in a batch; by default, 1");
-  what.add("--entry", "NAME", to.entry, "For a language model: the graph to show, tune or time, such as step (the default) or prompt");
+  what.add("--entry", "NAME", to.entry,
+           "For a language model: the graph to show, tune or time, such as step (the default) or prompt");
   what.add("--plugin", "PATH", to.plugins, "A Weft Script file, or a folder of them");
   what.add("--model", "FILE", to.model, "The project's ONNX file, if it has moved");
   what.flag("--part", to.part, "Ignore settings that name inputs or dimensions which this subgraph lacks");
@@ -58,16 +60,19 @@ void add_common_options(CLI::App* command, Arguments& to) {
   decisions.add("--fuse", "TENSOR", to.fuse, "Fuse across this tensor, where that is legal");
   decisions.add("--keep-fp32", "NAME", to.keep_in_float32, "Keep a tensor or a kernel in float32");
   if (command->get_name() != "quantise") {
-    decisions.add("--calibrate", "DATA", to.calibration, "Keep in float32 the tensors that overflow or underflow float16 on these inputs");
+    decisions.add("--calibrate", "DATA", to.calibration,
+                  "Keep in float32 the tensors that overflow or underflow float16 on these inputs");
   }
-  decisions.add("--choose", "KIND=on|off[:TENSOR]", to.choices, "Turn an optimisation on or off, at one tensor or everywhere");
+  decisions.add("--choose", "KIND=on|off[:TENSOR]", to.choices,
+                "Turn an optimisation on or off, at one tensor or everywhere");
   decisions.add("--pin", "KERNEL=SCHEDULE", to.pins, "Fix a kernel's schedule");
   decisions.add("--forget", "NAME", to.forget, "Undo a project's decisions on a tensor or a kernel");
   decisions.flag("--repeats", to.repeats, "Apply the decisions on a tensor to each repeat of its layer");
   decisions.add("--save", "FILE.weftproj", to.save, "Save settings, decisions and measurements as a project");
 
   const Options where(command, "Where to work");
-  where.add("--worker", "COMMAND", to.workers, "Compile and run on another machine: 'ssh gpu1'. Repeat it to tune in parallel");
+  where.add("--worker", "COMMAND", to.workers,
+            "Compile and run on another machine: 'ssh gpu1'. Repeat it to tune in parallel");
   where.add("--cache", "DIR", to.cache, "The folder of tuning results and compiled kernels");
 }
 
@@ -83,7 +88,9 @@ Options add_command(CLI::App& app, const std::string& name, const std::string& h
 
 void add_check_options(const Options& options, Arguments& to) {
   options.add("--data", "PATH", to.data, "Inputs, and perhaps expected outputs; by default, seeded random inputs");
-  options.add("--tolerance", "ERROR", to.tolerance, "The largest relative error that passes; the default depends on the precision")
+  options
+      .add("--tolerance", "ERROR", to.tolerance,
+           "The largest relative error that passes; the default depends on the precision")
       ->check(CLI::PositiveNumber);
   options.add("--reference", "NAME", to.reference, "onnxruntime or weft; by default, ONNX Runtime if it is installed")
       ->check(CLI::IsMember({"onnxruntime", "weft"}));
@@ -120,7 +127,9 @@ void add_quantise_command(CLI::App& app, Arguments& arguments) {
   options.add("--keep-float", "LAYER", to.keep_float, "Leave this layer in floats");
   options.add("--ranges", "METHOD", to.ranges, "maximum, percentile or least-error (the default)")
       ->check(CLI::IsMember({"maximum", "percentile", "least-error"}));
-  options.add("--percentile", "PERCENT", to.percentile, "The percentage of values that are not clipped; by default, 99.999")
+  options
+      .add("--percentile", "PERCENT", to.percentile,
+           "The percentage of values that are not clipped; by default, 99.999")
       ->check(CLI::Range(50.0, 100.0));
   options.flag("--no-smoothing", to.no_smoothing, "Turn off SmoothQuant and AWQ scaling");
   options.add("--block", "N", to.block, "Weights for each scale in int4; by default, 32")
@@ -138,11 +147,14 @@ void add_commands(CLI::App& app, Arguments& to) {
   const Options explain = add_command(app, "explain", "Show the fusion groups, and why each ends where it does", to);
   explain.add("--data", "PATH", to.data, "Compile for the shapes of these inputs");
   CLI::Option* kernel = explain.add("--kernel", "KERNEL", to.kernels, "Show this kernel instead");
-  explain.add("--show", "WHAT", to.show, "What to show of the kernel: candidates (the default), script, ir, source, ptx or assembly")
+  explain
+      .add("--show", "WHAT", to.show,
+           "What to show of the kernel: candidates (the default), script, ir, source, ptx or assembly")
       ->check(CLI::IsMember({"candidates", "script", "ir", "source", "ptx", "assembly", "sass"}))
       ->needs(kernel);
   explain.flag("--memory", to.memory, "Show what fills the memory instead");
-  explain.add("--schedule", "SCHEDULE", to.schedule, "Show the kernel under this schedule, not the chosen one")->needs(kernel);
+  explain.add("--schedule", "SCHEDULE", to.schedule, "Show the kernel under this schedule, not the chosen one")
+      ->needs(kernel);
   explain.add("--cubin,--binary", "FILE", to.binary, "Write its machine code")->needs(kernel);
 
   const Options run = add_command(app, "run", "Run the model on inputs from files", to);
@@ -161,9 +173,11 @@ void add_commands(CLI::App& app, Arguments& to) {
 
   const Options tune =
       add_command(app, "tune", "Search for each kernel's fastest schedule, and try the model's choice points", to);
-  tune.add("--budget", "TIME", to.budget, "How long to tune, such as 60s or 5m; by default, until more is unlikely to help");
+  tune.add("--budget", "TIME", to.budget,
+           "How long to tune, such as 60s or 5m; by default, until more is unlikely to help");
   tune.flag("--schedules-only", to.schedules_only, "Leave the choice points as they are");
-  tune.add("--data", "PATH", to.data, "Tune at the shapes of these inputs, and at the data-dependent sizes that they give");
+  tune.add("--data", "PATH", to.data,
+           "Tune at the shapes of these inputs, and at the data-dependent sizes that they give");
   kernel = tune.add("--kernel", "KERNEL", to.kernels, "Tune only this kernel");
   tune.add("--schedule", "SCHEDULE", to.schedule, "Measure only this schedule of the kernel")->needs(kernel);
 
@@ -172,7 +186,8 @@ void add_commands(CLI::App& app, Arguments& to) {
   bench.flag("--baselines", to.baselines, "Compare with untuned, unfused, vendor libraries, roofline and ONNX Runtime");
   bench.add("--python", "PATH", to.python, "The interpreter, or virtual environment, that has ONNX Runtime");
   bench.add("--label", "TEXT", to.label, "The run's name in a saved project");
-  bench.add("--against", "OTHER", to.other, "Time it alternately with another model or project, and say which is faster");
+  bench.add("--against", "OTHER", to.other,
+            "Time it alternately with another model or project, and say which is faster");
   bench.add("--timeline", "FILE.json", to.timeline, "Write one run's launches in Chrome's trace format");
   bench.add("--sweep", "NAME[=SIZES]", to.sweep, "Also time it at other sizes of a dimension: batch=1,2,8");
 
@@ -216,7 +231,9 @@ void add_commands(CLI::App& app, Arguments& to) {
   report.add("-o,--output", "PATH", to.output, "FILE.html, or a folder for CSV files")->required();
 
   CLI::App* compare = app.add_subcommand("compare", "Compare two saved runs, kernel by kernel");
-  compare->add_option("PROJECT", to.source, "A project. If it is the only one, its last two runs are compared")->required()->type_name("");
+  compare->add_option("PROJECT", to.source, "A project. If it is the only one, its last two runs are compared")
+      ->required()
+      ->type_name("");
   compare->add_option("OTHER", to.other, "A second project. The last run of each is compared")->type_name("");
   Options(compare).add("--run", "LABEL", to.runs, "A run to compare; give this twice");
   Options(compare).flag("--json", to.json, "Print JSON");

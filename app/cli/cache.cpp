@@ -70,15 +70,16 @@ int cache(const Arguments& arguments) {
   if (action == "prune") {
     const std::map<std::string_view, double> units = {{"h", hour}, {"d", day}};
     const int64_t now = std::time(nullptr);
-    prune(
-        folder, database,
-        arguments.age.empty() ? 0 : now - parse_quantity(arguments.age, units, "not an age: write one such as 12h or 30d"));
+    prune(folder, database,
+          arguments.age.empty()
+              ? 0
+              : now - parse_quantity(arguments.age, units, "not an age: write one such as 12h or 30d"));
   } else if (action == "clear") {
     prune(folder, database, std::time(nullptr) + day);
   } else if (action == "limit") {
     const std::map<std::string_view, double> units = {{"kB", 1e3}, {"MB", 1e6}, {"GB", 1e9}, {"TB", 1e12}};
-    worker::set_size_limit(folder,
-                           parse_quantity(arguments.operands.at(0), units, "not a size: write one such as 500MB or 20GB"));
+    worker::set_size_limit(
+        folder, parse_quantity(arguments.operands.at(0), units, "not a size: write one such as 500MB or 20GB"));
     prune(folder, database, 0);
   } else if (action == "export") {
     database.export_to(arguments.operands.at(0));

@@ -8,9 +8,9 @@
 #include "console.h"
 #include "measure/found_sizes.h"
 #include "project/fit.h"
+#include "settings.h"
 #include "support/error.h"
 #include "support/file.h"
-#include "settings.h"
 
 namespace weft::cli {
 namespace {

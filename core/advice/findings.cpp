@@ -6,9 +6,9 @@
 
 #include "compiler/decisions.h"
 #include "compiler/regions.h"
+#include "support/text.h"
 #include "support/units.h"
 #include "tuner/roofline.h"
-#include "support/text.h"
 
 namespace weft::advice {
 namespace {
@@ -368,7 +368,8 @@ std::optional<Finding> Survey::slow_kernel(KernelId id) const {
 std::vector<std::vector<Finding>> proposals(const Contender& model, const tuner::Run& run, const Options& options,
                                             int64_t processors) {
   const Survey survey(model, run);
-  const std::string inputs = options.data ? "your inputs" : "random inputs, whose range may be narrower than your data's";
+  const std::string inputs =
+      options.data ? "your inputs" : "random inputs, whose range may be narrower than your data's";
   std::vector<std::vector<Finding>> all = {
       survey.schedules(),       survey.splits(),
       survey.forced_fusions(),  survey.kept_in_float32(inputs, options.data.has_value()),

@@ -6,10 +6,10 @@
 #include <set>
 
 #include "script/comments.h"
+#include "support/text.h"
 #include "support/units.h"
 #include "tuner/choice.h"
 #include "tuner/roofline.h"
-#include "support/text.h"
 
 namespace weft::advice {
 namespace {

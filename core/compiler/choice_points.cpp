@@ -60,7 +60,8 @@ void choose(const Compilation& compilation, const std::string& text, Reach reach
   const size_t colon = text.find(':', equals);
   const std::string answer = equals == std::string::npos ? "" : text.substr(equals + 1, colon - equals - 1);
   if (answer != "on" && answer != "off") {
-    fail(ErrorKind::invalid, "'{}' is not a choice: write KIND=on or KIND=off, with :TENSOR after it for one point", text);
+    fail(ErrorKind::invalid, "'{}' is not a choice: write KIND=on or KIND=off, with :TENSOR after it for one point",
+         text);
   }
   const std::string kind = text.substr(0, equals);
   const std::string tensor = colon == std::string::npos ? "" : text.substr(colon + 1);

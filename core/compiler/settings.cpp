@@ -38,7 +38,8 @@ std::string to_string(const Schedule& schedule) {
 Schedule parse_schedule(std::string_view text) {
   const Command words = split_command(text);
   if (words.empty() || words[0].find('=') != std::string::npos) {
-    fail(ErrorKind::invalid, "'{}' is not a schedule: write a template's name, then NAME=NUMBER for each parameter", text);
+    fail(ErrorKind::invalid, "'{}' is not a schedule: write a template's name, then NAME=NUMBER for each parameter",
+         text);
   }
   Schedule schedule{words[0]};
   for (size_t i = 1; i < words.size(); ++i) {
@@ -61,7 +62,8 @@ passes::Precision parse_precision(std::string_view text) {
   for (size_t i = 0; i < precision_names.size(); ++i) {
     if (precision_names[i] == text) return static_cast<passes::Precision>(i);
   }
-  fail(ErrorKind::invalid, "'{}' is not a precision: choose fp32, tf32, fp16, bf16, or model for the model's own", text);
+  fail(ErrorKind::invalid, "'{}' is not a precision: choose fp32, tf32, fp16, bf16, or model for the model's own",
+       text);
 }
 
 std::string to_string(const onnx::Extent& extent) {

@@ -247,7 +247,8 @@ class Recogniser {
       if (const std::optional<Layer> layer = layer_of(*op)) {
         decoder_.layers[op->output] = *layer;
       } else if (positions_->moves(op->output) && positions_->depends_on_data(op->output)) {
-        fail(ErrorKind::unsupported, "`{}`, a {} of {}, spans the past tokens and is not a form of attention that Weft recognises",
+        fail(ErrorKind::unsupported,
+             "`{}`, a {} of {}, spans the past tokens and is not a form of attention that Weft recognises",
              graph()[op->output].name, op->label, ir::to_string(graph()[op->output].shape));
       } else if (positions_->moves(op->output)) {
         decoder_.tables[op->output] = positions_->tabulate(op->output);
@@ -327,7 +328,8 @@ class Recogniser {
     if (const auto* whole = op.as<graph::CachedAttention>()) {
       const Operator* both = producer(origin_of(op.inputs[1]).tensor);
       const std::optional<size_t> cache = cache_of(both->inputs.at(0), both->inputs.at(1));
-      if (!cache) fail(ErrorKind::unsupported, "the past of `{}` is not an input of the model", graph()[op.output].name);
+      if (!cache)
+        fail(ErrorKind::unsupported, "the past of `{}` is not an input of the model", graph()[op.output].name);
       if (totals_.insert(op.inputs[3]).second) positions_->require_total(op.inputs[3]);
       Layer layer = {op.inputs[0], *cache, *whole, whole->has_sinks ? op.inputs.back() : -1};
       if (whole->has_bias) add_mask(layer, op.inputs[4], *whole);

@@ -6,8 +6,8 @@
 #include <limits>
 #include <vector>
 
-#include "runtime/generator.h"
 #include "ir/random_bits.h"
+#include "runtime/generator.h"
 
 namespace weft::decoder {
 namespace {

@@ -141,8 +141,7 @@ std::string separation(const Draft& draft, OperatorId anchor, OperatorId reader)
   }
   const OperatorDecisions& decisions = draft.decisions(reader);
   if (decisions.anchor == reader) {
-    return fmt::format("{} reduces over it, and so cannot be an epilogue of that kernel",
-                       draft.described(reader));
+    return fmt::format("{} reduces over it, and so cannot be an epilogue of that kernel", draft.described(reader));
   }
   if (decisions.anchor >= 0 && decisions.anchor != anchor) {
     return fmt::format("{} reads it, and is fused into {}, which finishes later", draft.described(reader),

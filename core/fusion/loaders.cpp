@@ -48,9 +48,11 @@ class Loaders {
       if (operand.tensor < 0 || operand.is_hint || draft_.graph[operand.tensor].constant) continue;
       if (const FormOperand& next = form->operands[number + 1]; next.is_hint && next.tensor >= 0) store_hinted(operand);
       if (const script::Template* schedule = strided_favourite(*form, number)) {
-        store_source(operand, true,
-                     fmt::format("the best template for {} is {}, which loads it with TMA or cp.async, and so needs it in memory",
-                                 draft_.described(anchor), schedule->name));
+        store_source(
+            operand, true,
+            fmt::format(
+                "the best template for {} is {}, which loads it with TMA or cp.async, and so needs it in memory",
+                draft_.described(anchor), schedule->name));
       } else if (target_.is_gpu() && form->name == "attention" && !ir::provably_multiple(operand.shape.back(), 2)) {
         // A mask is as wide as the sequence is long, and is read in pairs if its rows are aligned.
         const TensorId source = views_of(operand).back().first;

@@ -133,7 +133,8 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
   if (given) {
     return with_note(
         compare_with({data.expected, "the expected outputs"}),
-        quantises ? "the model quantises, so ties may have been rounded differently: check it without expected outputs" : "");
+        quantises ? "the model quantises, so ties may have been rounded differently: check it without expected outputs"
+                  : "");
   }
 
   const tuner::Reference choice = session.environment().reference;
@@ -169,10 +170,11 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
   Verification second = compare_with_own();
   if (!second.passed()) return verification;
   if (quantises && choice == tuner::Reference::best && std::isfinite(verification.error())) {
-    session.parts().warnings.push_back(fmt::format(
-        "ONNX Runtime's outputs differ by {:.1e}. The model quantises, and ties that are rounded differently can explain "
-        "a few percent, so the reference is Weft's own",
-        verification.error()));
+    session.parts().warnings.push_back(
+        fmt::format("ONNX Runtime's outputs differ by {:.1e}. The model quantises, and ties that are rounded "
+                    "differently can explain "
+                    "a few percent, so the reference is Weft's own",
+                    verification.error()));
     return second;
   }
   return with_note(

@@ -161,8 +161,8 @@ void Samples::divide(Set& set, std::unique_ptr<onnx::RowReader>& reader) const {
       if (!declared[0].size) {
         // Rows of an axis that is no batch are no samples. One set alone has no other way to hold many, though.
         const std::string& name = declared[0].name;
-        splits =
-            splits && (mentions(name, {"batch"}) || (sets_.size() == 1 && shape.size() > 1 && !mentions(name, {"seq"})));
+        splits = splits &&
+                 (mentions(name, {"batch"}) || (sets_.size() == 1 && shape.size() > 1 && !mentions(name, {"seq"})));
         batched.push_back(&source);
       }
     }

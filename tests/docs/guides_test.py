@@ -47,6 +47,18 @@ def check_options(weft: str, script: str) -> None:
                 raise Failure(f"`weft {command[1]}` has no option {option}")
 
 
+def check_scripts(script: str) -> None:
+    """Likewise for the checkout's own scripts, such as the benchmarks, which take too long to run here."""
+    for path, words in re.findall(r"(?<![\w/])(?:\./)?((?:tests/[\w/]+|build)\.(?:py|sh))([^#|;&\n]*)", script):
+        if not (ROOT / path).is_file():
+            raise Failure(f"there is no script {path}")
+        # A script may take its options from a module or a script beside it.
+        source = "".join(file.read_text() for file in (ROOT / path).parent.iterdir() if file.suffix in (".py", ".sh"))
+        for option in re.findall(r" (--[\w-]+)", words):
+            if option not in source:
+                raise Failure(f"{path} has no option {option}")
+
+
 def anchors_of(page: Path) -> set[str]:
     headings = re.findall(r"^#+ (.*)", PIECE.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -107,6 +119,7 @@ class Reader:
         if language == "python":
             command = ["bash", "-ec", 'source "$0"; exec "$@"', str(self.state), sys.executable, "-c", code]
         elif language == "sh":
+            code = re.sub(r"--budget \w+", "--budget 2s", code)  # The tests have no minutes to spend.
             command = ["bash", "-ec", f'set -a; source "$0"\n{code}\nexport -p >"$0"', str(self.state)]
         else:
             raise Failure(f"only sh and python can run; write {language} to a file, and build that")
@@ -130,6 +143,7 @@ class Reader:
         marks = dict(word.partition("=")[::2] for word in words)
         if language == "sh":
             check_options(self.weft, body)
+            check_scripts(body)
         if "from" in marks:
             check_quotation(body, marks["from"])
         if "file" in marks:

@@ -87,7 +87,7 @@ TEST_F(Fusion, AProducerThatWouldCostTheBestTemplateStaysOutsideUnlessForced) {
   const TensorId x = named("activated", build.unary(Op::abs, input({1024, 1001})));
   const TensorId result = dense(x, 1024);
   EXPECT_EQ(groups(result), "abs matmul");
-  expect_reason(x, "takes with TMA or cp.async");
+  expect_reason(x, "loads it with TMA or cp.async");
   EXPECT_TRUE(boundary(x).forcible);
   EXPECT_EQ(ir::to_string(parts.layouts.at(x).strides), "[1008, 1]");
   EXPECT_EQ(groups(result, {.fuse = {"activated"}}), "matmul");

@@ -107,13 +107,31 @@ const std::vector<BoundaryCase> cases = {
     {"AShapeThatTheHostReads", R"((float[8] x) => (float y) <int64 zero = {0}, int64 one = {1}> {
         a = Abs(x) top = ReduceSum<keepdims = 0>(a) t = Cast<to = 7>(top) r = Range(zero, t, one) y = Cast<to = 1>(r) })",
      "sum_cast range_cast", "takes it as a shape or a condition"},
-    {"AConditionThatTheHostReads", R"((float[8] x) => (float y) <float zero = {0}> {
+    {"AConditionThatTheHostReads",
+     R"((float[8] x) => (float y) <float zero = {0}> {
         top = ReduceMax<keepdims = 0>(x) t = Greater(top, zero)
         y = If<then_branch = yes () => (float[8] a) { a = Exp(x) }, else_branch = no () => (float[8] b) { b = Sin(x) }>(t) })",
-     "reduce_max_less_cast exp sin", "takes it as a shape or a condition", {}, passes::Precision::model, nullptr, "y/If"},
-    {"ATokenForTheCache", decoder_text(), "cast_gather matmul concat_append cached_attention matmul", "is written to the key-value cache", {}, passes::Precision::model, as_step, ""},
-    {"LargeIndicesInAnEpilogue", R"((float[6, 35] x, float[35, 35] w) => (float y) <int64[2] odd = {10, 21}, int64[2] even = {14, 15}> {
-        t = MatMul(x, w) )" + links("t", 4, "a{1} = Reshape({0}, odd) b{1} = Transpose(a{1}) c{1} = Reshape(b{1}, even) {1} = Transpose(c{1})", "u") + "y = Relu(u) }",
+     "reduce_max_less_cast exp sin",
+     "takes it as a shape or a condition",
+     {},
+     passes::Precision::model,
+     nullptr,
+     "y/If"},
+    {"ATokenForTheCache",
+     decoder_text(),
+     "cast_gather matmul concat_append cached_attention matmul",
+     "is written to the key-value cache",
+     {},
+     passes::Precision::model,
+     as_step,
+     ""},
+    {"LargeIndicesInAnEpilogue",
+     R"((float[6, 35] x, float[35, 35] w) => (float y) <int64[2] odd = {10, 21}, int64[2] even = {14, 15}> {
+        t = MatMul(x, w) )" +
+         links("t", 4,
+               "a{1} = Reshape({0}, odd) b{1} = Transpose(a{1}) c{1} = Reshape(b{1}, even) {1} = Transpose(c{1})",
+               "u") +
+         "y = Relu(u) }",
      "matmul rearrange relu", "its index arithmetic would be too long"},
     {"ManyParameters", square(fmt::format("t = Concat<axis = 0>({} x) y = Sub(t, t)", repeated(63, "x,"))),
      "concat sub", "too many parameters"},
@@ -127,7 +145,8 @@ TEST_P(EachBoundary, IsExplainedAndKeepsTheNumbers) {
   model.overrides = test.overrides;
   if (test.set_up != nullptr) test.set_up(model);
   EXPECT_EQ(model.groups(), test.groups);
-  EXPECT_PRED_FORMAT2(testing::IsSubstring, test.reason, test.tensor.empty() ? model.reasons() : model.reason(test.tensor));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, test.reason,
+                      test.tensor.empty() ? model.reasons() : model.reason(test.tensor));
   EXPECT_LT(model.error(), test.precision == passes::Precision::model ? 1e-5 : 2e-3);
 }
 

@@ -109,19 +109,36 @@ const std::vector<PassCase> cases = {
      "widen_gather", "stays quantised"},
     {"form_linears", normalised_matmul(4), "abs norm_matmul", "runs inside the matmul", passes::Precision::fp16},
     {"fold_norms", normalised_matmul(64), "abs norm_matmul_mul", "is folded into `w`", passes::Precision::fp16},
-    {"fuse_appends", decoder_text(), "cast_gather matmul cached_attention matmul_cast", "writes the new token to the cache itself", passes::Precision::fp16, {}, as_step},
-    {"bound_codes", R"((float[4, 32] x, int8[32, 16] w) => (int32 y) <float step = {0.0625}, int8 zero = {0}> {
+    {"fuse_appends",
+     decoder_text(),
+     "cast_gather matmul cached_attention matmul_cast",
+     "writes the new token to the cache itself",
+     passes::Precision::fp16,
+     {},
+     as_step},
+    {"bound_codes",
+     R"((float[4, 32] x, int8[32, 16] w) => (int32 y) <float step = {0.0625}, int8 zero = {0}> {
         r = Relu(x) q = QuantizeLinear(r, step, zero) y = MatMulInteger(q, w) })",
-     "relu_quantise matmul", "has only 7 bits", passes::Precision::model, {}, on_the_cpu},
-    {"multiply_blocks", R"((float[2, 64] x, uint8[16, 2, 16] w, float[16, 2] w_scales) => (float y) {
+     "relu_quantise matmul",
+     "has only 7 bits",
+     passes::Precision::model,
+     {},
+     on_the_cpu},
+    {"multiply_blocks",
+     R"((float[2, 64] x, uint8[16, 2, 16] w, float[16, 2] w_scales) => (float y) {
         y = com.microsoft.MatMulNBits<K = 64, N = 16, bits = 4, block_size = 32, accuracy_level = 4>(x, w, w_scales) })",
-     "matmul", "integer dot products", passes::Precision::model, {}, [](TextModel& model) {
+     "matmul",
+     "integer dot products",
+     passes::Precision::model,
+     {},
+     [](TextModel& model) {
        on_the_cpu(model);
        std::vector<double> counting(512);
        std::iota(counting.begin(), counting.end(), 0);
        std::vector<double> signs(128);  // These lose nothing when they are rounded to integers.
        for (size_t i = 0; i < signs.size(); ++i) signs[i] = static_cast<double>(i * i % 7 % 3) - 1;
-       model.values = {{"w", graph::Array::of(DType::u8, {16, 2, 16}, counting)}, {"x", graph::Array::of(DType::f32, {2, 64}, signs)}};
+       model.values = {{"w", graph::Array::of(DType::u8, {16, 2, 16}, counting)},
+                       {"x", graph::Array::of(DType::f32, {2, 64}, signs)}};
      }},
     {"separate_outputs", "(float[4] x) => (float y) { y = Identity(x) }", "copy", "is a copy of `x`"},
 };

@@ -32,8 +32,9 @@ class AccuracyPanel : public Panel {
     });
     remedy_ = make_button("Apply Remedy", "Keep in float32 the tensors that the trace tried, and saw mend the fault",
                           [this] { workspace_.apply_remedy(); });
-    calibrate_ = make_button("Calibrate", "Keep in float32 the tensors that overflow or underflow float16 on your inputs",
-                             [this] { workspace_.calibrate(); });
+    calibrate_ =
+        make_button("Calibrate", "Keep in float32 the tensors that overflow or underflow float16 on your inputs",
+                    [this] { workspace_.calibrate(); });
     calibrate_->setObjectName("Calibrate");
     reduce_ = make_button("Reduce…",
                           "Shrink the model to a few nodes that still fail, and save those with their inputs", [this] {

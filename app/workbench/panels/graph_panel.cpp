@@ -11,8 +11,8 @@
 #include "format.h"
 #include "links.h"
 #include "panels/inspector.h"
-#include "widgets/parts.h"
 #include "panels/offers.h"
+#include "widgets/parts.h"
 
 namespace weft::workbench {
 /// Says what the shapes and the lines of the graph mean, as far as there is room.

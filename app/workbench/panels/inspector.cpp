@@ -4,10 +4,10 @@
 #include "format.h"
 #include "ir/print.h"
 #include "links.h"
+#include "panels/offers.h"
 #include "panels/panel.h"
 #include "support/file.h"
 #include "widgets/parts.h"
-#include "panels/offers.h"
 
 namespace weft::workbench {
 namespace {

@@ -187,7 +187,8 @@ weft_status output_shape(const weft_tensor* inputs, size_t count, size_t index, 
   return guarded([&] {
     const runtime::Plan& plan = description().plan;
     require(index < plan.outputs.size(), "the model has no output of that number");
-    require(!plan.outputs[index].found, "the output's shape depends on data, so it is known only after a run: call run_into");
+    require(!plan.outputs[index].found,
+            "the output's shape depends on data, so it is known only after a run: call run_into");
     require(shape != nullptr || plan.outputs[index].shape.empty(), "the pointer that receives the shape is null");
     std::vector<runtime::TensorRef> tensors;
     convert(inputs, count, tensors);

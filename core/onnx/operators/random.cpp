@@ -4,22 +4,21 @@
 #include <bit>
 #include <numbers>
 
-#include "onnx/operators/toolkit.h"
 #include "ir/random_bits.h"
+#include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
 namespace {
 
-
 /// A tensor whose elements are `draw` of 64 random bits each.
 TensorId random(Context& c, DType type, const Shape& shape, const std::function<Expr(const Expr& bits)>& draw) {
-  const Expr stream = ir::mix_bits(ir::bits(c.next_random_stream()) + ir::mix_bits(ir::bits(std::bit_cast<uint64_t>(c.real("seed", 0)))));
+  const Expr stream = ir::mix_bits(ir::bits(c.next_random_stream()) +
+                                   ir::mix_bits(ir::bits(std::bit_cast<uint64_t>(c.real("seed", 0)))));
   Expr key = cast(DType::u64, c.random_symbol()) + stream;
   Expr stride = stream;
   for (const Expr& step : c.loop_steps()) key = key + cast(DType::u64, step) * (stride = ir::mix_bits(stride));
-  return generate(c, "random", type, shape, [&](const Indices& at) {
-    return draw(ir::random_bits(key, ir::flatten(at, shape)));
-  });
+  return generate(c, "random", type, shape,
+                  [&](const Indices& at) { return draw(ir::random_bits(key, ir::flatten(at, shape))); });
 }
 
 /// From 0 to below 1, out of the 24 bits from `first` on.

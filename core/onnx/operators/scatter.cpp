@@ -57,7 +57,8 @@ TensorId by_search(Context& c, const Scatter& scatter, std::optional<Op> combine
 }
 
 TensorId in_order(Context& c, const Scatter& scatter, std::optional<Op> combine) {
-  if (scatter.targets.type != DType::i32) fail(ErrorKind::unsupported, "it has over {} places to scatter to", INT32_MAX);
+  if (scatter.targets.type != DType::i32)
+    fail(ErrorKind::unsupported, "it has over {} places to scatter to", INT32_MAX);
   const DType type = scatter.data.type == DType::boolean ? DType::i32 : scatter.data.type;
   return c.cast(c.scatter({c.cast(scatter.data, type), c.cast(scatter.updates, type), scatter.targets}, {combine}),
                 scatter.data.type);
