@@ -14,7 +14,7 @@ class Plugins : public Weft {
  protected:
   /// What `weft check` says of the kernel example with one piece of it replaced.
   std::string fault_with(const std::string& piece, const std::string& replacement) const {
-    std::string source = read_file(example("nearest.weft"));
+    std::string source = read_file("tests/cli/released/nearest.weft");
     source.replace(source.find(piece), piece.size(), replacement);
     write_file(folder / "faulty.weft", source);
     const ProcessResult result = weft({"check", "faulty.weft"});
@@ -97,11 +97,24 @@ TEST_F(Plugins, EditingOneInvalidatesExactlyTheResultsThatDependOnIt) {
   EXPECT_EQ(measured(), (std::vector{0, 0, 0}));
 }
 
-TEST_F(Plugins, TheExamplesPassTheirCheck) {
-  const nlohmann::json result = json({"check", example(""), "--candidates", "2"});
-  EXPECT_EQ(result["operators"].size(), 2);
-  ASSERT_EQ(result["kernels"].size(), 2);
-  EXPECT_EQ(result["kernels"][0]["candidates"], 12);
+TEST_F(Plugins, TheExamplesAndThoseOfTheFirstReleasePassTheirCheck) {
+  for (const std::string& plugins : {example(""), canonical_path("tests/cli/released")}) {
+    const nlohmann::json result = json({"check", plugins, "--candidates", "2"});
+    EXPECT_EQ(result["operators"].size(), 2);
+    ASSERT_EQ(result["kernels"].size(), 2);
+    EXPECT_EQ(result["kernels"][0]["candidates"], 12);
+  }
+}
+
+// The window draws who owns what from a kernel's task mappings, and cannot see such arithmetic.
+TEST_F(Plugins, NoBuiltInKernelOrExampleDividesThreadByHand) {
+  for (const std::string place : {"resources/kernels", "plugins", "plugins/tutorial"}) {
+    for (const auto& [name, path] : script::scripts_in(place)) {
+      const std::string source = name == "lanes.weft" ? "" : read_file(path);
+      EXPECT_TRUE(source.find("thread /") == std::string::npos && source.find("thread %") == std::string::npos)
+          << name << " should use `task_of`, or `lane_id`, `warp_id` and `leads` of lanes.weft";
+    }
+  }
 }
 
 TEST_F(Plugins, EveryBuiltInTemplatePassesTheCheck) {
