@@ -34,6 +34,13 @@ def help_of(weft: str, verb: str) -> str:
     return result.stdout if f"weft {verb}" in result.stdout else ""
 
 
+@functools.cache
+def has(weft: str, need: str) -> bool:
+    if need == "gpu":
+        return subprocess.run([weft, "device", "--target", "cuda"], capture_output=True, check=False).returncode == 0
+    return importlib.util.find_spec(need) is not None
+
+
 def check_options(weft: str, script: str) -> None:
     """A command that cannot run here, as over SSH, must at least name a verb and options that exist."""
     for line in script.replace("\\\n", " ").splitlines():
@@ -150,9 +157,7 @@ class Reader:
             with (self.folder / marks["file"]).open("a") as file:
                 file.write(body)
         if "run" in marks:
-            missing = [
-                name for name in marks.get("needs", "").split(",") if name and not importlib.util.find_spec(name)
-            ]
+            missing = [name for name in marks.get("needs", "").split(",") if name and not has(self.weft, name)]
             self.skipped = bool(missing)
             if missing:
                 print(f"Skipped a block that needs {', '.join(missing)}")

@@ -28,7 +28,8 @@ def t5() -> None:
     """On the sample, its residual stream overflows float16."""
     weight = np.random.default_rng(0).standard_normal((16, 16), np.float32)
     graph = """(float[1, 4, 16] x) => (float[1, 4, 16] y) {
-        h = MatMul(x, w)  stream = Add(h, x)  normalised = LayerNormalization(stream, gain)  y = MatMul(normalised, w) }"""
+        h = MatMul(x, w)  stream = Add(h, x)
+        normalised = LayerNormalization(stream, gain)  y = MatMul(normalised, w) }"""
     save("t5.onnx", graph, w=weight, gain=np.ones(16, np.float32))
     Path("samples").mkdir()
     np.savez("samples/long.npz", x=np.full((1, 4, 16), 2e4, np.float32))
