@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/graph.h"
+#include "graph/moves.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "support/error.h"
@@ -79,7 +80,7 @@ std::vector<bool> visible_at_end(const Graph& graph) {
     const bool is_result = move->role == Move::Role::result;
     // The second side of a branch defines its results around the `If`, as a body does what it stacks.
     if (is_result && written[move->to]) region = regions.of(regions.of(region));
-    if (move->role == Move::Role::append) region = regions.of(region);
+    if (move->role == Move::Role::append && !extends(graph, *move)) region = regions.of(region);
     visible[move->to] = region < 0 && move->role != Move::Role::enter;
     written[move->to] = true;
   }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graph/interpreter.h"
+#include "graph/moves.h"
 #include "ir/print.h"
 #include "ir/shape.h"
 #include "support/error.h"
@@ -97,7 +98,9 @@ class Evaluation {
     } else if (const auto* assign = control.as<Assign>()) {
       const std::vector<int64_t> values = ir::values_of(assign->values, symbols_);
       for (size_t i = 0; i < values.size(); ++i) give(control, assign->symbols[i], values[i]);
-    } else if (const auto* move = control.as<Move>()) {
+    } else if (const auto* move = control.as<Move>(); move != nullptr && extends(graph_, *move)) {
+      values_[move->to] = extended(move->to, move->from);
+    } else if (move != nullptr) {
       const bool later = move->role == Move::Role::carry || move->role == Move::Role::append;
       const ConstantPtr moved = value(move->from);
       (later ? pending_[move->to].emplace_back() : values_[move->to]) = moved;
@@ -128,7 +131,7 @@ class Evaluation {
     const bool again = number(loop.count < loop.trips) != 0 && number(loop.condition) != 0;
     for (BlockId block = region + 1; block < regions.end_of(region); ++block) {
       const auto* move = graph_.controls[block].as<Move>();
-      if (move == nullptr || regions.of(block) != region) continue;
+      if (move == nullptr || regions.of(block) != region || extends(graph_, *move)) continue;
       std::vector<ConstantPtr>& parts = pending_[move->to];
       if (move->role == Move::Role::append && again) continue;
       if (move->role == Move::Role::append) values_[move->to] = stacked(graph_[move->to], parts);
@@ -143,6 +146,19 @@ class Evaluation {
     Array whole(tensor.type, ir::values_of(tensor.shape, symbols_));
     auto place = whole.mutable_bytes().begin();
     for (const ConstantPtr& part : parts) place = std::ranges::copy(part->stored.bytes(), place).out;
+    return make_constant(std::move(whole));
+  }
+
+  /// It grows along its first axis that is not always 1.
+  ConstantPtr extended(TensorId tensor, TensorId more) {
+    const Array& old = value(tensor)->stored;
+    const Array& added = value(more)->stored;
+    size_t axis = 0;
+    while (graph_[tensor].shape[axis].as_integer() == 1) ++axis;
+    std::vector<int64_t> shape = old.shape();
+    shape[axis] += added.shape()[axis];
+    Array whole(old.type(), shape);
+    std::ranges::copy(added.bytes(), std::ranges::copy(old.bytes(), whole.mutable_bytes().begin()).out);
     return make_constant(std::move(whole));
   }
 

@@ -44,6 +44,23 @@ OutputError compare(const std::string& name, const graph::Array& actual, const g
   return result;
 }
 
+/// A value that lies at a threshold can fall on either side, and so change an extent that comes from data.
+void allow_for_found_extents(OutputError& result, const graph::Graph& graph, const ir::Shape& shape,
+                             const graph::Array& actual, const graph::Array& expected, double limit) {
+  if (actual.shape() == expected.shape() || expected.shape().size() != shape.size()) return;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (actual.shape()[axis] != expected.shape()[axis] && !is_found(graph, shape[axis])) return;
+  }
+  result.passed = limit >= 1;
+  if (result.passed) {
+    result.error = result.largest = 1;
+  } else {
+    result.note +=
+        ". That size comes from data, and rounding can change it where a value lies at a threshold. Try other --data, "
+        "or accept any size with --tolerance 1";
+  }
+}
+
 /// Adds `note` to each output that failed by its values.
 Verification with_note(Verification verification, const std::string& note) {
   for (OutputError& output : verification.outputs) {
@@ -123,6 +140,8 @@ Verification check_outputs(Session& session, const Compilation& compilation, con
       const auto own = data.partly_expected.find(name);
       const graph::Array& wanted = own == data.partly_expected.end() ? expected.outputs[i] : own->second;
       verification.outputs.push_back(compare(name, outputs[i], wanted, limit, tolerance == 0));
+      const ir::Shape& shape = compilation.graph[compilation.graph.outputs[i].tensor].shape;
+      allow_for_found_extents(verification.outputs.back(), compilation.graph, shape, outputs[i], wanted, limit);
     }
     return verification;
   };

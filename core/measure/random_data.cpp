@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cctype>
 #include <random>
+#include <set>
 
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -44,9 +45,30 @@ std::map<TensorId, int64_t> index_limits(const graph::Graph& graph) {
   return limits;
 }
 
+/// The short tensors from which the host reads a size, a count or a condition, and those that they are computed from.
+std::set<TensorId> shape_arguments(const graph::Graph& graph) {
+  std::set<TensorId> found;
+  for (const graph::Control& control : graph.controls) {
+    if (const auto* read = control.as<graph::Read>()) found.insert(read->tensor);
+  }
+  const auto is_short = [&](TensorId tensor) {
+    return ir::element_count(graph[tensor].shape).as_integer().value_or(INT64_MAX) <= 8 &&
+           graph[tensor].shape.size() <= 1;
+  };
+  for (auto op = graph.operators.rbegin(); op != graph.operators.rend(); ++op) {
+    if (found.contains(op->output) && std::ranges::all_of(op->inputs, is_short))
+      found.insert(op->inputs.begin(), op->inputs.end());
+  }
+  return found;
+}
+
 class Drawer {
  public:
-  explicit Drawer(const Import& import) : import_(import), graph_(import.onnx.graph), limits_(index_limits(graph_)) {}
+  explicit Drawer(const Import& import)
+      : import_(import),
+        graph_(import.onnx.graph),
+        limits_(index_limits(graph_)),
+        arguments_(shape_arguments(graph_)) {}
 
   Array draw(const graph::Port& port, uint64_t seed) const {
     const graph::Tensor& tensor = graph_[port.tensor];
@@ -58,6 +80,8 @@ class Drawer {
       return values;
     };
     if (const std::optional<int64_t> open = open_mask(port)) return fill([&](int64_t) { return *open; });
+    // A step, a scale or a count of 1 suits any tensor, where 0 or less seldom does.
+    if (arguments_.contains(port.tensor)) fill([](int64_t) { return 1; });
     if (!is_integer(tensor.type)) return values;
 
     const auto limit = limits_.find(port.tensor);
@@ -117,6 +141,7 @@ class Drawer {
   const Import& import_;
   const graph::Graph& graph_;
   std::map<TensorId, int64_t> limits_;
+  std::set<TensorId> arguments_;
 };
 
 }  // namespace

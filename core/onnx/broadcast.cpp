@@ -1,5 +1,5 @@
-// A dimension that has a range broadcasts when it is 1. Operators stretch only a constant 1, so before an elementwise
-// node meets two different dimensions, each input gets a view with their common extent.
+// A dimension that has a range broadcasts when it is 1. Operators stretch only a constant 1, so before a node that
+// broadcasts meets two different dimensions, each input gets a view with their common extent.
 
 #include <algorithm>
 #include <set>
@@ -29,7 +29,13 @@ bool may_be_one(const Expr& extent) { return extent->bounds.min <= 1 && extent->
 }  // namespace
 
 void Context::stretch_inputs() {
-  if (graph().symbols.empty() || !broadcasts(node())) return;
+  const bool is_matmul = node().domain.empty() && node().type == "MatMul";
+  if (graph().symbols.empty() || !(is_matmul || broadcasts(node()))) return;
+  const std::vector<TensorId> views = stretched(operands(), is_matmul ? 2 : 0);
+  for (size_t i = 0; i < views.size(); ++i) call_->inputs[i].tensor = views[i];
+}
+
+std::vector<TensorId> Context::stretched(std::vector<TensorId> tensors, size_t fixed) {
   // Arithmetic on dimensions that cannot be proved equal is nearly always meant to be, and stays a requirement.
   const auto sources_of = [&](const Expr& extent) {
     if (const auto known = broadcasts_.find(extent); known != broadcasts_.end()) return known->second;
@@ -56,16 +62,16 @@ void Context::stretch_inputs() {
   };
 
   // Each is the common extent of a dimension, counted from the last.
-  std::vector<std::optional<Expr>> common;
-  for (const TensorId input : operands()) {
+  std::vector<std::optional<Expr>> common(fixed);
+  for (const TensorId input : tensors) {
     const ir::Shape shape = (*this)[input].shape;
     while (common.size() < shape.size()) common.emplace_back(Expr(1));
     for (size_t back = 0; back < shape.size(); ++back) {
       if (common[back]) common[back] = combine(*common[back], shape[shape.size() - 1 - back]);
     }
   }
-  for (Value& input : call_->inputs) {
-    const ir::Shape from = (*this)[input.tensor].shape;
+  for (TensorId& input : tensors) {
+    const ir::Shape from = (*this)[input].shape;
     ir::Shape shape = from;
     for (size_t i = 0; i < shape.size(); ++i) {
       if (!from[i].as_integer()) shape[i] = common[shape.size() - 1 - i].value_or(from[i]);
@@ -75,8 +81,9 @@ void Context::stretch_inputs() {
     for (size_t i = 0; i < shape.size(); ++i) {
       if (shape[i] != from[i]) source[i] = source[i] * ir::select(ir::equal(from[i], 1), Expr(0), Expr(1));
     }
-    input.tensor = index_map("broadcast", input.tensor, shape, source);
+    input = index_map("broadcast", input, shape, source);
   }
+  return tensors;
 }
 
 }  // namespace weft::onnx

@@ -26,6 +26,16 @@ struct Operand {
   size_t rank() const { return shape.size(); }
 };
 
+/// Tensors of a sequence, whose number need not be fixed, in one tensor. operators/piles.h works with them.
+struct Pile {
+  /// Along its first dimension are the tensors in turn, and within each its ragged axes. The other axes follow.
+  TensorId rows = -1;
+  std::vector<size_t> ragged;  ///< The axes along which the tensors may differ.
+  TensorId extents = -1;       ///< If there are any: i64[tensors, ragged axes].
+
+  bool operator==(const Pile&) const = default;
+};
+
 /// What a name of the model stands for.
 struct Value {
   enum class Kind : uint8_t {
@@ -42,10 +52,11 @@ struct Value {
   explicit Value(Kind special, std::vector<TensorId> members = {}) : kind(special), items(std::move(members)) {}
 
   Kind kind = Kind::absent;
-  /// Of a sequence whose length is not fixed: its tensors, along a first dimension. In the body of a loop that appends
-  /// to a sequence it is under -1, for those of the iterations before, and `items` follow them.
   TensorId tensor = -1;
-  std::vector<TensorId> items;         ///< Of a sequence.
+  std::vector<Pile> piles;  ///< A sequence is these, and then `items`.
+  std::vector<TensorId> items;
+  /// If defined, a tensor is this only where that holds. Elsewhere a branch gave a placeholder of another rank.
+  ir::Expr is_real;
   const NarrowType* narrow = nullptr;  ///< The type in the model, of which the tensor's is the carrier.
 };
 using Values = std::vector<Value>;
@@ -152,6 +163,8 @@ class Context : public graph::Builder {
   static size_t axis(int64_t number, size_t rank);
   static std::vector<size_t> axes(const std::vector<int64_t>& numbers, size_t rank);
   void require_shape(TensorId tensor, const ir::Shape& shape);
+  /// Fails a run in which `value` is a placeholder.
+  void require_real(const Value& value);
   /// Accounts for a loop that is about to be unrolled.
   void reserve_steps(int64_t steps, int64_t nodes_each);
 
@@ -159,6 +172,8 @@ class Context : public graph::Builder {
 
   /// A tensor of a fixed shape from its elements, which may use symbols.
   TensorId literal(DType type, const ir::Shape& shape, const std::vector<ir::Expr>& elements);
+  /// Views of tensors that broadcast, in which a dimension that is 1 in a run stretches. The last `fixed` axes stay.
+  std::vector<TensorId> stretched(std::vector<TensorId> tensors, size_t fixed = 0);
   Value stored(const StoredTensor& tensor);
   /// An output of a type that Weft lacks. It is refused only where it is read.
   Value foreign(size_t output, std::string type);

@@ -110,7 +110,21 @@ class LoopBuilder {
     return shape;
   }
 
+  /// If `next` is the bytes of `carried` and then more, those: adding them in place keeps the loop's time linear.
+  std::optional<TensorId> added_to(TensorId carried, TensorId next) {
+    const auto& operators = c_.graph().operators;
+    const auto op = std::ranges::find(operators.rbegin(), operators.rend(), next, &graph::Operator::output);
+    const auto* concat = op == operators.rend() ? nullptr : op->as<graph::Concat>();
+    if (concat == nullptr || op->inputs[0] != carried) return std::nullopt;
+    const Shape shape = c_[carried].shape;
+    const auto is_one = [](const Expr& extent) { return extent.as_integer() == 1; };
+    if (!std::ranges::all_of(part(shape, 0, concat->axis), is_one)) return std::nullopt;
+    return c_.concat({op->inputs.begin() + 1, op->inputs.end()}, concat->axis);
+  }
+
   LoopResults close(const Iteration& iteration) {
+    std::vector<std::optional<TensorId>> added;
+    for (size_t i = 0; i < carried_.size(); ++i) added.push_back(added_to(carried_[i], iteration.carried[i]));
     Assign last;
     const bool counted = ir::provably(iteration.again);
     if (!counted) {
@@ -134,7 +148,7 @@ class LoopBuilder {
         if (changing_.contains({i, axis})) add(last, c_[carried_[i]].shape[axis], c_[iteration.carried[i]].shape[axis]);
       }
       const Move::Role role = last.symbols.size() > fixed ? Move::Role::replace : Move::Role::carry;
-      c_.control(Move{role, carried_[i], iteration.carried[i]});
+      c_.control(Move{added[i] ? Move::Role::append : role, carried_[i], added[i].value_or(iteration.carried[i])});
     }
     c_.control(std::move(last));
     c_.control(graph::EndLoop{});

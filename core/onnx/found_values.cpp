@@ -21,6 +21,17 @@ int64_t typical_value(const Expr& element, const ir::Interval& range) {
   return std::clamp(ir::rewrite(element, at_typical).as_integer().value_or(usual_found_value), range.min, range.max);
 }
 
+/// Files write "to the end" and "to the start" as the extreme integers, which then stand for the extremes that are
+/// read.
+TensorId within_limit(Context& c, TensorId list) {
+  if (c[list].type != DType::i64) return list;
+  return c.elementwise("clip", DType::i64, {list}, [](const std::vector<Expr>& in) {
+    const auto wide = [](int64_t value) { return ir::integer(value, DType::i64); };
+    return select(in[0] >= wide(INT64_MAX), wide(max_found_value),
+                  select(in[0] <= wide(-INT64_MAX), wide(-max_found_value), in[0]));
+  });
+}
+
 }  // namespace
 
 Expr Context::new_symbol(ir::Interval range, int64_t typical) {
@@ -58,7 +69,7 @@ ir::Shape Context::extents_of(TensorId tensor) {
     const auto elements = known_.is_known(source) ? known_.elements(source) : std::nullopt;
     const size_t first_control = graph().controls.size();
     if (!elements || elements->empty())
-      return (reads_[source] = {first_control, read(source, range, usual_found_value)}).symbols;
+      return (reads_[source] = {first_control, read(within_limit(*this, source), range, usual_found_value)}).symbols;
     ir::Shape symbols;
     for (const Expr& element : *elements) symbols.push_back(new_symbol(range, typical_value(element, range)));
     control(graph::Read{cast(source, DType::i64), symbols});

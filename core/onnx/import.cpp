@@ -154,6 +154,7 @@ class Importer {
         refuse(-1, fmt::format("the output `{}` is {}, which Weft has only inside a model", name,
                                element_type_text(value.narrow->number)));
       } else if (value.kind == Value::Kind::tensor) {
+        context_.require_real(value);
         context_.output(name, value.tensor);
       } else if (value.kind != Value::Kind::unknown) {
         refuse(-1, fmt::format("the output `{}` is not a tensor of a type that Weft has", name));
@@ -277,20 +278,48 @@ std::optional<Imported> import_if_valid(const Model& model, const ImportOptions&
   }
 }
 
+/// Dimensions that no option binds may have to equal some of those that have ranges. Fixed, they would then allow only
+/// one size of those. This finds out by giving them ranges too, and if so imports the model with what they must be.
+std::optional<Imported> import_with_relations(const Model& model, const ImportOptions& options, const Starts& starts,
+                                              const InputShapes& usual) {
+  const auto has_range = [](const BoundDimension& dimension) { return dimension.extent.min < dimension.extent.max; };
+  if (std::ranges::none_of(usual.dimensions, has_range)) return std::nullopt;
+  ImportOptions open = options;
+  std::set<std::string> unknowns;
+  for (const BoundDimension& dimension :
+       bind_input_shapes(model.graph, {options.dimensions, options.shapes}).dimensions) {
+    const auto taken = std::ranges::find(usual.dimensions, dimension.name, &BoundDimension::name);
+    // One that is taken as 1 broadcasts to any size.
+    if (!dimension.assumed || taken == usual.dimensions.end() || taken->extent.min < 2) continue;
+    open.dimensions[dimension.name] = {2, max_found_extent, taken->extent.min};
+    unknowns.insert(dimension.name);
+  }
+  if (unknowns.empty()) return std::nullopt;
+  const std::optional<Imported> probe = import_if_valid(model, open, starts, bind_input_shapes(model.graph, open));
+  const Relations relations = probe ? find_relations(probe->graph, unknowns) : Relations();
+  if (relations.empty()) return std::nullopt;
+  return import_if_valid(model, options, starts, bind_input_shapes(model.graph, options, std::nullopt, relations));
+}
+
 Imported import_at_some_shapes(const Model& model, ImportOptions options) {
   const Starts starts = take_starts(model, options);
   const InputShapes usual = bind_input_shapes(model.graph, options);
   try {
-    return Importer(model, options, starts).run(usual);
+    Imported imported = Importer(model, options, starts).run(usual);
+    auto related =
+        requires_equality(imported.graph) ? import_with_relations(model, options, starts, usual) : std::nullopt;
+    return std::move(related ? *related : imported);
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::invalid && !usual.disagreement.empty()) {
+    if (error.kind() != ErrorKind::invalid) throw;
+    if (auto related = import_with_relations(model, options, starts, usual)) return std::move(*related);
+    if (!usual.disagreement.empty()) {
       fail(ErrorKind::invalid, "{} ({})", error.what(), usual.disagreement);
     }
     std::string assumed;
     for (const BoundDimension& dimension : usual.dimensions) {
       if (dimension.assumed) assumed += fmt::format(" --dim {}={}", dimension.name, dimension.extent.min);
     }
-    if (error.kind() != ErrorKind::invalid || assumed.empty()) throw;
+    if (assumed.empty()) throw;
     // A sound model should not look broken only because a size was guessed.
     for (const int64_t guess : {512, 32}) {
       if (auto imported = import_if_valid(model, options, starts, bind_input_shapes(model.graph, options, guess))) {

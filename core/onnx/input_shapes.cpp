@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "ir/rewrite.h"
 #include "onnx/limits.h"
 #include "support/error.h"
 
@@ -51,14 +52,14 @@ class Binder {
     for (const auto& [name, values] : options.data) bind_shape(find(name), shape_of(values), true);
   }
 
-  InputShapes finish() const {
+  InputShapes finish(const Relations& relations) const {
     InputShapes result{.inputs = inputs_, .disagreement = disagreement_};
     for (const Declaration& input : inputs_) {
       std::optional<ir::Shape>& shape = result.shapes.emplace_back();
       if (!input.shape) continue;
       shape.emplace();
       for (const Dimension& dimension : *input.shape) {
-        if (dimension.size || terms_of(dimension.name).empty()) {
+        if (dimension.size || (terms_of(dimension.name).empty() && !relations.contains(dimension.name))) {
           shape->push_back(dimension.size ? ir::Expr(*dimension.size)
                                           : extent_of(dimension.name, shape->size(), input.shape->size(), result));
         } else {
@@ -66,14 +67,21 @@ class Binder {
         }
       }
     }
-    // The sums come last, so that each term is taken as what it is in its own input.
+    // The sums and relations come last, so that each term is taken as what it is in its own input.
     for (size_t i = 0; i < inputs_.size(); ++i) {
       for (size_t axis = 0; result.shapes[i] && axis < result.shapes[i]->size(); ++axis) {
         ir::Expr& extent = (*result.shapes[i])[axis];
         if (extent.defined()) continue;
-        extent = 0;
-        for (const Dimension& term : terms_of(inputs_[i].shape.value()[axis].name)) {
-          extent = extent + (term.size ? ir::Expr(*term.size) : extent_of(term.name, 0, 0, result));
+        const auto known = [&](const std::string& name) {
+          if (!relations.contains(name)) return extent_of(name, 0, 0, result);
+          return ir::rewrite(relations.at(name), [&](const ir::Expr& node) {
+            return ir::is_symbol(node) ? extent_of(node->name, 0, 0, result) : node;
+          });
+        };
+        const std::string& name = inputs_[i].shape.value()[axis].name;
+        extent = relations.contains(name) ? known(name) : ir::Expr(0);
+        for (const Dimension& term : relations.contains(name) ? std::vector<Dimension>() : terms_of(name)) {
+          extent = extent + (term.size ? ir::Expr(*term.size) : known(term.name));
         }
       }
     }
@@ -213,7 +221,8 @@ class Binder {
 
 }  // namespace
 
-InputShapes bind_input_shapes(const Body& graph, const ImportOptions& options, std::optional<int64_t> guess) {
+InputShapes bind_input_shapes(const Body& graph, const ImportOptions& options, std::optional<int64_t> guess,
+                              const Relations& relations) {
   std::vector<Declaration> inputs = graph.inputs;
   for (const Declaration& input : graph.optional_inputs) {
     if (options.data.contains(input.name) || options.shapes.contains(input.name)) inputs.push_back(input);
@@ -223,7 +232,7 @@ InputShapes bind_input_shapes(const Body& graph, const ImportOptions& options, s
       fail(ErrorKind::unsupported, "the input `{}` has more than {} dimensions", input.name, max_rank);
     }
   }
-  return Binder(std::move(inputs), options, guess).finish();
+  return Binder(std::move(inputs), options, guess).finish(relations);
 }
 
 }  // namespace weft::onnx

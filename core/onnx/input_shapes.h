@@ -1,6 +1,7 @@
 #pragma once
 
 #include "onnx/import.h"
+#include "onnx/relations.h"
 
 namespace weft::onnx {
 
@@ -13,8 +14,8 @@ struct InputShapes {
 
 /// Applies the options to the declared inputs. Options that contradict the model, or each other, are `invalid`.
 /// Exporters give one name to dimensions that differ, so one that is given a size of its own becomes `INPUT[AXIS]`.
-/// `guess` replaces the usual size of a length or a side that no option binds.
+/// `guess` replaces the usual size of a length or a side that no option binds. `relations` come before the data.
 InputShapes bind_input_shapes(const Body& graph, const ImportOptions& options,
-                              std::optional<int64_t> guess = std::nullopt);
+                              std::optional<int64_t> guess = std::nullopt, const Relations& relations = {});
 
 }  // namespace weft::onnx

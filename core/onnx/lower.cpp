@@ -142,6 +142,7 @@ void Context::lower(const Node& node, graph::NodeId origin, Scope& scope) {
       if (call.inputs.emplace_back(scope.find(name)).kind == Value::Kind::absent && foreign != foreign_values_.end()) {
         fail(ErrorKind::unsupported, "`{}` is {}, a type that Weft lacks", name, foreign->second);
       }
+      if (node.type != "Identity") require_real(call.inputs.back());
     }
     define_outputs(dispatch(), first_new, scope);
   } catch (const Error& error) {
@@ -155,6 +156,12 @@ void Context::lower(const Node& node, graph::NodeId origin, Scope& scope) {
   for (size_t i = first_control; i < graph().controls.size(); ++i) {
     if (graph().controls[i].title.empty()) graph().controls[i].title = mention(node);
   }
+}
+
+void Context::require_real(const Value& value) {
+  if (!value.is_real.defined()) return;
+  require(value.is_real,
+          fmt::format("the branch that ran gave a placeholder of another rank for `{}`", (*this)[value.tensor].name));
 }
 
 const script::Formula* Context::find_formula(const Node& node) const {

@@ -43,9 +43,10 @@ data or `--shapes` gives them different sizes. One that no option binds is taken
 224 for an image's side, and otherwise 128; if the model does not take those, 512 and 32 are tried.
 
 A dimension that is named as a sum of others, such as `past_sequence_length + sequence_length`, is that sum, unless an
-option binds the name itself. Optimum's `past_sequence_length + 1` counts as that sum too. In elementwise operators, a
-dimension that has a range broadcasts whenever it is 1. Elsewhere, and against arithmetic on dimensions, it must equal the
-other operand's, and each run checks that.
+option binds the name itself. Optimum's `past_sequence_length + 1` counts as that sum too. One that no option binds, and that the model
+requires to equal some arithmetic on ranged dimensions, is that arithmetic: so a mask's `total_length` follows from the cache
+and the prompt. In elementwise operators, Expand and MatMul's batches, a dimension that has a range broadcasts whenever it
+is 1. Elsewhere, and against arithmetic on dimensions, it must equal the other operand's, and each run checks that.
 
 ## Limits
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "graph/moves.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
 #include "plan/planner.h"
@@ -30,6 +31,10 @@ Planner::Home Planner::destination_of(BlockId block) {
   Home home = home_of(move.to);
   if (move.role == Move::Role::enter) home.offset = 0;
   if (move.role != Move::Role::carry && move.role != Move::Role::append) return home;
+  if (graph::extends(graph_, move)) {
+    home.offset = home.offset + span_bytes(move.to);
+    return home;
+  }
   const ir::Expr& count = std::get<graph::Loop>(graph_.controls[regions_.of(block)].action).count;
   home.offset = move.role == Move::Role::carry ? (count + 1) % 2 * half_of(span_bytes(move.to))
                                                : home.offset + count * span_bytes(move.from);
@@ -53,6 +58,7 @@ void Planner::place_moves() {
         homes_.contains(move->from) || regions_.of(graph_.operators[producer].block) != region) {
       continue;
     }
+    if (graph::extends(graph_, *move)) continue;
     if (move->role == Move::Role::append && !ir::provably_multiple(span_bytes(move->from), tensor_alignment)) continue;
     Home home = destination_of(block);
     homes_[move->from] = std::move(home);

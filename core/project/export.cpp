@@ -184,7 +184,29 @@ class Exporter {
     return packed;
   }
 
+  /// Values may decide whether shapes fit, as those of a Reshape do, and then random ones are no test of the library.
   Trial check(const Packed& packed, const std::string& library) {
+    const Compilation& compilation = *packed.target.compilation;
+    try {
+      return run_and_compare(packed, library);
+    } catch (const Error& error) {
+      const bool may_be_data = data_.random && !compilation.graph.controls.empty() && !compilation.import->decoder;
+      if (error.kind() != ErrorKind::invalid || !may_be_data || !is_refused_by_reference(compilation)) throw;
+      return {.note = fmt::format("not run: random inputs do not suit the model ({})", error.what())};
+    }
+  }
+
+  bool is_refused_by_reference(const Compilation& compilation) {
+    try {
+      measure::run_reference(session_, compilation.import, data_.inputs, progress_);
+      return false;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid) throw;
+      return true;
+    }
+  }
+
+  Trial run_and_compare(const Packed& packed, const std::string& library) {
     const auto& [compilation, document] = packed.target;
     const Import& import = *compilation->import;
     const client::LibraryRun run = packed.worker->run_library(

@@ -1,11 +1,13 @@
 // Loops, branches and extents from data, from the import to their results on the CPU and on a simulated GPU.
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <cstdlib>
 #include <tuple>
 
+#include "graph/moves.h"
 #include "ir/rewrite.h"
 #include "pipeline/text_model.h"
 
@@ -13,6 +15,8 @@ namespace weft::test {
 namespace {
 
 using graph::Array;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
 using Reals = std::vector<double>;
 
 Reals values_of(const Array& array) {
@@ -223,7 +227,139 @@ TEST(FoundExtents, ARangeWithAStepOfZeroFails) {
   model.values = {{"start", number(7)}, {"limit", number(1)}, {"step", number(-4)}};
   EXPECT_EQ(results_of(model)[0], (Reals{7, 3}));
   model.values["step"] = number(0);
-  EXPECT_THROW(model.run(), std::exception);
+  EXPECT_THAT([&] { model.run(); }, ThrowsMessage<std::exception>(HasSubstr("its step is zero")));
+}
+
+TEST(FoundExtents, ASliceTakesItsStepsAndItsOpenEndsFromData) {
+  TextModel model(R"((float[7] x, int64[1] from, int64[1] to, int64[1] step) => (float y) {
+    axes = Constant<value_ints = [0]>()
+    y = Slice(x, from, to, axes, step) })");
+  const auto slice = [&](int64_t from, int64_t to, int64_t step) {
+    model.values = {{"x", floats({7}, {0, 1, 2, 3, 4, 5, 6})}};
+    for (const auto& [name, value] : {std::pair("from", from), {"to", to}, {"step", step}}) {
+      (model.values[name] = Array(DType::i64, {1})).set(0, {.integer = value});
+    }
+    return results_of(model)[0];
+  };
+  EXPECT_EQ(slice(1, INT64_MAX, 2), (Reals{1, 3, 5}));
+  EXPECT_EQ(slice(-1, INT64_MIN, -3), (Reals{6, 3, 0}));
+}
+
+TEST(FoundExtents, AnExpandStretchesWhicheverSideIs1) {
+  TextModel model("(float[2, n] x, int64[2] shape) => (float y) { y = Expand(x, shape) }");
+  model.ranges["n"] = {1, 4, 1};
+  model.values = {{"x", floats({2, 1}, {5, 6})}, {"shape", Array::of(DType::i64, {2}, {1, 3})}};
+  EXPECT_EQ(results_of(model)[0], (Reals{5, 5, 5, 6, 6, 6}));
+}
+
+TEST(Loops, ObeyTheBodysConditionWithoutAFirstOne) {
+  TextModel model(R"((float x, int64 most) => (float y) {
+    y = Loop<body = step (int64 i, bool on, float p) => (bool again, float q) {
+      q = Add(p, p)
+      limit = Constant<value_float = 5.0>()
+      again = Less(q, limit) }>(most, , x) })");
+  model.values = {{"x", floats({}, {1})}, {"most", number(9)}};
+  EXPECT_EQ(results_of(model)[0], Reals{8});
+}
+
+TEST(Branches, PassOnAPlaceholderThatNothingReads) {
+  TextModel model(R"((float[2] x, bool set, bool used) => (float y) {
+    maybe = If<then_branch = a () => (float[2] p) { p = Neg(x) },
+               else_branch = b () => (float q) { q = Constant<value_float = 0.0>() }>(set)
+    y = If<then_branch = c () => (float[2] r) { r = Identity(maybe) },
+           else_branch = d () => (float[2] s) { s = Identity(x) }>(used) })");
+  model.values = {{"x", floats({2}, {1, 2})}, {"set", truth(true)}, {"used", truth(true)}};
+  EXPECT_EQ(results_of(model)[0], (Reals{-1, -2}));
+  model.values["set"] = truth(false);
+  EXPECT_THAT([&] { model.run(); }, ThrowsMessage<std::exception>(HasSubstr("placeholder")));
+  model.values["used"] = truth(false);
+  EXPECT_EQ(results_of(model)[0], (Reals{1, 2}));
+}
+
+/// A loop over the rows of `x`, whose `body` turns the sequence `s` into `t`. It starts as `first` makes it.
+TextModel over_rows(const std::string& first, const std::string& body, const std::string& last) {
+  TextModel model(fmt::format(R"((float[n, 2] x, int64 most, bool go) => (float y) {{
+    zero = Constant<value_int = 0>()
+    nought = Constant<value_float = 0.0>()
+    back = Constant<value_int = -1>()
+    top = Gather(x, zero)
+    start = {}
+    all = Loop<body = step (int64 i, bool on, float s) => (bool again, float t) {{
+      again = Identity(on)
+      row = Gather(x, i)
+      {} }}>(most, go, start)
+    {} }})",
+                              first, body, last));
+  model.ranges["n"] = {1, 9, 4};
+  model.values = {{"x", floats({4, 2}, {1, 2, -3, -4, -5, 6, 7, 8})}, {"most", number(4)}, {"go", truth(true)}};
+  return model;
+}
+
+constexpr const char* join_all = "y = ConcatFromSequence<axis = 0>(all)";
+
+TEST(Sequences, TakeTensorsWhoseExtentsComeFromData) {
+  const std::string body = "up = Greater(row, nought) some = Compress(row, up) t = SequenceInsert(s, some)";
+  EXPECT_EQ(results_of(over_rows("SequenceEmpty()", body, join_all))[0], (Reals{1, 2, 6, 7, 8}));
+  const std::string third = "two = Constant<value_int = 2>() y = SequenceAt(all, two)";
+  EXPECT_EQ(results_of(over_rows("SequenceEmpty()", body, third))[0], Reals{6});
+  const TextModel stacked = over_rows("SequenceEmpty()", body, "y = ConcatFromSequence<axis = 0, new_axis = 1>(all)");
+  EXPECT_THAT([&] { stacked.run(); }, ThrowsMessage<std::exception>(HasSubstr("differ in shape")));
+}
+
+TEST(Sequences, GrowInABranchAndAreReadByTheirLoop) {
+  const TextModel model = over_rows("SequenceConstruct(top)", R"(sum = ReduceSum<keepdims = 0>(row)
+    up = Greater(sum, nought)
+    t = If<then_branch = a () => (float p) { old = SequenceAt(s, back) new = Add(old, row) p = SequenceInsert(s, new) },
+           else_branch = b () => (float q) { q = Identity(s) }>(up))",
+                                    join_all);
+  EXPECT_EQ(results_of(model)[0], (Reals{1, 2, 2, 4, -3, 10, 4, 18}));
+  EXPECT_EQ(model.error(), 0);
+  // What is there already is not copied in each iteration.
+  const graph::Graph graph = model.optimised();
+  EXPECT_TRUE(std::ranges::any_of(graph.controls, [&](const graph::Control& control) {
+    return control.as<graph::Move>() != nullptr && extends(graph, *control.as<graph::Move>());
+  }));
+}
+
+TEST(Sequences, AreEditedAtPositionsFromData) {
+  const std::string body = R"(two = Constant<value_int = 2>()
+    place = Mod(i, two)
+    old = SequenceAt(s, place)
+    longer = Concat<axis = 0>(row, old)
+    less = SequenceErase(s, place)
+    t = SequenceInsert(less, longer, place))";
+  EXPECT_EQ(results_of(over_rows("SequenceConstruct(top, top)", body, join_all))[0],
+            (Reals{-5, 6, 1, 2, 1, 2, 7, 8, -3, -4, 1, 2}));
+}
+
+TEST(Sequences, JoinAlongTheSecondOfTwoAxesThatMayDiffer) {
+  TextModel model(R"((float[a, b] x, float[c, d] z, bool twice) => (float y) {
+    all = If<then_branch = p () => (float s) { s = SequenceConstruct(z, x, z) },
+             else_branch = q () => (float t) { t = SequenceConstruct(x) }>(twice)
+    y = ConcatFromSequence<axis = 1>(all) })");
+  model.ranges = {{"a", {1, 4, 2}}, {"b", {1, 4, 2}}, {"c", {1, 4, 2}}, {"d", {1, 4, 1}}};
+  model.values = {{"x", floats({2, 2}, {1, 2, 3, 4})}, {"z", floats({2, 1}, {8, 9})}, {"twice", truth(true)}};
+  EXPECT_EQ(results_of(model)[0], (Reals{8, 1, 2, 8, 9, 3, 4, 9}));
+}
+
+TEST(Sequences, MapOverChunksOfARangedDimension) {
+  TextModel model(R"((float[n] x) => (float y) {
+    two = Constant<value_int = 2>()
+    chunks = SplitToSequence(x, two)
+    sums = SequenceMap<body = each (float chunk) => (float sum) { sum = ReduceSum(chunk) }>(chunks)
+    y = ConcatFromSequence<axis = 0>(sums) })");
+  model.ranges["n"] = {1, 9, 5};
+  model.values = {{"x", floats({5}, {1, 2, 3, 4, 5})}};
+  EXPECT_EQ(results_of(model)[0], (Reals{3, 7, 5}));
+}
+
+TEST(Dimensions, OneThatNoOptionBindsFollowsFromThoseThatItMustEqual) {
+  TextModel model(R"((float[1, past] old, float[1, fresh] new, float[1, total] mask) => (float y) {
+    all = Concat<axis = 1>(old, new)
+    y = Mul(all, mask) })");
+  model.ranges = {{"past", {0, 200, 2}}, {"fresh", {1, 9, 1}}};
+  model.values = {{"old", floats({1, 2}, {1, 2})}, {"new", floats({1, 1}, {3})}, {"mask", floats({1, 3}, {1, 0, 2})}};
+  EXPECT_EQ(results_of(model)[0], (Reals{1, 0, 6}));
 }
 
 TEST(FoundExtents, ManyListsAreJoinedUnderOneShortExtent) {

@@ -1,15 +1,11 @@
 // If, Loop and Scan. They become the graph's own control flow, unless the import can decide or unroll them.
 
-#include "onnx/control_flow.h"
+#include "ir/print.h"
+#include "onnx/control_values.h"
 #include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
 namespace {
-
-Operand tensor_in(Context& c, const Value& value) {
-  Context::check(value.kind == Value::Kind::tensor, "a value that must be a tensor is not");
-  return c.describe(value.tensor);
-}
 
 TensorId as_condition(Context& c, const Value& value) {
   const Operand condition = tensor_in(c, value);
@@ -26,55 +22,14 @@ bool has_value(Context& c, TensorId condition) {
 /// The value of a condition that the import must know.
 bool decide(Context& c, TensorId condition) { return c.reals_of(condition)[0] != 0; }
 
-/// Returns the error of `kind` that `action` throws, if any, and then undoes all that it has built.
-std::optional<Error> attempt(Context& c, ErrorKind kind, const std::function<void()>& action) {
-  const Context::Checkpoint start = c.checkpoint();
-  try {
-    action();
-    return std::nullopt;
-  } catch (const Error& error) {
-    if (error.kind() != kind) throw;
-    c.roll_back(start);
-    return error;
-  }
-}
-
-/// Each tensor that the values hold, in order.
-std::vector<TensorId*> tensors_in(Values& values) {
-  std::vector<TensorId*> tensors;
-  for (Value& value : values) {
-    if (value.tensor >= 0) tensors.push_back(&value.tensor);
-    for (TensorId& item : value.items) tensors.push_back(&item);
-  }
-  return tensors;
-}
-
-/// Nothing if the sides' results differ in more than their extents.
-std::optional<Values> choose(Context& c, const Expr& condition, const std::array<const Body*, 2>& bodies,
-                             size_t& building) {
-  std::array<Values, 2> results;
-  const auto side = [&](size_t number) {
-    return [&, number] {
-      building = number;
-      results[number] = c.run(*bodies[number], {});
-      Tensors tensors;
-      for (const TensorId* tensor : tensors_in(results[number])) tensors.push_back(*tensor);
-      return tensors;
-    };
-  };
-  const Context::Checkpoint start = c.checkpoint();
-  const std::optional<Tensors> chosen = build_branch(c, condition, side(0), side(1));
-  const auto alike = [](const Value& left, const Value& right) {
-    return left.kind == right.kind && left.items.size() == right.items.size() && left.narrow == right.narrow &&
-           std::min(left.tensor, 0) == std::min(right.tensor, 0);
-  };
-  if (!chosen || !std::ranges::equal(results[0], results[1], alike)) {
-    c.roll_back(start);
-    return std::nullopt;
-  }
-  const std::vector<TensorId*> places = tensors_in(results[0]);
-  for (size_t i = 0; i < places.size(); ++i) *places[i] = (*chosen)[i];
-  return results[0];
+/// Whether a result of a branch has an extent, or a length, that depends on the side.
+bool has_new_extent(Context& c, const Value& result, const Context::Checkpoint& start) {
+  Tensors tensors = result.items;
+  if (result.kind == Value::Kind::tensor) tensors.push_back(result.tensor);
+  const auto is_new = [&](const Pile& pile) { return pile.rows >= static_cast<TensorId>(start.tensors); };
+  const auto is_old = [&](const Expr& extent) { return is_from_outside(c, extent, start); };
+  return result.is_real.defined() || std::ranges::any_of(result.piles, is_new) ||
+         std::ranges::any_of(tensors, [&](TensorId tensor) { return !std::ranges::all_of(c[tensor].shape, is_old); });
 }
 
 Values branch(Context& c) {
@@ -87,21 +42,26 @@ Values branch(Context& c) {
   std::optional<Values> results;
   size_t building = 0;
   // That a side does not suit these shapes is no fault of the model's, so long as it is not taken.
-  const auto fault = attempt(c, ErrorKind::invalid, [&] { results = choose(c, condition, bodies, building); });
+  const auto side = [&](size_t number) { return c.run(*bodies[building = number], {}); };
+  const auto fault = attempt(c, ErrorKind::invalid, [&] { results = branch_values(c, condition, side); });
   if (fault) {
     c.require(building == 0 ? !condition : condition,
               fmt::format("the branch that it takes does not suit these shapes: {}", fault->what()));
     return c.run(*bodies[1 - building], {});
   }
   // A condition that determines a shape is fixed if there is data for it, like any other such input.
-  const auto has_new_extent = [&](const TensorId* result) {
-    return !std::ranges::all_of(c[*result].shape,
-                                [&](const Expr& extent) { return is_from_outside(c, extent, start); });
-  };
-  if (results && !(std::ranges::any_of(tensors_in(*results), has_new_extent) && has_value(c, flag))) return *results;
+  const auto varies = [&](const Value& result) { return has_new_extent(c, result, start); };
+  if (results && !(std::ranges::any_of(*results, varies) && has_value(c, flag))) return *results;
+  if (!results && c.known().dependence(flag) == Dependence::shapes) {
+    fail(ErrorKind::unsupported, "its results differ in rank or type, so the ranges must decide whether {}",
+         ir::to_string(condition));
+  }
   c.roll_back(start);
   return c.run(*bodies[decide(c, flag) ? 0 : 1], {});
 }
+
+/// A sequence of fixed length keeps each tensor's own shape, which later nodes may need.
+constexpr int64_t most_unrolled_with_lists = 64;
 
 class Loop {
  public:
@@ -109,7 +69,6 @@ class Loop {
       : c_(c),
         body_(c.subgraph("body")),
         initial_(c.inputs().begin() + std::min<ptrdiff_t>(2, std::ssize(c.inputs())), c.inputs().end()) {
-    Context::check(!body_.outputs.empty() && (c.has(0) || c.has(1)), "nothing ends it");
     Context::check(body_.outputs.size() > initial_.size(), "its body returns fewer values than it carries");
   }
 
@@ -119,7 +78,8 @@ class Loop {
     const int64_t steps = trips.as_integer().value_or(0);
     const auto is_tensor = [](const Value& value) { return value.kind == Value::Kind::tensor; };
     const bool is_short = steps <= max_short_loop_nodes / std::max<int64_t>(std::ssize(body_.nodes), 1);
-    const bool unroll_first = is_short || (steps <= max_list_length && !std::ranges::all_of(initial_, is_tensor));
+    const bool unroll_first =
+        is_short || (steps <= most_unrolled_with_lists && !std::ranges::all_of(initial_, is_tensor));
     if (steps == 0) return looped(trips);
     Values results;
     const auto build = [&](bool unroll) {
@@ -157,7 +117,9 @@ class Loop {
     Values arguments = {c_.literal(DType::i64, {}, {step}), scalar(c_, DType::boolean, 1)};
     arguments.insert(arguments.end(), carried.begin(), carried.end());
     Values results = c_.run(body_, arguments);
-    results[0] = c_.has(1) ? as_condition(c_, results[0]) : arguments[1].tensor;
+    // Without a first condition the specification ignores the body's. But ONNX Runtime and ONNX's own evaluator obey
+    // it, and onnxscript writes `break` so.
+    results[0] = as_condition(c_, results[0]);
     return results;
   }
 
@@ -180,59 +142,11 @@ class Loop {
     return carried;
   }
 
-  /// A sequence is not carried: what each iteration appends to it is stacked.
   Values looped(const Expr& trips) {
-    Tensors initial;
-    for (const Value& value : initial_) {
-      if (value.kind == Value::Kind::absent) fail(ErrorKind::unsupported, "it carries an empty optional");
-      if (value.kind == Value::Kind::tensor) initial.push_back(value.tensor);
-    }
-    std::vector<bool> appends;
-    const LoopResults loop = build_loop(c_, trips, initial, [&](const Expr& step, const Tensors& tensors) {
-      Values carried = initial_;
-      auto next = tensors.begin();
-      for (size_t i = 0; i < carried.size(); ++i) {
-        carried[i].items.clear();
-        carried[i].tensor = carried[i].kind == Value::Kind::tensor ? *next++ : earlier_items(i);
-      }
+    return loop_values(c_, trips, initial_, [&](const Expr& step, const Values& carried) {
       const Values results = run_body(step, carried);
-      Iteration iteration;
-      appends.clear();
-      for (size_t i = 0; i + 1 < results.size(); ++i) {
-        const Value& result = results[i + 1];
-        if (i >= carried.size()) {
-          iteration.stacked.push_back(tensor_in(c_, result));
-        } else if (carried[i].kind == Value::Kind::tensor) {
-          iteration.carried.push_back(tensor_in(c_, result));
-        } else if (result.tensor != earlier_items(i)) {
-          fail(ErrorKind::unsupported, "it does more than append to a sequence: fix the number of steps");
-        } else {
-          appends.push_back(!result.items.empty());
-          if (appends.back()) iteration.stacked.push_back(stacked_items(c_, Value(result.kind, result.items)));
-        }
-      }
-      iteration.again = c_.condition_of(results[0].tensor);
-      return iteration;
+      return ValueIteration{{results.begin() + 1, results.end()}, c_.condition_of(results[0].tensor)};
     });
-
-    Values results = initial_;
-    auto carried = loop.carried.begin();
-    auto stacked = loop.stacked.begin();
-    auto appended = appends.begin();
-    for (Value& value : results) {
-      if (value.kind == Value::Kind::tensor) {
-        value.tensor = *carried++;
-      } else if (*appended++) {
-        value = followed_by(c_, value, merge_axes(c_, *stacked++, 0, 2));
-      }
-    }
-    results.insert(results.end(), stacked, loop.stacked.end());
-    return results;
-  }
-
-  /// What stands in the body for a sequence as it was before this iteration. No two open loops use the same.
-  TensorId earlier_items(size_t carried) const {
-    return -2 - static_cast<TensorId>(carried * (max_nesting + 1) + c_.loop_steps().size());
   }
 
   Context& c_;
@@ -314,10 +228,10 @@ Family control_operators() {
       {
           {"If", "b", branch,
            "Only the branch that is taken runs. If the results differ in rank, the condition must be known at compile "
-           "time."},
+           "time, unless one is TorchScript's placeholder, a constant 0 that nothing reads."},
           {"Loop", "|ibv+", loop,
-           "A carried tensor may change its extents. A sequence may only be appended to, with tensors of one shape. A "
-           "loop that needs more is unrolled, if its trip count and its condition are known at compile time."},
+           "A carried tensor may change its extents. A loop that changes a rank is unrolled, if its trip count and its "
+           "condition are known at compile time. As in ONNX Runtime, the body's condition counts without a first one."},
           {"Scan", "|t+", scan, "No `sequence_lens` at opset 8."},
       }};
 }

@@ -1,6 +1,8 @@
-// Sequences and optionals exist only during the import, as lists of tensors. A sequence whose length is not fixed is
-// one tensor, with a first dimension for its items.
+// Sequences and optionals exist only during the import. A sequence is a list of tensors while its length and the
+// positions in it are fixed, and piles of them otherwise.
 
+#include "onnx/control_values.h"
+#include "onnx/operators/piles.h"
 #include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
@@ -12,26 +14,36 @@ Value sequence_of(std::vector<TensorId> items) {
   return Value(Value::Kind::sequence, std::move(items));
 }
 
-std::vector<TensorId> items_of(Context& c, size_t input = 0) {
-  Context::check(c.inputs()[input].kind == Value::Kind::sequence, "`{}` is not a sequence", c.node().inputs[input]);
-  if (c.inputs()[input].tensor != -1) {
-    fail(ErrorKind::unsupported, "the length of `{}` must be known at compile time", c.node().inputs[input]);
+const Value& sequence_in(Context& c) {
+  Context::check(c.inputs()[0].kind == Value::Kind::sequence, "`{}` is not a sequence", c.node().inputs[0]);
+  return c.inputs()[0];
+}
+
+/// A position in the node's sequence. Among its last, separate tensors if it is known to be there.
+struct Place {
+  std::optional<ptrdiff_t> item;
+  Expr position;
+  Expr length;
+};
+
+/// The place that `input` gives, or else the last one. A tensor is inserted at one of `length + 1`.
+Place place_in(Context& c, size_t input, bool inserts) {
+  const Value& sequence = sequence_in(c);
+  const int64_t items = std::ssize(sequence.items);
+  if (inserts && !c.has(input)) return {items};
+  const Expr given = c.has(input) ? c.extents_of(as_scalar(c, c.operand(input)))[0] : Expr(-1);
+  if (const auto fixed = given.as_integer()) {
+    if (*fixed < 0 && *fixed >= -items) return {items + *fixed};
+    if (sequence.piles.empty()) {
+      Context::check(*fixed >= 0 && *fixed < items + (inserts ? 1 : 0), "there is no position {} among {}", *fixed,
+                     items);
+      return {*fixed};
+    }
   }
-  return c.inputs()[input].items;
-}
-
-bool is_open(const Value& value) { return value.kind == Value::Kind::sequence && value.tensor != -1; }
-
-bool is_fixed(Context& c, TensorId position) {
-  const auto elements = c.known().is_known(position) ? c.known().elements(position) : std::nullopt;
-  return elements && std::ranges::all_of(*elements, [](const Expr& x) { return x.as_integer().has_value(); });
-}
-
-/// The position that `input` gives, or else `last`, which is also the greatest allowed.
-int64_t position_in(Context& c, size_t input, int64_t length, int64_t last) {
-  const int64_t given = c.has(input) ? c.integer_of(c.operand(input)) : last;
-  Context::check(given >= -length && given <= last && last >= 0, "there is no position {} among {}", given, length);
-  return given < 0 ? given + length : given;
+  const Expr length = length_of(c, sequence);
+  const Expr places = inserts ? length + 1 : length;
+  c.require(given >= -length && given < places, "its position is outside the sequence");
+  return {std::nullopt, ir::simplify(clamp_index(select(given < 0, given + length, given), places)), length};
 }
 
 Values empty(Context& c) {
@@ -41,70 +53,110 @@ Values empty(Context& c) {
 
 Values construct(Context& c) { return {sequence_of(c.operands())}; }
 
-Values length(Context& c) {
-  const Expr count = is_open(c.inputs()[0]) ? c.describe(stacked_items(c, c.inputs()[0])).shape[0] : items_of(c).size();
-  return {c.literal(DType::i64, {}, {count})};
-}
+Values length(Context& c) { return {c.literal(DType::i64, {}, {length_of(c, sequence_in(c))})}; }
 
 Values item_at(Context& c) {
-  if (is_open(c.inputs()[0]) || !is_fixed(c, c.operand(1))) {
-    const Operand all = c.describe(stacked_items(c, c.inputs()[0]));
-    const Expr position = c.extents_of(as_scalar(c, c.operand(1)))[0];
-    c.require(position >= -all.shape[0] && position < all.shape[0], "its position is outside the sequence");
-    return {pick(c, all, 0, select(position < 0, position + all.shape[0], position))};
-  }
-  const std::vector<TensorId> items = items_of(c);
-  return {items[position_in(c, 1, std::ssize(items), std::ssize(items) - 1)]};
+  const Place place = place_in(c, 1, false);
+  if (place.item) return {sequence_in(c).items[*place.item]};
+  return {item_of(c, whole(c, sequence_in(c)), place.position)};
 }
 
 Values insert(Context& c) {
-  if (Value sequence = c.inputs()[0]; is_open(sequence) && !c.has(2)) {
-    if (sequence.tensor >= 0) return {followed_by(c, sequence, unsqueeze(c, c.operand(1), 0))};
-    sequence.items.push_back(c.operand(1));
-    return {sequence};
+  Value result = sequence_in(c);
+  const Place place = place_in(c, 2, true);
+  if (place.item || (result.piles.empty() && result.items.empty())) {
+    result.items.insert(result.items.begin() + place.item.value_or(0), c.operand(1));
+    return {result};
   }
-  std::vector<TensorId> items = items_of(c);
-  items.insert(items.begin() + position_in(c, 2, std::ssize(items), std::ssize(items)), c.operand(1));
-  return {sequence_of(items)};
+  const Pile all = whole(c, result);
+  result.items.clear();
+  result.piles = {part_of(c, all, 0, place.position), pile_of(c, c.operand(1)),
+                  part_of(c, all, place.position, place.length)};
+  return {result};
 }
 
 Values erase(Context& c) {
-  std::vector<TensorId> items = items_of(c);
-  items.erase(items.begin() + position_in(c, 1, std::ssize(items), std::ssize(items) - 1));
-  return {sequence_of(items)};
+  Value result = sequence_in(c);
+  const Place place = place_in(c, 1, false);
+  if (place.item) {
+    result.items.erase(result.items.begin() + *place.item);
+    return {result};
+  }
+  const Pile all = whole(c, result);
+  result.items.clear();
+  result.piles = {part_of(c, all, 0, place.position), part_of(c, all, place.position + 1, place.length)};
+  return {result};
+}
+
+/// The parts of `x` along `axis`, with the sizes in a vector.
+Value ragged_parts(Context& c, const Operand& x, size_t axis, TensorId sizes) {
+  return followed_by(c, sequence_of({}), {move_axis(c, x, axis, 0), {axis}, unsqueeze(c, sizes, 1)});
+}
+
+/// `count` parts of the size `each`.
+Value even_parts(Context& c, const Operand& x, size_t axis, const Expr& count, const Expr& each) {
+  const TensorId parts = c.reshape(x, inserted(with(x.shape, axis, each), axis, count));
+  return followed_by(c, sequence_of({}), {move_axis(c, parts, axis, 0)});
+}
+
+/// The constant that fills a tensor, if it is a broadcast of one.
+std::optional<int64_t> filling_of(Context& c, TensorId tensor) {
+  const auto& operators = c.graph().operators;
+  const auto op = std::ranges::find(operators, tensor, &graph::Operator::output);
+  if (op == operators.end() || op->as<graph::IndexMap>() == nullptr) return std::nullopt;
+  const std::optional<Expr> value = c.constant_scalar(op->inputs[0]);
+  return value ? value->as_integer() : std::nullopt;
+}
+
+Value parts_with_sizes(Context& c, const Operand& x, size_t axis, const Operand& sizes) {
+  if (sizes.shape[0].as_integer().value_or(INT64_MAX) <= max_list_length) {
+    return sequence_of(split(c, x, axis, c.extents_of(sizes)));
+  }
+  // PyTorch splits so for `repeat_interleave`, and then needs each part's shape to be fixed.
+  if (const auto each = filling_of(c, sizes); each > 0) return even_parts(c, x, axis, sizes.shape[0], *each);
+  // A size that is negative or far too large makes the total too large.
+  const Expr beyond = cast(DType::i64, x.shape[axis] + 1);
+  const TensorId wide = c.cast(sizes, DType::i64);
+  const TensorId counted =
+      map(c, "clip", wide, [&](const Expr& size) { return select(size < 0, beyond, ir::minimum(size, beyond)); });
+  const TensorId total = c.reduce(Op::add, counted, {0}, false);
+  const TensorId fits =
+      c.elementwise("equal", DType::boolean, {total}, [&](const Elements& in) { return ir::equal(in[0] + 1, beyond); });
+  c.require(c.condition_of(fits), "the sizes of the parts do not add up to the dimension");
+  return ragged_parts(c, x, axis, wide);
 }
 
 Values split_to_sequence(Context& c) {
   const Operand x = c.operand(0);
   const size_t axis = Context::axis(c.integer("axis", 0), x.rank());
-  const bool keep = c.flag("keepdims", true) || c.has(1);
-  if (c.has(1) && c.operand(1).rank() > 0) return {sequence_of(split(c, x, axis, c.extents_of(c.operand(1))))};
-  const int64_t each = c.has(1) ? c.integer_of(c.operand(1)) : 1;
-  Context::check(each > 0, "its parts have the size {}", each);
-  const auto extent = x.shape[axis].as_integer();
-  if (each == 1 && extent.value_or(INT64_MAX) > max_list_length) {
-    const TensorId all = move_axis(c, x, axis, 0);
-    return {followed_by(c, sequence_of({}), keep ? unsqueeze(c, all, axis + 1) : all)};
+  const bool may_drop_axis = !c.flag("keepdims", true);
+  if (c.has(1) && c.operand(1).rank() > 0) return {parts_with_sizes(c, x, axis, c.operand(1, 1, 1))};
+  const Expr given = c.has(1) ? c.extents_of(c.operand(1))[0] : Expr(1);
+  // The specification keeps the axis if a size is given. ONNX Runtime does not, and PyTorch's `unbind` relies on that.
+  const bool keep = !may_drop_axis || given.as_integer() != 1;
+  c.require(given > 0, "its parts must have a size above 0");
+  const Expr& extent = x.shape[axis];
+  const Expr each = ir::simplify(ir::maximum(ir::minimum(given, extent->bounds.max), 1));
+  const Expr count = ir::simplify(ir::ceil_div(extent, each));
+  if (each.as_integer() && extent.as_integer() && *count.as_integer() <= max_list_length) {
+    std::vector<TensorId> items;
+    for (int64_t start = 0; start < *extent.as_integer(); start += *each.as_integer()) {
+      items.push_back(keep ? c.slice(x, axis, start, ir::minimum(each, extent - start)) : pick(c, x, axis, start));
+    }
+    return {sequence_of(items)};
   }
-  if (!extent || *extent / each > max_list_length) {
-    fail(ErrorKind::unsupported, "the length of a sequence must be fixed, and at most {}", max_list_length);
+  if (!ir::provably_equal(count * each, extent)) {
+    const auto size = [&](const Indices& at) { return ir::minimum(each, extent - at[0] * each); };
+    return {ragged_parts(c, x, axis, generate(c, "sizes", DType::i64, {count}, size))};
   }
-  std::vector<TensorId> items;
-  for (int64_t start = 0; start < *extent; start += each) {
-    items.push_back(keep ? c.slice(x, axis, start, std::min(each, *extent - start)) : pick(c, x, axis, start));
-  }
-  return {sequence_of(items)};
+  return {keep ? even_parts(c, x, axis, count, each) : followed_by(c, sequence_of({}), {move_axis(c, x, axis, 0)})};
 }
 
 Values concat_from_sequence(Context& c) {
   const bool stacks = c.flag("new_axis");
-  if (is_open(c.inputs()[0])) {
-    const Operand all = c.describe(stacked_items(c, c.inputs()[0]));
-    const size_t axis = Context::axis(c.integer("axis"), all.rank() - (stacks ? 0 : 1));
-    const TensorId moved = move_axis(c, all, 0, axis);
-    return {stacks ? moved : merge_axes(c, moved, axis, axis + 2)};
-  }
-  const std::vector<TensorId> items = items_of(c);
+  const Value& sequence = sequence_in(c);
+  if (!sequence.piles.empty()) return {joined(c, whole(c, sequence), c.integer("axis"), stacks)};
+  const std::vector<TensorId>& items = sequence.items;
   Context::check(!items.empty(), "its sequence is empty");
   const size_t axis = Context::axis(c.integer("axis"), c[items[0]].shape.size() + (stacks ? 1 : 0));
   return {stacks ? stack(c, items, axis) : c.concat(items, axis)};
@@ -112,22 +164,30 @@ Values concat_from_sequence(Context& c) {
 
 Values sequence_map(Context& c) {
   const Body& body = c.subgraph("body");
-  const size_t count = items_of(c).size();
-  c.reserve_steps(static_cast<int64_t>(count), std::ssize(body.nodes));
-  Values results(body.outputs.size(), sequence_of({}));
-  for (size_t item = 0; item < count; ++item) {
+  const Expr count = length_of(c, sequence_in(c));
+  const auto is_list = [](const Value& value) { return value.piles.empty(); };
+  const bool unrolls = std::ranges::all_of(c.inputs(), is_list);
+  std::vector<Pile> piles;
+  for (const Value& input : c.inputs()) {
+    if (input.kind != Value::Kind::sequence) continue;
+    c.require(ir::equal(length_of(c, input), count), "its sequences differ in length");
+    if (!unrolls) piles.push_back(whole(c, input));
+  }
+  const auto map_item = [&](const Expr& step, Values results) {
     Values arguments = c.inputs();
+    auto pile = piles.begin();
     for (Value& argument : arguments) {
       if (argument.kind != Value::Kind::sequence) continue;
-      Context::check(argument.items.size() == count, "its sequences differ in length");
-      argument = Value(argument.items[item]);
+      argument = Value(unrolls ? argument.items[*step.as_integer()] : item_of(c, *pile++, step));
     }
     const Values mapped = c.run(body, arguments);
-    for (size_t i = 0; i < mapped.size(); ++i) {
-      Context::check(mapped[i].kind == Value::Kind::tensor, "its body must return tensors");
-      results[i].items.push_back(mapped[i].tensor);
-    }
-  }
+    for (size_t i = 0; i < mapped.size(); ++i) results[i].items.push_back(tensor_in(c, mapped[i]));
+    return ValueIteration{std::move(results)};
+  };
+  Values results(body.outputs.size(), sequence_of({}));
+  if (!unrolls) return loop_values(c, count, results, map_item);
+  c.reserve_steps(*count.as_integer(), std::ssize(body.nodes));
+  for (int64_t item = 0; item < *count.as_integer(); ++item) results = map_item(item, std::move(results)).values;
   return results;
 }
 
@@ -140,45 +200,23 @@ Values has_element(Context& c) { return {scalar(c, DType::boolean, c.has(0) ? 1 
 
 }  // namespace
 
-TensorId stacked_items(Context& context, const Value& sequence) {
-  Context::check(sequence.kind == Value::Kind::sequence, "a value that must be a sequence is not");
-  if (sequence.tensor >= 0) return sequence.tensor;
-  if (sequence.tensor < -1)
-    fail(ErrorKind::unsupported, "it reads a sequence that its loop appends to: fix the number of steps");
-  const auto is_alike = [&](TensorId item) {
-    return ir::provably_equal(context[item].shape, context[sequence.items[0]].shape);
-  };
-  if (sequence.items.empty() || !std::ranges::all_of(sequence.items, is_alike)) {
-    fail(ErrorKind::unsupported, "a sequence is empty or holds several shapes, so its positions must be fixed");
-  }
-  return stack(context, sequence.items, 0);
-}
-
-Value followed_by(Context& context, const Value& sequence, TensorId more) {
-  Value result(Value::Kind::sequence);
-  const bool is_empty = sequence.tensor == -1 && sequence.items.empty();
-  result.tensor = is_empty ? more : context.concat({stacked_items(context, sequence), more}, 0);
-  return result;
-}
-
 Family sequence_operators() {
-  return {
-      "Sequences and optionals",
-      {
-          {"ConcatFromSequence", "v", concat_from_sequence},
-          {"Optional", "|v", optional},
-          {"OptionalGetElement", "v", optional},
-          {"OptionalHasElement", "|v", has_element},
-          {"SequenceAt", "vi", item_at,
-           "Unless the position is known at compile time, the tensors must have one shape."},
-          {"SequenceConstruct", "T+", construct},
-          {"SequenceEmpty", "", empty},
-          {"SequenceErase", "v|i", erase, "The length and the position must be known at compile time."},
-          {"SequenceInsert", "vt|i", insert, "As SequenceErase, but for appending."},
-          {"SequenceLength", "v", length},
-          {"SequenceMap", "v+", sequence_map, "Unrolled."},
-          {"SplitToSequence", "t|i", split_to_sequence, "The number of parts must be fixed, unless each has size 1."},
-      }};
+  constexpr std::string_view one_rank = "Unless its length and the position are fixed, the tensors must have one rank.";
+  return {"Sequences and optionals",
+          {
+              {"ConcatFromSequence", "v", concat_from_sequence},
+              {"Optional", "|v", optional},
+              {"OptionalGetElement", "v", optional},
+              {"OptionalHasElement", "|v", has_element},
+              {"SequenceAt", "vi", item_at, one_rank},
+              {"SequenceConstruct", "T+", construct},
+              {"SequenceEmpty", "", empty},
+              {"SequenceErase", "v|i", erase, "As SequenceAt."},
+              {"SequenceInsert", "vt|i", insert, "As SequenceAt."},
+              {"SequenceLength", "v", length},
+              {"SequenceMap", "v+", sequence_map, "Unrolled if the length is fixed."},
+              {"SplitToSequence", "t|i", split_to_sequence},
+          }};
 }
 
 }  // namespace weft::onnx

@@ -104,13 +104,22 @@ TensorId range_from_data(Context& c, DType type) {
       return cast(DType::i64, unary(Op::ceil, cast(DType::f64, in[1] - in[0]) / cast(DType::f64, in[2])));
     return -binary(Op::floor_div, cast(DType::i64, in[0]) - cast(DType::i64, in[1]), cast(DType::i64, in[2]));
   });
-  // With a step of zero the range is endless, and the run fails on its length.
-  const TensorId size = c.elementwise("max", DType::i64, {length, given[2]}, [](const Elements& in) {
-    return select(ir::equal(in[1], like(in[1], 0)), ir::integer(INT64_MAX, DType::i64), ir::maximum(in[0], 0));
+  const auto elements = [](const Sources& in, const Indices& at) {
+    return in[0]({}) + cast(in[0]({})->type, at[0]) * in[1]({});
+  };
+  if (const auto step = c.constant_scalar(given[2])) {
+    Context::check(step->as_integer() != 0 && step->as_real() != 0.0, "its step is zero");
+    const TensorId size = map(c, "max", length, [](const Expr& x) { return ir::maximum(x, 0); });
+    return c.compute("range", type, c.read(size, {0, max_found_extent}, 128), {given[0], given[2]}, elements);
+  }
+  const Shape found = {c.new_symbol({0, max_found_extent}, 128), c.new_symbol({0, 1}, 1)};
+  const TensorId size = c.compute("max", DType::i64, {2}, {length, given[2]}, [](const Sources& in, const Indices& at) {
+    const Expr moves = ir::not_equal(in[1]({}), like(in[1]({}), 0));
+    return select(at[0] < 1 && moves, ir::maximum(in[0]({}), 0), cast(DType::i64, moves));
   });
-  return c.compute(
-      "range", type, c.read(size, {0, max_found_extent}, 128), {given[0], given[2]},
-      [](const Sources& in, const Indices& at) { return in[0]({}) + cast(in[0]({})->type, at[0]) * in[1]({}); });
+  c.control(graph::Read{size, found});
+  c.require(found[1] > 0, "its step is zero");
+  return c.compute("range", type, {found[0]}, {given[0], given[2]}, elements);
 }
 
 Values range(Context& c) {
@@ -126,6 +135,7 @@ Values range(Context& c) {
   Expr start = given[0];
   Expr step = given[2];
   Context::check(step.as_integer() != 0 && step.as_real() != 0.0, "its step is zero");
+  if (!is_float(type)) c.require(ir::not_equal(step, 0), "its step is zero");
   std::optional<Expr> count;
   if (is_float(type)) {
     count = as_extent(cast(DType::i64, unary(Op::ceil, cast(DType::f64, given[1] - start) / cast(DType::f64, step))));
@@ -250,7 +260,10 @@ Values transpose(Context& c) {
 
 Values expand(Context& c) {
   const Operand x = c.operand(0);
-  return {c.broadcast(x, c.common_shape(x.shape, checked_extents(c, c.operand(1))))};
+  const Shape wanted = checked_extents(c, c.operand(1));
+  if (ir::fixed_extents(x.shape) && ir::fixed_extents(wanted)) return {c.broadcast(x, c.common_shape(x.shape, wanted))};
+  const std::vector<TensorId> views = c.stretched({x, filled(c, DType::boolean, wanted, 0)});
+  return {c.broadcast(views[0], c.common_shape(c[views[0]].shape, c[views[1]].shape))};
 }
 
 Values tile(Context& c) {
@@ -325,22 +338,29 @@ Values slice(Context& c) {
   const Shape ends = c.extents(2, "ends");
   std::vector<size_t> axes = Context::axes(c.integers(3, "axes"), x.rank());
   if (axes.empty()) axes = axis_range(0, std::min(starts.size(), x.rank()));
-  const std::vector<int64_t> steps = c.has(4) ? c.integers_of(c.operand(4)) : std::vector<int64_t>(axes.size(), 1);
+  const Shape steps = c.has(4) ? c.extents_of(c.operand(4)) : Shape(axes.size(), 1);
   Context::check(starts.size() == axes.size() && ends.size() == axes.size() && steps.size() == axes.size(),
                  "its starts, ends, axes and steps differ in length");
   TensorId result = x;
   for (size_t i = 0; i < axes.size(); ++i) {
     const Expr& extent = x.shape[axes[i]];
-    const int64_t step = std::clamp(steps[i], -far, far);
-    Context::check(step != 0, "a step is zero");
+    const Expr step = within_reach(steps[i]);
+    c.require(ir::not_equal(step, 0), "a step is zero");
     const auto position = [&](const Expr& given, int64_t least) {
       const Expr near = within_reach(given);
-      return ir::simplify(clamp(select(near < 0, near + extent, near), least, step > 0 ? extent : extent - 1));
+      return ir::simplify(clamp(select(near < 0, near + extent, near), least, select(step > 0, extent, extent - 1)));
     };
     const Expr start = position(starts[i], 0);
-    const Expr distance = step > 0 ? position(ends[i], 0) - start : start - position(ends[i], -1);
-    const Expr count = ir::simplify(ir::maximum(ir::ceil_div(distance, std::abs(step)), 0));
-    result = c.slice(result, axes[i], start, count, count->bounds.max <= 1 ? 1 : step);
+    const Expr distance = select(step > 0, position(ends[i], 0) - start, start - position(ends[i], -1));
+    const Expr stride = ir::maximum(ir::maximum(step, -step), 1);
+    const Expr count = ir::simplify(ir::maximum(ir::ceil_div(distance, stride), 0));
+    if (step.as_integer() || count->bounds.max <= 1) {
+      result = c.slice(result, axes[i], start, count, count->bounds.max <= 1 ? 1 : *step.as_integer());
+      continue;
+    }
+    const Shape shape = with(c[result].shape, axes[i], count);
+    const Indices at = ir::axes_of(shape);
+    result = c.index_map("slice", result, shape, with(at, axes[i], start + at[axes[i]] * step));
   }
   return {result};
 }

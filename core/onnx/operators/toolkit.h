@@ -82,13 +82,6 @@ TensorId as_scalar(Context& context, TensorId x);
 /// `result` plus the optional input `bias`, which has an element for each channel.
 TensorId add_channel_bias(Context& context, TensorId result, size_t bias);
 
-// Sequences whose length is not fixed.
-
-/// All of a sequence's tensors, which must have one shape, along a new first dimension.
-TensorId stacked_items(Context& context, const Value& sequence);
-/// The sequence, and then the slices of `more` along its first dimension.
-Value followed_by(Context& context, const Value& sequence, TensorId more);
-
 // Sorting.
 
 /// A row of up to this many elements is sorted or scanned by a compute definition, in quadratic time. An input that is
