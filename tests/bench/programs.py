@@ -257,7 +257,8 @@ def exported(name: str, args: argparse.Namespace) -> Runner:
     dimensions = [f"--dim={dimension}" for dimension in PROGRAMS[name].dimensions.split()]
     command = ["weft", "export", args.folder / f"{name}.onnx", "-o", folder, "--name", name, "--target", args.target]
     # Kokoro and untrained detectors amplify rounding, so the cases judge them, and not the export's own check.
-    command += ["--python", sys.executable, *([] if "--tolerance" in args.options else ["--tolerance", "1e30"])]
+    is_checked = PROGRAMS[name].error is largest_difference or "--tolerance" in args.options
+    command += ["--python", sys.executable, *([] if is_checked else ["--tolerance", "1e30"])]
     if not args.reuse:
         start = time.perf_counter()
         subprocess.run([*command, *dimensions, *shlex.split(args.options)], check=True, stdout=subprocess.DEVNULL)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 import importlib
 import itertools
 import math
@@ -279,11 +280,17 @@ def _is_row_major(view: _DLTensor) -> bool:
     return True
 
 
+@functools.cache
+def _type_of(dtype: Any) -> int | None:
+    """NumPy takes microseconds to give a type's name."""
+    return _TYPE_OF_NAME.get(dtype.name)
+
+
 def _borrow_numpy(name: str, value: Any, alive: list[Any]) -> _Tensor:
     array = np.asarray(value, order="C")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    number = _TYPE_OF_NAME.get(array.dtype.name)
+    number = _type_of(array.dtype)
     if number is None:
         raise Error(f"{name!r} has type {array.dtype}, which no model takes", _WRONG_TYPE)
     alive.append(array)
