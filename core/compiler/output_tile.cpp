@@ -5,6 +5,7 @@
 
 #include "compiler/candidates.h"
 #include "fusion/form.h"
+#include "schedule/statistics.h"
 
 namespace weft::compiler {
 namespace {
@@ -123,7 +124,7 @@ std::optional<script::MappingUse> output_tile(const Compilation& compilation, Ke
   const ModelKernel& kernel = compilation.kernels[id];
   const graph::Graph& graph = kernel.workload.graph;
   const script::Template* source = compilation.registry.find(schedule.name);
-  const auto form = graph::form(graph, graph.operators[kernel.workload.anchor]);
+  const auto form = schedule::form_of(kernel.workload);
   if (!source || !form) return std::nullopt;
   const StoreTracer tracer(script::instantiate(*source, fusion::problem_of(graph, *form, compilation.target),
                                                require_candidate(compilation, kernel, schedule).choices));

@@ -41,6 +41,11 @@ class Epilogues {
       const OperatorId anchor = level(input).anchor;
       if (anchor >= 0 && draft_.op(anchor).block == op.block) last = std::max(last, level(input));
     }
+    if (const OperatorId source = op.injective() ? -1 : yielder_of(id); source >= 0) {
+      level(op.output) = level(draft_.op(source).output);
+      draft_.decisions(id).anchor = source;
+      return;
+    }
     if (!op.injective()) {
       level(op.output) = {last.depth + 1, id};
       draft_.decisions(id).anchor = id;
@@ -53,6 +58,14 @@ class Epilogues {
 
  private:
   Level& level(TensorId tensor) { return levels_[static_cast<size_t>(tensor)]; }
+
+  /// The anchor whose templates compute this operator on their way, or -1. They read the same tensor, one right after
+  /// the other.
+  OperatorId yielder_of(OperatorId id) const {
+    if (id == 0 || draft_.overrides.split_all) return -1;
+    const Operator& before = draft_.op(id - 1);
+    return before.block == draft_.op(id).block && graph::yield(draft_.graph, before, draft_.op(id)) ? id - 1 : -1;
+  }
 
   /// Returns why not, if the operator cannot join.
   std::string join(OperatorId id, OperatorId anchor) {

@@ -19,7 +19,7 @@ std::string name_of(const Draft& draft, const Group& group) {
   std::vector<std::string> words;
   for (const Member& member : group.members) {
     const graph::Operator& op = draft.op(member.op);
-    if (op.traits().view || (member.role == Role::prologue && !injective)) continue;
+    if (op.traits().view || member.role == Role::statistic || (member.role == Role::prologue && !injective)) continue;
     if (words.size() < most_words && (words.empty() || words.back() != op.label)) words.push_back(op.label);
   }
   std::string name = words.empty() ? draft.op(group.anchor).label : words[0];
@@ -41,7 +41,7 @@ Group gather(const Draft& draft, OperatorId anchor, const std::vector<OperatorId
     }
   }
   for (const OperatorId id : members) {
-    const Role own_role = id == anchor ? Role::anchor : Role::epilogue;
+    const Role own_role = id == anchor ? Role::anchor : draft.op(id).injective() ? Role::epilogue : Role::statistic;
     group.members.push_back({id, is_own(id) ? own_role : Role::prologue});
     for (const TensorId input : draft.op(id).inputs) {
       const bool listed = std::find(group.inputs.begin(), group.inputs.end(), input) != group.inputs.end();

@@ -10,9 +10,10 @@ namespace weft::fusion {
 using GroupId = int32_t;
 
 enum class Role : uint8_t {
-  prologue,  ///< Computed where it is read.
-  anchor,    ///< Decides the schedule. In a group without reductions, it is the last operator.
-  epilogue,  ///< Computed from the anchor's result before that is stored.
+  prologue,   ///< Computed where it is read.
+  anchor,     ///< Decides the schedule. In a group without reductions, it is the last operator.
+  epilogue,   ///< Computed from the anchor's result before that is stored.
+  statistic,  ///< A reduction that the anchor's templates make anyway. It is stored beside the result.
 };
 
 struct Member {

@@ -15,6 +15,7 @@
 #include "graph/kinds/index_map.h"
 #include "graph/kinds/linear.h"
 #include "graph/kinds/matmul.h"
+#include "graph/kinds/moments.h"
 #include "graph/kinds/norm.h"
 #include "graph/kinds/recurrence.h"
 #include "graph/kinds/reduce.h"
@@ -41,7 +42,7 @@ struct Tensor {
 /// Kernels' keys hold a kind's position here, so new kinds go at the end.
 using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention,
                           TransposedConvolution, Append, CachedAttention, Linear, Recurrence, Sort, Merge, Scan,
-                          Compaction, Suppression, Scatter, RoiAlign>;
+                          Compaction, Suppression, Scatter, RoiAlign, Moments>;
 
 struct Operator {
   std::string label;  ///< What it does, as a lower-case identifier: "matmul", "relu", "max_pool".
@@ -119,6 +120,8 @@ std::string to_string(const Graph& graph);
 double flops(const Graph& graph, const Operator& op);
 /// Its canonical form. Nothing for an operator that only the rule-based kernel can run.
 std::optional<Form> form(const Graph& graph, const Operator& op);
+/// If the templates of `anchor` can compute `statistic` on their way, the operand of its form that is then the result.
+std::optional<FormOperand> yield(const Graph& graph, const Operator& anchor, const Operator& statistic);
 /// Of an operator that multiplies its first input by its second: how many terms each element of the result sums.
 std::optional<ir::Expr> summed_terms(const Graph& graph, const Operator& op);
 /// Of the same operators.

@@ -1,13 +1,18 @@
 // (gain * (x - mean) / deviation + shift) W  =  (x / deviation) W' + shift W,  where W' is gain * W less the mean of
 // each of its columns. So a matmul can read x itself, sum its squares on the way, and divide its results. Where the
 // mean is large, rounding W' adds an error, which is of the size that rounding x has already caused.
+//
+// In a post-norm transformer a residual reads the norm's result too. The matmul then stores the moments that it found,
+// and the residual's epilogue normalises x for itself.
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "ir/simplify.h"
 #include "passes/definitions.h"
 #include "passes/lines.h"
 #include "passes/normalised_rows.h"
@@ -70,8 +75,54 @@ TensorId scaled_and_shifted(graph::Builder& builder, TensorId x, TensorId scale,
   });
 }
 
+bool is_sum(const Operator& op) {
+  const auto is_operand = [](const Expr& term) { return term->op == Op::operand; };
+  return op.traits().elementwise && op.inputs.size() == 2 && op.body->op == Op::add &&
+         std::ranges::all_of(op.body->args, is_operand);
+}
+
+/// The results of the matmuls that share a norm with residuals after them, and with nothing else.
+std::set<TensorId> matmuls_beside_residuals(const Graph& graph) {
+  const graph::Uses uses(graph);
+  const auto varies = [&](TensorId id) { return graph[id].constant == nullptr; };
+  std::set<TensorId> found;
+  for (graph::OperatorId id = 0; id < std::ssize(graph.operators); ++id) {
+    const Operator& matmul = graph.operators[id];
+    if (matmul.as<graph::Matmul>() == nullptr) continue;
+    graph::OperatorId next = id;
+    for (TensorId tensor = matmul.inputs[0]; uses.producer[tensor] >= 0 && !uses.is_output[tensor];) {
+      const auto fits = [&](graph::OperatorId reader) {
+        const Operator& op = graph.operators[reader];
+        return reader == next ||
+               (reader > id && op.block == matmul.block && is_sum(op) && std::ranges::all_of(op.inputs, varies) &&
+                graph[op.output].shape == graph[tensor].shape);
+      };
+      if (!std::ranges::all_of(uses.readers[tensor], fits)) break;
+      next = uses.producer[tensor];
+      const Operator& producer = graph.operators[next];
+      if (producer.as<graph::Norm>() != nullptr) found.insert(matmul.output);
+      if (!producer.injective() || std::ranges::count_if(producer.inputs, varies) != 1) break;
+      tensor = *std::ranges::find_if(producer.inputs, varies);
+    }
+  }
+  return found;
+}
+
+/// Whether a tensor of `shape` has all the rows of `rows.x`, in their order.
+bool keeps_order(const Rewriter& graph, const NormalisedRows& rows, const ir::Shape& shape) {
+  const ir::Shape& source = graph[rows.x].shape;
+  return ir::provably_equal(ir::element_count(shape), ir::element_count(source)) &&
+         ir::provably_equal(ir::flatten(rows.place, source), ir::flatten(ir::axes_of(shape), shape));
+}
+
+struct Folding {
+  graph::Chooser& chooser;
+  std::set<TensorId> beside_residuals;
+  std::map<TensorId, TensorId> moments;  ///< By the result of their norm.
+};
+
 /// Returns whether it did.
-bool fold_norm(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
+bool fold_norm(Rewriter& graph, const Operator& op, Folding& folding) {
   if (op.as<graph::Matmul>() == nullptr) return false;
   const graph::Tensor left = graph[op.inputs[0]];
   const graph::Tensor weight = graph[op.inputs[1]];
@@ -80,14 +131,17 @@ bool fold_norm(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
   const std::optional<NormalisedRows> rows = find_normalised_rows(graph, op);
   if (!rows || graph[rows->x].type != left.type || graph.producer(rows->x) == nullptr) return false;
   const std::optional<double> peak = gain_peak(rows->gain);
-  // A norm that something else reads keeps its kernel, which can then run beside the matmul.
-  if (!peak || !chooser.choose("fold_norms", graph.tensors(), op, !rows->is_shared)) return false;
+  const bool yields =
+      rows->is_shared && folding.beside_residuals.contains(op.output) && keeps_order(graph, *rows, left.shape);
+  // A norm that anything else reads keeps its kernel, so folding it saves nothing.
+  if (!peak || !folding.chooser.choose("fold_norms", graph.tensors(), op, yields || !rows->is_shared)) return false;
 
   graph::Builder& builder = graph.build();
   const graph::Linear::Operands operands = {unnormalised(graph, *rows, left.shape),
                                             builder.constant(folded_weight(weight.constant, *rows, *peak))};
   const TensorId product =
       builder.linear(operands, {.operand_type = left.type, .norm = rows->norm, .only_scales = true}, DType::f32);
+  if (yields) folding.moments[rows->normalised] = builder.moments(operands.rows, {rows->norm});
   const TensorId scale = builder.constant(graph::Array::of(DType::f32, {1}, {*peak}));
   const ConstantPtr shift = rows->shift ? column_sums(weight.constant, rows->shift, 1) : nullptr;
   graph.replace(
@@ -115,19 +169,78 @@ void merge_bias(Rewriter& graph, Operator op, TensorId folded) {
   }
 }
 
+/// Takes the bias out of `term` if it has one, and returns that plus `shift`. Either may be null.
+ConstantPtr take_bias(Rewriter& graph, TensorId& term, const ConstantPtr& shift) {
+  const Operator* producer = graph.producer(term);
+  if (producer == nullptr || graph.uses(term) != 1 || !is_sum(*producer)) return shift;
+  const ir::Shape shape = graph[term].shape;
+  for (const size_t side : {0, 1}) {
+    Expr bias = producer->body->args[side];
+    const TensorId rest = input_of(*producer, producer->body->args[1 - side]);
+    if (!is_per_channel(graph[input_of(*producer, bias)], shape.size(), shape.size() - 1) || graph[rest].shape != shape)
+      continue;
+    Operator op = *producer;
+    if (shift) {
+      bias = bias + ir::operand(op.inputs.size(), shift->type, {ir::axes_of(shape).back()});
+      op.inputs.push_back(graph.build().constant(shift));
+    }
+    if (ConstantPtr total = per_channel(graph, op, bias, shape.size() - 1, 1, 0)) {
+      term = rest;
+      return total;
+    }
+  }
+  return shift;
+}
+
+/// Normalises in the sum itself, so that an epilogue holds the norm's input in 16 bits, and one bias.
+void normalise_residual(Rewriter& graph, const Operator& op, const Folding& folding) {
+  const graph::Tensor result = graph[op.output];
+  for (const size_t side : {0, 1}) {
+    if (graph[op.inputs[side]].shape != result.shape) continue;
+    const std::optional<NormalisedRows> rows = find_normalised_rows(graph, op, side);
+    if (!rows || !folding.moments.contains(rows->normalised) || !keeps_order(graph, *rows, result.shape)) continue;
+
+    graph::Builder& builder = graph.build();
+    ir::Shape pairs = result.shape;
+    pairs.back() = 2;
+    const TensorId moments = builder.reshape(folding.moments.at(rows->normalised), pairs);
+    const auto moment = [&](int64_t number) { return builder.slice(moments, pairs.size() - 1, number, 1); };
+    TensorId other = op.inputs[1 - side];
+    const ConstantPtr shift = take_bias(graph, other, rows->shift);
+    std::vector<TensorId> inputs = {other, unnormalised(graph, *rows, result.shape), moment(0)};
+    if (rows->norm.centred) inputs.push_back(moment(1));
+    for (const ConstantPtr& vector : {rows->gain, shift}) {
+      if (vector) inputs.push_back(builder.constant(vector));
+    }
+    const auto formula = [&](const std::vector<Expr>& in) {
+      auto next = in.begin() + 3;
+      Expr normalised = in[1] * in[2];
+      if (rows->norm.centred) normalised = normalised + *next++;
+      if (rows->gain) normalised = normalised * *next++;
+      return shift ? in[0] + (normalised + *next) : in[0] + normalised;
+    };
+    return graph.replace(builder.elementwise("add", result.type, inputs, formula),
+                         fmt::format("`{}` normalises `{}` for itself, with the moments that a matmul found.",
+                                     result.name, graph[rows->x].name));
+  }
+}
+
 }  // namespace
 
 void fold_norms(Graph& graph, graph::Chooser& chooser) {
   // A language model's step takes the same weights as its prompt, and they must be stored once.
   const auto has_cache = [](const Operator& op) { return op.as<graph::CachedAttention>() != nullptr; };
   if (std::ranges::any_of(graph.operators, has_cache)) return;
+  Folding folding{chooser, matmuls_beside_residuals(graph)};
   std::set<TensorId> folded;
   Rewriter::sweep(graph, "fold_norms", [&](Rewriter& rewriter, const Operator& op) {
     const auto input = std::ranges::find_if(op.inputs, [&](TensorId id) { return folded.contains(id); });
-    if (fold_norm(rewriter, op, chooser)) {
+    if (fold_norm(rewriter, op, folding)) {
       folded.insert(op.output);
     } else if (input != op.inputs.end()) {
       merge_bias(rewriter, op, *input);
+    } else if (!folding.moments.empty() && is_sum(op)) {
+      normalise_residual(rewriter, op, folding);
     }
   });
 }

@@ -33,18 +33,19 @@ std::optional<Operator> over_norm(const Rewriter& graph, TensorId rows, bool& is
 
 }  // namespace
 
-std::optional<NormalisedRows> find_normalised_rows(const Rewriter& graph, const Operator& matmul) {
-  const ir::Shape shape = graph[matmul.inputs[0]].shape;
+std::optional<NormalisedRows> find_normalised_rows(const Rewriter& graph, const Operator& reader, size_t input) {
+  const ir::Shape shape = graph[reader.inputs[input]].shape;
   bool is_shared = false;
-  const std::optional<Operator> op = over_norm(graph, matmul.inputs[0], is_shared);
+  const std::optional<Operator> op = over_norm(graph, reader.inputs[input], is_shared);
   if (!op) return std::nullopt;
   const auto normalised = std::ranges::find_if(op->inputs, [&](TensorId id) { return !graph[id].constant; });
   const int64_t number = normalised - op->inputs.begin();
   const Operator& norm = *graph.producer(*normalised);
   const std::optional<Line> line = as_line(op->body, number);
-  if (!line || !line->scale.defined() || norm.block != matmul.block) return std::nullopt;
+  if (!line || !line->scale.defined() || norm.block != reader.block) return std::nullopt;
 
-  NormalisedRows result{.norm = *norm.as<graph::Norm>(), .x = norm.inputs[0], .is_shared = is_shared};
+  NormalisedRows result{
+      .norm = *norm.as<graph::Norm>(), .x = norm.inputs[0], .normalised = norm.output, .is_shared = is_shared};
   ir::visit(op->body, [&](const Expr& node) {
     if (node->op == Op::operand && node->integer == number) result.place = node->args;
   });

@@ -97,6 +97,9 @@ void split_reductions(graph::Graph& graph, graph::Chooser& chooser);
 /// Shares a GPU's few, long rows of sorts and scans among many blocks, and sorts the updates of its scatters.
 void split_procedures(graph::Graph& graph);
 
+/// Computes one row of an attention mask whose rows are all equal.
+void narrow_masks(graph::Graph& graph);
+
 /// Gives long attention the key spans of its mask, with which it skips the keys that are hidden.
 void find_key_spans(graph::Graph& graph);
 

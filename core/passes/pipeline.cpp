@@ -78,6 +78,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     if (!options.gpu) apply("bound_codes", bound_codes);
     apply("multiply_blocks", multiply_blocks);
     apply("split_reductions", split_reductions);
+    apply("narrow_masks", narrow_masks);
     apply("find_key_spans", find_key_spans);
   }
   if (options.gpu) apply("split_procedures", split_procedures);

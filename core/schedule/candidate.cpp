@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "schedule/lower.h"
+#include "schedule/statistics.h"
 #include "schedule/templated.h"
 #include "support/error.h"
 
@@ -16,7 +17,7 @@ bool is_live(const Candidate& candidate) { return candidate.rejection.empty(); }
 /// The live ones by their cost, and then the rejected ones.
 std::vector<Candidate> template_candidates(const Workload& workload, const Target& target,
                                            const script::Registry& registry) {
-  const auto form = graph::form(workload.graph, workload.anchor_op());
+  const auto form = form_of(workload);
   if (!form) return {};
   const Fused fused(workload);
   const script::Problem problem = fusion::problem_of(workload.graph, *form, target);

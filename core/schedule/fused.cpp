@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
 #include "schedule/pairs.h"
+#include "schedule/statistics.h"
 
 namespace weft::schedule {
 namespace {
@@ -117,6 +118,8 @@ Fused::Fused(const Workload& workload) : workload_(workload) {
     add(workload.graph[port.tensor].constant ? "weight" : "input", port.tensor);
   for (const graph::Port& port : workload.graph.outputs) add("output", port.tensor);
   for (const graph::Operator& op : workload.graph.operators) producers_[op.output] = &op;
+  // A template stores that itself, so it is a place in memory.
+  if (const graph::Operator* statistic = statistic_of(workload)) producers_.erase(statistic->output);
 }
 
 Expr Fused::read(TensorId tensor, const ir::Indices& indices) const {

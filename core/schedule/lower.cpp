@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "schedule/flatten.h"
+#include "schedule/statistics.h"
 #include "schedule/templated.h"
 #include "support/error.h"
 
@@ -128,6 +129,15 @@ Program lower(const Workload& given, const Candidate& candidate, const Target& t
     }
   }
   program.kernels.push_back(lowered(std::move(main.kernel)));
+  if (candidate.schedule == rule_based && statistic_of(workload) != nullptr) {
+    const Workload alone = statistic_alone(workload);
+    const Fused own(alone);
+    for (const auto& [tensor, buffer] : own.buffers()) globals[buffer] = globals.at(fused.buffers().at(tensor));
+    ir::Kernel kernel =
+        rule_based_kernel(alone, own, rule_based_candidates(alone, target).front().choices, target).kernel;
+    kernel.name = alone.anchor_op().label;
+    program.kernels.push_back(lowered(std::move(kernel)));
+  }
   drop_unused_bindings(program);
   return program;
 }

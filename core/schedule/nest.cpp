@@ -8,6 +8,7 @@
 #include "ir/simplify.h"
 #include "schedule/pairs.h"
 #include "schedule/reductions.h"
+#include "schedule/statistics.h"
 
 namespace weft::schedule {
 namespace {
@@ -65,7 +66,10 @@ std::vector<size_t> order_by_stride(const ir::Shape& shape, const Expr& offset) 
 
 Nest nest_of(const Workload& workload, const Fused& fused) {
   const graph::TensorId result = workload.anchor_op().output;
-  const graph::TensorId last = workload.graph.outputs.back().tensor;
+  const graph::Operator* statistic = statistic_of(workload);
+  auto output = workload.graph.outputs.rbegin();
+  if (statistic != nullptr && output->tensor == statistic->output) ++output;
+  const graph::TensorId last = output->tensor;
   ir::Shape shape = workload.graph[result].shape;
   if (fused.takes_pairs()) shape.back() = shape.back() / 2;
   const ir::Indices axes = ir::axes_of(shape);

@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "schedule/pairs.h"
+#include "schedule/statistics.h"
 #include "schedule/transform.h"
 #include "support/error.h"
 
@@ -244,13 +245,17 @@ class Fuser {
 
 std::string loader_refusal(const Workload& workload, const Fused& fused, const fusion::Form& form,
                            const script::Template& schedule) {
-  const size_t needed = form.operands.size() - std::ranges::count(form.operands, true, &fusion::FormOperand::is_hint);
+  const size_t needed = form.operands.size() - std::ranges::count_if(form.operands, &fusion::FormOperand::is_optional);
   if (schedule.parameters.size() != needed && schedule.parameters.size() != form.operands.size()) {
     fail(ErrorKind::invalid, "{}: a kernel for {} has {} parameters, and `{}` has {}", schedule.file, form.name, needed,
          schedule.name, schedule.parameters.size());
   }
+  if (const graph::Operator* statistic = statistic_of(workload); statistic && schedule.parameters.size() == needed) {
+    return fmt::format("it does not store the {} that the group needs too", statistic->label);
+  }
   for (size_t i = 0; i + 1 < form.operands.size(); ++i) {
-    if (schedule.parameters[i].strided && !view_of(workload, fused, form.operands[i])) {
+    if (!form.operands[i].is_statistic && schedule.parameters[i].strided &&
+        !view_of(workload, fused, form.operands[i])) {
       return fmt::format("`{}` is not a view of memory with contiguous rows that are aligned to {} bytes",
                          schedule.parameters[i].name, fusion::row_alignment);
     }
@@ -270,7 +275,7 @@ const script::Registry& templates_of(const Workload& workload, const script::Reg
 
 FusedKernel template_kernel(const Workload& workload, const Fused& fused, const script::Template& schedule,
                             const script::Choices& choices, const Target& target) {
-  auto form = graph::form(workload.graph, workload.anchor_op());
+  auto form = form_of(workload);
   if (!form || !schedule.takes(form->name) || schedule.gpu != target.is_gpu()) {
     fail(ErrorKind::unsupported, "{} cannot run a {} on {}", schedule.name, workload.anchor_op().label, target.name);
   }

@@ -140,6 +140,10 @@ const std::vector<PassCase> cases = {
        model.values = {{"w", graph::Array::of(DType::u8, {16, 2, 16}, counting)},
                        {"x", graph::Array::of(DType::f32, {2, 64}, signs)}};
      }},
+    {"narrow_masks", R"((float[2, 2, 8, 16] q, float[2, 2, 16, 8] k, float[2, 2, 8, 16] v, float[2, 1, 1, 8] padding)
+        => (float y) <float[8, 1] rows = {2, 2, 2, 2, 2, 2, 2, 2}> {
+          mask = Mul(padding, rows) s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) })",
+     "attention", "All rows of the mask `mask` are equal"},
     {"separate_outputs", "(float[4] x) => (float y) { y = Identity(x) }", "copy", "is a copy of `x`"},
 };
 
@@ -169,6 +173,43 @@ TEST(Passes, EachHasACaseHereAndALineInTheManual) {
     EXPECT_NE(manual.find("`" + pass + "`"), std::string::npos) << pass;
   }
   EXPECT_GE(found, std::ssize(cases));
+}
+
+TEST(NarrowMasks, KeepsAMaskWhoseLastRowDiffers) {
+  TextModel model(
+      R"((float[1, 2, 4, 16] q, float[1, 2, 16, 8] k, float[1, 2, 8, 16] v, float[1, 1, 1, 8] padding) => (float y)
+      <float[4, 1] rows = {2, 2, 2, 3}> {
+        mask = Mul(padding, rows) s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) })");
+  EXPECT_EQ(model.changes("narrow_masks"), "");
+  EXPECT_LT(model.error(), 1e-5);
+}
+
+/// A post-norm block, whose first matmul sees the rows flattened.
+TextModel post_norm_block(const std::string& joins) {
+  TextModel model(
+      fmt::format(R"((float16[2, 40, 128] x, float16[128] w_gain, float16[128] w_shift, float16[128, 64] w_up,
+        float16[64, 128] w_down, float16[128] w_bias) => (float y) <int64[2] flat = {{80, 128}}, int64[3] whole = {{2, 40, 64}}> {{
+          h = Abs(x) n = LayerNormalization(h, w_gain, w_shift) rows = Reshape(n, flat) up = MatMul(rows, w_up)
+          r = Relu(up) back = Reshape(r, whole) down = MatMul(back, w_down) biased = Add(w_bias, down) y = {}(biased, n) }})",
+                  joins),
+      passes::Precision::fp16);
+  model.options.capability = model.target.capability;
+  return model;
+}
+
+TEST(FoldNorms, LeavesNoKernelForANormThatAResidualReadsToo) {
+  TextModel model = post_norm_block("Add");
+  EXPECT_EQ(model.groups(), "abs norm_matmul_add_relu matmul_add");
+  EXPECT_LT(model.error(), 2e-3);
+  model.overrides.split_all = true;
+  EXPECT_NE(model.groups().find("moments"), std::string::npos) << model.groups();
+  EXPECT_LT(model.error(), 2e-3);
+}
+
+TEST(FoldNorms, KeepsANormThatAnythingElseReads) {
+  const TextModel model = post_norm_block("Mul");
+  EXPECT_EQ(model.groups(), "norm_mul_add matmul_relu matmul_add_mul");
+  EXPECT_LT(model.error(), 2e-3);
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ struct Layer {
   bool zeros = false;
   std::optional<graph::Norm> norm;
   bool gated = false;
+  bool post_norm = false;  ///< A second matmul follows, whose residual is the result of the norm.
 };
 
 TensorId random_codes(Model& model, const std::vector<int64_t>& shape, int bits) {
@@ -56,7 +57,11 @@ graph::Graph graph_of(const Layer& layer) {
   if (layer.norm && layer.norm->centred) x = build.binary(Op::add, x, model.weight(layer.type, {layer.depth}));
   TensorId y = build.matmul(x, weight_of(model, layer));
   if (layer.gated) y = build.binary(Op::mul, y, build.matmul(x, weight_of(model, layer)));
-  model.output(build.binary(Op::add, y, model.input(layer.type, {layer.rows, layer.columns})));
+  if (layer.post_norm) {
+    y = build.matmul(model.relu(y), model.weight(layer.type, {layer.columns, layer.depth}, 0.05));
+    y = build.binary(Op::add, y, model.weight(layer.type, {layer.depth}));
+  }
+  model.output(build.binary(Op::add, y, layer.post_norm ? x : model.input(layer.type, {layer.rows, layer.columns})));
   return model.graph;
 }
 
@@ -128,6 +133,20 @@ TEST(FoldedNorm, IsRightInEachTiling) {
   expect_right({.rows = 520, .depth = 96, .columns = 500, .norm = rms_norm}, "linear_persistent", 4, {small_hopper(4)});
   expect_right({.type = DType::bf16, .rows = 70, .depth = 96, .columns = 176, .norm = rms_norm, .gated = true},
                "linear_wgmma", 2);
+}
+
+TEST(FoldedNorm, StoresItsMomentsForAResidual) {
+  const Layer layer = {.rows = 150, .depth = 200, .columns = 96, .norm = layer_norm, .post_norm = true};
+  const graph::Graph graph = optimised(graph_of(layer));
+  EXPECT_EQ(std::ranges::count(graph.operators, "norm", &graph::Operator::label), 0);
+  expect_right(layer, "linear_wgmma", 4);
+  expect_right({.rows = 20, .depth = 64, .columns = 16, .norm = layer_norm, .post_norm = true}, "rule_based", 1);
+  expect_right({.rows = 520, .depth = 96, .columns = 300, .norm = rms_norm, .post_norm = true}, "linear_persistent", 4,
+               {small_hopper(4)});
+  for (const int64_t rows : {1, 70}) {
+    expect_right({.rows = ir::symbol("rows", {1, 130}, 64), .depth = 72, .norm = layer_norm, .post_norm = true},
+                 "linear_wgmma", 1, {small_hopper(8), "", {{"rows", rows}}});
+  }
 }
 
 TEST(FoldedNorm, GivesOnlyTheShiftForAConstantRow) {

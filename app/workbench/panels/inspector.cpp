@@ -206,6 +206,8 @@ class Description {
       for (const fusion::Member& member : compilation_->partition.groups[owner].members) {
         if (member.op != id) continue;
         page_.paragraph(member.role == fusion::Role::anchor ? "The anchor: it decides the kernel's schedule."
+                        : member.role == fusion::Role::statistic
+                            ? "A statistic: the anchor's kernel finds it on its way, and stores it too."
                         : member.role == fusion::Role::prologue
                             ? "A prologue: it is computed where the anchor reads it."
                             : "An epilogue: it is computed from the anchor's result, before that is stored.");

@@ -29,6 +29,14 @@ std::optional<Form> form(const Graph& graph, const Operator& op) {
   return std::visit(ask, op.kind);
 }
 
+std::optional<FormOperand> yield(const Graph& graph, const Operator& anchor, const Operator& statistic) {
+  const auto ask = [&](const auto& kind) -> std::optional<FormOperand> {
+    if constexpr (requires { kind.yield(graph, anchor, statistic); }) return kind.yield(graph, anchor, statistic);
+    return std::nullopt;
+  };
+  return std::visit(ask, anchor.kind);
+}
+
 std::optional<ir::Expr> summed_terms(const Graph& graph, const Operator& op) {
   const auto ask = [&](const auto& kind) -> std::optional<ir::Expr> {
     if constexpr (requires { kind.summed_terms(graph, op); }) return kind.summed_terms(graph, op);

@@ -13,6 +13,7 @@
 //
 //   flops(graph, op)           one for each element of the result
 //   form(graph, op)            none: only the rule-based kernel runs it
+//   yield(graph, op, other)    none
 //   summed_terms(graph, op)    none
 //   channel_axes(graph, op)    none
 //   problem_text(graph, op)    the shape of the result, or of the first input if that is reduced
@@ -71,6 +72,10 @@ struct FormOperand {
   bool is_written = false;
   /// An input that no earlier kernel of a run touches, so that a template may read it before `wait_for_inputs`.
   bool is_settled = false;
+  /// A second output, for what `yield` offers. A template that cannot compute it leaves it out.
+  bool is_statistic = false;
+
+  bool is_optional() const { return is_hint || is_statistic; }
 };
 
 /// An anchor as templates see it: docs/script.md lists the forms. The output is the last operand.

@@ -47,6 +47,15 @@ Expr linear_element(const Linear& linear, const std::vector<Source>& sources, ir
   return ir::reduce(Op::add, k, element * weight);
 }
 
+/// For the `Moments` of the rows of `op`, or for -1.
+FormOperand moments_operand(const Graph& graph, const Operator& op, TensorId moments) {
+  ir::Shape shape = graph[op.output].shape;
+  shape.back() = 2;
+  FormOperand operand = regroup(graph, moments, shape, {between(0, shape.size() - 1), {shape.size() - 1}});
+  operand.is_statistic = true;
+  return operand;
+}
+
 }  // namespace
 
 TensorId Builder::linear(const Linear::Operands& operands, Linear attributes, DType type) {
@@ -85,11 +94,12 @@ std::optional<Form> Linear::form(const Graph& graph, const Operator& op) const {
               {regroup(graph, given.rows, rows), regroup(graph, given.weight, matrix),
                regroup(graph, given.scales, table, matrix), regroup(graph, given.zeros, table, matrix),
                regroup(graph, given.gain, {weight[0]}, {{0}}), regroup(graph, given.shift, {weight[0]}, {{0}}),
-               regroup(graph, op.output, rows)},
+               moments_operand(graph, op, -1), regroup(graph, op.output, rows)},
               {{"bfloat", ir::boolean(operand_type == DType::bf16)},
                {"normalise", ir::boolean(norm.has_value())},
                {"centred", ir::boolean(norm && norm->centred)},
                {"only_scales", ir::boolean(only_scales)},
+               {"yields", ir::boolean(false)},
                {"epsilon", ir::real(norm ? norm->epsilon : 0)},
                {"bits", bits},
                {"block", block},
@@ -98,6 +108,15 @@ std::optional<Form> Linear::form(const Graph& graph, const Operator& op) const {
                {"has_zeros", ir::boolean(has_zeros)},
                {"has_gain", ir::boolean(has_gain)},
                {"has_shift", ir::boolean(has_shift)}}};
+}
+
+std::optional<FormOperand> Linear::yield(const Graph& graph, const Operator& op, const Operator& statistic) const {
+  const auto* moments = statistic.as<Moments>();
+  if (!only_scales || moments == nullptr || moments->norm != norm || statistic.inputs[0] != op.inputs[0] ||
+      !form(graph, op)) {
+    return std::nullopt;
+  }
+  return moments_operand(graph, op, statistic.output);
 }
 
 Expr Linear::summed_terms(const Graph& graph, const Operator& op) { return Matmul::summed_terms(graph, op); }

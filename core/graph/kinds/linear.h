@@ -36,6 +36,8 @@ struct Linear {
   static constexpr Traits traits = {.matmul_operands = 2, .permutes_columns = true};
   static double flops(const Graph& graph, const Operator& op);
   std::optional<Form> form(const Graph& graph, const Operator& op) const;
+  /// The `Moments` of its rows, if it only scales them.
+  std::optional<FormOperand> yield(const Graph& graph, const Operator& op, const Operator& statistic) const;
   static ir::Expr summed_terms(const Graph& graph, const Operator& op);
   static std::string problem_text(const Graph& graph, const Operator& op);
   std::string key() const;

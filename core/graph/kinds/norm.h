@@ -10,7 +10,11 @@ struct Norm {
   double epsilon = 0;
   bool centred = true;  ///< False for an RMS norm, whose mean is taken as zero.
 
-  /// What the row of `at` is divided by.
+  bool operator==(const Norm&) const = default;
+
+  /// What is taken from the row of `at`.
+  ir::Expr mean(const Source& x, const ir::Indices& at) const;
+  /// What it is then divided by.
   ir::Expr deviation(const Source& x, const ir::Indices& at) const;
   /// The element of the result at `at`.
   ir::Expr element(const Source& x, const ir::Indices& at) const;
