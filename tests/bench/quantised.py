@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from bench import HERE, Bench, Row, call, load_tensors, materialize, open_peer, table_line
+from bench import HERE, Bench, Row, call, largest_error, load_tensors, materialize, open_peer, table_line
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
@@ -34,6 +34,7 @@ SEQUENCE = 128
 SIDE = 8192
 MINILM = "Xenova/all-MiniLM-L6-v2"
 ERROR_RATIO = 1.25
+FORMS = ("static", "dynamic", "int8", "fp8", "published")
 
 
 class Batches(quantization.CalibrationDataReader):
@@ -133,15 +134,20 @@ class QuantisedBench(Bench):
         if not self.options.no_tune:
             row.kernels = self.weft("tune", row, "--budget", self.options.budget)["kernels"]
 
-    def run_library(self, row: Row, data: Path) -> tuple[float, int]:
-        """Times it, and returns its error and the bytes of its weights."""
-        folder = self.work / f"{row.model}_{row.batch}"
+    def data(self, row: Row) -> Path:
+        """That of the float model."""
+        name, _, form = row.model.rpartition("_")
+        return self.models / (name if form in FORMS else row.model) / f"batch_{row.batch}"
+
+    def measure(self, row: Row) -> None:
+        folder = self.folder(row, untuned=False)
+        row.us, row.peer_us = self.time_library(row, folder, load_tensors(self.data(row), "input"))
+        row.error = largest_error(folder, load_tensors(self.data(row), "output"))
+
+    def run_library(self, row: Row) -> None:
         self.tune(row)
-        self.weft("export", row, "-o", folder, "--name", "model", "--data", data, "--tolerance", "1e30")
-        self.time_library(row, folder, load_tensors(data, "input"))
-        wanted = load_tensors(data, "output")[0]
-        actual = np.fromfile(folder / "output_0.bin", wanted.dtype).reshape(wanted.shape)
-        return relative_error(actual, wanted), (folder / "model.weights").stat().st_size
+        self.export(row)
+        self.measure(row)
 
     def peer_error(self, model: Path, data: Path, form: str) -> float:
         options = onnxruntime.SessionOptions()
@@ -153,19 +159,21 @@ class QuantisedBench(Bench):
 
     def report_model(self, name: str, form: str, batch: int) -> bool:
         self.make(name, form, batch)
-        row, data = Row(f"{name}_{form}", batch), self.models / name / f"batch_{batch}"
-        error, weight_bytes = self.run_library(row, data)
+        row = Row(f"{name}_{form}", batch)
+        self.run_library(row)
         if self.gpu:
             floats = Row(name, batch)
-            self.run_library(floats, data)
+            self.run_library(floats)
             row.peer_us = floats.us
         model = self.models / row.model / "model.onnx"
-        peer_error = self.peer_error(model, data, form)
+        peer_error = self.peer_error(model, self.data(row), form)
+        weight_bytes = (self.folder(row, untuned=False) / "model.weights").stat().st_size
         file_bytes = sum(file.stat().st_size for file in model.parent.glob("model.onnx*"))
-        assert row.us and row.peer_us
+        assert row.us and row.peer_us and row.error
         cells = [name, form, str(batch), f"**{row.us:.0f}**", f"{row.peer_us:.0f}", f"{row.peer_us / row.us:.2f}"]
-        print(table_line([*cells, f"{error:.1e}", f"{peer_error:.1e}", f"{weight_bytes / file_bytes:.2f}"]), flush=True)
-        return error <= ERROR_RATIO * peer_error
+        cells += [f"{row.error:.1e}", f"{peer_error:.1e}", f"{weight_bytes / file_bytes:.2f}"]
+        print(table_line(cells), flush=True)
+        return row.error <= ERROR_RATIO * peer_error
 
     def report_square(self, form: str) -> bool:
         row = Row(f"square_{form}", 1)
@@ -193,7 +201,7 @@ def parse_options() -> argparse.Namespace:
     add("--no-tune", action="store_true", help="take the cache's best schedules, else the defaults")
     add("--cache", type=Path, help="weft's cache folder; by default an empty one")
     add("--models", type=Path, help="keep the models here, and reuse those that are there")
-    parser.set_defaults(precision=None)
+    parser.set_defaults(precision=None, untuned=False)
     return parser.parse_args()
 
 
