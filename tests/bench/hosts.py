@@ -6,7 +6,7 @@
     tests/bench/hosts.py torch resnet50 bert vit [--precision fp16]
 
 It needs the `weft` package, and uses the GPU if there is one. Every time is of one call from Python, on tensors that
-are already on the device, up to the end of its work. For PyTorch on a GPU, a second time is of 20 calls in a row.
+are already on the device, up to the end of its work. For PyTorch on a GPU, a second time is of 100 calls in a row.
 The exit status is 1 if an error passes --limit.
 """
 
@@ -19,7 +19,7 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -29,6 +29,7 @@ import numpy as np
 import weft
 
 Call = Callable[[], object]
+Place = tuple[int, Sequence[int]]  # A tensor's address and shape.
 
 
 def relative_error(actual: Any, expected: Any) -> float:
@@ -49,28 +50,28 @@ def medians(calls: list[Call], seconds: float) -> list[float]:
     return [statistics.median(own) for own in times]
 
 
-def bare_run(model: Any, inputs: dict[str, Any], outputs: dict[str, Any], on_gpu: bool) -> Call:
-    """The library's C function on ONNX Runtime's tensors, with its arguments made beforehand."""
+def bare_run(model: Any, inputs: list[Place], outputs: list[Place], on_gpu: bool) -> Call:
+    """The library's C function on a host's tensors, with its arguments made beforehand. It does not wait for a GPU."""
     bindings = sys.modules[type(model).__module__]
 
-    def tensors(ports: Any, values: dict[str, Any]) -> tuple[Any, int]:
+    def tensors(ports: Any, places: list[Place]) -> tuple[Any, int]:
         made = (bindings._Tensor * len(ports))()
-        for i, port in enumerate(ports):
-            shape = values[port.name].shape()
+        for i, (port, (address, shape)) in enumerate(zip(ports, places, strict=True)):
             extents, kind = (ctypes.c_int64 * len(shape))(*shape), bindings._TYPE_OF_NAME[port.dtype]
-            made[i] = bindings._Tensor(values[port.name].data_ptr(), extents, len(shape), kind, on_gpu)
+            made[i] = bindings._Tensor(address, extents, len(shape), kind, on_gpu)
         return made, len(made)
 
-    parameters = [ctypes.c_void_p, *[ctypes.c_void_p, ctypes.c_size_t] * 2, ctypes.c_void_p]
     arguments = (model._take_context(), *tensors(model.inputs, inputs), *tensors(model.outputs, outputs), None)
-    run = functools.partial(bindings._function("run", ctypes.c_int32, *parameters), *arguments)
+    run = functools.partial(bindings._run, *arguments)
     bindings._check(run())
-    if not on_gpu:
-        return lambda: (run(), model)
+    return lambda: (run(), model)
+
+
+def waiting_for_gpu(run: Call) -> Call:
     driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     if driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) or driver.cuCtxSetCurrent(context):
         raise RuntimeError("the GPU has no context to wait in")
-    return lambda: (run(), driver.cuStreamSynchronize(None), model)
+    return lambda: (run(), driver.cuStreamSynchronize(None))
 
 
 def register_provider() -> Any:
@@ -149,7 +150,10 @@ def through_onnxruntime(case: str) -> tuple[float, list[Call]]:
     session.run_with_iobinding(binding)
     error = max(error, *(relative_error(results[name].numpy(), array) for name, array in expected.items()))
     model = weft.compile(path, data=inputs | expected, progress=False, **options)
-    return error, [lambda: session.run_with_iobinding(binding), bare_run(model, given, results, on_gpu)]
+    sides = ((model.inputs, given), (model.outputs, results))
+    read_from, written = ([(x[port.name].data_ptr(), x[port.name].shape()) for port in ports] for ports, x in sides)
+    bare = bare_run(model, read_from, written, on_gpu)
+    return error, [lambda: session.run_with_iobinding(binding), waiting_for_gpu(bare) if on_gpu else bare]
 
 
 def through_torch(name: str) -> tuple[float, list[Call]]:
@@ -191,13 +195,19 @@ def through_torch(name: str) -> tuple[float, list[Call]]:
     x = x.flip(-1)  # Not what the library was checked on.
     error = relative_error(compiled(x)[0].cpu().numpy(), module(x)[0].cpu().numpy())
     wait = torch.cuda.synchronize if x.is_cuda else lambda: None
-    feed = {library.inputs[0].name: x}
+    outputs = library.run({library.inputs[0].name: x})
+    bare = bare_run(library, [(x.data_ptr(), x.shape)], [(y.data_ptr(), y.shape) for y in outputs], x.is_cuda)
 
     def in_a_row(count: int, call: Call) -> Call:
-        return lambda: ([call() for _ in range(count)], wait())
+        def run() -> object:
+            for _ in range(count):
+                call()
+            return wait(), outputs
 
-    calls = [functools.partial(compiled, x), functools.partial(library.run, feed)]
-    return error, [in_a_row(count, call) for count in ((1, 20) if x.is_cuda else (1,)) for call in calls]
+        return run
+
+    calls = [functools.partial(compiled, x), bare]
+    return error, [in_a_row(count, call) for count in ((1, 100) if x.is_cuda else (1,)) for call in calls]
 
 
 HOSTS = {"onnxruntime": through_onnxruntime, "sentences": through_sentences, "torch": through_torch}

@@ -1,9 +1,12 @@
 """The back end for torch.compile, on the GPU if there is one. `./build.sh test-torch` runs this."""
 
 import contextlib
+import gc
 import unittest
 import warnings
+import weakref
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from unittest import mock
 
@@ -11,6 +14,7 @@ import torch
 import torch._inductor.config
 
 import weft
+from weft.torch_backend import _Compiled
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -49,7 +53,7 @@ class Backend(unittest.TestCase):
             self.assertIn(reason, message)
 
     def check(self, compiled: Any, eager: Any, *shape: int) -> None:
-        for _ in range(2):  # PyTorch answers the call that compiles.
+        for _ in range(2):  # The library is checked on the first.
             x = torch.randn(shape)
             torch.testing.assert_close(compiled(x), eager(x), rtol=1e-3, atol=1e-4)
 
@@ -72,6 +76,51 @@ class Backend(unittest.TestCase):
             first[0].bias.add_(1)
             self.check(torch.compile(first, backend="weft"), first, 3, 4)
 
+    def test_follows_a_modules_attributes(self) -> None:
+        block = Block().eval()
+        compiled = torch.compile(block, backend="weft")
+        changes = [
+            (1, lambda: None),
+            (1, lambda: block.train().eval()),
+            (1, lambda: setattr(block.norm, "unread", 1)),
+            (2, lambda: setattr(block.norm, "eps", 0.5)),
+            (3, lambda: setattr(block.convolution, "bias", torch.nn.Parameter(torch.randn(16)))),
+            (4, lambda: setattr(block.norm.weight, "data", torch.randn(16))),
+            (5, lambda: setattr(block.norm, "forward", torch.tanh)),
+            (6, lambda: setattr(block, "convolution", torch.nn.Conv1d(8, 16, 1))),
+        ]
+        with self.falls_back():
+            for compilations, change in changes:
+                change()
+                self.check(compiled, block, 2, 8, 5)
+                self.assertEqual(self.compiles.call_count, compilations)
+
+    def test_follows_a_change_of_type(self) -> None:
+        class Lookup(torch.nn.Embedding):
+            def forward(self, ids: Any) -> Any:
+                return super().forward(ids).float().sin().to(self.weight.dtype)
+
+        table, ids = Lookup(8, 4), torch.tensor([5, 1])
+        compiled = torch.compile(table, backend="weft")
+        with self.falls_back():
+            for dtype in (torch.float32, torch.float16, torch.bfloat16):
+                table.to(dtype)
+                torch.testing.assert_close(compiled(ids), table(ids))
+
+    def test_dynamo_passes_only_the_inputs(self) -> None:
+        block = Block().eval()
+        with mock.patch.object(_Compiled, "__call__", autospec=True, side_effect=_Compiled.__call__) as call:
+            self.check(torch.compile(block, backend="weft"), block, 2, 8, 5)
+        self.assertEqual([each.shape for each in call.call_args.args[1:]], [(2, 8, 5)])
+
+    def test_frees_a_module(self) -> None:
+        block = Block().eval()
+        self.check(torch.compile(block, backend="weft"), block, 2, 8, 5)
+        alive = weakref.ref(block)
+        del block
+        gc.collect()
+        self.assertIsNone(alive())
+
     def test_takes_frozen_weights(self) -> None:
         block = Block().eval()
         options = {"guard_filter_fn": torch.compiler.skip_guard_on_all_nn_modules_unsafe}
@@ -79,11 +128,55 @@ class Backend(unittest.TestCase):
             self.check(torch.compile(block, backend="weft", options=options), block, 2, 8, 5)
         self.assertEqual(self.compiles.call_count, 1)
 
-    def test_a_change_in_place_stays_in_pytorch(self) -> None:
-        compiled = torch.compile(lambda x: x.add_(1) * 2, backend="weft")
-        x = torch.zeros(2)
+    def test_changes_an_input_in_place(self) -> None:
+        for mode in (torch.no_grad, torch.inference_mode):
+            with self.falls_back(), mode():
+                compiled = torch.compile(lambda x, y: x.add_(1) * y, backend="weft")
+                x, y = torch.zeros(2), torch.full((2,), 2.0)
+                self.assertEqual([compiled(x, y).tolist() for _ in range(3)], [[2, 2], [4, 4], [6, 6]])
+                self.assertEqual(compiled(x, x[:]).tolist(), [16, 16])
+
+    def test_a_change_to_a_buffer_stays_in_pytorch(self) -> None:
+        norm, twin = torch.nn.Sequential(torch.nn.BatchNorm1d(4)), torch.nn.BatchNorm1d(4)
         with self.falls_back("in place"):
-            self.assertEqual([compiled(x).tolist() for _ in range(3)], [[2, 2], [4, 4], [6, 6]])
+            self.check(torch.compile(norm, backend="weft"), twin, 3, 4)
+        torch.testing.assert_close(norm[0].state_dict(), twin.state_dict())
+
+    def test_results_keep_their_layouts_and_share_their_memory(self) -> None:
+        def function(x: Any) -> Any:
+            y = x.sin()
+            return y, y[:, 1], x[1:].transpose(0, 1), (x + 1).permute(3, 0, 1, 2), x.shape[0] * 2
+
+        compiled = torch.compile(function, backend="weft", dynamic=True)
+        with self.falls_back():
+            for rows in (7, 9):
+                x = torch.randn(rows, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+                actual, expected = compiled(x), function(x)
+                torch.testing.assert_close(actual, expected, check_stride=True)
+                self.assertTrue(actual[1].is_set_to(actual[0][:, 1]) and actual[2].is_set_to(expected[2]))
+        self.assertEqual(self.compiles.call_count, 1)
+
+    def test_each_side_of_a_graph_break_is_compiled(self) -> None:
+        first, second = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+
+        def function(x: Any) -> Any:
+            y = first(x)
+            torch._dynamo.graph_break()
+            return second(y.relu_())
+
+        with self.falls_back():
+            self.check(torch.compile(function, backend="weft"), function, 3, 4)
+        self.assertEqual(self.compiles.call_count, 2)
+
+    def test_serves_threads(self) -> None:
+        block = Block().eval()
+        compiled = torch.no_grad()(torch.compile(block, backend="weft"))
+        inputs = torch.randn(16, 2, 8, 5).unbind()
+        with self.falls_back(), ThreadPoolExecutor(4) as pool:
+            pool.submit(compiled, inputs[0]).result()
+            for x, y in zip(inputs, pool.map(compiled, inputs), strict=True):
+                torch.testing.assert_close(y, block(x), rtol=1e-3, atol=1e-4)
+        self.assertEqual(self.compiles.call_count, 1)
 
     def test_gradients_and_random_numbers_stay_in_pytorch(self) -> None:
         with self.falls_back("torch.no_grad()"), torch.enable_grad():

@@ -1,44 +1,23 @@
 """`torch.compile(model, backend="weft")`, for inference. What Weft cannot take runs in PyTorch, with one warning."""
 
-import functools
 import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 
 import weft
+from weft._torch_constants import Weights
+from weft._torch_ports import Function, Ports, Unsuitable
 
 SMALLEST_RANGE = 16
-MOST_LIBRARIES = 8
+MOST_COMPILATIONS = 8
 
-
-class Unsuitable(Exception):
-    """Why a graph stays in PyTorch."""
-
-
-def _symbol(size: Any) -> str | None:
-    """The name of a size that varies."""
-    return str(size.node.expr) if isinstance(size, torch.SymInt) and not size.node.expr.is_number else None
-
-
-def _is_weight(node: Any, example: Any) -> bool:
-    """Dynamo passes a module's parameters and buffers as arguments, and marks them."""
-    marks = node.meta.get("tensor_dict", {})
-    return isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in marks
-
-
-def _is_number(node: Any, example: Any) -> bool:
-    """With dynamic shapes, Dynamo passes a float such as a norm's epsilon in a tensor, and takes it out again."""
-    return example.is_cpu and example.dim() == 0 and all(user.target == "item" for user in node.users)
-
-
-def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, torch.Tensor) else value
+# PyTorch's exporter changes global state while it runs.
+_compiling = threading.RLock()
 
 
 def _to_numpy(tensor: Any) -> Any:
@@ -50,172 +29,146 @@ def _first_cause(error: BaseException) -> BaseException:
     return error if error.__cause__ is None else _first_cause(error.__cause__)
 
 
-def _random_states(arguments: Sequence[Any]) -> list[Any]:
-    gpus = {each.device.index for each in arguments if isinstance(each, torch.Tensor) and each.is_cuda}
-    return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
+def _warn(error: Exception) -> None:
+    warnings.warn(f"Weft leaves a graph to PyTorch: {_first_cause(error)}", stacklevel=3)
 
 
-class _Signature:
-    """The role of each argument of a graph, by its position."""
-
-    def __init__(self, graph: Any, examples: Sequence[Any]) -> None:
-        nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
-        tensors = [i for i, example in enumerate(examples) if isinstance(example, torch.Tensor)]
-        tensors = [i for i in tensors if not _is_number(nodes[i], examples[i])]
-        self.weights = [i for i in tensors if _is_weight(nodes[i], examples[i])]
-        # For each input, the symbols of its varying axes.
-        self.inputs = {
-            i: {axis: name for axis, size in enumerate(nodes[i].meta["example_value"].shape) if (name := _symbol(size))}
-            for i in tensors
-            if i not in self.weights
-        }
-        self.axes = {name: (i, axis) for i, axes in self.inputs.items() for axis, name in axes.items()}
-        others = [i for i in range(len(nodes)) if i not in tensors]
-        self.sizes = {i: self.axes[name] for i in others if (name := _symbol(examples[i])) in self.axes}
-        self.numbers = [i for i in others if i not in self.sizes]
-        # A weight that was made in inference mode counts no changes. Dynamo gives such weights a graph of their own.
-        self.counted = [i for i in self.weights if not examples[i].is_inference()]
-
-    def number_values(self, arguments: Sequence[Any]) -> list[Any]:
-        return [_number(arguments[i]) for i in self.numbers]
-
-    def weight_marks(self, arguments: Sequence[Any]) -> list[int]:
-        """Stands for the weights' values. Modules of one structure share a graph, but not their weights."""
-        return [arguments[i].data_ptr() for i in self.weights] + [arguments[i]._version for i in self.counted]
+def _device_of(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    devices = {output.device for output in outputs} | {tensor.device for tensor in inputs if tensor.dim()}
+    if len(devices) > 1:
+        raise Unsuitable("its tensors are on several devices")
+    (device,) = devices
+    if device.type not in ("cpu", "cuda"):
+        raise Unsuitable(f"it runs on {device}")
+    return device
 
 
-class _Frozen(torch.nn.Module):
-    """The graph as a function of its inputs alone."""
+def _export(function: Function, feeds: Sequence[Any], varying: Sequence[Sequence[int]]) -> Any:
+    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in varying)
+    program = torch.export.export(function.eval(), tuple(feeds), dynamic_shapes=(shapes,), strict=False)
+    exported = torch.onnx.export(program, dynamo=True, verbose=False)
+    signature = exported.exported_program.graph_signature
+    if len(signature.output_specs) > len(signature.user_outputs):
+        raise Unsuitable("it changes a weight or a buffer in place")
+    return exported
 
-    def __init__(self, graph: Any, signature: _Signature, arguments: Sequence[Any]) -> None:
-        super().__init__()
-        self.captured = graph  # PyTorch's exporter has its own use for the name `graph`.
-        self.signature = signature
-        self.count = len(arguments)
-        self.numbers = {i: arguments[i] for i in signature.numbers}
-        for i, value in self.numbers.items():
-            if isinstance(value, torch.Tensor):
-                self.numbers[i] = SimpleNamespace(item=functools.partial(_number, value.item()))
-        for i in signature.weights:
-            self.register_buffer(f"weight_{i}", arguments[i].detach())
 
-    def forward(self, *inputs: Any) -> Any:
-        values = dict(zip(self.signature.inputs, inputs, strict=True)) | self.numbers
-        values |= {i: getattr(self, f"weight_{i}") for i in self.signature.weights}
-        values |= {i: values[tensor].shape[axis] for i, (tensor, axis) in self.signature.sizes.items()}
-        return self.captured(*(values[i] for i in range(self.count)))
+def _expected(function: Function, feeds: Sequence[Any]) -> Any:
+    """PyTorch's answer, which a library is checked against."""
+    gpus = sorted({each.device.index for each in feeds if each.is_cuda})
+
+    def random_states() -> list[Any]:
+        return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
+
+    with torch.random.fork_rng(gpus):
+        before = random_states()
+        outputs = function(*feeds)
+        if not all(map(torch.equal, before, random_states())):
+            raise Unsuitable("it draws random numbers")
+    return outputs
 
 
 class _Library(NamedTuple):
     model: weft.Model
-    feeds: dict[str, int]
-    limits: list[tuple[int, int, int]]  # An argument, its axis, and the largest size.
+    names: list[str]
+    limits: list[tuple[int, int, int]]  # An input, its axis, and the largest size.
     numbers: list[Any]
-    marks: list[int]
-    weights: list[Any]  # While they live, no other tensor has their addresses.
-
-    def holds(self, arguments: Sequence[Any]) -> bool:
-        return all(arguments[i].shape[axis] <= top for i, axis, top in self.limits)
-
-    def run(self, arguments: Sequence[Any]) -> list[Any]:
-        return self.model.run({name: arguments[i] for name, i in self.feeds.items()})
+    revision: int  # Of the weights.
 
 
 class _Compiled:
-    """Compiles at the first call, and again for other weights or for sizes beyond a library's ranges."""
+    """Compiles at the first call, and again for changed weights or for sizes beyond a library's ranges."""
 
-    def __init__(self, graph: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
+    def __init__(self, graph: Any, weights: Weights, ports: Ports, options: Mapping[str, Any]) -> None:
         self.graph = graph
-        self.signature = _Signature(graph, examples)
+        self.weights = weights
+        self.ports = ports
         self.options = options
         self.libraries: list[_Library] = []
+        self.compilations = 0
         self.in_pytorch = False
-        self.lock = threading.Lock()
 
     def __call__(self, *arguments: Any) -> Any:
-        if self.in_pytorch:
+        if self.in_pytorch or (self.ports.changed and self.ports.changes_shared_memory(arguments)):
             return self.graph(*arguments)
-        numbers = self.signature.number_values(arguments)
-        candidates = [library for library in self.libraries if library.numbers == numbers and library.holds(arguments)]
-        # Looking at each weight takes as long as a GPU needs for a small model, so the likely library starts first.
-        likely = candidates[0].run(arguments) if len(candidates) == 1 else None
-        marks = self.signature.weight_marks(arguments)
-        for library in candidates:
-            if library.marks == marks:
-                return likely or library.run(arguments)
-        with self.lock:
-            return self._run_and_compile(arguments)
+        outputs = self._run(arguments)
+        if outputs is not None:
+            return self.ports.finish(arguments, outputs)
+        with _compiling:
+            return self._compile_and_run(arguments)
 
-    def _run_and_compile(self, arguments: Sequence[Any]) -> Any:
-        """PyTorch answers this call, and its answer is what the library is checked against."""
-        before = _random_states(arguments)
-        outputs = self.graph(*arguments)
+    def _run(self, arguments: Sequence[Any]) -> list[Any] | None:
+        feeds = self.ports.feeds(arguments)
+        numbers = [arguments[i] for i in self.ports.numbers]
+        for library in self.libraries:
+            if library.numbers == numbers and all(feeds[i].shape[axis] <= top for i, axis, top in library.limits):
+                # A GPU works while the weights are looked at.
+                outputs = library.model.run(dict(zip(library.names, feeds, strict=True)))
+                return outputs if library.revision == self.weights.revision() else None
+        return None
+
+    def _compile_and_run(self, arguments: Sequence[Any]) -> Any:
         try:
-            if not all(map(torch.equal, before, _random_states(arguments))):
-                raise Unsuitable("it draws random numbers")
-            self._require_suitable(arguments, outputs)
-            self.libraries.append(self._compile(arguments, outputs))
+            outputs = self._run(arguments)  # Another thread may have compiled meanwhile.
+            if outputs is None and not self.in_pytorch:
+                library = self._compile(arguments)
+                self.libraries = [library, *(each for each in self.libraries if each.revision == library.revision)]
+                outputs = self._run(arguments)
+            if outputs is not None:
+                return self.ports.finish(arguments, outputs)
         except Exception as error:
+            results = self.graph(*arguments)  # If the arguments are at fault, this raises PyTorch's own error.
             self.in_pytorch = True
             self.libraries = []
-            warnings.warn(f"Weft leaves a graph to PyTorch: {_first_cause(error)}", stacklevel=2)
-        return outputs
+            _warn(error)
+            return results
+        return self.graph(*arguments)
 
-    def _require_suitable(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> None:
-        tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
-        if len(self.libraries) == MOST_LIBRARIES:
-            raise Unsuitable(f"it was compiled {MOST_LIBRARIES} times, as its weights or sizes keep changing")
-        if not self.signature.inputs or not outputs or not all(isinstance(each, torch.Tensor) for each in outputs):
-            raise Unsuitable("it does not map tensors to tensors")
-        if any(output.requires_grad for output in outputs):
-            raise Unsuitable("it needs gradients; for inference, call it under torch.no_grad()")
-        places = [tensor.untyped_storage().data_ptr() for tensor in outputs if tensor.numel()]
-        if len(set(places)) < len(places) or any(each.untyped_storage().data_ptr() in places for each in tensors):
-            raise Unsuitable("an output shares its memory with another tensor")
-        if len({output.device for output in outputs} | {tensor.device for tensor in tensors if tensor.dim()}) > 1:
-            raise Unsuitable("its tensors are on several devices")
-        if outputs[0].device.type not in ("cpu", "cuda"):
-            raise Unsuitable(f"it runs on {outputs[0].device}")
-
-    def _export(self, arguments: Sequence[Any]) -> Any:
-        signature = self.signature
-        varying = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in signature.inputs.values())
-        inputs = tuple(arguments[i].detach().clone(memory_format=torch.contiguous_format) for i in signature.inputs)
-        frozen = _Frozen(self.graph, signature, arguments).eval()
-        program = torch.export.export(frozen, inputs, dynamic_shapes=(varying,), strict=False)
-        exported = torch.onnx.export(program, dynamo=True, verbose=False)
-        outputs = exported.exported_program.graph_signature
-        if len(outputs.output_specs) > len(outputs.user_outputs):
-            raise Unsuitable("it changes an input or a buffer in place")
-        return exported
-
-    def _compile(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> _Library:
-        exported = self._export(arguments)
-        ports = exported.model.graph
-        feeds = {port.name: i for port, i in zip(ports.inputs, self.signature.inputs, strict=True)}
-        data = {name: _to_numpy(arguments[i]) for name, i in feeds.items()}
-        data |= {port.name: _to_numpy(output) for port, output in zip(ports.outputs, outputs, strict=True)}
+    def _compile(self, arguments: Sequence[Any]) -> _Library:
+        if self.compilations == MOST_COMPILATIONS:
+            raise Unsuitable(f"it was compiled {MOST_COMPILATIONS} times, as its weights or sizes keep changing")
+        self.compilations += 1
+        revision = self.weights.revision()
+        function, varying = Function(self.ports, arguments), self.ports.varying_axes()
+        feeds = [each.detach().clone(memory_format=torch.contiguous_format) for each in self.ports.feeds(arguments)]
+        exported = _export(function, feeds, varying)
+        outputs = _expected(function, feeds)
+        graph = exported.model.graph
+        data = {
+            port.name: _to_numpy(tensor)
+            for port, tensor in zip([*graph.inputs, *graph.outputs], [*feeds, *outputs], strict=True)
+        }
 
         # Dynamo compiles sizes of 0 and 1 apart. Doubling the top keeps the libraries few as sizes grow.
         dims, limits = {}, []
-        for port, (i, axes) in zip(ports.inputs, self.signature.inputs.items(), strict=True):
+        for i, axes in enumerate(varying):
             for axis in axes:
-                size = arguments[i].shape[axis]
+                size = feeds[i].shape[axis]
                 top = max(SMALLEST_RANGE, 2 << (size - 1).bit_length())
-                dims[str(port.shape[axis])] = (min(size, 2), size, top)
+                dims[str(graph.inputs[i].shape[axis])] = (min(size, 2), size, top)
                 limits.append((i, axis, top))
 
-        device = outputs[0].device
+        device = _device_of(feeds, outputs)
         options = {"target": device.type, "gpu": device.index or 0, "dims": dims, "data": data}
         if device.type == "cpu":
             options["threads"] = torch.get_num_threads()
         with tempfile.TemporaryDirectory(prefix="weft-") as folder:
             exported.save(Path(folder, "model.onnx"))
             model = weft.compile(Path(folder, "model.onnx"), **(options | dict(self.options)))
-        numbers, marks = self.signature.number_values(arguments), self.signature.weight_marks(arguments)
-        return _Library(model, feeds, limits, numbers, marks, [arguments[i].data for i in self.signature.weights])
+        numbers = [arguments[i] for i in self.ports.numbers]
+        return _Library(model, [port.name for port in graph.inputs], limits, numbers, revision)
 
 
 def backend(graph: Any, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None) -> Callable[..., Any]:
     """`options` are those of `weft.compile`, such as {"precision": "fp16", "budget": 60}."""
-    return _Compiled(graph, example_inputs, options or {})
+    try:
+        values = [node.meta.get("example_value") for node in graph.graph.output_node().all_input_nodes]
+        if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in values):
+            raise Unsuitable("it needs gradients; for inference, call it under torch.no_grad()")
+        weights = Weights(graph, list(example_inputs))
+        ports = Ports(graph)
+        if ports.outputs and ports.inputs:
+            return _Compiled(graph, weights, ports, options or {})
+    except Unsuitable as error:
+        _warn(error)
+    return graph.forward  # type: ignore[no-any-return]

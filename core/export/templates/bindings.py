@@ -56,6 +56,7 @@ _TYPE_OF_NAME = {name: number for number, (name, _, _) in enumerate(_TYPES)}
 _TYPE_OF_DLPACK = {(code, bits, 1): number for number, (_, code, bits) in enumerate(_TYPES)}
 # DLPack's CPU, CUDA, pinned and managed memory.
 _MEMORY_OF_DLPACK = {1: _HOST, 2: _DEVICE, 3: _HOST, 13: _DEVICE}
+_MEMORY_OF_TORCH = {"cpu": _HOST, "cuda": _DEVICE}
 
 
 class Error(RuntimeError):
@@ -212,6 +213,7 @@ _model_destroy = _function("model_destroy", None, c_void_p)
 _context_create = _function("context_create", c_int32, c_void_p, POINTER(c_void_p))
 _context_destroy = _function("context_destroy", None, c_void_p)
 _output_is_found = _function("output_is_found", c_int32, c_size_t)
+_run = _function("run", c_int32, c_void_p, POINTER(_Tensor), c_size_t, POINTER(_Tensor), c_size_t, c_void_p)
 _run_into = _function("run_into", c_int32, c_void_p, POINTER(_Tensor), c_size_t, POINTER(_Result), c_size_t, c_void_p)
 _fetch = _function("fetch", c_int32, c_void_p, c_size_t, POINTER(_Result), c_void_p)
 _set_limits = _function("set_limits", c_int32, c_void_p, c_int64, c_int64)
@@ -386,6 +388,56 @@ def _room(port: Port, array: Any, stream: int, alive: list[Any]) -> _Result:
 
 def _shaped(array: Any, shape: tuple[int, ...]) -> Any:
     return array if tuple(array.shape) == shape else array.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+
+class _TorchCall:
+    """A run's arguments for PyTorch tensors of given shapes, types and devices, but for their addresses."""
+
+    def __init__(self, *inputs: tuple[Any, Any, Any]) -> None:
+        torch = sys.modules["torch"]
+        self.device = max((device for _, _, device in inputs), key=lambda device: bool(device.type == "cuda"))
+        self.on_gpu = self.device.type == "cuda"
+        self.inputs = self._describe(inputs)
+        outputs = []
+        for index, port in enumerate(Model.outputs):
+            shape = (c_int64 * len(port.shape))()
+            _check(_output_shape(self.inputs, len(inputs), index, shape))
+            outputs.append((tuple(shape), getattr(torch, port.dtype), self.device))
+        self.outputs = self._describe(outputs)
+        self.allocators = [functools.partial(torch.empty, x[0], dtype=x[1], device=x[2]) for x in outputs]
+
+    @staticmethod
+    def _describe(tensors: Sequence[tuple[Any, Any, Any]]) -> Any:
+        described = (_Tensor * len(tensors))()
+        for i, (shape, dtype, device) in enumerate(tensors):
+            number, memory = _TYPE_OF_NAME[str(dtype).removeprefix("torch.")], _MEMORY_OF_TORCH[device.type]
+            described[i] = _Tensor(None, (c_int64 * len(shape))(*shape), len(shape), number, memory)
+        return described
+
+    @staticmethod
+    def place(described: Any, tensors: Sequence[Any]) -> Any:
+        placed = type(described).from_buffer_copy(described)
+        for i, tensor in enumerate(tensors):
+            placed[i].data = tensor.data_ptr()
+        return placed
+
+
+@functools.lru_cache(256)
+def _torch_call(*inputs: tuple[Any, Any, Any]) -> _TorchCall | None:
+    """None where a run must take the general way, which also explains what is wrong with a tensor."""
+    if any(map(_output_is_found, range(len(Model.outputs)))):
+        return None
+    try:
+        return _TorchCall(*inputs)
+    except KeyError:
+        return None
+
+
+def _torch_stream(device: Any, asked: int | None) -> int:
+    current: int = sys.modules["torch"].cuda.current_stream(device.index).cuda_stream
+    if asked not in (None, current):
+        raise Error("PyTorch tensors run on the current stream: use `with torch.cuda.stream(...)`")
+    return current
 
 
 def _release(model: c_void_p, contexts: list[c_void_p]) -> None:
@@ -574,12 +626,14 @@ class Model:
             raise Error("the model keeps its own cache, and has no ports: call `generate`")
         if inputs.keys() != set(names):
             raise Error(f"the model's inputs are {names}, but the call has {list(inputs)}")
+        values = [inputs[name] for name in names]
+        if out is None and values and all(map(_is_torch, values)):
+            call = _torch_call(*[(tensor.shape, tensor.dtype, tensor.device) for tensor in values])
+            if call is not None:
+                return self._run_on_torch(call, values, stream)
         like = max(filter(_is_torch, inputs.values()), key=lambda tensor: bool(tensor.is_cuda), default=None)
         if like is not None and like.is_cuda:
-            current = sys.modules["torch"].cuda.current_stream(like.device).cuda_stream
-            if stream not in (None, current):
-                raise Error("PyTorch tensors run on the current stream: use `with torch.cuda.stream(...)`")
-            stream = current
+            stream = _torch_stream(like.device, stream)
 
         alive: list[Any] = []
         given = (_Tensor * len(names))(*(_borrow(name, inputs[name], stream or 0, alive) for name in names))
@@ -609,6 +663,20 @@ class Model:
         finally:
             self._idle.append(context)
         return arrays
+
+    def _run_on_torch(self, call: _TorchCall, inputs: Sequence[Any], stream: int | None) -> list[Any]:
+        """The general way takes a third of the time that a GPU needs for a small model."""
+        inputs = [tensor.resolve_neg().contiguous() for tensor in inputs]
+        outputs = [allocate() for allocate in call.allocators]
+        if call.on_gpu:
+            stream = _torch_stream(call.device, stream)
+        given, made = call.place(call.inputs, inputs), call.place(call.outputs, outputs)
+        context = self._take_context()
+        try:
+            _check(_run(context, given, len(inputs), made, len(outputs), stream))
+        finally:
+            self._idle.append(context)
+        return outputs
 
     def generate(self, prompts: Iterable[Any], *, max_new_tokens: int, **options: Any) -> list[list[int]]:
         """Returns the new token ids of each prompt, up to and with a stop token. The options are those of `stream`."""
