@@ -206,7 +206,7 @@ def through_torch(name: str) -> tuple[float, list[Call]]:
 
         return run
 
-    calls = [functools.partial(compiled, x), bare]
+    calls: list[Call] = [functools.partial(compiled, x), bare]
     return error, [in_a_row(count, call) for count in ((1, 100) if x.is_cuda else (1,)) for call in calls]
 
 

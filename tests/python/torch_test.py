@@ -37,7 +37,8 @@ class Backend(unittest.TestCase):
         torch._dynamo.reset()
         torch.backends.cudnn.allow_tf32 = False
         self.enterContext(torch.no_grad())
-        self.enterContext(torch.device(DEVICE))
+        if DEVICE != "cpu":  # Any default device also keeps torch.nn from using its fused layers.
+            self.enterContext(torch.device(DEVICE))
         self.compiles = self.enterContext(mock.patch.object(weft, "compile", wraps=weft.compile))
 
     @contextlib.contextmanager
@@ -167,6 +168,19 @@ class Backend(unittest.TestCase):
         with self.falls_back():
             self.check(torch.compile(function, backend="weft"), function, 3, 4)
         self.assertEqual(self.compiles.call_count, 2)
+
+    def test_takes_torch_nns_fused_layers(self) -> None:
+        first = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+        second = torch.nn.TransformerEncoderLayer(16, 4, 8, activation="gelu", batch_first=True, norm_first=True).eval()
+        padding = torch.arange(5) >= torch.tensor([[5], [3]])
+        future = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+        def function(x: Any) -> Any:
+            x = second(first(x, src_key_padding_mask=padding), future)
+            return first.self_attn(x, x, x, padding), second.self_attn(x, x, x, need_weights=False)[0]
+
+        with self.falls_back():
+            self.check(torch.compile(function, backend="weft"), function, 2, 5, 16)
 
     def test_serves_threads(self) -> None:
         block = Block().eval()

@@ -148,7 +148,7 @@ def _replace_guards(weights: dict[Any, Any]) -> None:
     traced = InstructionTranslator.current_tx().output
     attributes = _Attributes({"L": traced.local_scope, "G": traced.global_scope})
     entries: list[Entry] = []
-    roots = {}  # In order, as a set is not.
+    roots: dict[Any, None] = {}  # In order, as a set is not.
     for source in weights:
         _, root, path = attributes.find(source) or (None, source, [])
         roots[root] = None
@@ -156,7 +156,7 @@ def _replace_guards(weights: dict[Any, Any]) -> None:
     for guard in list(traced.guards):
         source, asks_presence = guard.originating_source, guard.create_fn_name() == "HASATTR"
         if asks_presence:  # PyTorch's releases differ in where they put the name.
-            name = getattr(guard.create_fn, "keywords", {}).get("attr")
+            name = getattr(guard.create_fn, "keywords", {}).get("attr", "")
             source, name = (source, name) if name else (source.base, getattr(source, "member", "__class__"))
         value, root, path = attributes.find(source) or (None, None, [])
         if root not in roots or not path:
@@ -195,7 +195,7 @@ class Weights:
     def __init__(self, module: Any, examples: list[Any]) -> None:
         graph = module.graph
         placeholders = graph.find_nodes(op="placeholder")
-        weights = {}
+        weights: dict[Any, Any] = {}
         for node, example in zip(placeholders, examples, strict=True):
             if isinstance(example, torch.Tensor) and _is_weight(node, example):
                 name = f"weight_{len(weights)}"

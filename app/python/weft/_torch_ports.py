@@ -182,7 +182,9 @@ class Ports:
                 results.append(bases[result.base])
             else:
                 sizes, strides, (offset,) = view
-                results.append(bases[result.base].as_strided(sizes, strides, bases[result.base].storage_offset() + offset))
+                results.append(
+                    bases[result.base].as_strided(sizes, strides, bases[result.base].storage_offset() + offset)
+                )
         return results
 
     def varying_axes(self) -> list[list[int]]:
@@ -196,9 +198,9 @@ class Ports:
 class Function(torch.nn.Module):
     """What a library computes, from its inputs to its outputs, with the numbers of one call."""
 
-    def __init__(self, ports: Ports, arguments: Sequence[Any]) -> None:
+    def __init__(self, core: Any, ports: Ports, arguments: Sequence[Any]) -> None:
         super().__init__()
-        self.captured = ports.core  # PyTorch's exporter has its own use for the name `graph`.
+        self.captured = core  # PyTorch's exporter has its own use for the name `graph`.
         self.ports = ports
         self.numbers = {i: arguments[i] for i in ports.numbers}
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 import weft
+from weft._torch_attention import spelled_out
 from weft._torch_constants import Weights
 from weft._torch_ports import Function, Ports, Unsuitable
 
@@ -129,10 +130,10 @@ class _Compiled:
             raise Unsuitable(f"it was compiled {MOST_COMPILATIONS} times, as its weights or sizes keep changing")
         self.compilations += 1
         revision = self.weights.revision()
-        function, varying = Function(self.ports, arguments), self.ports.varying_axes()
+        ports, varying = self.ports, self.ports.varying_axes()
         feeds = [each.detach().clone(memory_format=torch.contiguous_format) for each in self.ports.feeds(arguments)]
-        exported = _export(function, feeds, varying)
-        outputs = _expected(function, feeds)
+        exported = _export(Function(spelled_out(ports.core), ports, arguments), feeds, varying)
+        outputs = _expected(Function(ports.core, ports, arguments), feeds)
         graph = exported.model.graph
         data = {
             port.name: _to_numpy(tensor)
