@@ -67,10 +67,13 @@ std::vector<float> divided(std::vector<float> values, const std::vector<float>& 
 
 class Rewriter {
  public:
-  Rewriter(const compiler::ModelFile& model, const Topology& topology, const Quantisation& decisions, bool switches)
+  Rewriter(const compiler::ModelFile& model, const Topology& topology, const Quantisation& decisions, bool switches,
+           onnx::FactFinder facts)
       : topology_(topology),
         decisions_(decisions),
         switches_(switches),
+        opset_(model.onnx.opsets.contains("") ? model.onnx.opsets.at("") : 0),
+        facts_(std::move(facts)),
         layers_(chosen_layers(topology, decisions)),
         editor_(model.path, model.onnx) {
     if (decisions.format != CodeFormat::int4) {
@@ -86,8 +89,7 @@ class Rewriter {
     }
   }
 
-  Rewritten run(const std::string& path, const onnx::FactFinder& facts, int64_t most_inline_bytes,
-                const Progress& progress) && {
+  Rewritten run(const std::string& path, int64_t most_inline_bytes, const Progress& progress) && {
     for (const Layer& layer : layers_) {
       if (!switches_ && !coding_of(layer).smoothing.empty() && fold_smoothing(layer)) folded_.insert(layer.tensor);
     }
@@ -103,7 +105,7 @@ class Rewriter {
         rewrite_other(id);
       }
     }
-    editor_.raise_opset(needed_opset(), facts);
+    editor_.raise_opset(needed_opset(), facts_);
     result_.files = editor_.write(path, most_inline_bytes);
     return std::move(result_);
   }
@@ -296,20 +298,31 @@ class Rewriter {
     return {shared_weights_[key] = dequantised(product, std::move(coded)), std::move(drift)};
   }
 
+  /// ONNX Runtime turns a batched MatMul and the Add of a vector into a Reshape and a Gemm. From opset 21, it then
+  /// fails to load the model if the codes before that Reshape are signed. It leaves the Add of a row alone.
+  bool needs_bias_as_row(const Layer& layer) const {
+    if (opset_ < 21 || decisions_.format != CodeFormat::int8 || layer.kind != LayerKind::matmul) return false;
+    const std::optional<onnx::TensorFacts> activation = facts_(layer.tensor);
+    return activation && activation->rank > 2;
+  }
+
   void rewrite_product(const Layer& layer, const Product& product) {
     const onnx::Node& node = topology_.nodes()[product.node];
     Names inputs = node.inputs;
     inputs[0] = prepared(layer.tensor);
     std::vector<float> drift;
     std::tie(inputs[1], drift) = quantise_weight(layer, product);
-    if (product.bias && !drift.empty()) {
+    const bool as_row = product.bias && product.bias->node != product.node && needs_bias_as_row(layer);
+    if (product.bias && (as_row || !drift.empty())) {
       const std::string& original = topology_.nodes()[product.bias->node].inputs[product.bias->input];
       const Weight bias = *topology_.weight(original);
       std::vector<float> values = floats_of(bias.stored);
       if (output_divisors_.contains(product.node))
         values = divided(std::move(values), *output_divisors_.at(product.node));
-      for (size_t i = 0; i < values.size(); ++i) values[i] -= drift[i];
-      const std::string corrected = floats(original + "_c", bias.type, bias.shape(), values);
+      for (size_t i = 0; i < drift.size(); ++i) values[i] -= drift[i];
+      std::vector<int64_t> shape = bias.shape();
+      if (as_row && shape.size() == 1) shape.insert(shape.begin(), 1);
+      const std::string corrected = floats(original + "_c", bias.type, shape, values);
       if (product.bias->node == product.node) {
         inputs[product.bias->input] = corrected;
       } else {
@@ -354,6 +367,8 @@ class Rewriter {
   const Topology& topology_;
   const Quantisation& decisions_;
   const bool switches_;
+  const int64_t opset_;  ///< The float model's.
+  const onnx::FactFinder facts_;
   const std::vector<Layer> layers_;
   onnx::Editor editor_;
   Placement placement_;
@@ -380,7 +395,7 @@ Rewritten write_quantised(const ModelPtr& model, const compiler::Settings& setti
   require_apart(path, *model);
   progress.report("Quantising the weights");
   const Topology topology(model->onnx);
-  // Only an old model's nodes ask for these.
+  // Few models' nodes ask for these.
   compiler::ImportPtr import;
   const auto facts = [&](const std::string& tensor) -> std::optional<onnx::TensorFacts> {
     if (!import) import = compiler::import_model(model, settings);
@@ -388,8 +403,8 @@ Rewritten write_quantised(const ModelPtr& model, const compiler::Settings& setti
     if (found == import->onnx.tensors.end()) return std::nullopt;
     return onnx::TensorFacts{found->second.type, found->second.shape.size(), topology.stored(tensor)};
   };
-  Rewritten rewritten = Rewriter(*model, topology, *settings.quantisation, options.switches)
-                            .run(path, facts, options.most_inline_bytes, progress);
+  Rewritten rewritten = Rewriter(*model, topology, *settings.quantisation, options.switches, facts)
+                            .run(path, options.most_inline_bytes, progress);
   model->require_unchanged();
   return rewritten;
 }

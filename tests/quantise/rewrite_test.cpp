@@ -120,6 +120,19 @@ TEST_F(Rewriting, EqualConstantNodesBecomeOne) {
   EXPECT_LT(error_of(result, random({3, 40}, 2, 1)), 0.03);
 }
 
+TEST_F(Rewriting, FromOpset21ABatchedMatmulGetsItsBiasAsARow) {
+  for (const bool batched : {true, false}) {
+    GraphWriter graph;
+    batched ? graph.input("x", {"2", "3", "40"}) : graph.input("x", {"40"});
+    graph.weight("w", random({40, 33}, 1)).weight("b", random({33}, 2));
+    open(graph.node("h = MatMul(x, w)").node("y = Add(h, b)").output("y").model(21));
+    const ModelPtr result = apply({.layers = {{"x", {4}}}});
+    EXPECT_EQ(Topology(result->onnx).stored(result->onnx.graph.nodes.back().inputs[1])->shape().size(),
+              batched ? 2 : 1);
+    EXPECT_LT(error_of(result, batched ? random({2, 3, 40}, 3, 1) : random({40}, 3, 1)), 0.03);
+  }
+}
+
 TEST_F(Rewriting, EachFormatStaysNearTheFloatModel) {
   for (const DType type : {DType::f32, DType::f16}) {
     open(GraphWriter()
