@@ -102,6 +102,7 @@ class Reader:
         self.state = folder / "variables"
         self.printed = ""
         self.skipped = False
+        self.program = ""  # The last Python that ran, for a block that continues it.
         self.folder.mkdir()
         self.state.touch()
         # Pages share compiled code, which saves time, but no tuning results, which would change what they print.
@@ -124,6 +125,7 @@ class Reader:
     def run(self, language: str, code: str) -> None:
         # Shell variables carry over to the page's later blocks.
         if language == "python":
+            code = re.sub(r"""(budget"?[=:] ?"?)\d+""", r"\g<1>2", code)
             command = ["bash", "-ec", 'source "$0"; exec "$@"', str(self.state), sys.executable, "-c", code]
         elif language == "sh":
             code = re.sub(r"--budget \w+", "--budget 2s", code)  # The tests have no minutes to spend.
@@ -156,13 +158,15 @@ class Reader:
         if "file" in marks:
             with (self.folder / marks["file"]).open("a") as file:
                 file.write(body)
-        if "run" in marks:
+        if "run" in marks or "continue" in marks:
             missing = [name for name in marks.get("needs", "").split(",") if name and not has(self.weft, name)]
-            self.skipped = bool(missing)
+            self.skipped = bool(missing) or ("continue" in marks and self.skipped)
             if missing:
                 print(f"Skipped a block that needs {', '.join(missing)}")
-            else:
-                self.run(language, body)
+            elif not self.skipped:
+                if language == "python" and "run" in marks:
+                    self.program = body
+                self.run(language, self.program + body if "continue" in marks else body)
         return self.printed if "output" in marks and not self.skipped else body
 
 

@@ -21,6 +21,7 @@ export ORT_DISABLE_TELEMETRY=1
 if [[ ${2:-} == torch ]]; then
   install torchvision transformers
   "$python" "$here/torch_test.py"
+  "$python" "$here/../docs/guides_test.py" "an environment/bin/weft" "$here/../../docs/pytorch.md"
   "$python" "$here/../bench/hosts.py" torch resnet50 bert vit --seconds 0
 else
   "$python" "$here/package_test.py"
