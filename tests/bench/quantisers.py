@@ -222,7 +222,7 @@ def compare(name: str, options: argparse.Namespace) -> None:
         error = float(np.sqrt(np.square(actual - reference).sum(dtype=float) / np.square(reference).sum(dtype=float)))
         size = sum(file.stat().st_size for file in folder.glob(f"{path.name}*"))
         agreement = f"{np.mean(actual.argmax(-1) == reference.argmax(-1)):.1%}" if case.classifies else ""
-        print(f"| {name}, {case.to} | {quantiser} | {size / 1e6:.2f} | {error:.3f} | {agreement} |", flush=True)
+        print(f"| {name}, {case.to} | {quantiser} | {size / 1e6:.3f} | {error:.3f} | {agreement} |", flush=True)
 
 
 def main() -> None:
