@@ -133,6 +133,7 @@ TEST(Codes, SumsOfFourProductsInSixteenBitsAreExactForAnyCodes) {
       }
       expect_right({model.graph, codes}, target, "matmul_centred", type == DType::u8 ? 2 : 1);
     }
+    expect_right(product_of(DType::u8, {2, 160, 9, 7}, {42, 80, 3, 3}, 2, 2), target, "convolution_centred", 1);
   }
 }
 
