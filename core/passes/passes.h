@@ -81,6 +81,9 @@ void fold_upsampling(graph::Graph& graph, graph::Chooser& chooser);
 /// A concatenation takes a tensor in place of all its slices, so that the tensor can be written straight into it.
 void rejoin_slices(graph::Graph& graph);
 
+/// A concatenation that has all the parts of an earlier one takes that whole, so both can be written in place.
+void nest_concatenations(graph::Graph& graph);
+
 /// On a GPU, a 16-bit matmul keeps its weight as codes, and takes in the norm before it if it has few rows.
 void form_linears(graph::Graph& graph);
 

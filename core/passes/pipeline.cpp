@@ -50,6 +50,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     apply("recognise_attention", recognise_attention);
     if (options.generation >= 2) {
       apply("rejoin_slices", rejoin_slices);
+      apply("nest_concatenations", nest_concatenations);
       apply("fold_upsampling", fold_upsampling);
     }
     if (keeps_bytes) {

@@ -141,6 +141,11 @@ const std::vector<PassCase> cases = {
        model.values = {{"w", graph::Array::of(DType::u8, {16, 2, 16}, counting)},
                        {"x", graph::Array::of(DType::f32, {2, 64}, signs)}};
      }},
+    {"nest_concatenations", R"((float[1, 8, 4, 4] x, float[8, 8, 1, 1] w, float[8, 8, 1, 1] w1, float[8, 16, 1, 1] w2,
+        float[8, 24, 1, 1] w3, float[8, 32, 1, 1] w4) => (float y) {
+          a = Conv(x, w) b = Conv(a, w1) ab = Concat<axis = 1>(a, b) c = Conv(ab, w2) abc = Concat<axis = 1>(a, b, c)
+          d = Conv(abc, w3) dabc = Concat<axis = 1>(d, a, b, c) y = Conv(dabc, w4) })",
+     "conv conv conv conv conv", "`abc` has all the parts of an earlier concatenation"},
     {"narrow_masks", R"((float[2, 2, 8, 16] q, float[2, 2, 16, 8] k, float[2, 2, 8, 16] v, float[2, 1, 1, 8] padding)
         => (float y) <float[8, 1] rows = {2, 2, 2, 2, 2, 2, 2, 2}> {
           mask = Mul(padding, rows) s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) })",

@@ -2,6 +2,7 @@
 // reduction does. More updates are a `graph::Scatter`.
 
 #include "ir/rewrite.h"
+#include "onnx/operators/slice_assignment.h"
 #include "onnx/operators/toolkit.h"
 
 namespace weft::onnx {
@@ -64,10 +65,12 @@ TensorId in_order(Context& c, const Scatter& scatter, std::optional<Op> combine)
                 scatter.data.type);
 }
 
+std::string reduction_of(Context& c) { return c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"}); }
+
 /// `target` gives the place that an update aims at, from `indices` and its row and number.
 TensorId scatter(Context& c, const Operand& data, TensorId indices, const Operand& updates,
                  const graph::Definition& target) {
-  const std::string reduction = c.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  const std::string reduction = reduction_of(c);
   if (ir::element_count(updates.shape).as_integer() == 0) return data;
   // The bound of an extent from data says little, so such a one is checked on each run.
   const bool fits = data.shape[1]->bounds.max < INT32_MAX || is_found(c.graph(), data.shape[1]);
@@ -142,6 +145,9 @@ TensorId scatter_tuples(Context& context, const Operand& data, const Operand& in
   const Shape tuples = part(indices.shape, 0, indices.rank() - 1);
   const Shape slice = part(data.shape, length);
   context.require_shape(updates, join(tuples, slice));
+  if (reduction_of(context) == "none") {
+    if (const auto assigned = assign_slice(context, data, indices, updates)) return *assigned;
+  }
   const auto as_row = [&](TensorId x, const Shape& leading) {
     return context.describe(context.reshape(x, {1, ir::element_count(leading), ir::element_count(slice)}));
   };
