@@ -40,7 +40,7 @@ class SampleBuilder {
     } else if (form == "fused_linear") {
       result = linear(number);
     } else if (form == "quantised_matmul") {
-      const int64_t depth = pick({21, 208, 64});
+      const int64_t depth = pick({21, 240, 64});
       const TensorId a = codes({1, pick({37, 70, 33}), depth});
       result = builder_.matmul(a, random_words(DType::i8, {depth, pick({13, 136, 40})}));
     } else if (form == "quantised_convolution") {

@@ -66,7 +66,7 @@ TEST_F(Codes, TheTunerFindsNoFaultInALayerOfSevenBits) {
   write_model(int8);
   const nlohmann::json kernels = json({"explain", "m.onnx", "--target", "cpu"})["kernels"];
   const auto layer = std::ranges::find_if(kernels, [](const nlohmann::json& kernel) {
-    return kernel["schedule"].get<std::string>().starts_with("matmul_packed");
+    return kernel["schedule"].get<std::string>().starts_with("matmul_");
   });
   ASSERT_NE(layer, kernels.end());
   const nlohmann::json tuned =

@@ -107,9 +107,8 @@ TEST(Codes, TheCpuNeverSaturates) {
 }
 
 TEST(Codes, SumsOfFourProductsInSixteenBitsAreExactForAnyCodes) {
-  if (!host_cpu().architecture.starts_with("avx")) GTEST_SKIP() << "it needs AVX2";
-  std::vector<Target> targets = {host_cpu("avx2")};
-  if (host_cpu().architecture == "avx512") targets.push_back(host_cpu("avx512"));
+  std::vector<Target> targets = {host_cpu()};
+  if (targets[0].architecture == "avx512") targets.push_back(host_cpu("avx2"));
   for (const Target& target : targets) {
     for (const DType type : {DType::u8, DType::i8}) {
       // Rows at both ends of the codes, rows just around the outliers' limit, and noise, by weights at both ends.
