@@ -1,6 +1,6 @@
 #!/bin/bash
 # Follows the README on a minimal Debian 12 with no compiler and no CUDA, as an ordinary user, on the last commit.
-# It needs root, debootstrap and a Debian mirror, and takes twenty minutes on two cores.
+# It needs root, debootstrap and a Debian mirror, and takes most of an hour on two cores.
 # Usage: tests/packaging/fresh_debian.sh NEW_FOLDER [MIRROR]
 set -euo pipefail
 
