@@ -12,24 +12,24 @@ constexpr std::string_view introduction = R"(# ONNX models and operators
 <!-- Generated from core/onnx: WEFT_UPDATE_DOCS=1 build/tests/weft_onnx_tests --gtest_filter='Manual.*' -->
 
 Weft takes opsets {oldest} to {newest}, each operator with the meaning of the model's own opset, and {count} operators on
-every target. `weft inspect MODEL` lists all that a model lacks, once for each cause, with the nodes' names.
+every target. `weft inspect MODEL` lists everything in a model that Weft does not support, once for each cause, with the nodes' names.
 
-| What | Taken |
+| What | Supported |
 |---|---|
 | Types | bool; signed and unsigned integers of 8 to 64 bits; f16, bf16, f32, f64. Not strings or complex numbers |
 | Narrow types | Integers of 2 and 4 bits, and floats of 4, 6 and 8, in weights and between nodes, but not as the model's inputs or outputs. They can be cast, quantised, dequantised and rearranged, and [large weights stay packed](passes.md#quantised-weights) |
-| Weights | Raw, typed or sparse, in the model or in files under its folder. Links are followed within that folder, or the one that the model's own link leads to, as in the Hugging Face cache |
+| Weights | Raw, typed or sparse, in the model or in files under its folder. A symbolic link must point into that folder. If the model is itself a link, as in the Hugging Face cache, it may also point into the folder of the real file |
 | Inputs and outputs | Tensors, scalars and empty ones included. Sequences and optionals only inside the model |
-| Not taken | DequantizePacked; ZipMap, which makes a list of maps: `--cut` at its input gives the same numbers as a matrix |
-| Local functions | Written out at each call |
+| Not supported | DequantizePacked; ZipMap, which makes a list of maps: `--cut` at its input gives the same numbers as a matrix |
+| Local functions | Inlined at each call |
 | Attributes | One that Weft does not know is refused, never ignored |
 
 A broken file is refused with status 2 and its cause. A valid model that needs more is refused with status 3.
 
 ## Shapes
 
-Arithmetic on shapes is done during the import, also over dimensions that have a range. A shape that follows from data
-is [found during the run](control-flow.md): that of NonZero, NonMaxSuppression, Unique and Compress, and that of a Range,
+Arithmetic on shapes is done during the import, also over dimensions that have a range. A shape that depends on data
+is [computed during the run](control-flow.md). That applies to NonZero, NonMaxSuppression, Unique and Compress, and to a Range,
 Slice, Reshape, Expand, TopK, Resize or the like whose arguments are computed. Only ranks, axes and a Slice's steps must
 be known at compile time. `--cut TENSOR,...` compiles a model up to a node that is refused.
 
@@ -38,15 +38,18 @@ it: from `weft run`, `weft verify` or `--bind NAME=FILE`. Each run then checks i
 
 An input that has an initializer is a weight, unless data or `--shapes` names it: then it is an input like any other.
 
-Any open dimension can be called `INPUT[AXIS]`, which sets it apart from others of its name. That also happens when the
-data or `--shapes` gives them different sizes. One that no option binds is taken as 1 for a batch,
-224 for an image's side, and otherwise 128; if the model does not take those, 512 and 32 are tried.
+An *open* dimension is one whose size the file does not give. These rules apply to it:
 
-A dimension that is named as a sum of others, such as `past_sequence_length + sequence_length`, is that sum, unless an
-option binds the name itself. Optimum's `past_sequence_length + 1` counts as that sum too. One that no option binds, and that the model
-requires to equal some arithmetic on ranged dimensions, is that arithmetic: so a mask's `total_length` follows from the cache
-and the prompt. In elementwise operators, Expand and MatMul's batches, a dimension that has a range broadcasts whenever it
-is 1. Elsewhere, and against arithmetic on dimensions, it must equal the other operand's, and each run checks that.
+- Dimensions of the same name have the same size. To size one of them separately, call it `INPUT[AXIS]`, as in
+  `--dim 'mask[1]=64'`. They are also separated if `--data` or `--shapes` gives them different sizes.
+- If you give no size, Weft assumes 1 for a batch, 224 for an image's side, and otherwise 128. If the model does not
+  accept those, it tries 512 and 32.
+- A dimension whose name is a sum, such as `past_sequence_length + sequence_length`, equals that sum, unless you give
+  it a size. Optimum writes `past_sequence_length + 1` for the same thing, and Weft reads it that way.
+- If you give no size, and the model only works when the dimension equals an expression in dimensions that have ranges,
+  Weft uses that expression. So a mask's `total_length` follows from the lengths of the cache and the prompt.
+- In elementwise operators, Expand, and the batch dimensions of MatMul, a dimension that has a range broadcasts in
+  any run where it is 1. Anywhere else, or if the other operand's size is computed from dimensions, the two must be equal, and each run checks that.
 
 ## Limits
 

@@ -234,7 +234,7 @@ TensorId product(Context& context, const Operand& a, const Operand& b) {
 }
 
 Family product_operators() {
-  return {"Products",
+  return {"Matrix multiplication",
           {
               {"Det", "f", determinant, "The size of the matrices must be fixed."},
               {"Einsum", "N+", einsum, "The operands are multiplied from left to right."},
