@@ -85,7 +85,9 @@ void Engine::reserve(BufferId id, const Step& step) {
   int64_t room = limits.bytes + growing->bytes;
   for (const Growing& other : growing_) room -= other.bytes;
   if (needed > room) {
-    throw Error(Status::over_limit, step.text + ": it leads to a tensor of " + std::to_string(shapes_[buffer.bytes]) +
+    // A loop writes a tensor that it stacks or extends a slice at a time.
+    const int64_t whole = needed == INT64_MAX ? shapes_[buffer.bytes] : needed;
+    throw Error(Status::over_limit, step.text + ": it leads to a tensor of " + std::to_string(whole) +
                                         " bytes, which passes the limit of " + std::to_string(limits.bytes) +
                                         " for all whose size follows from data");
   }

@@ -78,6 +78,18 @@ TEST(Sorts, TopKIsStableHoweverItIsSharedOut) {
   }
 }
 
+TEST(Sorts, KeysThatTieAtTheBoundGiveWayToLaterAndLessOnes) {
+  TextModel model(R"((int32[1000] x) => (int32 values, int64 places) {
+    k = Constant<value = int64[1] {4}>()
+    values, places = TopK<largest = 0>(x, k) })");
+  for (const int64_t tie : {7, INT32_MAX}) {
+    model.values["x"] = generated(DType::i32, {1000}, [&](int64_t i) { return i == 500 || i == 999 ? -i : tie; });
+    const auto most = static_cast<double>(tie);
+    expect_on_both(
+        model, {Array::of(DType::i32, {4}, {-999, -500, most, most}), Array::of(DType::i64, {4}, {999, 500, 0, 1})}, 0);
+  }
+}
+
 TEST(Sorts, WideKeysSortByBothHalves) {
   TextModel model(R"((int64[100] x) => (int64 values, int64 places) {
     k = Constant<value = int64[1] {100}>()
