@@ -52,6 +52,7 @@ class ModelEntry {
     lengths_ = builder_.input("lengths", DType::i32, {rows_});
     slots_ = builder_.input("slots", DType::i32, {rows_});
     if (decoder_.encoder) source_lengths_ = builder_.input("source_lengths", DType::i32, {rows_});
+    if (decoder_.generation.rotary_switch > 0) past_switch_ = builder_.input("past_switch", DType::i32, {rows_});
     for (const Cache& cache : decoder_.caches) caches_.push_back(cache_input(builder_, cache));
     builder_.set_origin({}, "token_ids");
     all_.bind(decoder_.tokens, builder_.reshape(builder_.cast(ids, graph_[decoder_.tokens].type), {1, tokens_}));
@@ -121,13 +122,19 @@ class ModelEntry {
     builder_.set_origin({}, name + "_table");
     const TensorId values = builder_.constant(table.values);
     builder_.set_origin(op.origins, name);
-    return builder_.compute("at_position", table.values->type, all_.shape_of(op.output), {values, lengths_},
-                            [&](const Sources& in, Indices at) {
-                              Expr& token = at[table.axis];
-                              token = clamped(is_step_ ? position(in[1], token, 0) : position(in[1], 0, token),
-                                              decoder_.generation.context);
-                              return in[0](at);
-                            });
+    const int64_t context = decoder_.generation.context;
+    const int64_t short_rows = table.values->shape[table.axis] - context;
+    std::vector<TensorId> inputs = {values, lengths_};
+    if (short_rows > 0) inputs.push_back(past_switch_);
+    const auto element = [&](const Sources& in, Indices at) {
+      Expr& token = at[table.axis];
+      const Expr row = is_step_ ? token : 0;
+      const Expr place = position(in[1], row, is_step_ ? 0 : token);
+      token = clamped(place, context);
+      if (short_rows > 0) token = ir::select(in[2]({row}) > 0, token, context + clamped(place, short_rows));
+      return in[0](at);
+    };
+    return builder_.compute("at_position", table.values->type, all_.shape_of(op.output), inputs, element);
   }
 
   TensorId bias_of(const graph::ConstantPtr& table, int64_t capacity) {
@@ -179,6 +186,7 @@ class ModelEntry {
   TensorId lengths_ = -1;
   TensorId slots_ = -1;
   TensorId source_lengths_ = -1;
+  TensorId past_switch_ = -1;
   std::vector<TensorId> caches_;
   std::map<size_t, TensorId> appended_;
   std::map<graph::ConstantPtr, TensorId> biases_;

@@ -202,6 +202,27 @@ Visibility Positions::visibility(TensorId bias, const std::optional<graph::Cache
   return result;
 }
 
+std::optional<std::pair<int64_t, Array>> Positions::switch_of(TensorId test, int64_t near) {
+  if (depends_on_data(test) || ir::element_count(graph_[test].shape).as_integer() != 1) return std::nullopt;
+  const Array when_short = values_at(test, point(0, 1));
+  const auto is_long = [&](const ir::SymbolValues& at) { return all_at(test, at)[0] != when_short.real_at(0); };
+  const auto ending_at = [&](int64_t total, int64_t fresh) {
+    const int64_t past = std::clamp<int64_t>(total - fresh, 0, context_ - piece_);
+    return point(past, total - past);
+  };
+  for (int64_t length = near - 1; length <= near + 1 && length < context_; ++length) {
+    std::vector<ir::SymbolValues> points = probes();
+    for (const int64_t total : {length, length + 1, context_}) {
+      points.insert(points.end(), {ending_at(total, 1), ending_at(total, piece_)});
+    }
+    const auto fits = [&](const ir::SymbolValues& at) {
+      return is_long(at) == (at.at(past_symbol) + at.at(new_symbol) > length);
+    };
+    if (std::ranges::all_of(points, fits)) return std::pair(length, when_short);
+  }
+  return std::nullopt;
+}
+
 void Positions::require_total(TensorId tensor) const {
   for (const ir::SymbolValues& symbols : probes()) {
     const auto total = static_cast<double>(symbols.at(past_symbol) + symbols.at(new_symbol));

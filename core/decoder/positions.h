@@ -34,6 +34,9 @@ class Positions {
   /// Of the bias [.., heads or 1, new, past + new] of a causal attention. `known` is what the operator hides by itself.
   /// Adding one number to a whole row changes no softmax, unless that has sinks.
   Visibility visibility(TensorId bias, const std::optional<graph::CachedAttention>& known) const;
+  /// If the tensor is one answer for all sequences up to some length close to `near`, and another for all longer ones,
+  /// gives that length and the first answer.
+  std::optional<std::pair<int64_t, graph::Array>> switch_of(TensorId test, int64_t near);
   /// Throws unless the tensor holds the number of past and new tokens.
   void require_total(TensorId tensor) const;
   /// Throws unless a bias is the same everywhere, and so does nothing.

@@ -4,6 +4,7 @@
 #include "decoder/configuration.h"
 #include "decoder/decoder.h"
 #include "decoder/positions.h"
+#include "decoder/rotary_switch.h"
 #include "ir/print.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
@@ -83,13 +84,28 @@ struct Element {
 class Recogniser {
  public:
   Recogniser(const onnx::Model& model, const std::string& path, const Options& options)
-      : path_(path), options_(options), roles_(roles_of(model)), model_(for_one_sequence(model, roles_)) {}
+      : path_(path), options_(options), roles_(roles_of(model)), model_(for_one_sequence(model, roles_)) {
+    decoder_.most_tokens = std::max({std::min(options_.context / 2, longest_chunk), options_.sequences, int64_t{2}});
+  }
+
+  std::optional<RotarySwitch> find_switch() const {
+    if (std::ranges::count(roles_, Role::source_past) > 0) return std::nullopt;
+    std::optional<RotarySwitch> found;
+    for (const auto& [node, near] : comparisons_with_lengths(model_, options_.context)) {
+      const Graph graph = import_decoder(true, model_.graph.nodes[node].outputs, false).graph;
+      if (!graph.controls.empty()) continue;
+      auto test = Positions(graph, options_.context, decoder_.most_tokens).switch_of(graph.outputs[0].tensor, near);
+      if (!test) continue;
+      if (!found) found = RotarySwitch{test->first};
+      if (test->first == found->length) found->tests.emplace(node, std::move(test->second));
+    }
+    return found;
+  }
 
   Decoder run() && {
     runtime::Generation& generation = decoder_.generation;
     generation = {.context = options_.context, .sequences = options_.sequences};
     read_configuration(path_, generation);
-    decoder_.most_tokens = std::max({std::min(options_.context / 2, longest_chunk), options_.sequences, int64_t{2}});
     if (std::ranges::count(roles_, Role::source_past) > 0) import_encoder();
     if (!decoder_.encoder) generation.start_tokens.clear();
 
@@ -126,7 +142,7 @@ class Recogniser {
     return roles_[std::ranges::find(inputs, port->name, &onnx::Declaration::name) - inputs.begin()];
   }
 
-  onnx::Imported import_decoder(bool has_past, std::vector<std::string> outputs) const {
+  onnx::Imported import_decoder(bool has_past, std::vector<std::string> outputs, bool must_be_flat = true) const {
     // Together they stay within the context, so that the model's own tests of the length are decided.
     const int64_t most_past = std::max<int64_t>(options_.context - decoder_.most_tokens, 1);
     onnx::ImportOptions options{
@@ -143,6 +159,7 @@ class Recogniser {
       options.bound.insert(input.name);
     }
     onnx::Imported imported = onnx::import_model(model_, options);
+    if (!must_be_flat && !imported.graph.controls.empty()) return imported;
     require_flat(imported);
     const auto symbol = [&](const std::string& name) {
       const onnx::Extent& extent = options.dimensions.at(name);
@@ -376,7 +393,14 @@ Decoder recognise(const onnx::Model& model, const std::string& path, const Optio
   if (options.sequences < 1 || options.sequences > most_sequences) {
     fail(ErrorKind::invalid, "a library keeps 1 to {} sequences, not {}", most_sequences, options.sequences);
   }
-  return Recogniser(model, path, options).run();
+  Recogniser plain(model, path, options);
+  const std::optional<RotarySwitch> found = plain.find_switch();
+  if (!found) return std::move(plain).run();
+  Options shorter = options;
+  shorter.context = found->length;
+  Decoder decoder = Recogniser(with_switch_decided(model, *found, true), path, options).run();
+  add_short_tables(decoder, Recogniser(with_switch_decided(model, *found, false), path, shorter).run());
+  return decoder;
 }
 
 }  // namespace weft::decoder

@@ -91,8 +91,12 @@ plan::Build build_entries(Session& session, const Compilation& compilation, cons
 std::vector<Array> trial_inputs(const Import& import, int64_t tokens) {
   const runtime::Generation& generation = import.decoder->generation;
   const int64_t count = std::min(tokens, generation.context);
+  // One run of the reference serves all sequences, so they stay on one side of a rotary switch.
+  const int64_t turn = generation.rotary_switch;
+  const int64_t least = turn < count - 2 ? turn : 0;
+  const int64_t most = (turn < count - 2 ? count : std::min(count, turn)) - 2;
   const auto length_of = [&](int64_t sequence) {
-    return sequence == 0 ? count - 2 : 1 + (sequence - 1) * 7 % (count - 2);
+    return sequence == 0 ? most : least + 1 + (sequence - 1) * 7 % (most - least);
   };
   std::vector<Array> inputs = {random_ids({count}, generation.vocabulary, 1),
                                integers(DType::i32, {generation.sequences}, length_of)};
@@ -117,8 +121,10 @@ Verification check_trial(Session& session, const Compilation& compilation, const
             .values;
   }
   const onnx::Model& model = import.model->onnx;
+  const Array used =
+      integers(DType::i32, {inputs[1].at(0).integer + 2}, [&](int64_t i) { return inputs[0].at(i).integer; });
   const Expected all = plain_output(session, compilation, document, import.model,
-                                    decoder::first_inputs(model, inputs[0], encoded ? &*encoded : nullptr),
+                                    decoder::first_inputs(model, used, encoded ? &*encoded : nullptr),
                                     decoder::logits_of(model).name, progress);
   const int64_t vocabulary = import.decoder->generation.vocabulary;
   const std::vector<int64_t> positions = exporting::trial_positions(inputs);

@@ -19,6 +19,7 @@ struct TokenSequence {
   int64_t cached = 0;  ///< Always fewer than the tokens, unless there are none, or `next` is known.
   int64_t generated = 0;
   int64_t source_length = 0;
+  bool past_switch = false;     ///< Of its cached keys: on which side of `Generation::rotary_switch` they were made.
   std::optional<int32_t> next;  ///< Computed ahead, and not yet asked for.
 
   int64_t length() const { return std::ssize(tokens); }
@@ -56,7 +57,8 @@ class Generator::Batch {
       : limits_(model->plan().generation),
         runs_ahead_(!model->device().uses_host_memory()),
         chosen_(model->device().allocate_pinned(2 * limits_.sequences * sizeof(int32_t))),
-        entries_(model, {"tokens", "lengths", "slots", "source_lengths", "settings", "seeds"}, cache_limit),
+        entries_(model, {"tokens", "lengths", "slots", "source_lengths", "past_switch", "settings", "seeds"},
+                 cache_limit),
         sequences_(limits_.sequences) {}
 
   TokenSequence& at(int32_t id) {
@@ -134,6 +136,7 @@ class Generator::Batch {
   int64_t prefill(int32_t id, int64_t most, float* logits) {
     TokenSequence& sequence = at(id);
     if (most < 0) refuse("the number of tokens is negative");
+    follow_switch(sequence);
     const int64_t count = std::clamp<int64_t>(sequence.length() - 1 - sequence.cached, 0, most);
     if (count == 0) return 0;
     require_source(id);
@@ -172,6 +175,15 @@ class Generator::Batch {
   }
 
  private:
+  bool passes_switch(int64_t length) const { return limits_.rotary_switch > 0 && length > limits_.rotary_switch; }
+
+  /// A sequence that crosses the switch is computed again from its start. No step in flight has it then.
+  void follow_switch(TokenSequence& sequence) const {
+    if (sequence.past_switch == passes_switch(sequence.length())) return;
+    sequence.past_switch = !sequence.past_switch;
+    sequence.cached = 0;
+  }
+
   void require_source(int32_t id) {
     if (!limits_.source_shape.empty() && at(id).source_length == 0) {
       refuse("sequence " + std::to_string(id) + " has no source: encode one first");
@@ -199,6 +211,7 @@ class Generator::Batch {
     if (sequence.source_length > 0) {
       entries_.mirror<int32_t>("source_lengths")[row] = static_cast<int32_t>(sequence.source_length);
     }
+    if (limits_.rotary_switch > 0) entries_.mirror<int32_t>("past_switch")[row] = sequence.past_switch ? 1 : 0;
     constexpr float unreached = std::numeric_limits<float>::infinity();
     float* settings = entries_.mirror<float>("settings") + row * setting::count;
     settings[setting::inverse_temperature] = sequence.is_greedy() ? 1 : 1 / sampling.temperature;
@@ -326,6 +339,7 @@ class Generator::Batch {
     for (size_t i = 0; i < ids.size(); ++i) {
       TokenSequence& sequence = at(ids[i]);
       if (logits != nullptr) sequence.next.reset();
+      follow_switch(sequence);
       if (sequence.next || !make_room(ids[i], sequence.length(), failure)) continue;
       std::vector<float*> place;
       if (logits != nullptr) place.push_back(logits + i * limits_.vocabulary);
@@ -344,10 +358,11 @@ class Generator::Batch {
     land();
   }
 
-  /// Whether the sequence will want a token after `more` others, and has the room.
+  /// Whether the sequence will want a token after `more` others, from the cache that it has, and has the room.
   bool goes_on(int32_t id, int64_t more) {
     const TokenSequence& sequence = at(id);
     const int64_t most = sequence.sampling.max_new_tokens;
+    if (passes_switch(sequence.length() + more) != sequence.past_switch) return false;
     std::optional<Error> ignored;
     return (most == 0 || sequence.generated + more < most) && make_room(id, sequence.length() + more, ignored);
   }

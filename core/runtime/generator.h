@@ -19,6 +19,7 @@
 //   draw       logits, settings, seeds, lengths -> tokens, lengths
 //   greedy     logits, lengths -> tokens, lengths
 //
+// With a `Generation::rotary_switch`, the first two also read `past_switch`, which is 1 for a sequence beyond it.
 // The last two leave the states ready for the next step, so that needs nothing of the host.
 
 namespace weft::runtime {

@@ -49,6 +49,7 @@ void fields(auto& each, Is<Sampling> auto& x) {
 void fields(auto& each, Is<Generation> auto& x) {
   each(x.context, x.sequences, x.vocabulary, x.sampling, x.start_tokens, x.source_type, x.source_shape,
        x.source_vocabulary, x.source_tokens);
+  if (each.version >= 4) each(x.rotary_switch);
 }
 void fields(auto& each, Is<Copy> auto& x) { each(x.to, x.from); }
 void fields(auto& each, Is<Setup> auto& x) { each(x.launches, x.copies); }
@@ -124,7 +125,8 @@ std::string serialize(const Plan& plan) {
       std::ranges::all_of(plan.variants, [](const Variant& variant) { return variant.steps.empty(); }) &&
       std::ranges::all_of(plan.symbols, [](const Symbol& symbol) { return symbol.giver == Giver::caller; });
   const uint32_t stateless_version = flat ? 1 : 2;
-  Writer writer{std::string(magic), plan.states.empty() ? stateless_version : plan_version};
+  const uint32_t stateful_version = plan.generation.rotary_switch == 0 ? 3 : 4;
+  Writer writer{std::string(magic), plan.states.empty() ? stateless_version : stateful_version};
   writer(writer.version, plan);
   writer(checksum_of(writer.bytes));
   return std::move(writer.bytes);

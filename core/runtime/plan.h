@@ -181,6 +181,7 @@ struct Generation {
   std::vector<int64_t> source_shape;  ///< Of ids, their greatest number. Empty without an encoder.
   int64_t source_vocabulary = 0;      ///< Of those ids.
   int64_t source_tokens = 0;          ///< What an encoder of floats gives.
+  int64_t rotary_switch = 0;          ///< If not 0, all tokens of a longer sequence have other rotary angles.
 };
 
 struct Copy {
@@ -219,7 +220,7 @@ constexpr int64_t aligned_size(int64_t bytes) {
   return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
 }
 
-inline constexpr uint32_t plan_version = 3;
+inline constexpr uint32_t plan_version = 4;
 
 /// Equal plans give equal bytes. A plan is written in the earliest version that holds it, for older workers.
 std::string serialize(const Plan& plan);

@@ -72,6 +72,14 @@ class Decoders : public ::testing::Test {
     return static_cast<int32_t>(std::max_element(last, logits.end()) - last);
   }
 
+  void check_step(runtime::Generator& generator, const Tokens& sequences) const {
+    Tokens expected;
+    for (const int32_t sequence : sequences) expected.push_back(best_after(generator.tokens(sequence)));
+    std::vector<runtime::NextToken> results(sequences.size());
+    generator.step(sequences, results);
+    for (size_t i = 0; i < results.size(); ++i) EXPECT_EQ(results[i].token, expected[i]) << "row " << i;
+  }
+
   void refuses(Form form, const compiler::Settings& settings, const std::string& words) {
     const compiler::ModelPtr file = compiler::open_model(write_model(form, folder.path()));
     expect_error(ErrorKind::invalid, {words}, [&] { import_model(file, settings); });
@@ -95,18 +103,13 @@ TEST_P(EachForm, GivesTheLogitsOfItsFileInARaggedBatch) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Decoders, EachForm,
-                         ::testing::Values(Form::group_query, Form::concatenated, Form::scattered, Form::merged));
+                         ::testing::Values(Form::group_query, Form::concatenated, Form::scattered, Form::merged,
+                                           Form::long_rope));
 
 TEST_F(Decoders, SequencesJoinLeaveAndRewindWhileAStepIsInFlight) {
   open(Form::concatenated, 12, 2);
   runtime::Generator generator(load());
-  const auto step = [&](const Tokens& sequences) {
-    Tokens expected;
-    for (const int32_t sequence : sequences) expected.push_back(best_after(generator.tokens(sequence)));
-    std::vector<runtime::NextToken> results(sequences.size());
-    generator.step(sequences, results);
-    for (size_t i = 0; i < results.size(); ++i) EXPECT_EQ(results[i].token, expected[i]) << "row " << i;
-  };
+  const auto step = [&](const Tokens& sequences) { check_step(generator, sequences); };
   const int32_t first = generator.open({});
   generator.append(first, Tokens{1099, 7, 300, 4, 4, 18, 1024});  // Two chunks.
   step({first});
@@ -132,6 +135,19 @@ TEST_F(Decoders, SequencesJoinLeaveAndRewindWhileAStepIsInFlight) {
   EXPECT_EQ(results[1].token, expected);
   generator.close(first);
   step({second});
+}
+
+TEST_F(Decoders, ASequenceThatCrossesTheRotarySwitchIsComputedAgain) {
+  for (const Form form : {Form::long_rope, Form::long_places}) {
+    open(form, 16, 2);
+    EXPECT_EQ(compilation->import->decoder->generation.rotary_switch, 8);
+    runtime::Generator generator(load());
+    generator.append(generator.open({}), Tokens{1099, 7, 300, 4, 4});
+    generator.append(generator.open({}), Tokens{9, 18});
+    for (int i = 0; i < 9; ++i) check_step(generator, {0, 1});
+    generator.rewind(0, 7);
+    for (int i = 0; i < 3; ++i) check_step(generator, {0, 1});
+  }
 }
 
 TEST_F(Decoders, APrefillInFloat16GivesEachPositionsLogits) {

@@ -93,18 +93,34 @@ std::string with_contrib_operators(const GraphWriter& graph) {
   return graph.model() + onnx::field(8, onnx::field(1, "com.microsoft") + onnx::field(2, 1));
 }
 
-std::string group_query_model() {
+void add_rotary_tables(GraphWriter& graph, const std::string& prefix, int64_t positions, double base) {
+  onnx::Reals cosines;
+  onnx::Reals sines;
+  for (int i = 0; i < positions * 8; ++i) {
+    const int position = i / 8;
+    cosines.push_back(std::cos(position * std::pow(base, i % 8)));
+    sines.push_back(std::sin(position * std::pow(base, i % 8)));
+  }
+  graph.weight(prefix + "cos", onnx::floats({positions, 8}, cosines));
+  graph.weight(prefix + "sin", onnx::floats({positions, 8}, sines));
+}
+
+std::string rotary_branch(const std::string& name, int64_t positions, double base) {
+  GraphWriter branch;
+  add_rotary_tables(branch, name, positions, base);
+  return branch.output(name + "cos").output(name + "sin").as(name);
+}
+
+std::string group_query_model(bool switches) {
   GraphWriter graph = with_embedding();
   graph.input("attention_mask", {"batch", "total"}, DType::i64).output("logits");
   declare_cache(graph, "", "past", "head_size");
-  onnx::Reals cosines;
-  onnx::Reals sines;
-  for (int i = 0; i < 512 * 8; ++i) {
-    const int position = i / 8;
-    cosines.push_back(std::cos(position * std::pow(0.4, i % 8)));
-    sines.push_back(std::sin(position * std::pow(0.4, i % 8)));
+  if (switches) {
+    graph.weight("limit", onnx::integers({}, {8})).node("is_long = Greater(total, limit)");
+    graph.node("cos, sin = If(is_long)", rotary_branch("then_branch", 512, 0.7) + rotary_branch("else_branch", 8, 0.4));
+  } else {
+    add_rotary_tables(graph, "", 512, 0.4);
   }
-  graph.weight("cos", onnx::floats({512, 8}, cosines)).weight("sin", onnx::floats({512, 8}, sines));
   graph.weight("sinks", onnx::floats({2}, {1, -1})).list("one", {1}).weight("second", onnx::integers({}, {1}));
   graph.node("count = ReduceSum(attention_mask, one)", attribute("keepdims", 0)).node("last = Sub(count, one)");
   graph.node("shape = Shape(attention_mask)").node("total = Gather(shape, second)");
@@ -145,7 +161,7 @@ void add_tied_codes(GraphWriter& graph) {
              blocks + attribute("K", 32) + attribute("N", model_vocabulary) + attribute("accuracy_level", 4));
 }
 
-std::string concatenated_model(bool quantised) {
+std::string concatenated_model(Form form) {
   GraphWriter graph = with_embedding();
   graph.input("attention_mask", {"batch", "past + tokens"}, DType::i64);
   graph.input("position_ids", {"batch", "tokens"}, DType::i64).output("logits");
@@ -154,7 +170,14 @@ std::string concatenated_model(bool quantised) {
   graph.weight("second", onnx::integers({}, {1})).weight("first", onnx::integers({}, {0}));
   graph.node("positions = Gather(position_ids, first)");
   add_causal_bias(graph);
-  graph.weight("places", seeded("places", {48, width}, 1)).node("place = Gather(places, position_ids)");
+  graph.weight("places", seeded("places", {48, width}, 1));
+  if (form == Form::long_places) {
+    graph.weight("limit", onnx::integers({}, {8})).node("furthest = ReduceMax(positions)");
+    graph.node("is_short = Less(furthest, limit)").weight("others", seeded("others", {48, width}, 1));
+    graph.node("chosen = Where(is_short, places, others)").node("place = Gather(chosen, position_ids)");
+  } else {
+    graph.node("place = Gather(places, position_ids)");
+  }
   graph.node("x0 = Add(token, place)");
   for (const int i : {0, 1}) {
     for (const std::string part : {"key", "value"}) {
@@ -163,7 +186,7 @@ std::string concatenated_model(bool quantised) {
     }
     attend(graph, fmt::format("x{}", i + 1), fmt::format("x{}", i), present(i, "key"), present(i, "value"), "bias");
   }
-  if (quantised) {
+  if (form == Form::quantised) {
     add_tied_codes(graph);
   } else {
     graph.node("token = Gather(table, input_ids)").node("tied = Transpose(table)").node("logits = MatMul(x2, tied)");
@@ -249,9 +272,11 @@ std::string encoder_model() {
 std::string write_model(Form form, const std::string& folder) {
   std::string path = join_path(folder, form == Form::merged ? "decoder_model_merged.onnx" : "model.onnx");
   switch (form) {
-    case Form::group_query: write_file(path, group_query_model()); break;
+    case Form::group_query:
+    case Form::long_rope: write_file(path, group_query_model(form == Form::long_rope)); break;
+    case Form::long_places:
     case Form::concatenated:
-    case Form::quantised: write_file(path, concatenated_model(form == Form::quantised)); break;
+    case Form::quantised: write_file(path, concatenated_model(form)); break;
     case Form::scattered: write_file(path, scattered_model()); break;
     case Form::merged:
       write_file(path, merged_model());

@@ -64,6 +64,16 @@ TEST(PlanFormat, ReadsTheStoredSampleOfVersion3) {
   EXPECT_EQ(plan.generation.source_tokens, 15);
 }
 
+TEST(PlanFormat, ReadsTheStoredSampleOfVersion4) {
+  std::ifstream file("tests/runtime/version_4.plan", std::ios::binary);
+  const Plan plan = parse_plan(std::string(std::istreambuf_iterator<char>(file), {}));
+  EXPECT_EQ(plan.generation.rotary_switch, 64);
+  Plan expected = plan_with_state();
+  EXPECT_EQ(serialize(expected)[8], 3);
+  expected.generation.rotary_switch = 64;
+  EXPECT_EQ(serialize(plan), serialize(expected));
+}
+
 TEST(PlanFormat, WritesAFlatPlanInVersion1) { EXPECT_EQ(serialize(full_plan())[8], 1); }
 
 TEST(PlanFormat, RefusesEveryCutAndEveryChangedByte) {
@@ -78,8 +88,8 @@ TEST(PlanFormat, RefusesEveryCutAndEveryChangedByte) {
 
 TEST(PlanFormat, RefusesANewerVersionByName) {
   std::string bytes = serialize(full_plan());
-  bytes[8] = 4;
-  EXPECT_EQ(refusal([&] { parse_plan(bytes); }), "1: the plan has version 4, and this runtime reads up to 3");
+  bytes[8] = 5;
+  EXPECT_EQ(refusal([&] { parse_plan(bytes); }), "1: the plan has version 5, and this runtime reads up to 4");
 }
 
 TEST(Checksum, IsTheSameHoweverTheBytesAreSplit) {
