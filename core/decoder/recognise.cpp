@@ -10,6 +10,7 @@
 #include "ir/simplify.h"
 #include "passes/definitions.h"
 #include "passes/passes.h"
+#include "passes/pipeline.h"
 #include "runtime/paged_cache.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -72,7 +73,7 @@ void find_attention(Graph& graph) {
   passes::inline_scalars(graph);
   passes::compose_index_maps(graph);
   passes::share_common_subexpressions(graph);
-  passes::recognise_attention(graph);
+  passes::recognise_attention(graph, passes::present_generation);
 }
 
 /// An element of a tensor that is no view of another.

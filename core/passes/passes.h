@@ -53,14 +53,16 @@ void compose_index_maps(graph::Graph& graph);
 /// Small powers become arithmetic, and a product over an inner dimension of 1 a multiplication.
 void reduce_strength(graph::Graph& graph);
 
-/// Finds layer norms and RMS norms that are spelled out in arithmetic.
-void recognise_norms(graph::Graph& graph);
+/// Finds layer norms and RMS norms that are spelled out in arithmetic. Generation 1 finds only those over the
+/// last dimensions.
+void recognise_norms(graph::Graph& graph, int generation);
 
 /// Lets a norm over groups of an image's channels walk its elements in the order that channels-last storage has them.
 void reorder_group_norms(graph::Graph& graph);
 
 /// Finds softmax(scale * q kᵀ + bias) v, with its guard against masked rows and its repeated key heads.
-void recognise_attention(graph::Graph& graph);
+/// Generation 1 misses a scale for each head, and a reshape after the softmax.
+void recognise_attention(graph::Graph& graph, int generation);
 
 /// Moves the scales that follow a product, such as a batch norm's, into its constant weight, unless that would
 /// then lose range or precision in 16 bits.

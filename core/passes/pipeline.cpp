@@ -46,8 +46,8 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     apply("inline_scalars", inline_scalars);
     apply("compose_index_maps", compose_index_maps);
     apply("share_common_subexpressions", share_common_subexpressions);
-    apply("recognise_norms", recognise_norms);
-    apply("recognise_attention", recognise_attention);
+    apply("recognise_norms", [&](graph::Graph& all) { recognise_norms(all, options.generation); });
+    apply("recognise_attention", [&](graph::Graph& all) { recognise_attention(all, options.generation); });
     if (options.generation >= 2) {
       apply("rejoin_slices", rejoin_slices);
       apply("nest_concatenations", nest_concatenations);

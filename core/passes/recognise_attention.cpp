@@ -32,6 +32,8 @@ struct Step {
 struct Match {
   TensorId q = -1;
   TensorId transposed_k = -1;
+  TensorId head_scales = -1;  ///< A constant that multiplies the scores, and is the same all over each matrix of them.
+  bool regroups_weights = false;
   std::vector<Step> steps;  ///< In the order that they are done.
   graph::Attention attributes;
 };
@@ -54,7 +56,19 @@ bool tests_for_nan(const Formula& condition, const Formula& x) {
   return test.is(negated ? Op::equal : Op::not_equal) && test[0].same_tensor(x) && test[1].same_tensor(x);
 }
 
-bool match_product(const Rewriter& graph, const Formula& formula, const ir::Shape& scores, Match& match) {
+bool is_per_matrix(const Rewriter& graph, TensorId id) {
+  if (id < 0 || !graph[id].constant || graph[id].shape.size() < 3) return false;
+  const ir::Shape& shape = graph[id].shape;
+  return shape.back().as_integer() == 1 && shape.end()[-2].as_integer() == 1;
+}
+
+bool match_product(const Rewriter& graph, Formula formula, const ir::Shape& scores, Match& match) {
+  match.head_scales = -1;
+  for (size_t side = 0; side < 2 && formula.is(Op::mul) && match.head_scales < 0; ++side) {
+    if (!is_per_matrix(graph, formula[side].tensor())) continue;
+    match.head_scales = formula[side].tensor();
+    formula = formula[1 - side];
+  }
   double scale = 1;
   const Operator* product = without_scales(formula, scale).producer_as<graph::Matmul>();
   if (product == nullptr || graph.uses(product->output) > 1 || graph[product->output].shape != scores) return false;
@@ -138,19 +152,30 @@ std::optional<TensorId> bias_for(Rewriter& graph, const std::vector<Step>& steps
 std::optional<Match> match_weights(const Rewriter& graph, TensorId id) {
   Match match;
   Formula weights(graph, id);
+  // BLOOM and DeBERTa multiply with the heads folded into the batch, and mask with them apart.
+  const Operator* view = weights.producer_as<graph::IndexMap>();
+  if (view != nullptr) {
+    if (!regroups_matrices(graph, *view) || graph.uses(view->inputs[0]) > 1 ||
+        graph[view->output].shape != graph[id].shape) {
+      return std::nullopt;
+    }
+    weights = {graph, view->inputs[0]};
+    match.regroups_weights = true;
+  }
   if (weights.is(Op::select) && weights[1].number() == 0 && tests_for_nan(weights[0], weights[2])) {
     match.attributes.zero_masked_rows = true;
     weights = weights[2];
   }
   const Operator* softmax = weights.producer_as<graph::Softmax>();
-  const ir::Shape& shape = graph[id].shape;
+  const ir::Shape& shape = graph[view != nullptr ? view->inputs[0] : id].shape;
   if (softmax == nullptr || graph[softmax->output].shape != shape) return std::nullopt;
   if (softmax->as<graph::Softmax>()->axis + 1 != shape.size()) return std::nullopt;
   // Weights that something else needs would be computed twice.
   if (graph.uses(id) > 1 || graph.uses(softmax->output) > (match.attributes.zero_masked_rows ? 2 : 1))
     return std::nullopt;
 
-  if (!match_scores(graph, {graph, softmax->inputs[0]}, shape, max_steps, match)) return std::nullopt;
+  if (!match_scores(graph, {graph, softmax->inputs[0]}, graph[id].shape, max_steps, match)) return std::nullopt;
+  if (view != nullptr) match.steps.push_back({Step::Kind::reshape, view->output});
   return match;
 }
 
@@ -175,7 +200,7 @@ int64_t group_size(const Rewriter& graph, const Expr& head_count, TensorId k, Te
   return 1;
 }
 
-void recognise(Rewriter& graph, const Operator& op) {
+void recognise(Rewriter& graph, const Operator& op, int generation) {
   if (op.as<graph::Matmul>() == nullptr) return;
   const graph::Tensor result = graph[op.output];
   const size_t rank = result.shape.size();
@@ -183,6 +208,7 @@ void recognise(Rewriter& graph, const Operator& op) {
   const std::optional<Match> match = match_weights(graph, op.inputs[0]);
   const auto fits = [](const Expr& size) { return size.as_integer().value_or(max_head_size + 1) <= max_head_size; };
   if (!match || !fits(graph[match->q].shape.back()) || !fits(result.shape.back())) return;
+  if (generation < 2 && (match->regroups_weights || match->head_scales >= 0)) return;
 
   const Expr keys = graph[op.inputs[0]].shape.back();
   if (keys.as_integer() == 0) return;
@@ -202,7 +228,10 @@ void recognise(Rewriter& graph, const Operator& op) {
     id = builder.broadcast(id, {shape[0], shape[1], builder[id].shape[2], builder[id].shape[3]});
     return builder.slice(id, 1, 0, shape[1] / step, step);
   };
-  const TensorId q = operand(match->q, 1);
+  const auto scaled = [&](TensorId id) {
+    return builder.binary(Op::mul, builder.cast(id, result.type), builder.cast(match->head_scales, result.type));
+  };
+  const TensorId q = operand(match->head_scales < 0 ? match->q : scaled(match->q), 1);
   const TensorId k = builder.transpose(operand(match->transposed_k, group), {0, 1, 3, 2});
   const TensorId v = operand(op.inputs[1], group);
   std::optional<TensorId> bias = bias_for(graph, match->steps);
@@ -220,6 +249,9 @@ void recognise(Rewriter& graph, const Operator& op) {
 
 }  // namespace
 
-void recognise_attention(Graph& graph) { Rewriter::sweep(graph, "recognise_attention", recognise); }
+void recognise_attention(Graph& graph, int generation) {
+  Rewriter::sweep(graph, "recognise_attention",
+                  [&](Rewriter& rewriter, const Operator& op) { recognise(rewriter, op, generation); });
+}
 
 }  // namespace weft::passes

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <numeric>
+
 #include "ir/simplify.h"
 #include "passes/definitions.h"
 #include "passes/passes.h"
@@ -11,7 +14,8 @@ using ir::Op;
 
 struct Mean {
   Formula of;
-  size_t axis;  ///< It runs over this dimension and all later ones, and keeps them as 1.
+  size_t axis;  ///< It runs over the dimensions from this to before `end`, and keeps them as 1.
+  size_t end;
 };
 
 std::optional<Mean> match_mean(const Rewriter& graph, const Formula& formula) {
@@ -25,11 +29,13 @@ std::optional<Mean> match_mean(const Rewriter& graph, const Formula& formula) {
   if (term->op != Op::operand || variables.empty() || variables.size() > term->args.size()) return std::nullopt;
 
   const ir::Shape& shape = graph[input_of(*op, term)].shape;
-  const size_t axis = shape.size() - variables.size();
+  const auto found = static_cast<size_t>(std::ranges::find(term->args, variables.front()) - term->args.begin());
+  const size_t axis = std::min(found, shape.size() - variables.size());
+  const size_t end = axis + variables.size();
   ir::Shape kept = shape;
   ir::Indices indices = ir::axes_of(shape);
   Expr count = 1;
-  for (size_t d = axis; d < shape.size(); ++d) {
+  for (size_t d = axis; d < end; ++d) {
     if (ir::extent_of(variables[d - axis]) != shape[d]) return std::nullopt;
     kept[d] = 1;
     indices[d] = variables[d - axis];
@@ -37,7 +43,7 @@ std::optional<Mean> match_mean(const Rewriter& graph, const Formula& formula) {
   }
   const bool matches = graph[op->output].shape == kept && ir::provably_equal(term->args, indices) &&
                        ir::simplify(op->body->args[1]) == ir::simplify(ir::cast(op->body->type, count));
-  return matches ? std::optional(Mean{{graph, input_of(*op, term)}, axis}) : std::nullopt;
+  return matches ? std::optional(Mean{{graph, input_of(*op, term)}, axis, end}) : std::nullopt;
 }
 
 bool is_power(const Formula& formula, double exponent) {
@@ -58,9 +64,21 @@ bool is_square_of(const Formula& formula, const Formula& x) {
   return (is_power(formula, 2) || (formula.is(Op::mul) && formula[1].same_tensor(x))) && formula[0].same_tensor(x);
 }
 
+/// A norm over the channels of an image, say, is one over the last dimension of a transposed view.
+TensorId norm_over(graph::Builder& builder, TensorId x, const Mean& mean, double epsilon, bool centred) {
+  std::vector<size_t> order(builder[x].shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto moved = std::rotate(order.begin() + static_cast<ptrdiff_t>(mean.axis),
+                                 order.begin() + static_cast<ptrdiff_t>(mean.end), order.end());
+  std::vector<size_t> back(order.size());
+  for (size_t i = 0; i < order.size(); ++i) back[order[i]] = i;
+  const auto axis = static_cast<size_t>(moved - order.begin());
+  return builder.transpose(builder.norm(builder.transpose(x, order), {axis, epsilon, centred}), back);
+}
+
 /// Tries `deviation / sqrt(radicand)` as the result of `op`.
 bool replace_with_norm(Rewriter& graph, const Operator& op, const Formula& deviation,
-                       const std::optional<Formula>& radicand) {
+                       const std::optional<Formula>& radicand, int generation) {
   if (!radicand || !radicand->is(Op::add)) return false;
   const size_t side = (*radicand)[0].number() ? 0 : 1;
   const std::optional<double> epsilon = (*radicand)[side].number();
@@ -68,29 +86,34 @@ bool replace_with_norm(Rewriter& graph, const Operator& op, const Formula& devia
   if (!epsilon || !variance || !is_square_of(variance->of, deviation)) return false;
 
   const ir::Shape& shape = graph[op.output].shape;
+  if (generation < 2 && variance->end != shape.size()) return false;
   if (graph[deviation.tensor()].shape != shape || graph[variance->of.tensor()].shape != shape) return false;
   const std::optional<Mean> mean = deviation.is(Op::sub) ? match_mean(graph, deviation[1]) : std::nullopt;
-  const bool centred = mean && mean->axis == variance->axis && mean->of.same_tensor(deviation[0]) &&
-                       graph[mean->of.tensor()].shape == shape;
+  const bool centred = mean && mean->axis == variance->axis && mean->end == variance->end &&
+                       mean->of.same_tensor(deviation[0]) && graph[mean->of.tensor()].shape == shape;
   const TensorId x = centred ? deviation[0].tensor() : deviation.tensor();
-  const TensorId norm = graph.build().norm(x, {variance->axis, *epsilon, centred});
+  const TensorId norm = norm_over(graph.build(), x, *variance, *epsilon, centred);
   graph.replace(norm, fmt::format("The arithmetic that gives `{}` is {} of `{}`, and becomes one operator.",
                                   graph[op.output].name, centred ? "a layer norm" : "an RMS norm", graph[x].name));
   return true;
 }
 
-void recognise(Rewriter& graph, const Operator& op) {
+void recognise(Rewriter& graph, const Operator& op, int generation) {
   if (op.as<graph::Elementwise>() == nullptr || op.body->op == Op::operand) return;
   const Formula formula(graph, op);
   if (formula.is(Op::div)) {
-    replace_with_norm(graph, op, formula[0], under_root(formula[1]));
-  } else if (formula.is(Op::mul) && !replace_with_norm(graph, op, formula[0], under_inverse_root(formula[1]))) {
-    replace_with_norm(graph, op, formula[1], under_inverse_root(formula[0]));
+    replace_with_norm(graph, op, formula[0], under_root(formula[1]), generation);
+  } else if (formula.is(Op::mul) &&
+             !replace_with_norm(graph, op, formula[0], under_inverse_root(formula[1]), generation)) {
+    replace_with_norm(graph, op, formula[1], under_inverse_root(formula[0]), generation);
   }
 }
 
 }  // namespace
 
-void recognise_norms(Graph& graph) { Rewriter::sweep(graph, "recognise_norms", recognise); }
+void recognise_norms(Graph& graph, int generation) {
+  Rewriter::sweep(graph, "recognise_norms",
+                  [&](Rewriter& rewriter, const Operator& op) { recognise(rewriter, op, generation); });
+}
 
 }  // namespace weft::passes

@@ -41,7 +41,8 @@ TEST_F(Patterns, FindsAnRmsNorm) {
 TEST_F(Patterns, TellsNormsFromTheirLookAlikes) {
   const TensorId x = input({4, 4});
   EXPECT_EQ(optimise({layer_norm(x, {0}, {1})}), "mean sub rms_norm");
-  EXPECT_EQ(optimise({layer_norm(x, {0}, {0})}), "mean sub pow mean add sqrt div");
+  EXPECT_EQ(optimise({layer_norm(x, {0}, {0})}), "transpose norm transpose");
+  EXPECT_EQ(optimise({layer_norm(input({3, 4, 5}), {0, 2}, {0, 2})}), "mean sub pow mean add sqrt div");
 }
 
 TEST_F(Patterns, FindsGuardedAttentionWithGroupedHeads) {

@@ -181,6 +181,40 @@ TEST(Passes, EachHasACaseHereAndALineInTheManual) {
   EXPECT_GE(found, std::ssize(cases));
 }
 
+TEST(RecogniseNorms, FindsOneOverTheChannelsOfAnImage) {
+  const TextModel model(
+      R"((float[2, 8, 5, 3] x, float[16, 8, 1, 1] w, float[8, 16, 1, 1] w2) => (float y) <float epsilon = {0.01}> {
+      h = Conv(x, w) mean = ReduceMean<axes = [1]>(h) d = Sub(h, mean) s = Mul(d, d) v = ReduceMean<axes = [1]>(s)
+      g = Add(v, epsilon) r = Sqrt(g) n = Div(d, r) y = Conv(n, w2) })");
+  EXPECT_EQ(model.groups(), "conv norm conv");
+  EXPECT_LT(model.error_on_both(), 1e-5);
+}
+
+TEST(RecogniseNorms, DoesNotCentreByAMeanOverOtherDimensions) {
+  const TextModel model(R"((float[2, 4, 4] x) => (float y) <float epsilon = {0.01}> {
+      mean = ReduceMean<axes = [1, 2]>(x) d = Sub(x, mean) s = Mul(d, d) v = ReduceMean<axes = [1]>(s)
+      g = Add(v, epsilon) r = Sqrt(g) y = Div(d, r) })");
+  EXPECT_EQ(model.groups(), "mean rms_norm");
+  EXPECT_LT(model.error(), 1e-5);
+}
+
+TEST(RecogniseAttention, FindsHeadsThatAreFoldedIntoTheBatch) {
+  const TextModel model(
+      R"((float[6, 8, 16] q, float[6, 16, 8] k, float[6, 8, 16] v, float[6, 1, 8] slopes, float[2, 1, 8, 8] mask)
+      => (float y) <int64[4] apart = {2, 3, 8, 8}, int64[3] folded = {6, 8, 8}> {
+        s = MatMul(q, k) biased = Add(s, slopes) heads = Reshape(biased, apart) t = Add(heads, mask) p = Softmax(t)
+        flat = Reshape(p, folded) y = MatMul(flat, v) })");
+  EXPECT_EQ(model.groups(), "attention");
+  EXPECT_LT(model.error_on_both(), 1e-5);
+}
+
+TEST(RecogniseAttention, TakesAScaleOfAnySignForEachHead) {
+  const TextModel model(R"((float[2, 3, 8, 16] q, float[2, 3, 16, 8] k, float[2, 3, 8, 16] v) => (float y)
+      <float[3, 1, 1] scales = {0.5, -0.25, 0}> { s = MatMul(q, k) t = Mul(s, scales) p = Softmax(t) y = MatMul(p, v) })");
+  EXPECT_EQ(model.groups(), "attention");
+  EXPECT_LT(model.error_on_both(), 1e-5);
+}
+
 TEST(NarrowMasks, KeepsAMaskWhoseLastRowDiffers) {
   TextModel model(
       R"((float[1, 2, 4, 16] q, float[1, 2, 16, 8] k, float[1, 2, 8, 16] v, float[1, 1, 1, 8] padding) => (float y)
