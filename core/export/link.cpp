@@ -1,3 +1,4 @@
+#include <array>
 #include <mutex>
 
 #include "export/library.h"
@@ -7,6 +8,7 @@
 #include "support/error.h"
 #include "support/file.h"
 #include "support/hash.h"
+#include "support/parallel.h"
 #include "support/process.h"
 
 // The compiler runs in a folder of its own and sees only relative paths, so what it makes is the same everywhere.
@@ -31,22 +33,29 @@ std::string run_compiler(const Toolchain& toolchain, const Command& arguments, c
 }
 
 const Command& runtime_arguments() {
-  static const Command arguments = split_command(
-      "-std=c++20 -O1 -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections -pthread -I. -c runtime.cpp -o "
-      "runtime.o");
+  static const Command arguments =
+      split_command("-std=c++20 -O1 -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections -pthread -I. -c");
   return arguments;
 }
 
 std::string compile_runtime(const Toolchain& toolchain) {
   const TemporaryFolder folder;
-  // As one file, which parses the standard headers once.
-  std::string whole;
+  // The first export waits for this. Two halves take two cores, and more parts would only parse the headers again.
+  std::array<std::string, 2> halves;
+  std::array<size_t, 2> sizes = {};
   for (const EmbeddedFile& file : shipped_sources()) {
     write_file(folder / file.name, file.content);
-    if (file.name.ends_with(".cpp")) whole += fmt::format("#include \"{}\"\n", file.name);
+    if (!file.name.ends_with(".cpp")) continue;
+    const size_t smaller = sizes[0] <= sizes[1] ? 0 : 1;
+    halves[smaller] += fmt::format("#include \"{}\"\n", file.name);
+    sizes[smaller] += file.content.size();
   }
-  write_file(folder / "runtime.cpp", whole);
-  run_compiler(toolchain, runtime_arguments(), folder.path());
+  parallel_for(std::ssize(halves), [&](int64_t half) {
+    Command arguments = runtime_arguments();
+    write_file(folder / arguments.emplace_back(fmt::format("half{}.cpp", half)), halves[half]);
+    run_compiler(toolchain, arguments, folder.path());
+  });
+  run_compiler(toolchain, split_command("-r -nostdlib -o runtime.o half0.o half1.o"), folder.path());
   return read_file(folder / "runtime.o");
 }
 

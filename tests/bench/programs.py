@@ -275,7 +275,7 @@ def milliseconds(runners: list[Runner], feed: Feed, args: argparse.Namespace) ->
     for _ in range(args.turns):
         for number, run in enumerate(runners):
             time.sleep(0.05)  # The other's threads stop spinning.
-            deadline = clock() + 0.05
+            deadline = clock() + 0.25  # A thread that wakes on a busy core takes a while to move.
             while (start := clock()) < deadline:
                 run(feed)
                 least[number] = min(least[number], (clock() - start) * 1e3)
