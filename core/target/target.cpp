@@ -9,6 +9,7 @@
 
 #include "runtime/processor.h"
 #include "support/error.h"
+#include "target/other_cpu.h"
 
 namespace weft {
 namespace {
@@ -23,21 +24,26 @@ struct VectorUnit {
   bool vnni = false;
 };
 
-/// What this processor can run, widest first.
-std::vector<VectorUnit> vector_units() {
+/// Of this processor's family, widest first. Without `all`, only those that it can run.
+std::vector<VectorUnit> vector_units(bool all) {
   std::vector<VectorUnit> units = {
       {"avx512vnni", 64, 32, true}, {"avx512", 64, 32}, {"avx2", 32, 16}, {"sse2", 16, 16}, {"neon", 16, 32}};
-  std::erase_if(units, [](const VectorUnit& unit) { return !runtime::processor_runs(unit.architecture); });
+  std::erase_if(units, [&](const VectorUnit& unit) {
+    const std::string_view least_of_family = unit.architecture == "neon" ? "neon" : "sse2";
+    return !runtime::processor_runs(all ? least_of_family : unit.architecture);
+  });
   if (units.empty()) fail(ErrorKind::unsupported, "the cpu target needs an x86-64 or AArch64 processor");
   return units;
 }
 
-VectorUnit choose_unit(const std::string& architecture) {
+VectorUnit choose_unit(const std::string& architecture, bool among_all) {
   std::string known;
-  for (const VectorUnit& unit : vector_units()) {
+  for (const VectorUnit& unit : vector_units(among_all)) {
     if (architecture.empty() || architecture == unit.architecture) return unit;
     known += (known.empty() ? "" : ", ") + std::string(unit.architecture);
   }
+  if (among_all)
+    fail(ErrorKind::unsupported, "this machine cannot compile for '{}'; it can for {}", architecture, known);
   fail(ErrorKind::unsupported, "this processor cannot run '{}'; it runs {}", architecture, known);
 }
 
@@ -73,10 +79,7 @@ constexpr std::array<Gpu, 6> gpus = {{
     {120, 170, 99, 128, 96},    // RTX 5090
 }};
 
-}  // namespace
-
-Target host_cpu(const std::string& architecture) {
-  const VectorUnit unit = choose_unit(architecture);
+Target cpu_of(const VectorUnit& unit) {
   return {.backend = Backend::cpu,
           .name = processor_name(),
           // Kernels' keys hold the architecture, and are the same with and without VNNI.
@@ -89,6 +92,12 @@ Target host_cpu(const std::string& architecture) {
           .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 * kibibyte),
           .vnni = unit.vnni ? 1 : 0};
 }
+
+}  // namespace
+
+Target host_cpu(const std::string& architecture) { return cpu_of(choose_unit(architecture, false)); }
+
+Target cpu_with(const std::string& architecture) { return cpu_of(choose_unit(architecture, !architecture.empty())); }
 
 Target typical_gpu(const std::string& architecture, Backend backend) {
   std::string known;

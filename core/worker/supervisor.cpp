@@ -8,8 +8,10 @@
 #include <csignal>
 #include <future>
 
+#include "runtime/processor.h"
 #include "support/hash.h"
 #include "support/parallel.h"
+#include "target/other_cpu.h"
 #include "worker/executor.h"
 
 namespace weft::worker {
@@ -159,7 +161,10 @@ Reply Supervisor::describe(const Describe& request, const Progress& progress) {
   if (kind == "cpu" || (kind.empty() && !device.absence.empty())) {
     if (device.target.is_gpu())
       warning = fmt::format("using the CPU, and not the {}: {}", device.target.name, device.absence);
-    device = {.target = host_cpu(architecture)};
+    device = {.target = cpu_with(architecture)};
+    if (!architecture.empty() && !runtime::processor_runs(architecture)) {
+      device.absence = fmt::format("the {} lacks {}", device.target.name, architecture);
+    }
     if (request.threads > 0) device.target.processors = request.threads;
   }
 

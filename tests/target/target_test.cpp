@@ -8,6 +8,7 @@
 
 #include "runtime/processor.h"
 #include "support/error.h"
+#include "target/other_cpu.h"
 
 namespace weft {
 namespace {
@@ -28,6 +29,9 @@ TEST(HostCpu, OffersNarrowerVectorsAndRefusesOthers) {
   EXPECT_EQ(host_cpu(widest.architecture).vector_bytes, widest.vector_bytes);
   EXPECT_EQ(host_cpu(widest.architecture == "neon" ? "neon" : "sse2").vector_bytes, 16);
   EXPECT_THROW(host_cpu("mmx"), Error);
+  const bool is_arm = widest.architecture == "neon";
+  EXPECT_EQ(cpu_with(is_arm ? "neon" : "avx512").vector_registers, 32);
+  EXPECT_THROW(cpu_with(is_arm ? "avx2" : "neon"), Error);
 }
 
 TEST(TypicalGpu, DescribesKnownArchitectures) {
