@@ -6,27 +6,17 @@ namespace weft::onnx {
 
 const std::vector<Family>& families() {
   static const std::vector<Family> all = {
-      elementwise_operators(),
-      shape_operators(),
-      indexing_operators(),
-      reduction_operators(),
-      product_operators(),
-      window_operators(),
-      normalisation_operators(),
-      resize_operators(),
-      sampling_operators(),
-      attention_operators(),
-      recurrent_operators(),
-      quantisation_operators(),
-      contributed_quantisation_operators(),
-      packing_operators(),
-      fused_operators(),
-      signal_operators(),
-      selection_operators(),
-      random_operators(),
-      control_operators(),
-      sequence_operators(),
-      ml_operators(),
+      elementwise_operators(),  creation_operators(),
+      shape_operators(),        indexing_operators(),
+      reduction_operators(),    product_operators(),
+      window_operators(),       normalisation_operators(),
+      resize_operators(),       sampling_operators(),
+      attention_operators(),    recurrent_operators(),
+      quantisation_operators(), contributed_quantisation_operators(),
+      packing_operators(),      fused_operators(),
+      signal_operators(),       selection_operators(),
+      random_operators(),       control_operators(),
+      sequence_operators(),     ml_operators(),
   };
   return all;
 }

@@ -32,6 +32,7 @@ std::string operators_manual();
 
 // One for each file of `operators/`.
 Family elementwise_operators();
+Family creation_operators();
 Family shape_operators();
 Family indexing_operators();
 Family reduction_operators();
