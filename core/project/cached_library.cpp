@@ -72,7 +72,7 @@ std::string libraries_folder(const Session& session) {
 CachedLibrary cached_library(Session& session, const Compilation& compilation, Document document,
                              const CacheOptions& options, const Progress& progress) {
   CachedLibrary library{libraries_folder(session), name_in_cache(session, compilation, document, options)};
-  const std::vector<std::string> files = {library.name + ".weights", library.name + ".py",
+  const std::vector<std::string> files = {library.name + ".weights", library.name + ".py", library.name + ".json",
                                           "lib" + library.name + ".so"};
   const auto take = [&](const std::string& file) {
     touch(join_path(library.folder, file));  // The cache drops what has not been used for longest.

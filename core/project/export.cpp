@@ -11,6 +11,7 @@
 #include "measure/check_data.h"
 #include "measure/generation.h"
 #include "measure/parts.h"
+#include "project/index_inputs.h"
 #include "project/project.h"
 #include "support/file.h"
 #include "support/hash.h"
@@ -46,6 +47,11 @@ exporting::Manifest manifest_of(const Compilation& compilation, const Export& re
                       {"architecture", compilation.target.architecture}};
   for (const onnx::BoundDimension& dimension : compilation.import->onnx.dimensions) {
     manifest.options["dim " + dimension.name] = to_string(dimension.extent);
+  }
+  if (!compilation.import->decoder) {
+    for (const auto& [input, rows] : rows_by_index_input(model.onnx, compilation.import->onnx)) {
+      manifest.options["rows " + input] = std::to_string(rows);
+    }
   }
   manifest.targets = result.targets;
   if (result.check) {

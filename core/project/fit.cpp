@@ -4,6 +4,7 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 
+#include "decoder/roles.h"
 #include "onnx/input_shapes.h"
 #include "project/cached_library.h"
 #include "project/project.h"
@@ -19,12 +20,14 @@ using Extents = std::map<std::string, onnx::Extent>;
 std::string own_name(const std::string& input, size_t axis) { return fmt::format("{}[{}]", input, axis); }
 
 /// The top of a new range. Doubling keeps the compilations few, and batches and sequences start with room to spare.
-int64_t top_for(const onnx::InputShapes& bound, const std::string& dimension, int64_t largest) {
+/// A decoder's cache holds a sequence too, and grows at every run.
+int64_t top_for(const onnx::InputShapes& bound, const std::string& dimension, int64_t largest, bool has_cache) {
   int64_t least = 0;
   for (const onnx::Declaration& input : bound.inputs) {
     const std::vector<onnx::Dimension> shape = input.shape.value_or(std::vector<onnx::Dimension>());
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis].name == dimension) least = std::max<int64_t>(least, axis == 0 ? 16 : shape.size() <= 3 ? 256 : 0);
+      if (shape[axis].name != dimension) continue;
+      least = std::max<int64_t>(least, axis == 0 ? 16 : shape.size() <= 3 || has_cache ? 256 : 0);
     }
   }
   return std::max(least, static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(largest) + 1)));
@@ -110,6 +113,7 @@ ImportPtr SeenShapes::fit(const Tensors& inputs, Settings& settings) {
   const onnx::Model& model = model_->onnx;
   const onnx::InputShapes bound = onnx::bind_input_shapes(model.graph, {.data = inputs});
   const Extents given = given_extents(model, settings);
+  const bool has_cache = decoder::takes_cache(model);
   Extents roomy;
   Extents tight;
   Extents fixed;
@@ -129,7 +133,7 @@ ImportPtr SeenShapes::fit(const Tensors& inputs, Settings& settings) {
       seen = {std::min(smallest, own->second.min), std::max(largest, own->second.max)};
     }
     roomy[name] = tight[name] = seen;
-    if (seen.min < seen.max) roomy[name] = {std::min<int64_t>(seen.min, 1), top_for(bound, name, seen.max)};
+    if (seen.min < seen.max) roomy[name] = {std::min<int64_t>(seen.min, 1), top_for(bound, name, seen.max, has_cache)};
   }
 
   // Inputs that the model cannot take are refused here, before anything is compiled for them.

@@ -1,6 +1,9 @@
 #include "common/library.h"
 
+#include <nlohmann/json.hpp>
 #include <numeric>
+
+#include "support/file.h"
 
 namespace weft::plugin {
 
@@ -11,6 +14,25 @@ Library::Library(const std::string& folder, const std::string& name)
   while (const weft_port* port = input(inputs.size())) inputs.push_back(port);
   while (const weft_port* port = output(outputs.size())) outputs.push_back(port);
   if (outputs.empty() && decoder() == nullptr) check(WEFT_INTERNAL);
+  const nlohmann::json options = nlohmann::json::parse(read_file(folder + "/" + name + ".json")).at("options");
+  for (const weft_port* port : inputs)
+    rows_.push_back(std::stoll(options.value("rows " + std::string(name_of(*port)), "0")));
+}
+
+void Library::check_indices(std::span<const weft_tensor> tensors) const {
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    const weft_tensor& tensor = tensors[i];
+    if (rows_[i] == 0 || tensor.memory != WEFT_HOST || tensor.type != inputs[i]->type) continue;
+    const int64_t count = element_count({tensor.shape, static_cast<size_t>(tensor.rank)});
+    for (int64_t at = 0; at < count; ++at) {
+      const int64_t index = tensor.type == WEFT_INT32 ? static_cast<const int32_t*>(tensor.data)[at]
+                                                      : static_cast<const int64_t*>(tensor.data)[at];
+      if (index >= -rows_[i] && index < rows_[i]) continue;
+      throw runtime::Error(runtime::Status::invalid_argument,
+                           "input '" + std::string(name_of(*inputs[i])) + "' has the index " + std::to_string(index) +
+                               ", and the table that it looks up has " + std::to_string(rows_[i]) + " rows");
+    }
+  }
 }
 
 void* Library::address_of(const char* function) const {
@@ -64,6 +86,7 @@ void Runner::find_output_shapes(std::span<const weft_tensor> inputs) {
 
 void Runner::run(std::span<const weft_tensor> inputs, const Placer& place, void* stream) {
   find_output_shapes(inputs);
+  library_.check_indices(inputs);
   const auto placed = [&](size_t i) {
     const Room room = place(i, shapes_[i]);
     const auto bytes = static_cast<size_t>(element_count(shapes_[i]) * library_.outputs[i]->element_size);

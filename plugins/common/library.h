@@ -21,9 +21,10 @@ namespace weft::plugin {
 class Library {
   runtime::SharedLibrary file_;
   std::string name_;
+  std::vector<int64_t> rows_;  ///< For each input, those of the table that it indexes, or 0.
 
  public:
-  /// Loads libNAME.so from the folder, which also has its weights.
+  /// Loads libNAME.so from the folder, which also has its weights and its manifest.
   Library(const std::string& folder, const std::string& name);
 
   template <class Function>
@@ -31,6 +32,9 @@ class Library {
     return reinterpret_cast<Function*>(address_of(function));
   }
   void check(weft_status status) const;
+  /// Refuses an index that lies outside its table, where the library would read the nearest row. It looks only at
+  /// host memory.
+  void check_indices(std::span<const weft_tensor> tensors) const;
   /// Loads the kernels and the weights. The library must outlive the result.
   std::shared_ptr<shipped::ModelHandle> load(int gpu, int threads) const;
 

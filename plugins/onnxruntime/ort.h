@@ -28,7 +28,8 @@ OrtStatus* guarded(const auto& action) noexcept {
   } catch (const Error& error) {
     return report(error.kind() == ErrorKind::invalid, error);
   } catch (const runtime::Error& error) {
-    return report(error.status() == runtime::Status::wrong_shape, error);
+    const runtime::Status status = error.status();
+    return report(status == runtime::Status::wrong_shape || status == runtime::Status::invalid_argument, error);
   } catch (const std::exception& error) {
     return report(false, error);
   }

@@ -138,6 +138,15 @@ class Provider(unittest.TestCase):
         (library,) = self.libraries()
         self.assertIn(b"tanh_", (self.folder / "libraries" / library).read_bytes().replace(b"matmul_tanh_", b""))
 
+    def test_refuses_an_index_outside_its_table(self) -> None:
+        text = "g (int32[2] ids) => (float[32, 2] y) { wide = Cast<to = 7>(ids) y = Gather<axis = -1>(w, wide) }"
+        model = model_of(text, w=W[:, :20])
+        session = self.session(model)
+        self.check(session, model, ids=np.array([19, -20], np.int32))
+        for index in (20, -21):
+            with self.assertRaisesRegex(Exception, f"'ids' has the index {index}, .* has 20 rows"):
+                session.run(None, {"ids": np.array([0, index], np.int32)})
+
     def test_names_a_bad_option(self) -> None:
         with self.assertRaisesRegex(Exception, "no option 'precison'"):
             self.session(model_of(LAYER, w=W), precison="fp16")

@@ -34,6 +34,7 @@ MALFORMED = [
     (sentence(8) | {"attention_mask": np.ones((1, 9), np.int64)}, "attention_mask"),
     (sentence(8) | {"input_ids": np.ones((1, 8), np.float32)}, "input_ids"),
     ({"input_ids": np.ones((1, 8), np.int64)}, "expected 3 inputs"),
+    (sentence(8) | {"input_ids": np.full((1, 8), 30522, np.int64)}, "has 30522 rows"),
     (sentence(4, rows=17), "batch-size must be <= 16"),
 ]
 
