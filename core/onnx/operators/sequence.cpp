@@ -37,7 +37,7 @@ Place place_in(Context& c, size_t input, bool inserts) {
     if (sequence.piles.empty()) {
       Context::check(*fixed >= 0 && *fixed < items + (inserts ? 1 : 0), "there is no position {} among {}", *fixed,
                      items);
-      return {*fixed};
+      return {fixed};
     }
   }
   const Expr length = length_of(c, sequence);
