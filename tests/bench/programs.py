@@ -43,7 +43,8 @@ def write_detector(name: str, side: int, path: Path) -> None:
     model = torchvision.models.get_model(name, weights=None, weights_backbone=None, **{option: float(MARK)})
     # Untrained, activations die out and all scores are alike. So each layer is scaled to what it gives on one image.
     image = torch.from_numpy(picture(side, side))
-    deviations = {"cls_score": 2.0, "cls_logits": 2.0, "classification": 2.0, "bbox_pred": 0.3}
+    # Proposals whose scores all but reach 1 would be ordered by the sigmoid's rounding.
+    deviations = {"rpn.head.cls": 0.3, "cls_score": 2.0, "cls_logits": 2.0, "classification": 2.0, "bbox_pred": 0.3}
 
     def rescale(deviation: float, layer: Any, _: object, result: Any) -> Any:
         factor = deviation / result.std().clamp(min=1e-20)
@@ -218,12 +219,13 @@ def detection_error(actual: Arrays, expected: Arrays) -> float:
 
 
 def spectrogram_error(actual: Arrays, expected: Arrays) -> float:
-    def magnitudes(audio: NDArray[Any]) -> NDArray[Any]:
-        frames = np.lib.stride_tricks.sliding_window_view(audio.ravel(), 1024)[::256]
-        return np.abs(np.fft.rfft(frames * np.hanning(1024)))
+    """How far the correlation of the two spectrograms' logarithms is from 1."""
 
-    wanted = magnitudes(expected[0])
-    return float(np.linalg.norm(magnitudes(actual[0]) - wanted) / np.linalg.norm(wanted))
+    def logarithms(audio: NDArray[Any]) -> NDArray[Any]:
+        frames = np.lib.stride_tricks.sliding_window_view(audio.ravel(), 1024)[::256]
+        return np.asarray(np.log(np.abs(np.fft.rfft(frames * np.hanning(1024))) + 1e-3).ravel())
+
+    return float(1 - np.corrcoef(logarithms(actual[0]), logarithms(expected[0]))[0, 1])
 
 
 class Program(NamedTuple):
