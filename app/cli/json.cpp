@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/quantisation_tables.h"
+#include "tuner/kernel_status.h"
 
 namespace weft::cli {
 namespace {
@@ -59,6 +60,7 @@ Json trial_json(const project::Trial& trial) {
 Json kernel_summary(const Compilation& compilation, const Document& document, KernelId id) {
   const project::ModelKernel& kernel = compilation.kernels[id];
   const project::Choice choice = choice_of(compilation, document, id);
+  const project::Coverage coverage = coverage_of(compilation, document, id);
   return {{"name", kernel.name},
           {"key", kernel.key},
           {"problem", problem_text(kernel)},
@@ -67,6 +69,8 @@ Json kernel_summary(const Compilation& compilation, const Document& document, Ke
           {"bytes", kernel.bytes},
           {"schedule", to_string(choice.schedule)},
           {"choice", name_of(choice.basis)},
+          {"legal_schedules", coverage.legal},
+          {"tried_schedules", coverage.tried},
           {"us", nullable(choice.time)},
           {"untuned_us", nullable(choice.untuned_time)}};
 }

@@ -265,6 +265,10 @@ void Workspace::compare_with_model(const std::string& path) {
       std::erase_if(visited_, is_removed);
       if (is_removed(selection_)) selection_ = {};
       differences_ = found;
+      const auto is_node = [](const project::Difference& one) { return one.after >= 0 || one.before >= 0; };
+      if (const auto first = std::ranges::find_if(found->differences, is_node); first != found->differences.end()) {
+        select(first->after >= 0 ? Subject::node(first->after) : Subject::removed_node(first->before));
+      }
       notify(changed::checks | changed::selection);
       tell("Since " + to_text(file_name(found->before->model->path)) + ": " + to_text(describe(*found)), Tone::normal,
            false);

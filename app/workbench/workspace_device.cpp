@@ -11,6 +11,7 @@
 #include "project/reduce.h"
 #include "support/file.h"
 #include "tuner/client/worker.h"
+#include "tuner/kernel_status.h"
 #include "workspace.h"
 
 namespace weft::workbench {
@@ -68,6 +69,8 @@ void Workspace::Snapshot::add_run(const Progress& progress) {
   const bool depends_on_data = own_data && !compilation->graph.controls.empty();
   document.results.runs.push_back(project::bench(*session, *compilation, document, progress,
                                                  depends_on_data ? own_data->inputs : project::Tensors()));
+  if (!compilation->graph.controls.empty())
+    document.results.runs.back().label += own_data ? " on your inputs" : " on random inputs";
   project::raise_ceilings(*compilation, document.results);
 }
 
@@ -306,13 +309,16 @@ void Workspace::measure_baselines(const std::vector<KernelId>& kernels) {
 
 void Workspace::record_run() {
   start_on_device("Timing the model", "time the model", [this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-    project::TuneOptions own = streaming({}, job);
-    own.chosen_only = true;
-    now.document.results = project::tune(*now.session, *now.compilation, now.document, own, job.progress).results;
     now.add_run(job.progress);
     return [this, results = now.document.results] {
       adopt_results(results);
       const project::Run& run = results.runs.back();
+      if (current_run() && !selection_ && kernel_ >= 0) {
+        const std::vector<double> times = times_in(run, *compilation_);
+        kernel_ = static_cast<KernelId>(std::ranges::max_element(times) - times.begin());
+        candidate_.reset();
+        notify(changed::selection);
+      }
       tell(QString("The model takes %1 on %2.").arg(time_text(run.median_us), to_text(run.device)), Tone::normal,
            false);
     };

@@ -12,6 +12,11 @@ QString change_of_kernels(const project::Compilation& before, const project::Com
   return QString("%1 became %2. ").arg(count_text(std::ssize(before.kernel_of), "kernel")).arg(after.kernel_of.size());
 }
 
+/// A user who has timed the model keeps its latency and its timeline after a change.
+void renew_run(Workspace& workspace) {
+  if (!workspace.document().results.runs.empty() && !workspace.current_run()) workspace.record_run();
+}
+
 }  // namespace
 
 advice::Options Workspace::advice_options() const {
@@ -34,6 +39,7 @@ void Workspace::judge(const QString& decision) {
     return [=, this] {
       adopt_results(judgement.results);
       tell(start + "The model is " + to_text(describe(judgement.comparison)) + '.', tone_of(judgement.comparison));
+      renew_run(*this);
     };
   };
   start_on_device("Measuring the change", "measure the change", work);
@@ -84,7 +90,13 @@ void Workspace::try_findings(std::optional<size_t> only) {
         edit(title, {model.document.settings, model.document.decisions, model.compilation->import});
         already_judged_ = false;
       }
-      error ? report_failure("try that", *error) : tell(outcome);
+      if (error) return report_failure("try that", *error);
+      tell(outcome);
+      if (compilation_is_stale_) {
+        after_compiling_ = [this] { renew_run(*this); };
+      } else {
+        renew_run(*this);
+      }
     };
   };
   start_on_device("Trying", "try that", work);

@@ -157,7 +157,9 @@ Advice advise(Session& session, const Contender& model, const Options& options, 
   const compiler::Compilation& compilation = *model.compilation;
   Contender timed = model;
   tuner::Results& results = timed.document.results;
-  const tuner::Run run = measure::bench(session, compilation, model.document, progress);
+  // Any other model is timed at its typical shapes, whatever the data's are.
+  const tuner::Run run = measure::bench(session, compilation, model.document, progress,
+                                        compilation.graph.controls.empty() ? compiler::Tensors() : inputs_of(options));
   results.runs.push_back(run);
   if (ceilings_of(compilation, results) == nullptr) {
     results.ceilings = measure::measure_ceilings(session, compilation, progress);
@@ -174,9 +176,11 @@ Advice advise(Session& session, const Contender& model, const Options& options, 
     if (!present) present = timer_for(session, compilation, model.document, inputs_of(options), progress);
     std::ranges::move(weigh(session, timed, present, rivals, options, progress), std::back_inserter(findings));
   }
-  std::ranges::move(leads(timed, run), std::back_inserter(findings));
+  std::ranges::move(leads(timed, run, options), std::back_inserter(findings));
   std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
-    return std::tuple(!finding.gain, finding.change.search != Change::Search::untuned, -finding.stake_us);
+    // Tuning, and timing on real inputs, may each change what the other leads are.
+    const bool leads_the_way = finding.change.search == Change::Search::untuned || finding.kind == "random_inputs";
+    return std::tuple(!finding.gain, !leads_the_way, -finding.stake_us);
   });
   return {std::move(findings), std::move(results)};
 }

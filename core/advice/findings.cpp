@@ -8,6 +8,7 @@
 #include "compiler/regions.h"
 #include "support/text.h"
 #include "support/units.h"
+#include "tuner/kernel_status.h"
 #include "tuner/roofline.h"
 
 namespace weft::advice {
@@ -39,9 +40,8 @@ std::string tensors_text(const std::string& first, size_t count) {
 class Survey {
  public:
   Survey(const Contender& model, const tuner::Run& run)
-      : compilation_(*model.compilation), document_(model.document), run_(run), times_(compilation_.kernels.size()) {
+      : compilation_(*model.compilation), document_(model.document), run_(run), times_(times_in(run, compilation_)) {
     for (size_t group = 0; group < run.kernels.size(); ++group) {
-      times_[compilation_.kernel_of[group]] += run.kernels[group].us;
       for (const fusion::Member& member : compilation_.partition.groups[group].members) {
         const graph::Operator& op = compilation_.graph.operators[member.op];
         touching_[compilation_.graph[op.output].name].insert(compilation_.kernel_of[group]);
@@ -62,6 +62,7 @@ class Survey {
   std::vector<Finding> threads(int64_t processors) const;
   std::vector<Finding> tuning_point(const measure::Data& data) const;
   std::optional<Finding> untuned() const;
+  std::optional<Finding> random_inputs() const;
   std::optional<Finding> slow_kernel(KernelId id) const;
 
  private:
@@ -322,6 +323,24 @@ std::optional<Finding> Survey::untuned() const {
       kernels);
 }
 
+/// For a run on random inputs.
+std::optional<Finding> Survey::random_inputs() const {
+  std::set<KernelId> kernels;
+  double time = 0;
+  for (KernelId id = 0; id < std::ssize(compilation_.kernels); ++id) {
+    if (!tuner::depends_on_data(compilation_, id)) continue;
+    kernels.insert(id);
+    time += times_[id];
+  }
+  if (kernels.empty() || time < least_share * run_.median_us) return std::nullopt;
+  return about({.kind = "random_inputs",
+                .title = "Time the model on real inputs",
+                .why = fmt::format("{} of the run is in kernels whose work depends on the data, and the inputs were "
+                                   "random. Real ones may lead to much less work, or to more.",
+                                   time_text(time))},
+               kernels);
+}
+
 std::optional<Finding> Survey::slow_kernel(KernelId id) const {
   const ModelKernel& kernel = compilation_.kernels[id];
   const Choice now = choice(id);
@@ -381,14 +400,18 @@ std::vector<std::vector<Finding>> proposals(const Contender& model, const tuner:
   return all;
 }
 
-std::vector<Finding> leads(const Contender& model, const tuner::Run& run) {
+std::vector<Finding> leads(const Contender& model, const tuner::Run& run, const Options& options) {
   const Survey survey(model, run);
   std::vector<Finding> findings;
   for (KernelId id = 0; id < std::ssize(model.compilation->kernels); ++id) {
+    if (!options.data && tuner::depends_on_data(*model.compilation, id)) continue;
     if (std::optional<Finding> slow = survey.slow_kernel(id)) findings.push_back(std::move(*slow));
   }
   keep_costliest(findings, most_leads);
   if (std::optional<Finding> untuned = survey.untuned()) findings.insert(findings.begin(), std::move(*untuned));
+  if (std::optional<Finding> random = options.data ? std::nullopt : survey.random_inputs()) {
+    findings.push_back(std::move(*random));
+  }
   return findings;
 }
 

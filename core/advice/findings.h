@@ -12,7 +12,7 @@ std::vector<std::vector<Finding>> proposals(const Contender& model, const tuner:
                                             int64_t processors);
 
 /// Kernels that are untuned, or slow for their work.
-std::vector<Finding> leads(const Contender& model, const tuner::Run& run);
+std::vector<Finding> leads(const Contender& model, const tuner::Run& run, const Options& options);
 
 /// The model after an edit, compiled.
 Contender edited(Session& session, const Contender& model, const Change& change, const Options& options,

@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/regions.h"
 #include "script/comments.h"
 #include "support/text.h"
 #include "support/units.h"
-#include "tuner/choice.h"
+#include "tuner/kernel_status.h"
 #include "tuner/roofline.h"
 
 namespace weft::advice {
@@ -61,7 +62,8 @@ std::string judge_distance(const Compilation& compilation, const ModelKernel& ke
         "So short a kernel is bound by latency: {} takes most of its time. Fusing it away would save more than tuning.",
         gpu ? "starting it and waiting for its first loads" : "starting it and waking the threads");
   }
-  return tuner::has_alternatives(kernel) ? "The rest goes to what a roofline leaves out: idle processors, data that is "
+  const bool has_template = tuner::has_alternatives(kernel) || kernel.candidates.front().schedule != schedule::rule_based;
+  return has_template ? "The rest goes to what a roofline leaves out: idle processors, data that is "
                                            "read again, and waiting for loads."
                                          : "It has one schedule, which computes each element by itself. A template for "
                                            "it could reuse what it reads.";
@@ -77,6 +79,18 @@ KernelPage kernel_page(const Compilation& compilation, const tuner::Document& do
   const auto trial = std::ranges::find(trials, schedule, &tuner::Trial::schedule);
   const bool measured = trial != trials.end() && trial->outcome == tuner::Outcome::measured;
 
+  const tuner::Run* run = tuner::current_run(compilation, document);
+  if (run != nullptr && schedule == tuner::choice_of(compilation, document, id).schedule) {
+    const double us = times_in(*run, compilation)[id];
+    const double launches = compiler::kernel_launches(compilation)[id];
+    page.bound.push_back(fmt::format("It adds {} to a run of {}{}.", time_text(us), time_text(run->median_us),
+                                     launches > 1 ? fmt::format(", in {:.0f} launches", launches) : ""));
+  }
+  if (tuner::depends_on_data(compilation, id)) {
+    page.bound.emplace_back(
+        "Its work depends on the data. Its roofline and its time alone are for a typical size and made-up values, and "
+        "may be far from those of a run.");
+  }
   if (const tuner::Ceilings* ceilings = tuner::ceilings_of(compilation, document.results)) {
     const tuner::Bound bound = tuner::bound_of(kernel, schedule, *ceilings);
     page.limit = bound.limit;

@@ -12,6 +12,7 @@
 #include "compiler/points.h"
 #include "compiler/recurrences.h"
 #include "compiler/stages.h"
+#include "graph/quantiser.h"
 #include "ir/print.h"
 #include "support/cancellation.h"
 #include "support/error.h"
@@ -283,7 +284,9 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
 }
 
 std::string problem_text(const ModelKernel& kernel) {
-  return graph::problem_text(kernel.workload.graph, kernel.workload.anchor_op());
+  const graph::Operator& anchor = kernel.workload.anchor_op();
+  if (graph::rounds_in_blocks(anchor)) return graph::Matmul::problem_text(kernel.workload.graph, anchor);
+  return graph::problem_text(kernel.workload.graph, anchor);
 }
 
 std::string describe(const Compilation& compilation) { return describe(*compilation.import, compilation.precision); }

@@ -9,6 +9,7 @@ namespace {
 
 GroupType type_of(const graph::Graph& graph, const fusion::Group& group) {
   const graph::Operator& anchor = graph.operators[group.anchor];
+  if (graph::rounds_in_blocks(anchor)) return GroupType::quantised_weights;
   if (anchor.traits().matmul_operands == 0) {
     const DType stored = graph[group.outputs.empty() ? anchor.output : group.outputs.back()].type;
     return is_code(stored) ? GroupType::codes : is_half(stored) ? GroupType::half : GroupType::wide;

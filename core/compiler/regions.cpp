@@ -9,12 +9,14 @@
 namespace weft::compiler {
 namespace {
 
-/// "Loop decode", from "node `decode` (Loop)".
+/// "Loop decode", from "node `decode` (Loop)"; but "If_12", which has its type in its name.
 std::string short_title(const std::string& title) {
   const size_t name = title.find('`');
   const size_t type = title.rfind("` (");
   if (type == std::string::npos || type <= name || !title.ends_with(')')) return title;
-  return title.substr(type + 3, title.size() - type - 4) + " " + title.substr(name + 1, type - name - 1);
+  const std::string own_type = title.substr(type + 3, title.size() - type - 4);
+  const std::string own_name = title.substr(name + 1, type - name - 1);
+  return own_name.starts_with(own_type) ? own_name : own_type + " " + own_name;
 }
 
 using Dimensions = std::map<std::string, onnx::Extent>;

@@ -36,13 +36,14 @@ size_t samples_to_drop(size_t count) {
   }
 }
 
-/// The kernels of `side` that `other` lacks, by whether they are tuned.
+/// The kernels of `side` that `other` lacks, by whether they are tuned. One with a single schedule is neither.
 struct OwnKernels {
   OwnKernels(const Contender& side, const Contender& other) {
     std::set<std::string_view> shared;
     for (const ModelKernel& kernel : other.compilation->kernels) shared.insert(kernel.key);
     for (KernelId id = 0; id < std::ssize(side.compilation->kernels); ++id) {
-      if (shared.contains(side.compilation->kernels[id].key)) continue;
+      const ModelKernel& kernel = side.compilation->kernels[id];
+      if (shared.contains(kernel.key) || !tuner::has_alternatives(kernel)) continue;
       const tuner::Basis basis = choice_of(*side.compilation, side.document, id).basis;
       if (basis == tuner::Basis::untuned) untuned.push_back(id);
       any_tuned = any_tuned || basis == tuner::Basis::tuned;

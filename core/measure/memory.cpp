@@ -84,7 +84,7 @@ std::string describe(const MemoryUse& use) {
   std::string text = "Weights " + size(use.weights);
   if (use.state > 0) text += ", state " + size(use.state);
   text += ", arena " + size(use.arena);
-  if (use.growing > 0) text += ", typically " + size(use.growing) + " that the data sizes";
+  if (use.growing > 0) text += ", tensors of data-dependent size about " + size(use.growing);
   return text + ", inputs and outputs " + size(use.ports) + ".";
 }
 

@@ -18,10 +18,23 @@ bool is_mostly_tuned(const Compilation& compilation, const Document& document) {
   double balance = 0;
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const ModelKernel& kernel = compilation.kernels[id];
+    if (!tuner::has_alternatives(kernel)) continue;
     const double work = (kernel.flops + kernel.bytes) * launches[id];
     balance += choice_of(compilation, document, id).basis == tuner::Basis::untuned ? -work : work;
   }
   return balance > 0;
+}
+
+/// The model with other settings. If it cannot take them, the error says at which `size`.
+CompilationPtr compile_at(const Compilation& compilation, const Document& sized, const std::string& size,
+                          const Progress& progress) {
+  try {
+    return compile(compiler::import_model(compilation.import->model, sized.settings), sized, compilation.target,
+                   progress);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::invalid && error.kind() != ErrorKind::unsupported) throw;
+    fail(error.kind(), "the model does not take {}: {}", size, error.what());
+  }
 }
 
 }  // namespace
@@ -66,8 +79,7 @@ std::vector<SweepPoint> sweep(Session& session, const Compilation& compilation, 
     if (extent.min == extent.max || size < extent.min || size > extent.max) extent = onnx::Extent::fixed(size);
     Document sized = document;
     sized.settings = with_dimension(import, document.settings, options.dimension, extent);
-    const CompilationPtr at_size =
-        compile(compiler::import_model(import.model, sized.settings), sized, compilation.target, progress);
+    const CompilationPtr at_size = compile_at(compilation, sized, fmt::format("{}={}", options.dimension, size), progress);
     sized.results = session.recall(*at_size, sized, progress);
 
     SweepPoint& point = points.emplace_back(SweepPoint{.size = size, .tuned = is_mostly_tuned(*at_size, sized)});

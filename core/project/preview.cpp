@@ -53,13 +53,16 @@ Fact precision_of(const Compilation& compilation, const Document& document) {
 Fact kernels_of(const Compilation& compilation, const Document& document) {
   int64_t untuned = 0;
   int64_t pinned = 0;
+  int64_t single = 0;
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const Basis basis = choice_of(compilation, document, id).basis;
     untuned += basis == Basis::untuned && has_alternatives(compilation.kernels[id]) ? 1 : 0;
+    single += basis != Basis::pinned && !has_alternatives(compilation.kernels[id]) ? 1 : 0;
     pinned += basis == Basis::pinned ? 1 : 0;
   }
   const size_t count = compilation.kernels.size();
   Fact fact{"Kernels", fmt::format("{}, of which {} untuned and {} pinned", count, untuned, pinned)};
+  if (single > 0) fact.value += fmt::format("; {} with nothing to tune", single);
   if (untuned > 0)
     fact.warning = fmt::format("Untuned kernels: {} of {}. Tuning may make them faster.", untuned, count);
   return fact;

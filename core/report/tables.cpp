@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "compiler/regions.h"
 #include "report/report.h"
 #include "support/error.h"
+#include "tuner/kernel_status.h"
 
 namespace weft::report {
 namespace {
@@ -45,28 +47,31 @@ Table sorted_by(Table table, std::string_view title) {
 }
 
 Table kernel_table(const Compilation& compilation, const Document& document) {
+  // A kernel alone may take much less or much more than among the others, so shares come from a run if there is one.
+  const Run* run = current_run(compilation, document);
   Table table{"kernels",
               "Kernels",
               {{"Kernel"},
                {"Problem"},
                {"Count", Unit::count},
-               {"Time", Unit::microseconds},
-               {"Total", Unit::microseconds},
+               {run != nullptr ? "In a run" : "Total alone", Unit::microseconds},
                {"Share", Unit::percent},
+               {"Once alone", Unit::microseconds},
                {"Untuned", Unit::microseconds},
                {"Work", Unit::flops},
                {"Choice"},
                {"Schedule"}}};
-  const std::optional<double> total = totals_of(compilation, document).us;
+  const std::vector<double> in_run = run != nullptr ? times_in(*run, compilation) : std::vector<double>();
+  const double total =
+      run != nullptr ? std::reduce(in_run.begin(), in_run.end()) : totals_of(compilation, document).us.value_or(0);
   const std::vector<double> launches = kernel_launches(compilation);
   for (KernelId id = 0; id < std::ssize(compilation.kernels); ++id) {
     const ModelKernel& kernel = compilation.kernels[id];
     const Choice choice = choice_of(compilation, document, id);
-    const double count = launches[id];
-    const double us = choice.time ? count * choice.time->median : 0;
-    table.rows.push_back({kernel.name, problem_text(kernel), count, time_cell(choice.time), if_known(us),
-                          if_known(total ? us / *total : 0), time_cell(choice.untuned_time), if_known(kernel.flops),
-                          std::string(name_of(choice.basis)), to_string(choice.schedule)});
+    const double us = run != nullptr ? in_run[id] : choice.time ? launches[id] * choice.time->median : 0;
+    table.rows.push_back({kernel.name, problem_text(kernel), launches[id], if_known(us),
+                          if_known(total > 0 ? us / total : 0), time_cell(choice.time), time_cell(choice.untuned_time),
+                          if_known(kernel.flops), basis_text(compilation, document, id), to_string(choice.schedule)});
   }
   return table;
 }

@@ -275,8 +275,10 @@ class Tuning {
     const std::vector<int64_t> patience = patiences();
     auto candidates = static_cast<double>(trials_.size());
     for (size_t task = 0; task < tasks_.size(); ++task) {
-      if (subjects_[task].fault.empty())
-        candidates += extension * static_cast<double>(subjects_[task].search->remaining(patience[task]));
+      const Subject& subject = subjects_[task];
+      if (!subject.fault.empty()) continue;
+      candidates += extension * static_cast<double>(subject.search->remaining(patience[task])) +
+                    static_cast<double>(subject.requested.size());
     }
     const double left = candidates * elapsed() / static_cast<double>(result_.measured);
     return budget_left >= 0 ? std::min(left, budget_left) : left;

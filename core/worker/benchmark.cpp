@@ -111,13 +111,15 @@ std::vector<Span> Stamps::read() const {
 }
 
 Benchmark benchmark(runtime::Context& context) {
-  constexpr size_t fewest_runs = 10;
   constexpr size_t most_runs = 2000;
   warm_up(context);
   std::vector<double> times;
+  const auto wants_more = [&](double seconds) {
+    return times.size() < 3 || (times.size() < 10 && seconds < 5) || (times.size() < most_runs && seconds < 1);
+  };
   std::vector<Timeline> traces;
   bool can_trace = true;
-  for (const Stopwatch watch; times.size() < fewest_runs || (times.size() < most_runs && watch.seconds() < 1);) {
+  for (const Stopwatch watch; wants_more(watch.seconds());) {
     // A shared CPU's speed drifts within a second, so the traces are spread among the timed runs.
     const double done = std::max(watch.seconds(), static_cast<double>(times.size()) / most_runs);
     if (can_trace && times.size() > traces.size() && static_cast<double>(traces.size()) < done * most_traces) {

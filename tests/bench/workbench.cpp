@@ -20,13 +20,13 @@ constexpr auto usage = R"(Commands:
   tune SOURCE -o FOLDER    Tune, measure baselines, verify; save the project, a report and every panel's screenshot.
   look SOURCE -o FOLDER    Only save the screenshots.
   speed SOURCE...          Time opening, expanding and repainting. "tower" stands for a graph of 40,000 nodes.
-  stalls SOURCE            Go through every panel while tuning, and report how long the window did not answer.
+  stalls SOURCE            Go through every panel, then again while tuning, and report how long the window did not answer.
   pictures -o FOLDER       Make the pictures of docs/workbench.md.
   precision -o FOLDER      Make the picture of docs/quantising.md.)";
 
 const QStringList panels{"Kernels",   "Timeline",   "Roofline", "Memory", "Tensor",    "Advice",
                          "Kernel",    "Candidates", "Tuning",   "Tiles",  "Baselines", "Accuracy",
-                         "Precision", "Runs",       "Changes",  "Log",    "Export",    "Sweep"};
+                         "Precision", "Runs",       "Changes",  "Log",    "Export",    "Sweep", "Generate"};
 
 struct Options {
   std::string folder;
@@ -217,7 +217,7 @@ class StallWatch {
 
 void stalls(const std::string& source, Options options) {
   const TemporaryFolder cache;
-  options.environment.cache = cache.path();
+  if (options.environment.cache.empty()) options.environment.cache = cache.path();
   options.budget = "for 30 s";
   Driver driver(options.environment, options.size);
   open(driver, source, options);
@@ -226,17 +226,24 @@ void stalls(const std::string& source, Options options) {
   watch.measure("Compiling again", [&] { driver.run("Compile Again"); });
   for (const char* view : {"Model View", "Kernels View", "Optimised View"})
     watch.measure(view, [&] { driver.run(view); });
-  const bool tunes = driver.is_enabled("Tune");
-  if (tunes) driver.trigger("Tune");
-  for (const QString& panel : panels) {
-    watch.measure(panel, [&] {
-      driver.show_tab("Details", panel);
-      QTest::qWait(500);
-      const auto kernels = static_cast<int>(driver.workspace().choices().size());
-      driver.workspace().select_kernel((driver.workspace().kernel() + 1) % kernels);
-      QTest::qWait(1000);
-    });
-  }
+  const auto visit_panels = [&](const QString& when) {
+    for (const QString& panel : panels) {
+      watch.measure(panel + when, [&] {
+        driver.show_tab("Details", panel);
+        QTest::qWait(300);
+        const auto kernels = static_cast<int>(driver.workspace().choices().size());
+        driver.workspace().select_kernel((driver.workspace().kernel() + 1) % kernels);
+        QTest::qWait(700);
+      });
+    }
+  };
+  const bool measures = driver.is_enabled("Tune");
+  if (measures) watch.measure("Timing", [&] { driver.run("Time the Model"); });
+  visit_panels("");
+  if (!measures) return;
+  driver.settle();
+  driver.trigger("Tune");
+  visit_panels(", while tuning");
   if (!driver.is_enabled("Cancel")) return;
   const Stopwatch cancelling;
   driver.run("Cancel");

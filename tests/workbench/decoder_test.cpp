@@ -13,7 +13,7 @@ TEST_F(Workbench, OpensADecoderAsItsEntriesAndTimesItsSteps) {
   EXPECT_EQ(user->workspace().document().settings.context, 48);
   EXPECT_EQ(user->workspace().import()->entry, "step");
 
-  user->show_tab("Details", "Generate");
+  user->click_link("Generate text, or time a token");
   choose("Entry", "prompt");
   EXPECT_EQ(user->workspace().compilation()->graph.inputs.at(0).name, "prompt");
   choose("Context", "32");

@@ -179,6 +179,18 @@ TEST_F(Workbench, ColoursAFoldedModuleByTheTimeInIt) {
   }));
 }
 
+TEST_F(Workbench, EnlargesTheDetailsAndShrinksThemAgain) {
+  open_perceptron();
+  const QWidget& details = user->find<QWidget>("Details");
+  const int half = user->window().height() / 2;
+  for (const bool large : {true, false}) {
+    user->run("Enlarge or Shrink the Details");
+    user->wait_until(
+        "the new height", [&] { return (details.height() > half) == large; }, 30);
+  }
+  EXPECT_LT(details.height(), half);
+}
+
 TEST_F(Workbench, InterleavedTilesAreNoBarcode) {
   MappingView view;
   view.on_described = [](const QString&) {};

@@ -181,7 +181,7 @@ TEST_F(Workbench, TunesAndExportsALibraryThatRuns) {
   EXPECT_FALSE(mentions(user->text("Summary"), "not measured"));
   EXPECT_FALSE(user->find<Chart>("Kernel's tuning curve").plot().series.empty());
   user->show_tab("Details", "Kernels");
-  for (auto& row : user->rows("Kernels")) EXPECT_TRUE(mentions(row["Time"], "µs"));
+  for (auto& row : user->rows("Kernels")) EXPECT_TRUE(mentions(row["In a run"], "µs"));
 
   user->answer([&] {
     user->type("Folder", to_text(folder / "out"));
@@ -353,7 +353,6 @@ TEST_F(Workbench, ComparesTwoRunsAndSavesFilesInWhichNamesStayText) {
   user->show_tab("Details", "Runs");
   EXPECT_EQ(user->find<Chart>("Changes between runs").plot().series.at(0).points.size(), kernel_count());
   split_at("product");
-  user->run("Time the Model");
   EXPECT_TRUE(mentions(user->text("Comparison"), "µs → "));
   auto rows = user->rows("Runs");
   EXPECT_TRUE(

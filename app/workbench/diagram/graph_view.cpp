@@ -25,6 +25,19 @@ QString identity(const Scene& scene, const Box& box) {
   return QString("%1|%2|%3").arg(scene.nesting->blocks[block.parent].key, item.title).arg(item.subject.index);
 }
 
+/// The box of the first item that computes, or of the closed scope around it. A model's inputs may lie far from it.
+QRectF first_work(const Scene& scene) {
+  const Nesting& nesting = *scene.nesting;
+  const auto first = std::ranges::find_if(nesting.diagram.items, &Item::computes);
+  if (first == nesting.diagram.items.end()) return {};
+  for (int block = nesting.block_of[first - nesting.diagram.items.begin()]; block > 0;) {
+    const auto box = std::ranges::find(scene.boxes, block, &Box::block);
+    if (box != scene.boxes.end()) return box->rect;
+    block = nesting.blocks[block].parent;
+  }
+  return {};
+}
+
 /// Opens the scopes around the first item that is, or holds, one of `subjects`, unless another such item shows.
 bool uncover(const Nesting& nesting, const std::set<Subject>& subjects, Openness& openness) {
   std::set<int> items;
@@ -91,16 +104,22 @@ void GraphView::adopt(std::shared_ptr<const Scene> scene) {
   make_ = nullptr;
   const std::shared_ptr<const Scene> before = std::exchange(scene_, std::move(scene));
   restyle();
-  if (before && (corner_.y() > 0 || !toggled_.isEmpty())) {
+  if (before && ((corner_.y() > 0 && corner_.y() != home_top_) || !toggled_.isEmpty())) {
     keep_place(*before);
   } else {
     const double fitting = std::min((width() - minimap_width) / scene_->size.width(), height() / block_height);
     if (!before) scale_ = std::clamp(fitting, smallest_readable_scale, 1.0);
-    const double middle = scene_->boxes.empty() ? 0 : scene_->boxes.front().rect.center().x();
-    move_to(without_waste({middle - (width() - minimap_width) / scale_ / 2, 0}));
+    go_home();
   }
   toggled_.clear();
   if (revealing_) reveal_selection();
+}
+
+void GraphView::go_home() {
+  const QRectF first = first_work(*scene_);
+  const double top = first.bottom() * scale_ < height() ? 0 : first.top() - 2 * Lettering::header;
+  move_to(without_waste({first.center().x() - (width() - minimap_width) / scale_ / 2, top}));
+  home_top_ = corner_.y();
 }
 
 void GraphView::keep_place(const Scene& before) {

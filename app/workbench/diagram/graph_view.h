@@ -61,6 +61,8 @@ class GraphView : public QWidget {
   void adopt(std::shared_ptr<const Scene> scene);
   /// Moves the view so that what the user looked at in `before` stays where it was.
   void keep_place(const Scene& before);
+  /// Moves the view to where the model's work begins.
+  void go_home();
   void restyle();
   void toggle(const Box& scope);
   QPointF without_waste(QPointF corner) const;
@@ -80,6 +82,7 @@ class GraphView : public QWidget {
   std::optional<ScenePainter> painter_;
   QPixmap minimap_;
   QPointF corner_;  ///< The point of the scene at the view's top left.
+  double home_top_ = 0;  ///< Where `go_home` left the corner.
   double scale_ = 1;
   std::optional<Drag> drag_;
   QString toggled_;  ///< The scope that is being opened or closed.

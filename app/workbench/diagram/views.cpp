@@ -2,6 +2,7 @@
 
 #include "compiler/regions.h"
 #include "format.h"
+#include "graph/quantiser.h"
 #include "ir/print.h"
 #include "links.h"
 
@@ -231,7 +232,7 @@ Diagram group_diagram(const project::Compilation& compilation, const project::De
 }  // namespace
 
 Family family_of(const graph::Operator& op) {
-  if (op.traits().matmul_operands > 0) return Family::product;
+  if (op.traits().matmul_operands > 0 || graph::rounds_in_blocks(op)) return Family::product;
   if (op.traits().elementwise) return Family::elementwise;
   return op.injective() ? Family::movement : Family::reduction;
 }

@@ -23,7 +23,7 @@ class AdvicePanel : public Panel {
                        [this] { workspace_.try_findings(chosen_); });
     try_all_ = make_button("Try All", "Try each finding in turn", [this] { workspace_.try_findings(std::nullopt); });
     state_->setObjectName("State of the advice");
-    set_content(headed(control_row({find, try_, try_all_, state_}), side_by_side(table_, page_, 0.62)));
+    set_content(headed(control_row({make_input_choice(), find, try_, try_all_, state_}), side_by_side(table_, page_, 0.62)));
     table_->on_chosen = [this](int finding) { choose(finding); };
   }
 
@@ -87,6 +87,8 @@ class AdvicePanel : public Panel {
       page.paragraph(prose(describe(attempt->second)), attempt->second.kept ? Tone::good : Tone::normal);
     } else if (finding.gain) {
       page.paragraph("With the change, the model was " + to_text(describe(*finding.gain)) + '.', Tone::good);
+    } else if (finding.kind == "random_inputs") {
+      page.paragraph("Choose your inputs in the list on the left, and press Find What to Try again.", Tone::muted);
     } else {
       page.paragraph("No gain is measured yet. The time above the roofline is the most that it could be.", Tone::muted);
     }
@@ -121,7 +123,7 @@ class SweepPanel : public Panel {
   QString hint() const override {
     if (workspace_.import()->entry == "step" && document().settings.sequences == 1) {
       return "A step of one sequence takes one token. The Generate panel plots its time against the context.\nChoose "
-             "more sequences or the entry “prompt” there, to sweep those here.";
+             "more sequences there, or the prompt entry above the graph, to sweep those here.";
     }
     return dimensions().empty() ? "This model's shapes are fixed, so there is no dimension to sweep." : Panel::hint();
   }

@@ -136,7 +136,7 @@ class RunsPanel : public Panel {
  public:
   explicit RunsPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
     auto* record =
-        make_button("Time the Model", "Time the model and each kernel as they are now, and keep that as a run",
+        make_button("Time the Model", "Time the model as it is now, and keep that as a run",
                     [this] { workspace_.record_run(); });
     enable_when_measurable(record);
     before_ = make_choice("Run before", {}, [this](int) { compare(); });

@@ -16,20 +16,28 @@
 namespace weft::workbench {
 namespace {
 
+void change_limits(Workspace& workspace, const QString& description, int64_t context, int64_t sequences,
+                   const std::string& entry = "") {
+  project::Settings settings = workspace.document().settings;
+  settings.context = context;
+  settings.sequences = context > 0 ? sequences : 1;
+  settings.entry = entry;
+  settings.dimensions.clear();
+  settings.shapes.clear();
+  settings.bindings.clear();
+  workspace.change_settings(description, settings);
+}
+
 class DecoderPanel : public Panel {
  public:
   explicit DecoderPanel(Workspace& workspace)
       : Panel(workspace, changed::document | changed::results | changed::activity) {
     context_ = make_choice("Context", {}, [this](int) {
-      change("Context " + context_->currentText(), context_->currentText().toLongLong(), document().settings.sequences);
+      change_limits(workspace_, "Context " + context_->currentText(), context_->currentText().toLongLong(), document().settings.sequences);
     });
     sequences_ = make_choice("Sequences", {}, [this](int) {
-      change("Sequences " + sequences_->currentText(), document().settings.context,
+      change_limits(workspace_, "Sequences " + sequences_->currentText(), document().settings.context,
              sequences_->currentText().toLongLong());
-    });
-    entry_ = make_choice("Entry", {}, [this](int) {
-      change("Entry " + entry_->currentText(), document().settings.context, document().settings.sequences,
-             entry_->currentText().toStdString());
     });
     time_ =
         make_button("Time Steps", "Time a step with its sampling, over batch and context", [this] { time_steps(); });
@@ -41,9 +49,11 @@ class DecoderPanel : public Panel {
     text_->setReadOnly(true);
     text_->setPlaceholderText("The model's text comes here. It needs a tokenizer.json beside the model.");
     speed_->setObjectName("Generation speed");
+    speed_->setWordWrap(true);
+    speed_->setMargin(2);
+    sequences_->setToolTip("The largest batch: how many sequences a step can continue at once");
 
-    QWidget* limits = control_row({new QLabel("Context"), context_, new QLabel("Sequences"), sequences_,
-                                   new QLabel("Entry"), entry_, time_, nullptr});
+    QWidget* limits = control_row({new QLabel("Context"), context_, new QLabel("Sequences"), sequences_, time_, nullptr});
     auto* answer = new QWidget;
     answer->setLayout(column({text_, speed_}));
     set_content(side_by_side(headed(limits, chart_), headed(control_row({prompt_, generate_}), answer), 0.6));
@@ -71,26 +81,12 @@ class DecoderPanel : public Panel {
       speed_->clear();
     }
     for (QWidget* widget : {time_, generate_}) widget->setEnabled(import.decoder && workspace_.can_measure());
-    for (QWidget* widget : {sequences_, entry_}) widget->setEnabled(import.decoder != nullptr);
+    sequences_->setEnabled(import.decoder != nullptr);
     // While an edit is on its way, the lists keep showing what the user chose.
     if (workspace_.busy() && context_->count() > 0) return;
     offer(*context_, {0, 32, 128, 512, 1024, 2048, 4096, 8192, 32768}, document().settings.context);
     offer(*sequences_, {1, 2, 4, 8, 16, 32, 64}, document().settings.sequences);
-    QStringList entries{"step", "prompt"};
-    if (import.decoder && import.decoder->encoder) entries << "encode";
-    set_options(*entry_, entries, static_cast<int>(entries.indexOf(to_text(import.entry))));
     chart_->show_plot(plot());
-  }
-
-  void change(const QString& description, int64_t context, int64_t sequences, const std::string& entry = "") {
-    project::Settings settings = document().settings;
-    settings.context = context;
-    settings.sequences = context > 0 ? sequences : 1;
-    settings.entry = entry;
-    settings.dimensions.clear();
-    settings.shapes.clear();
-    settings.bindings.clear();
-    workspace_.change_settings(description, settings);
   }
 
   Plot plot() const {
@@ -99,7 +95,7 @@ class DecoderPanel : public Panel {
               {.label = "Context, in tokens", .from_zero = true, .whole = true},
               {.label = "Time", .time = true, .from_zero = true},
               {},
-              workspace_.import()->decoder ? how_to_measure("Press Time Steps to see what a token costs.")
+              workspace_.import()->decoder ? how_to_measure("Press Time Steps to see what a token costs, up to this context and for this many sequences.")
                                            : "Choose a context, and the model keeps its own cache."};
     std::vector<Series>& all = plot.series;
     int64_t shown = 0;
@@ -125,6 +121,7 @@ class DecoderPanel : public Panel {
                   times = project::time_steps(*now.session, *now.compilation, now.document, job.progress)] {
             times_ = times;
             timed_ = fingerprint;
+            workspace_.tell("Timed the steps.", Tone::normal, false);
             chart_->show_plot(plot());
           };
         });
@@ -153,17 +150,37 @@ class DecoderPanel : public Panel {
   std::string timed_;  ///< The fingerprint that they are of.
   QComboBox* context_;
   QComboBox* sequences_;
-  QComboBox* entry_;
   QPushButton* time_;
   QPushButton* generate_;
   QLineEdit* prompt_ = new QLineEdit;
   QPlainTextEdit* text_ = new QPlainTextEdit;
-  ElidedLabel* speed_ = new ElidedLabel;
+  QLabel* speed_ = new QLabel;
   Chart* chart_ = new Chart("Time of a token");
 };
 
 }  // namespace
 
 Panel* make_decoder_panel(Workspace& workspace) { return new DecoderPanel(workspace); }
+
+QWidget* make_entry_choice(Workspace& workspace) {
+  static const QStringList entries{"step", "prompt", "encode"};
+  QComboBox* box = make_choice("Entry", {}, [&workspace](int entry) {
+    const project::Settings& settings = workspace.document().settings;
+    change_limits(workspace, "Entry " + entries[entry], settings.context, settings.sequences,
+                  entries[entry].toStdString());
+  });
+  box->setToolTip("The entry that is shown, timed and tuned here: a step makes one token, and a prompt reads many");
+  box->hide();
+  workspace.listen(box, changed::model | changed::activity, [box, &workspace](unsigned parts) {
+    const project::Import* import = workspace.import().get();
+    box->setVisible(import && import->decoder);
+    // While an edit is on its way, the list keeps showing what the user chose.
+    if (box->isHidden() || (!(parts & changed::model) && workspace.busy())) return;
+    QStringList options = entries.first(import->decoder->encoder ? 3 : 2);
+    for (QString& option : options) option += " entry";
+    set_options(*box, options, static_cast<int>(entries.indexOf(to_text(import->entry))));
+  });
+  return box;
+}
 
 }  // namespace weft::workbench

@@ -10,6 +10,7 @@
 #include "diagram/views.h"
 #include "format.h"
 #include "links.h"
+#include "panels/decoder.h"
 #include "panels/inspector.h"
 #include "panels/offers.h"
 #include "widgets/parts.h"
@@ -142,7 +143,7 @@ QWidget* GraphPanel::make_controls() {
   colouring_ = make_choice("Colour", {"Colour by operator", "Colour by group", "Colour by time", "Colour by type"},
                            [this](int) { shade(); });
   QWidget* row =
-      control_row({tabs_, nullptr, colouring_,
+      control_row({tabs_, nullptr, make_entry_choice(workspace_), colouring_,
                    button("expand", "Expand All", QString("Ctrl+Shift+E"), [this] { view_->set_all_open(true); }),
                    button("collapse", "Collapse All", QString("Ctrl+Shift+K"), [this] { view_->set_all_open(false); }),
                    button("zoom-out", "Zoom Out", QKeySequence::ZoomOut, [this] { view_->zoom_by(1 / 1.3); }),

@@ -7,6 +7,7 @@
 #include "panels/offers.h"
 #include "panels/panel.h"
 #include "support/file.h"
+#include "tuner/kernel_status.h"
 #include "widgets/parts.h"
 
 namespace weft::workbench {
@@ -46,8 +47,11 @@ class Description {
   }
 
   void link_group(fusion::GroupId id) {
-    const auto& time = workspace_.choices()[compilation_->kernel_of[id]].time;
-    link(kernel_name(*compilation_, id), Subject::group(id), time ? time_text(time->median) : QString());
+    const auto& alone = workspace_.choices()[compilation_->kernel_of[id]].time;
+    link(kernel_name(*compilation_, id), Subject::group(id),
+         run_    ? time_text(run_->kernels[id].us)
+         : alone ? time_text(alone->median) + " alone"
+                 : QString());
   }
 
   void link_node(graph::NodeId id) {
@@ -78,6 +82,12 @@ class Description {
       page_.paragraph("It is cut short at " + to_texts(settings.cut).join(", ") + '.', Tone::warning);
     if (!settings.start.empty() || !settings.cut.empty())
       page_.buttons({end_model_at(workspace_, "Use the whole model", {})});
+    if (import_.decoder) {
+      page_.paragraph(
+          "A language model, which keeps its own cache. Its prompt entry reads many tokens, and its step entry makes "
+          "one. The list above the graph chooses between them.");
+      page_.buttons({{"Generate text, or time a token", [&workspace = workspace_] { workspace.show_panel("Generate"); }}});
+    }
     page_.fact("Made by", to_text(onnx.producer));
     if (onnx.opsets.contains("")) page_.fact("Opset", QString::number(onnx.opsets.at("")));
     if (compilation_) {
@@ -87,7 +97,7 @@ class Description {
       page_.fact("Work", flops_text(flops));
       page_.fact(
           "Kernels",
-          QString("%1, of which %2 differ").arg(compilation_->kernel_of.size()).arg(compilation_->kernels.size()));
+          QString("%1 (%2 distinct)").arg(compilation_->kernel_of.size()).arg(compilation_->kernels.size()));
       page_.fact("Target", to_text(compilation_->target.name));
       page_.fact("Cannot run here", prose(workspace_.device_obstacle()), Tone::warning);
     }
@@ -233,9 +243,8 @@ class Description {
     const auto enclosures = project::enclosures_of(compilation_->graph);
     for (const project::Enclosure& around : enclosures[compilation_->graph.operators[group.anchor].block])
       page_.fact("Inside", to_text(around.title));
-    if (const project::Run* run = workspace_.current_run()) page_.fact("In a run", time_text(run->kernels[id].us));
-    page_.fact("Time alone", choice.time ? time_text(choice.time->median) : "not measured",
-               choice.time ? Tone::normal : Tone::muted);
+    page_.fact("In a run", run_ ? time_text(run_->kernels[id].us) : "not measured", run_ ? Tone::normal : Tone::muted);
+    if (choice.time) page_.fact("Once alone", time_text(choice.time->median));
     if (choice.time && choice.untuned_time && choice.basis != project::Basis::untuned) {
       page_.fact("Untuned", time_text(choice.untuned_time->median));
     }
@@ -250,7 +259,7 @@ class Description {
                  QString("at least %1, bound by %2").arg(time_text(bound.us), to_text(std::string(bound.limit))));
     }
     page_.fact("Schedule", QString("%1 (%2)").arg(to_text(to_string(choice.schedule)),
-                                                  to_text(std::string(name_of(choice.basis)))));
+                                                  to_text(basis_text(*compilation_, workspace_.document(), compilation_->kernel_of[id]))));
     page_.buttons(offers_for(workspace_, Subject::group(id)));
     boundaries("Why it ends here", group.outputs);
     list("From the nodes", project::nodes_of(*compilation_, id), [&](graph::NodeId origin) { link_node(origin); });
@@ -349,10 +358,10 @@ class Description {
     for (const Subject& part : counterparts(compilation_, module)) {
       if (part.kind == Kind::group) groups.push_back(part.index);
     }
-    if (const project::Run* run = workspace_.current_run()) {
+    if (run_) {
       double us = 0;
-      for (const fusion::GroupId id : groups) us += run->kernels[id].us;
-      page_.fact("Its kernels", time_text(us) + " of a run of " + time_text(run->median_us));
+      for (const fusion::GroupId id : groups) us += run_->kernels[id].us;
+      page_.fact("Its kernels", time_text(us) + " of a run of " + time_text(run_->median_us));
     }
     list("Runs in", groups, [&](fusion::GroupId found) { link_group(found); });
   }
@@ -372,6 +381,7 @@ class Description {
   Workspace& workspace_;
   const project::Import& import_;
   const project::Compilation* compilation_;
+  const project::Run* run_ = workspace_.current_run();
   Page page_;
 };
 

@@ -1,7 +1,11 @@
 // The panels that show all kernels: their times, their baselines, and the roofline.
 
+#include <algorithm>
+
+#include "compiler/regions.h"
 #include "format.h"
 #include "panels/panel.h"
+#include "tuner/kernel_status.h"
 #include "widgets/chart.h"
 #include "widgets/parts.h"
 #include "widgets/table_view.h"
@@ -18,9 +22,10 @@ constexpr unsigned follows = changed::results | changed::selection;
 /// Those that were measured, and the untuned time, which tuning finds on its way.
 std::vector<Baseline> baselines_with_untuned(const Workspace& workspace, KernelId kernel) {
   std::vector<Baseline> baselines = project::baselines_of(*workspace.compilation(), workspace.document(), kernel);
-  const auto& untuned = workspace.choices()[kernel].untuned_time;
+  const project::Choice& choice = workspace.choices()[kernel];
+  const auto& untuned = choice.untuned_time;
   const bool has_it = std::any_of(baselines.begin(), baselines.end(), [](auto& b) { return b.name == "untuned"; });
-  if (untuned && !has_it) baselines.insert(baselines.begin(), {"untuned", untuned->median});
+  if (untuned && !has_it && choice.basis != project::Basis::untuned) baselines.insert(baselines.begin(), {"untuned", untuned->median});
   return baselines;
 }
 
@@ -28,9 +33,13 @@ bool is_loss(double own, const Baseline& baseline) {
   return !baseline.estimate && baseline.us && *baseline.us < own * 0.95;
 }
 
+Tone tone_against(double own, const Baseline& baseline) {
+  return is_loss(own, baseline) ? Tone::bad : baseline.us.value_or(0) > own * 1.05 ? Tone::good : Tone::normal;
+}
+
 Plot comparison_plot(const Workspace& workspace, const QString& when_empty) {
   const KernelId kernel = workspace.kernel();
-  Plot plot{.title = to_text(workspace.compilation()->kernels[kernel].name) + " against its baselines",
+  Plot plot{.title = to_text(workspace.compilation()->kernels[kernel].name) + " alone, against its baselines",
             .x = {"Time", true, false, true},
             .when_empty = when_empty};
   const auto& time = workspace.choices()[kernel].time;
@@ -65,8 +74,10 @@ class KernelsPanel : public Panel {
     table_->show_rows({.table = report::kernel_table(compilation(), document()),
                        .bar_column = "Share",
                        .current = workspace_.kernel(),
-                       .dispensable = {"Work", "Schedule", "Untuned"}});
-    chart_->show_plot(comparison_plot(workspace_, how_to_measure("Press Time or Tune to measure the kernels.")));
+                       .dispensable = {"Work", "Schedule", "Untuned", "Once alone"}});
+    const QString advice = workspace_.current_run() ? "Press Tune, or measure it in Speed Up ▸ Baselines."
+                                                    : "Press Time to see each kernel's share of a run.";
+    chart_->show_plot(comparison_plot(workspace_, how_to_measure(advice)));
   }
 
   TableView* table_ = new TableView("Kernels");
@@ -124,7 +135,7 @@ class BaselinesPanel : public Panel {
         if (baseline.estimate) rows.cell_tones[{id, column}] = Tone::muted;
         if (baseline.estimate || !baseline.us || !time) continue;
         row[column + 1] = *baseline.us / time->median;
-        rows.cell_tones[{id, column + 1}] = is_loss(time->median, baseline) ? Tone::bad : Tone::good;
+        rows.cell_tones[{id, column + 1}] = tone_against(time->median, baseline);
       }
     }
     return rows;
@@ -157,36 +168,54 @@ class BaselinesPanel : public Panel {
 class RooflinePanel : public Panel {
  public:
   explicit RooflinePanel(Workspace& workspace) : Panel(workspace, follows) {
-    set_content(chart_);
+    auto* measure = make_button("Measure the Roofline", "Measure the device's limits, and place the kernels under them",
+                                [this] { measure_roofline(); });
+    enable_when_measurable(measure);
+    caption_->setObjectName("Ceilings");
+    set_content(headed(control_row({measure, caption_}), chart_));
     chart_->on_chosen = [this](int kernel) { workspace_.select_kernel(kernel); };
   }
 
  private:
+  /// A launch's mean time in the latest run. None on a GPU, where launches overlap and so add less than they take.
+  std::vector<double> launch_times() const {
+    const project::Run* run = workspace_.current_run();
+    std::vector<double> times(compilation().kernels.size());
+    if (!run || run != &document().results.runs.back() || compilation().target.is_gpu()) return times;
+    std::ranges::transform(times_in(*run, compilation()), project::kernel_launches(compilation()), times.begin(),
+                           std::divides());
+    return times;
+  }
+
+  void measure_roofline() {
+    const bool placed = std::ranges::any_of(launch_times(), [](double us) { return us > 0; });
+    workspace_.measure_baselines(placed ? std::vector{workspace_.kernel()} : std::vector<KernelId>());
+  }
+
   void refresh(unsigned) override {
     Series kernels{"kernels, as measured", Form::points, theme().hue(0)};
+    const std::vector<double> in_run = launch_times();
     Series selected{"", Form::rings, theme().text};
     for (KernelId id = 0; id < std::ssize(compilation().kernels); ++id) {
       const project::ModelKernel& kernel = compilation().kernels[id];
       const auto& time = workspace_.choices()[id].time;
-      if (!time || time->median <= 0 || kernel.flops <= 0 || kernel.bytes <= 0) continue;
-      const QString tooltip =
-          QString("%1: %2, %3/s")
-              .arg(to_text(kernel.name), time_text(time->median), flops_text(kernel.flops / time->median * 1e6));
+      const double us = time ? time->median : project::depends_on_data(compilation(), id) ? 0 : in_run[id];
+      if (!(us > 0) || kernel.flops <= 0 || kernel.bytes <= 0) continue;
+      const QString tooltip = QString("%1: %2 %3, %4/s")
+                                  .arg(to_text(kernel.name), time_text(us), time ? "alone" : "in a run",
+                                       flops_text(kernel.flops / us * 1e6));
       const double flops = project::flops_of(kernel, workspace_.choices()[id].schedule);
-      kernels.points.push_back({flops / kernel.bytes, flops / time->median / 1e6, tooltip, id});
+      kernels.points.push_back({flops / kernel.bytes, flops / us / 1e6, tooltip, id});
       if (id == workspace_.kernel()) selected.points.push_back(kernels.points.back());
     }
     Plot plot{.x = {"Arithmetic intensity (FLOP per byte)", false, true},
               .y = {"TFLOP/s", false, true},
               .series = {roof(kernels, true), roof(kernels, false), kernels, selected},
-              .when_empty = how_to_measure(
-                  "Press Time to place the kernels, and choose Tune ▸ Measure Baselines to draw the roof.")};
-    if (const auto* ceilings = project::ceilings_of(compilation(), document().results)) {
-      plot.title = QString("The device reached %1/s, and %2/s from memory")
-                       .arg(flops_text(ceilings->flops_per_second), bytes_text(ceilings->bytes_per_second));
-    } else if (!kernels.points.empty()) {
-      plot.title = "Choose Tune ▸ Measure Baselines to draw the roof";
-    }
+              .when_empty = how_to_measure("Press Measure the Roofline to place each kernel under the device's limits.")};
+    const auto* ceilings = project::ceilings_of(compilation(), document().results);
+    caption_->setText(ceilings ? QString("The device reached %1/s, and %2/s from memory.")
+                                     .arg(flops_text(ceilings->flops_per_second), bytes_text(ceilings->bytes_per_second))
+                               : "The roof is not measured yet.");
     chart_->show_plot(std::move(plot));
   }
 
@@ -208,6 +237,7 @@ class RooflinePanel : public Panel {
   }
 
   Chart* chart_ = new Chart("Roofline");
+  ElidedLabel* caption_ = new ElidedLabel;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <QLineEdit>
 
+#include "compiler/group_types.h"
 #include "format.h"
 #include "links.h"
 #include "panels/precision_plots.h"
@@ -12,6 +13,12 @@
 
 namespace weft::workbench {
 namespace {
+
+bool has_codes(const project::Compilation& compilation) {
+  return std::ranges::any_of(project::group_types(compilation), [](project::GroupType type) {
+    return type == project::GroupType::codes || type == project::GroupType::quantised_weights;
+  });
+}
 
 class PrecisionPanel : public Panel {
  public:
@@ -121,7 +128,7 @@ class PrecisionPanel : public Panel {
     results_->setVisible(outcome != nullptr);
     nothing_->setVisible(outcome == nullptr);
     nothing_->setText(
-        "Choose a format and samples of real inputs, and press Measure Layers.\nWeft shows what each layer costs in "
+        "Choose a format and samples of real inputs (.npy, .npz, or a folder of them), and press Measure Layers.\nWeft shows what each layer costs in "
         "error and saves in time, and the best mixes to choose from.");
     if (outcome == nullptr) return;
     Rows rows{.table = report::layer_table(*outcome, document().settings.quantisation.get()),
@@ -155,6 +162,7 @@ class PrecisionPanel : public Panel {
   QString state() const {
     const auto& quantisation = document().settings.quantisation;
     QString text = "In floats";
+    if (!quantisation && workspace_.compilation() && has_codes(compilation())) text = "Quantised in the model's file";
     if (quantisation) {
       text = count_text(std::ssize(quantisation->layers), "layer") + " in " +
              to_text(std::string(name_of(quantisation->format)));

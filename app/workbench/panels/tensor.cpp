@@ -66,9 +66,10 @@ class ValuesModel : public QAbstractTableModel {
 
 /// The tensors that belong to a subject: its results, and then what its nodes read.
 std::vector<std::string> tensors_around(const Workspace& workspace) {
-  const Subject& subject = workspace.selection();
   const project::Import& import = *workspace.import();
   const project::Compilation* compilation = workspace.compilation().get();
+  Subject subject = workspace.selection();
+  if (!subject && workspace.kernel() >= 0) subject = Subject::group(compilation->kernels[workspace.kernel()].groups[0]);
   if (subject.kind == Subject::Kind::tensor) return {subject.name};
   std::vector<std::string> names;
   const auto add = [&](const std::string& name) {
@@ -78,6 +79,10 @@ std::vector<std::string> tensors_around(const Workspace& workspace) {
     std::ranges::for_each(nodes(import)[subject.index].outputs, add);
     std::ranges::for_each(nodes(import)[subject.index].inputs, add);
   } else if (const fusion::GroupId group = compilation ? group_of(*compilation, subject) : -1; group >= 0) {
+    if (subject.kind == Subject::Kind::op) {
+      const std::string& result = compilation->graph[compilation->graph.operators[subject.index].output].name;
+      if (import.onnx.tensors.contains(result)) add(result);
+    }
     for (const graph::TensorId output : compilation->partition.groups[group].outputs) {
       // One that a pass made can come only from the kernels.
       const std::string& name = compilation->graph[output].name;

@@ -20,7 +20,8 @@ class TimelinePanel : public Panel {
     save_ =
         make_button("Save Trace…", "Save this run in Chrome's trace format, which Perfetto opens", [this] { save(); });
     caption_->setObjectName("Run");
-    auto* layout = column({control_row({time, save_, caption_}), launches_, modules_, nothing_});
+    inputs_ = make_input_choice();
+    auto* layout = column({control_row({inputs_, time, save_, caption_}), launches_, modules_, nothing_});
     layout->setStretch(2, 1);
     layout->setStretch(3, 1);
     auto* content = new QWidget;
@@ -34,6 +35,7 @@ class TimelinePanel : public Panel {
   void refresh(unsigned) override {
     const project::Run* run = workspace_.current_run();
     const bool shows = run && !run->timeline.empty();
+    inputs_->setVisible(!compilation().graph.controls.empty());  // Only then can the values change the time.
     launches_->setVisible(shows);
     modules_->setVisible(shows);
     nothing_->setVisible(!shows);
@@ -43,9 +45,8 @@ class TimelinePanel : public Panel {
                                          : "The last run is out of date. Press Time the Model."));
     if (!shows) return caption_->clear();
 
-    caption_->setText(QString("One run of %1, by launch and by module. The median is %2 (%3; timed %4).")
-                          .arg(time_text(project::length_of(run->timeline)), time_text(run->median_us),
-                               to_text(run->description), to_text(run->label)));
+    caption_->setText(QString("One run of %1, by launch and by module (%2; timed %3).")
+                          .arg(time_text(project::length_of(run->timeline)), to_text(run->description), to_text(run->label)));
     selected_ = counterparts(&compilation(), workspace_.selection());
     show_launches(*run);
     const project::Frame root = project::flame_graph(compilation(), *run);
@@ -106,6 +107,7 @@ class TimelinePanel : public Panel {
   QLabel* nothing_ = make_hint();
   ElidedLabel* caption_ = new ElidedLabel;
   QPushButton* save_;
+  QComboBox* inputs_;
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ namespace {
 constexpr int bar_role = Qt::UserRole;
 constexpr int bar_width = 56;
 constexpr int cell_margin = 5;
+constexpr int narrowest_text = 120;
 constexpr size_t rows_measured = 300;
 
 }  // namespace
@@ -169,7 +170,13 @@ TableView::TableView(const QString& name) : model_(new Model(this)) {
 
 void TableView::show_rows(Rows rows) {
   const QScopedValueRollback updating(updating_, true);
-  const bool moved = rows.current != model_->rows.current || rows.table.name != model_->rows.table.name;
+  const auto titles = [](const Rows& of) {
+    std::string text = of.table.name;
+    for (const report::Column& column : of.table.columns) text += column.title;
+    return text;
+  };
+  // Other columns sort the rows anew.
+  const bool moved = rows.current != model_->rows.current || titles(rows) != titles(model_->rows);
   const bool was_reset = model_->replace(std::move(rows));
   header()->setSortIndicator(model_->column_of(model_->sort_column), model_->sort_order);
   fit_columns(was_reset);
@@ -228,6 +235,17 @@ void TableView::fit_columns(bool was_reset) {
     const int column = model_->column_of(title);
     if (column >= 0 && std::accumulate(widths.begin(), widths.end(), 0) > room) widths[column] = 0;
   }
+  // Then the widest text gives way, since an elided name says more than a number that is cut off.
+  int widest = -1;
+  int last = -1;
+  const auto is_text = [&](int column) { return model_->rows.table.columns[column].unit == Unit::text; };
+  for (int column = 0; column < std::ssize(widths); ++column) {
+    if (widths[column] > 0) last = column;
+    if (is_text(column) && widths[column] > (widest < 0 ? narrowest_text : widths[widest])) widest = column;
+  }
+  if (const int excess = std::accumulate(widths.begin(), widths.end(), 0) - room; excess > 0 && widest >= 0) {
+    widths[widest] = std::max(narrowest_text, widths[widest] - excess);
+  }
   // Widths that the user dragged stay until the contents need others.
   if (widths == widths_ && !was_reset) return;
   widths_ = std::move(widths);
@@ -236,7 +254,7 @@ void TableView::fit_columns(bool was_reset) {
     setColumnHidden(column, widths_[column] == 0);
     if (widths_[column] > 0) setColumnWidth(column, widths_[column]);
   }
-  header()->setStretchLastSection(true);
+  header()->setStretchLastSection(last >= 0 && is_text(last));
 }
 
 void TableView::resizeEvent(QResizeEvent* event) {

@@ -129,6 +129,12 @@ void MainWindow::add_view_menu() {
   }
   menu.addSeparator();
   for (QDockWidget* dock : {outline_, inspector_, details_dock_}) menu.addAction(dock->toggleViewAction());
+  const auto enlarge = [this] {
+    const bool large = details_dock_->isVisible() && details_dock_->height() > height() * 45 / 100;
+    details_dock_->show();
+    resizeDocks({details_dock_}, {large ? height() * 34 / 100 : height()}, Qt::Vertical);
+  };
+  add_command(menu, "&Enlarge or Shrink the Details", QString("F4"), enlarge, [this] { return !!workspace_.import(); });
   add_command(
       menu, "&Reset Layout", {}, [this] { reset_layout(); }, [this] { return !!workspace_.import(); });
   menu.addSeparator();
@@ -202,6 +208,7 @@ void MainWindow::add_help_menu() {
                              "<tr><td>Click a node, a kernel or an edge</td><td>Select it everywhere</td></tr>"
                              "<tr><td>Click a scope's title</td><td>Open or close it</td></tr>"
                              "<tr><td>Right-click</td><td>Split, fuse, tune or keep in float32</td></tr>"
+                             "<tr><td>F4</td><td>Enlarge the panels below the graph, or shrink them</td></tr>"
                              "<tr><td>Esc</td><td>Back to the whole model</td></tr></table>");
   });
   add_command(menu, "&About Weft", {}, [this] {

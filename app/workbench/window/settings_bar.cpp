@@ -58,7 +58,7 @@ void add_settings(QToolBar& bar, Workspace& workspace) {
     settings.target = options[index].name;
     workspace.change_settings("Target " + to_text(settings.target), settings);
   });
-  target->setFixedWidth(240);
+  target->setFixedWidth(220);
   target->setPlaceholderText("Target");
 
   QStringList names{"as the model"};
@@ -85,7 +85,7 @@ void add_settings(QToolBar& bar, Workspace& workspace) {
     const auto* const chosen = std::find(precisions.begin(), precisions.end(), workspace.document().settings.precision);
     if (!precision->view()->isVisible()) precision->setCurrentIndex(static_cast<int>(chosen - precisions.begin()));
     const QString sizes = shapes->isEnabled() ? dimensions_text(*import) : "fixed shapes";
-    shapes->setText(' ' + label_text(shapes->fontMetrics().elidedText(sizes, Qt::ElideMiddle, 200)) + ' ');
+    shapes->setText(' ' + label_text(shapes->fontMetrics().elidedText(sizes, Qt::ElideMiddle, 230)) + ' ');
   };
   workspace.listen(target, changed::document | changed::model | changed::compilation | changed::activity, refresh);
   refresh(changed::all);

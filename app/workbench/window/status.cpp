@@ -26,7 +26,9 @@ QString time_figure(const Workspace& workspace) {
     QString shape = dimensions_text(*workspace.import(), /*as_timed=*/true);
     if (const int64_t context = workspace.document().settings.context; context > 0)
       shape += QString(" context=%1").arg(context);
-    return figure("Latency", time_text(run->median_us), shape.isEmpty() ? "" : "at " + shape.left(80).toHtmlEscaped());
+    const QString tail = run->p99_us > 0 ? "(p99 " + time_text(run->p99_us) + ") " : "";
+    return figure("Latency", time_text(run->median_us),
+                  tail + (shape.isEmpty() ? "" : "at " + shape.left(80).toHtmlEscaped()));
   }
   const std::vector<project::Run>& runs = workspace.document().results.runs;
   if (runs.empty()) return figure("Latency", "not measured", {}, Tone::muted);
@@ -125,12 +127,16 @@ class Notice : public QWidget {
   size_t seen_ = 0;
 };
 
-QString activity_text(const Workspace& workspace) {
-  if (!workspace.busy())
-    return workspace.log().empty() ? "" : workspace.log().back().text.section(QChar::LineFeed, 0, 0);
+/// `before_job` is how many messages there were when the latest job began.
+QString activity_text(const Workspace& workspace, size_t before_job) {
+  if (!workspace.busy()) {
+    const std::vector<Message>& log = workspace.log();
+    const bool outdated = log.empty() || (log.size() == before_job && log.back().tone == Tone::bad);
+    return outdated ? "" : log.back().text.section(QChar::LineFeed, 0, 0);
+  }
   const Activity& activity = workspace.activity();
   QStringList parts{activity.report.stage.empty() ? activity.title + "…" : to_text(activity.report.stage)};
-  if (activity.candidates > 0) parts << count_text(activity.candidates, "candidate");
+  if (activity.candidates > 0 && !parts[0].contains("candidate")) parts << count_text(activity.candidates, "candidate");
   if (activity.report.seconds_left >= 0) parts << "about " + duration_text(activity.report.seconds_left) + " left";
   return (workspace.paused() ? "Paused: " : "") + parts.join(" · ");
 }
@@ -150,10 +156,12 @@ QWidget* make_activity(Workspace& workspace) {
   bar->hide();
   QWidget* row = control_row({bar, text});
   row->layout()->setContentsMargins(6, 0, 6, 0);
+  const auto before_job = std::make_shared<size_t>();
   workspace.listen(row, changed::activity | changed::log | changed::results, [=, &workspace](unsigned) {
+    if (workspace.busy() && bar->isHidden()) *before_job = workspace.log().size();
     constexpr int steps = 1000;
     const double fraction = workspace.activity().report.fraction;
-    text->setText(activity_text(workspace));
+    text->setText(activity_text(workspace, *before_job));
     text->set_tone(workspace.busy() ? Tone::normal : Tone::muted);
     bar->setVisible(workspace.busy());
     bar->setRange(0, fraction < 0 && workspace.busy() ? 0 : steps);

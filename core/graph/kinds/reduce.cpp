@@ -4,6 +4,7 @@
 
 #include "graph/builder.h"
 #include "graph/kinds/toolkit.h"
+#include "graph/quantiser.h"
 #include "ir/rewrite.h"
 #include "support/error.h"
 
@@ -62,7 +63,8 @@ TensorId Builder::mean(TensorId x, const std::vector<size_t>& axes, bool keep_di
 }
 
 double Reduce::flops(const Graph& graph, const Operator& op) {
-  return std::max(count_of(graph[op.output].shape), reduction_work(op.body));
+  const double per_step = rounds_in_blocks(op) ? 2 : 1;  // As any matmul, it multiplies and adds.
+  return std::max(count_of(graph[op.output].shape), per_step * reduction_work(op.body));
 }
 
 std::optional<Form> Reduce::form(const Graph& graph, const Operator& op) const {
