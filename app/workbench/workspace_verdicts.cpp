@@ -14,7 +14,9 @@ QString change_of_kernels(const project::Compilation& before, const project::Com
 
 /// A user who has timed the model keeps its latency and its timeline after a change.
 void renew_run(Workspace& workspace) {
-  if (!workspace.document().results.runs.empty() && !workspace.current_run()) workspace.record_run();
+  constexpr double slow_model_us = 1e6;  // Timing it again would keep the user waiting for minutes.
+  const std::vector<project::Run>& runs = workspace.document().results.runs;
+  if (!runs.empty() && runs.back().median_us < slow_model_us && !workspace.current_run()) workspace.record_run();
 }
 
 }  // namespace

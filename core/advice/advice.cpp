@@ -20,6 +20,7 @@ using measure::Verdict;
 constexpr double longer_search_seconds = 10;
 constexpr double proposal_seconds = 2;  // For the comparison of each.
 constexpr double noisy_proposal_seconds = 8;
+constexpr double slow_model_us = 1e6;  // Its last run ranks the findings, since another would take minutes.
 
 const compiler::Tensors& inputs_of(const Options& options) {
   static const compiler::Tensors none;
@@ -158,9 +159,13 @@ Advice advise(Session& session, const Contender& model, const Options& options, 
   Contender timed = model;
   tuner::Results& results = timed.document.results;
   // Any other model is timed at its typical shapes, whatever the data's are.
-  const tuner::Run run = measure::bench(session, compilation, model.document, progress,
-                                        compilation.graph.controls.empty() ? compiler::Tensors() : inputs_of(options));
-  results.runs.push_back(run);
+  const bool needs_data = !compilation.graph.controls.empty();
+  const tuner::Run* known = needs_data ? nullptr : current_run(compilation, model.document);
+  const bool reuses = known != nullptr && !known->timeline.empty() && known->median_us > slow_model_us;
+  const tuner::Run run = reuses ? *known
+                                : measure::bench(session, compilation, model.document, progress,
+                                                 needs_data ? inputs_of(options) : compiler::Tensors());
+  if (!reuses) results.runs.push_back(run);
   if (ceilings_of(compilation, results) == nullptr) {
     results.ceilings = measure::measure_ceilings(session, compilation, progress);
   }

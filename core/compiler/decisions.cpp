@@ -22,6 +22,15 @@ std::string without_layer_numbers(const std::string& name) {
   return pattern;
 }
 
+/// What the names of a tensor's repeats share. Where numbered layers lie within numbered stages, the stage's name does
+/// not count, so that a UNet's "/down.#/block.#/Add" and "/up.#/block.#/Add" are alike.
+std::string layer_pattern(const std::string& name) {
+  const std::string pattern = without_layer_numbers(name);
+  const size_t first = pattern.find("#/");
+  return first != std::string::npos && pattern.find('#', first + 1) != std::string::npos ? pattern.substr(first)
+                                                                                         : pattern;
+}
+
 Names reached(const Compilation& compilation, const std::string& tensor, Reach reach) {
   return reach == Reach::here ? Names{tensor} : repeats_of(compilation, tensor);
 }
@@ -51,11 +60,11 @@ Names repeats_of(const Compilation& compilation, const std::string& tensor) {
       graph.operators, tensor, [&](const graph::Operator& op) -> auto& { return graph[op.output].name; });
   if (own == graph.operators.end()) return repeats;
 
-  const std::string pattern = without_layer_numbers(tensor);
+  const std::string pattern = layer_pattern(tensor);
   const std::string shape = ir::to_string(graph[own->output].shape);
   for (const graph::Operator& op : graph.operators) {
     const graph::Tensor& other = graph[op.output];
-    if (op.label == own->label && without_layer_numbers(other.name) == pattern && ir::to_string(other.shape) == shape) {
+    if (op.label == own->label && layer_pattern(other.name) == pattern && ir::to_string(other.shape) == shape) {
       repeats.insert(other.name);
     }
   }

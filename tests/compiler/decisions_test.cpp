@@ -8,14 +8,14 @@ namespace weft::project {
 namespace {
 
 /// Layers of a matmul and a ReLU, one for each width after the first.
-ModelPtr stack(const std::vector<int64_t>& widths) {
+ModelPtr stack(const std::vector<int64_t>& widths, const std::vector<std::string>& stages = {}) {
   ModelFile model = *perceptron();
   auto& graph = model.onnx.graph;
   graph.nodes.clear();
   graph.initializers.clear();
   std::string last = "x";
   for (size_t i = 1; i < widths.size(); ++i) {
-    const std::string layer = "/layer." + std::to_string(i) + "/";
+    const std::string layer = (stages.empty() ? "" : stages.at(i - 1)) + "/layer." + std::to_string(i) + "/";
     const std::vector<int64_t> shape = {widths[i - 1], widths[i]};
     graph.initializers.push_back({layer + "w", 1, shape, graph::Array::random(DType::f32, shape, i)});
     graph.nodes.push_back(
@@ -43,6 +43,12 @@ TEST(Decisions, LeaveTheNamesOfOtherKernelsAlone) {
   EXPECT_EQ(before->kernels.back().name, "matmul_relu.3");
   EXPECT_EQ(after->kernels.back().key, before->kernels.back().key);
   EXPECT_EQ(after->kernels.back().name, "matmul_relu.3");
+}
+
+TEST(Decisions, ReachTheRepeatsInOtherStages) {
+  const ModelPtr model = stack({32, 32, 32, 32}, {"/down.0", "/down.0", "/up.3"});
+  EXPECT_EQ(repeats_of(*compile_for(model, {}, host_cpu()), "/down.0/layer.1/p"),
+            (Names{"/down.0/layer.1/p", "/down.0/layer.2/p", "/up.3/layer.3/p"}));
 }
 
 TEST(Decisions, FuseAWholeChainAndTakeItBack) {

@@ -146,6 +146,7 @@ void Chart::show_plot(Plot plot) {
   plot_ = std::move(plot);
   std::erase_if(plot_.series, [](const Series& series) { return series.points.empty(); });
   title_->setText(plot_.title);
+  title_->setVisible(!plot_.title.isEmpty());
   hint_->setText(plot_.when_empty);
   hint_->setVisible(plot_.series.empty());
   canvas_->setVisible(!plot_.series.empty());
