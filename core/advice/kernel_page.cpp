@@ -62,11 +62,12 @@ std::string judge_distance(const Compilation& compilation, const ModelKernel& ke
         "So short a kernel is bound by latency: {} takes most of its time. Fusing it away would save more than tuning.",
         gpu ? "starting it and waiting for its first loads" : "starting it and waking the threads");
   }
-  const bool has_template = tuner::has_alternatives(kernel) || kernel.candidates.front().schedule != schedule::rule_based;
+  const bool has_template =
+      tuner::has_alternatives(kernel) || kernel.candidates.front().schedule != schedule::rule_based;
   return has_template ? "The rest goes to what a roofline leaves out: idle processors, data that is "
-                                           "read again, and waiting for loads."
-                                         : "It has one schedule, which computes each element by itself. A template for "
-                                           "it could reuse what it reads.";
+                        "read again, and waiting for loads."
+                      : "It has one schedule, which computes each element by itself. A template for "
+                        "it could reuse what it reads.";
 }
 
 }  // namespace

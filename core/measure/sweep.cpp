@@ -79,7 +79,8 @@ std::vector<SweepPoint> sweep(Session& session, const Compilation& compilation, 
     if (extent.min == extent.max || size < extent.min || size > extent.max) extent = onnx::Extent::fixed(size);
     Document sized = document;
     sized.settings = with_dimension(import, document.settings, options.dimension, extent);
-    const CompilationPtr at_size = compile_at(compilation, sized, fmt::format("{}={}", options.dimension, size), progress);
+    const CompilationPtr at_size =
+        compile_at(compilation, sized, fmt::format("{}={}", options.dimension, size), progress);
     sized.results = session.recall(*at_size, sized, progress);
 
     SweepPoint& point = points.emplace_back(SweepPoint{.size = size, .tuned = is_mostly_tuned(*at_size, sized)});

@@ -41,8 +41,9 @@ bool depends_on_data(const Compilation& compilation, KernelId id) {
   if (workload.anchor_op().as<graph::Suppression>() != nullptr) return true;
   const auto is_found = [&](const ir::Expr& symbol) { return compilation.graph.found.contains(symbol->name); };
   return std::ranges::any_of(workload.graph.tensors, [&](const graph::Tensor& tensor) {
-    return std::ranges::any_of(
-        tensor.shape, [&](const ir::Expr& extent) { return std::ranges::any_of(ir::free_variables(extent), is_found); });
+    return std::ranges::any_of(tensor.shape, [&](const ir::Expr& extent) {
+      return std::ranges::any_of(ir::free_variables(extent), is_found);
+    });
   });
 }
 

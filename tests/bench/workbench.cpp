@@ -24,9 +24,9 @@ constexpr auto usage = R"(Commands:
   pictures -o FOLDER       Make the pictures of docs/workbench.md.
   precision -o FOLDER      Make the picture of docs/quantising.md.)";
 
-const QStringList panels{"Kernels",   "Timeline",   "Roofline", "Memory", "Tensor",    "Advice",
-                         "Kernel",    "Candidates", "Tuning",   "Tiles",  "Baselines", "Accuracy",
-                         "Precision", "Runs",       "Changes",  "Log",    "Export",    "Sweep", "Generate"};
+const QStringList panels{"Kernels",    "Timeline", "Roofline", "Memory",    "Tensor",   "Advice",    "Kernel",
+                         "Candidates", "Tuning",   "Tiles",    "Baselines", "Accuracy", "Precision", "Runs",
+                         "Changes",    "Log",      "Export",   "Sweep",     "Generate"};
 
 struct Options {
   std::string folder;

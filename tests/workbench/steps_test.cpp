@@ -90,11 +90,13 @@ TEST_F(Workbench, ShowsThreeViewsThatShareOneSelection) {
 
 TEST_F(Workbench, ANarrowTableDropsTheColumnsThatTheInspectorRepeats) {
   open_perceptron();
+  user->run("Time the Model");
   const auto& table = user->find<QTreeView>("Kernels");
   const int schedule = table.model()->columnCount() - 1;
   for (const int width : {1920, 800, 1920}) {
     user->window().resize(width, 768);
-    user->wait_until("the columns", [&] { return table.isColumnHidden(schedule) == (width == 800); });
+    user->wait_until(
+        "the columns", [&] { return table.isColumnHidden(schedule) == (width == 800); }, 60);
     EXPECT_FALSE(table.isColumnHidden(0));
   }
 }

@@ -81,7 +81,7 @@ class GraphView : public QWidget {
   std::shared_ptr<const Scene> scene_;
   std::optional<ScenePainter> painter_;
   QPixmap minimap_;
-  QPointF corner_;  ///< The point of the scene at the view's top left.
+  QPointF corner_;       ///< The point of the scene at the view's top left.
   double home_top_ = 0;  ///< Where `go_home` left the corner.
   double scale_ = 1;
   std::optional<Drag> drag_;

@@ -23,7 +23,8 @@ class AdvicePanel : public Panel {
                        [this] { workspace_.try_findings(chosen_); });
     try_all_ = make_button("Try All", "Try each finding in turn", [this] { workspace_.try_findings(std::nullopt); });
     state_->setObjectName("State of the advice");
-    set_content(headed(control_row({make_input_choice(), find, try_, try_all_, state_}), side_by_side(table_, page_, 0.62)));
+    set_content(
+        headed(control_row({make_input_choice(), find, try_, try_all_, state_}), side_by_side(table_, page_, 0.62)));
     table_->on_chosen = [this](int finding) { choose(finding); };
   }
 

@@ -135,9 +135,8 @@ report::Table without_comparison(report::Table table) {
 class RunsPanel : public Panel {
  public:
   explicit RunsPanel(Workspace& workspace) : Panel(workspace, changed::results | changed::selection) {
-    auto* record =
-        make_button("Time the Model", "Time the model as it is now, and keep that as a run",
-                    [this] { workspace_.record_run(); });
+    auto* record = make_button("Time the Model", "Time the model as it is now, and keep that as a run",
+                               [this] { workspace_.record_run(); });
     enable_when_measurable(record);
     before_ = make_choice("Run before", {}, [this](int) { compare(); });
     after_ = make_choice("Run after", {}, [this](int) { compare(); });

@@ -33,11 +33,12 @@ class DecoderPanel : public Panel {
   explicit DecoderPanel(Workspace& workspace)
       : Panel(workspace, changed::document | changed::results | changed::activity) {
     context_ = make_choice("Context", {}, [this](int) {
-      change_limits(workspace_, "Context " + context_->currentText(), context_->currentText().toLongLong(), document().settings.sequences);
+      change_limits(workspace_, "Context " + context_->currentText(), context_->currentText().toLongLong(),
+                    document().settings.sequences);
     });
     sequences_ = make_choice("Sequences", {}, [this](int) {
       change_limits(workspace_, "Sequences " + sequences_->currentText(), document().settings.context,
-             sequences_->currentText().toLongLong());
+                    sequences_->currentText().toLongLong());
     });
     time_ =
         make_button("Time Steps", "Time a step with its sampling, over batch and context", [this] { time_steps(); });
@@ -53,7 +54,8 @@ class DecoderPanel : public Panel {
     speed_->setMargin(2);
     sequences_->setToolTip("The largest batch: how many sequences a step can continue at once");
 
-    QWidget* limits = control_row({new QLabel("Context"), context_, new QLabel("Sequences"), sequences_, time_, nullptr});
+    QWidget* limits =
+        control_row({new QLabel("Context"), context_, new QLabel("Sequences"), sequences_, time_, nullptr});
     auto* answer = new QWidget;
     answer->setLayout(column({text_, speed_}));
     set_content(side_by_side(headed(limits, chart_), headed(control_row({prompt_, generate_}), answer), 0.6));
@@ -95,8 +97,10 @@ class DecoderPanel : public Panel {
               {.label = "Context, in tokens", .from_zero = true, .whole = true},
               {.label = "Time", .time = true, .from_zero = true},
               {},
-              workspace_.import()->decoder ? how_to_measure("Press Time Steps to see what a token costs, up to this context and for this many sequences.")
-                                           : "Choose a context, and the model keeps its own cache."};
+              workspace_.import()->decoder
+                  ? how_to_measure(
+                        "Press Time Steps to see what a token costs, up to this context and for this many sequences.")
+                  : "Choose a context, and the model keeps its own cache."};
     std::vector<Series>& all = plot.series;
     int64_t shown = 0;
     for (const auto& [batch, context, us, floor_us] : times_) {

@@ -86,7 +86,8 @@ class Description {
       page_.paragraph(
           "A language model, which keeps its own cache. Its prompt entry reads many tokens, and its step entry makes "
           "one. The list above the graph chooses between them.");
-      page_.buttons({{"Generate text, or time a token", [&workspace = workspace_] { workspace.show_panel("Generate"); }}});
+      page_.buttons(
+          {{"Generate text, or time a token", [&workspace = workspace_] { workspace.show_panel("Generate"); }}});
     }
     page_.fact("Made by", to_text(onnx.producer));
     if (onnx.opsets.contains("")) page_.fact("Opset", QString::number(onnx.opsets.at("")));
@@ -95,9 +96,8 @@ class Description {
       const std::vector<double> launches = project::kernel_launches(*compilation_);
       for (size_t id = 0; id < launches.size(); ++id) flops += compilation_->kernels[id].flops * launches[id];
       page_.fact("Work", flops_text(flops));
-      page_.fact(
-          "Kernels",
-          QString("%1 (%2 distinct)").arg(compilation_->kernel_of.size()).arg(compilation_->kernels.size()));
+      page_.fact("Kernels",
+                 QString("%1 (%2 distinct)").arg(compilation_->kernel_of.size()).arg(compilation_->kernels.size()));
       page_.fact("Target", to_text(compilation_->target.name));
       page_.fact("Cannot run here", prose(workspace_.device_obstacle()), Tone::warning);
     }
@@ -258,8 +258,9 @@ class Description {
       page_.fact("Roofline",
                  QString("at least %1, bound by %2").arg(time_text(bound.us), to_text(std::string(bound.limit))));
     }
-    page_.fact("Schedule", QString("%1 (%2)").arg(to_text(to_string(choice.schedule)),
-                                                  to_text(basis_text(*compilation_, workspace_.document(), compilation_->kernel_of[id]))));
+    page_.fact("Schedule", QString("%1 (%2)").arg(
+                               to_text(to_string(choice.schedule)),
+                               to_text(basis_text(*compilation_, workspace_.document(), compilation_->kernel_of[id]))));
     page_.buttons(offers_for(workspace_, Subject::group(id)));
     boundaries("Why it ends here", group.outputs);
     list("From the nodes", project::nodes_of(*compilation_, id), [&](graph::NodeId origin) { link_node(origin); });

@@ -25,7 +25,8 @@ std::vector<Baseline> baselines_with_untuned(const Workspace& workspace, KernelI
   const project::Choice& choice = workspace.choices()[kernel];
   const auto& untuned = choice.untuned_time;
   const bool has_it = std::any_of(baselines.begin(), baselines.end(), [](auto& b) { return b.name == "untuned"; });
-  if (untuned && !has_it && choice.basis != project::Basis::untuned) baselines.insert(baselines.begin(), {"untuned", untuned->median});
+  if (untuned && !has_it && choice.basis != project::Basis::untuned)
+    baselines.insert(baselines.begin(), {"untuned", untuned->median});
   return baselines;
 }
 
@@ -208,14 +209,16 @@ class RooflinePanel : public Panel {
       kernels.points.push_back({flops / kernel.bytes, flops / us / 1e6, tooltip, id});
       if (id == workspace_.kernel()) selected.points.push_back(kernels.points.back());
     }
-    Plot plot{.x = {"Arithmetic intensity (FLOP per byte)", false, true},
-              .y = {"TFLOP/s", false, true},
-              .series = {roof(kernels, true), roof(kernels, false), kernels, selected},
-              .when_empty = how_to_measure("Press Measure the Roofline to place each kernel under the device's limits.")};
+    Plot plot{
+        .x = {"Arithmetic intensity (FLOP per byte)", false, true},
+        .y = {"TFLOP/s", false, true},
+        .series = {roof(kernels, true), roof(kernels, false), kernels, selected},
+        .when_empty = how_to_measure("Press Measure the Roofline to place each kernel under the device's limits.")};
     const auto* ceilings = project::ceilings_of(compilation(), document().results);
-    caption_->setText(ceilings ? QString("The device reached %1/s, and %2/s from memory.")
-                                     .arg(flops_text(ceilings->flops_per_second), bytes_text(ceilings->bytes_per_second))
-                               : "The roof is not measured yet.");
+    caption_->setText(ceilings
+                          ? QString("The device reached %1/s, and %2/s from memory.")
+                                .arg(flops_text(ceilings->flops_per_second), bytes_text(ceilings->bytes_per_second))
+                          : "The roof is not measured yet.");
     chart_->show_plot(std::move(plot));
   }
 

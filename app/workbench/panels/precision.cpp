@@ -128,7 +128,8 @@ class PrecisionPanel : public Panel {
     results_->setVisible(outcome != nullptr);
     nothing_->setVisible(outcome == nullptr);
     nothing_->setText(
-        "Choose a format and samples of real inputs (.npy, .npz, or a folder of them), and press Measure Layers.\nWeft shows what each layer costs in "
+        "Choose a format and samples of real inputs (.npy, .npz, or a folder of them), and press Measure Layers.\nWeft "
+        "shows what each layer costs in "
         "error and saves in time, and the best mixes to choose from.");
     if (outcome == nullptr) return;
     Rows rows{.table = report::layer_table(*outcome, document().settings.quantisation.get()),

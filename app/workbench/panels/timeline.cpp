@@ -45,8 +45,9 @@ class TimelinePanel : public Panel {
                                          : "The last run is out of date. Press Time the Model."));
     if (!shows) return caption_->clear();
 
-    caption_->setText(QString("One run of %1, by launch and by module (%2; timed %3).")
-                          .arg(time_text(project::length_of(run->timeline)), to_text(run->description), to_text(run->label)));
+    caption_->setText(
+        QString("One run of %1, by launch and by module (%2; timed %3).")
+            .arg(time_text(project::length_of(run->timeline)), to_text(run->description), to_text(run->label)));
     selected_ = counterparts(&compilation(), workspace_.selection());
     show_launches(*run);
     const project::Frame root = project::flame_graph(compilation(), *run);
