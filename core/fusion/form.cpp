@@ -7,7 +7,6 @@ namespace weft::fusion {
 script::Problem problem_of(const graph::Graph& graph, const Form& form, const Target& target) {
   script::Problem problem{{}, form.attributes, target};
   problem.attributes.try_emplace("epilogue_registers", ir::real(0));
-  problem.attributes.try_emplace("epilogue_input_registers", ir::real(0));
   for (const FormOperand& operand : form.operands) {
     script::Operand& described = problem.operands.emplace_back(script::Operand{.shape = operand.shape,
                                                                                .optional = operand.is_optional(),

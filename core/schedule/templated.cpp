@@ -61,23 +61,16 @@ bool is_call(const Expr& expr, std::string_view name) { return expr->op == Op::c
 bool is_fetch(const Expr& expr) { return is_call(expr, "fetch_weights") || is_call(expr, "fetch"); }
 
 /// About how many registers hold what the epilogue loads, for each element of a thread that has two rows of a tile.
-struct EpilogueRegisters {
-  double all = 0;
-  double inputs = 0;  ///< Those that `fetch` fills.
-};
-
-EpilogueRegisters epilogue_registers(const Fused& fused, const fusion::FormOperand& output, DType type) {
+double epilogue_registers(const Fused& fused, const fusion::FormOperand& output, DType type) {
   const Expr column = ir::axes_of(output.shape).back();
-  EpilogueRegisters registers;
+  double registers = 0;
   const auto side = [&](const Expr& value) {
     if (!ir::any_of(value, [](const Expr& node) { return node->op == Op::load; })) return value;
     const Expr simple = ir::simplify(value);
     const auto is_row = [&](const Expr& variable) { return ir::axis_position(variable) && variable != column; };
     const double words = size_of(as_stored(value)->type) / 4.0;
-    if (!ir::uses(simple, column)) return value;
-    const double needed = std::ranges::any_of(ir::free_variables(simple), is_row) ? words : words / 2;
-    registers.all += needed;
-    if (!fused.is_constant(value)) registers.inputs += needed;
+    if (ir::uses(simple, column))
+      registers += std::ranges::any_of(ir::free_variables(simple), is_row) ? words : words / 2;
     return value;
   };
   const Expr unknown = ir::variable("result", type);
@@ -284,9 +277,8 @@ FusedKernel template_kernel(const Workload& workload, const Fused& fused, const 
   }
   script::Problem problem = fusion::problem_of(workload.graph, *form, target);
   if (target.is_gpu() && summed_terms(workload.graph, workload.anchor_op())) {
-    const auto [all, inputs] = epilogue_registers(fused, form->operands.back(), problem.operands.back().type);
-    problem.attributes["epilogue_registers"] = ir::real(all);
-    problem.attributes["epilogue_input_registers"] = ir::real(inputs);
+    problem.attributes["epilogue_registers"] =
+        ir::real(epilogue_registers(fused, form->operands.back(), problem.operands.back().type));
   }
   script::Instance instance = script::instantiate(schedule, problem, choices);
   if (fused.takes_pairs()) {
