@@ -6,9 +6,9 @@
 A workload is NAME:FORM[:BATCH]. `static` (symmetric int8 in Q/DQ form) and `dynamic` are made by ONNX Runtime's
 quantisers, and `int8` and `fp8` by Weft's. `minilm:published` is the quantised file of Xenova/all-MiniLM-L6-v2, and
 needs huggingface_hub and tokenizers. `square` is one matmul of 8192 x 8192 x 8192, with the kernel that
-quantises its input.
+quantises its input, as `weft bench` times them.
 
-Times are those of the exported library, as in bench.py. On the CPU the peer is ONNX Runtime on the same file, and on a
+Other times are those of the exported library, as in bench.py. On the CPU the peer is ONNX Runtime on the same file, and on a
 GPU it is Weft on the float model in float16. Errors are from the float model. The exit status is 1 if Weft's is over
 1.25 times ONNX Runtime's.
 """
