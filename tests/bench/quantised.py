@@ -8,9 +8,9 @@ quantisers, and `int8` and `fp8` by Weft's. `minilm:published` is the quantised 
 needs huggingface_hub and tokenizers. `square` is one matmul of 8192 x 8192 x 8192, with the kernel that
 quantises its input, as `weft bench` times them.
 
-Other times are those of the exported library, as in bench.py. On the CPU the peer is ONNX Runtime on the same file, and on a
-GPU it is Weft on the float model in float16. Errors are from the float model. The exit status is 1 if Weft's is over
-1.25 times ONNX Runtime's.
+Other times are those of the exported library, as in bench.py. On the CPU the peer is ONNX Runtime on the same file, and
+on a GPU it is Weft on the float model in float16. Errors are from the float model. The exit status is 1 if Weft's is
+over 1.25 times ONNX Runtime's.
 """
 
 import argparse
