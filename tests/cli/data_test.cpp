@@ -251,6 +251,24 @@ TEST_F(Data, OnlyAToleranceOf1AcceptsOtherIntegers) {
   EXPECT_EQ(status_at("1"), 0);
 }
 
+TEST_F(Data, OnlyAToleranceOf1AcceptsAnotherSizeFromData) {
+  model(GraphWriter().input("a", {"1"}).node("y = NonZero(a)").output("y"));
+  put("input_0.pb", 0);
+  onnx::write_tensor(folder / "data/output_0.pb", {"y", graph::Array::of(DType::i64, {1, 1}, {0})});
+  const ProcessResult result = weft(verify);
+  EXPECT_EQ(result.status.code, 1);
+  EXPECT_NE(result.output.find("That size comes from data"), std::string::npos) << result.output;
+  EXPECT_TRUE(weft({"verify", "m.onnx", "--target", "sim", "--data", "data", "--tolerance", "1"}).status.ok());
+}
+
+TEST_F(Data, AnExportSaysSoIfRandomInputsDoNotSuitTheModel) {
+  model(GraphWriter().input("a", {"6"}).input("shape", {"2"}, DType::i64).node("y = Reshape(a, shape)").output("y"));
+  EXPECT_EQ(values_of(drawn().inputs.at("shape")), (std::vector<double>{1, 1}));
+  const ProcessResult result = weft({"export", "m.onnx", "--target", "cpu", "-o", "out"});
+  EXPECT_TRUE(result.status.ok()) << result.errors;
+  EXPECT_NE(result.output.find("not run: random inputs do not suit the model"), std::string::npos) << result.output;
+}
+
 TEST_F(Data, AModelThatOnnxRuntimeReadsOtherwiseFailsAndSaysWhoAgrees) {
   const std::string python = python_with("onnxruntime");
   if (python.empty()) GTEST_SKIP() << "ONNX Runtime is not installed";
