@@ -66,6 +66,13 @@ def check_scripts(script: str) -> None:
                 raise Failure(f"{path} has no option {option}")
 
 
+def can_be_tested(language: str, body: str) -> bool:
+    """All code can, and every use of `weft` outside a benchmark. Commands that install or build cannot."""
+    if language == "sh":
+        return re.search(r"^\s*weft ", body, re.MULTILINE) is not None and "tests/bench/" not in body
+    return language in ("python", "c", "cpp", "cmake", "weft")
+
+
 def anchors_of(page: Path) -> set[str]:
     headings = re.findall(r"^#+ (.*)", PIECE.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -150,6 +157,8 @@ class Reader:
         """Does what a block asks for, and returns the body that it should have."""
         language, *words = info.split() or [""]
         marks = dict(word.partition("=")[::2] for word in words)
+        if not marks and can_be_tested(language, body):
+            raise Failure("nothing runs or checks this block; CONTRIBUTING.md lists the marks")
         if language == "sh":
             check_options(self.weft, body)
             check_scripts(body)
