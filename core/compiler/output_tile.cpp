@@ -60,7 +60,7 @@ class StoreTracer {
     if (const auto* store = std::get_if<ir::Store>(&statement.node))
       return store->buffer == output_ ? &store->indices : nullptr;
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
-    return perform && perform->call->name == "finish" ? &perform->call->args[0]->args : nullptr;
+    return perform && perform->call->name.starts_with("finish") ? &perform->call->args[0]->args : nullptr;
   }
 
   bool writes(const ir::Block& block) {

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "graph/quantiser.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
+#include "ir/shape.h"
 #include "ir/simplify.h"
 
 namespace weft::fusion {
@@ -59,12 +61,27 @@ class Epilogues {
  private:
   Level& level(TensorId tensor) { return levels_[static_cast<size_t>(tensor)]; }
 
-  /// The anchor whose templates compute this operator on their way, or -1. They read the same tensor, one right after
-  /// the other.
-  OperatorId yielder_of(OperatorId id) const {
-    if (id == 0 || draft_.overrides.split_all) return -1;
-    const Operator& before = draft_.op(id - 1);
-    return before.block == draft_.op(id).block && graph::yield(draft_.graph, before, draft_.op(id)) ? id - 1 : -1;
+  /// The anchor whose templates compute this operator on their way, or -1. Either the operator follows it directly and
+  /// shares an input with it, or it reads a tensor of its epilogue that has the order of its result.
+  OperatorId yielder_of(OperatorId id) {
+    const Operator& op = draft_.op(id);
+    if (id == 0 || op.inputs.empty() || draft_.overrides.split_all) return -1;
+    const auto yields = [&](OperatorId anchor) {
+      return draft_.op(anchor).block == op.block && graph::yield(draft_.graph, draft_.op(anchor), op) &&
+             yielders_.insert(anchor).second;
+    };
+    const TensorId input = op.inputs[0];
+    if (std::ranges::count(draft_.op(id - 1).inputs, input) > 0 && yields(id - 1)) return id - 1;
+    const auto place = places_.find(input);
+    if (place == places_.end() || is_split(input)) return -1;
+    const OperatorId anchor = level(input).anchor;
+    const ir::Shape& result = draft_.graph[draft_.op(anchor).output].shape;
+    const auto keeps_order = [&] {
+      return ir::provably_equal(ir::element_count(draft_.graph[input].shape), ir::element_count(result)) &&
+             ir::provably_equal(ir::flatten(place->second, draft_.graph[input].shape),
+                                ir::flatten(ir::axes_of(result), result));
+    };
+    return graph::yield(draft_.graph, draft_.op(anchor), op) && keeps_order() && yields(anchor) ? anchor : -1;
   }
 
   /// Returns why not, if the operator cannot join.
@@ -140,6 +157,7 @@ class Epilogues {
   /// Of each tensor in an epilogue: the element that an element of the anchor's result becomes.
   std::unordered_map<TensorId, ir::Indices> places_;
   std::unordered_map<OperatorId, int> lengths_;
+  std::set<OperatorId> yielders_;  ///< A group has one statistic at most.
 };
 
 /// Why `reader` is not in the group of `anchor`, whose result it reads.
@@ -195,6 +213,9 @@ void close_epilogues(Draft& draft) {
                outside != readers.end()) {
       draft.store(result, {fmt::format("{} is stored by the {}'s kernel, because {}.", draft.quoted(result),
                                        draft.op(anchor).label, separation(draft, anchor, *outside))});
+    } else if (std::ranges::any_of(readers, [&](OperatorId reader) { return !draft.op(reader).injective(); })) {
+      draft.store(result,
+                  {draft.quoted(result) + " is stored, because its group's statistic may need to read it back."});
     }
   }
 }

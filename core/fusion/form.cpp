@@ -7,11 +7,10 @@ namespace weft::fusion {
 script::Problem problem_of(const graph::Graph& graph, const Form& form, const Target& target) {
   script::Problem problem{{}, form.attributes, target};
   problem.attributes.try_emplace("epilogue_registers", ir::real(0));
+  problem.attributes.try_emplace("yields", ir::boolean(false));
   for (const FormOperand& operand : form.operands) {
-    script::Operand& described = problem.operands.emplace_back(script::Operand{.shape = operand.shape,
-                                                                               .optional = operand.is_optional(),
-                                                                               .written = operand.is_written,
-                                                                               .output = operand.is_statistic});
+    script::Operand& described = problem.operands.emplace_back(
+        script::Operand{.shape = operand.shape, .optional = operand.is_hint, .written = operand.is_written});
     if (operand.tensor < 0) continue;
     described.type = graph[operand.tensor].type;
     described.constant = graph[operand.tensor].constant && ir::fixed_extents(operand.shape);

@@ -66,7 +66,8 @@ class Builder {
   TensorId transposed_convolution(TensorId x, TensorId weight, TransposedConvolution attributes,
                                   const ir::Shape& extents);
   TensorId norm(TensorId x, Norm attributes);
-  TensorId moments(TensorId x, Moments attributes);
+  TensorId row_sums(TensorId x);
+  TensorId moments(TensorId sums, Moments attributes);
   TensorId softmax(TensorId x, size_t axis);
   TensorId attention(TensorId q, TensorId k, TensorId v, std::optional<TensorId> bias, Attention attributes);
   /// The fifth input of an `Attention`, from its bias of rank 4.

@@ -42,7 +42,7 @@ struct Tensor {
 /// Kernels' keys hold a kind's position here, so new kinds go at the end.
 using Kind = std::variant<Elementwise, IndexMap, Concat, Gather, Reduce, Matmul, Convolution, Norm, Softmax, Attention,
                           TransposedConvolution, Append, CachedAttention, Linear, Recurrence, Sort, Merge, Scan,
-                          Compaction, Suppression, Scatter, RoiAlign, Moments>;
+                          Compaction, Suppression, Scatter, RoiAlign, RowSums, Moments>;
 
 struct Operator {
   std::string label;  ///< What it does, as a lower-case identifier: "matmul", "relu", "max_pool".
@@ -54,7 +54,7 @@ struct Operator {
   /// A procedure has a call here, whose arguments only sketch how it uses its inputs.
   ir::Expr body;
   std::vector<NodeId> origins;
-  bool tf32 = false;  ///< Of a product: its float32 operands may be rounded to 10 bits of fraction.
+  bool tf32 = false;  ///< Of a matmul: its float32 operands may be rounded to 10 bits of fraction.
   BlockId block = 0;
 
   template <class K>
@@ -120,8 +120,8 @@ std::string to_string(const Graph& graph);
 double flops(const Graph& graph, const Operator& op);
 /// Its canonical form. Nothing for an operator that only the rule-based kernel can run.
 std::optional<Form> form(const Graph& graph, const Operator& op);
-/// If the templates of `anchor` can compute `statistic` on their way, the operand of its form that is then the result.
-std::optional<FormOperand> yield(const Graph& graph, const Operator& anchor, const Operator& statistic);
+/// If the templates of `anchor` can compute `statistic` on their way, the name of the form that says so.
+std::optional<std::string> yield(const Graph& graph, const Operator& anchor, const Operator& statistic);
 /// Of an operator that multiplies its first input by its second: how many terms each element of the result sums.
 std::optional<ir::Expr> summed_terms(const Graph& graph, const Operator& op);
 /// Of the same operators.

@@ -252,6 +252,13 @@ std::vector<Intrinsic> make_table() {
       {"fetch", {{"element", output}, scalar("slot")}, std::nullopt, anywhere},
       {"prefetch_inputs", {{"element", output}}, std::nullopt, anywhere},
       {"finish", {{"element", output}, scalar("value", {}), scalar("slot")}, std::nullopt, anywhere},
+      {"finish_and_keep",
+       {{"element", output},
+        scalar("value", {}),
+        scalar("slot"),
+        {"kept", ParameterKind::registers, DType::f32, Access::write, 1}},
+       std::nullopt},
+      {"store_statistic", {scalar("position"), scalar("value", DType::f32)}, std::nullopt},
   };
 }
 

@@ -71,7 +71,7 @@ struct Im2col {
   std::array<int, 2> stride = {1, 1};
 };
 
-/// A strided view of global memory for the copy engine (TMA). Dimensions are outermost first; the last has stride 1.
+/// A strided view of global memory for TMA. Dimensions are outermost first; the last has stride 1.
 /// Elements outside `extents` read as zero.
 struct TensorMap {
   Buffer handle;  ///< Intrinsics take `address(handle, {})`.

@@ -39,6 +39,8 @@ class SampleBuilder {
                                     {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
     } else if (form == "fused_linear") {
       result = linear(number);
+    } else if (form == "summing_matmul" || form == "scaled_matmul") {
+      result = half_of_norm(form == "summing_matmul", pick({37, 70, 130}), pick({64, 224, 96}));
     } else if (form == "quantised_matmul") {
       const int64_t depth = pick({21, 240, 64});
       const TensorId a = codes({1, pick({37, 70, 33}), depth});
@@ -97,13 +99,26 @@ class SampleBuilder {
     if (number < 2) {
       operands.weight = weight({depth, columns});
       if (number == 0) operands.gain = builder_.constant(Array::random(DType::f32, {depth}, 3, 1));
-      return builder_.linear(operands, {.norm = graph::Norm{1, 1e-5, true}, .only_scales = number == 1}, sample_.type);
+      return builder_.linear(operands, {.norm = graph::Norm{1, 1e-5, true}}, sample_.type);
     }
     std::vector<double> codes(depth * columns);
     for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<double>(i * i % 251);
     operands.weight = builder_.constant(Array::of(DType::u8, {depth, columns}, codes));
     operands.scales = weight({(depth + 31) / 32, columns});
     return builder_.linear(operands, {.bits = 4, .block = 32, .zero = 8}, sample_.type);
+  }
+
+  /// The matmul before a norm, or the one after it.
+  TensorId half_of_norm(bool is_first, int64_t rows, int64_t width) {
+    if (sample_.type == DType::f32) fail(ErrorKind::unsupported, "it takes 16-bit floats");
+    const TensorId x = input({rows, width});
+    if (!is_first) {
+      return builder_.linear({.rows = x, .weight = weight({width, 136}), .sums = builder_.row_sums(x)},
+                             {.norm = graph::Norm{1, 1e-5, true}}, sample_.type);
+    }
+    const TensorId product = builder_.matmul(x, weight({width, 160}));
+    builder_.output("sums", builder_.row_sums(product));
+    return product;
   }
 
   /// Unsigned beside the samples of f32, and signed beside those of f16.

@@ -21,7 +21,7 @@ bool is_identity(const Rewriter& graph, const Operator& op);
 graph::ConstantPtr recipe_for(const Rewriter& graph, const Operator& op, const ir::Shape& shape);
 
 using graph::ChannelAxes;
-/// Nothing unless `op` is a product of floats with a constant weight.
+/// Nothing unless `op` is a matmul of floats with a constant weight.
 std::optional<ChannelAxes> weight_channels(const Graph& graph, const Operator& op);
 /// Whether `tensor` is a constant that broadcasts to `rank` dimensions and varies along no axis but `axis`.
 bool is_per_channel(const graph::Tensor& tensor, size_t rank, size_t axis);

@@ -1,6 +1,7 @@
 // (gain * (x - mean) / deviation + shift) W  =  (x / deviation) W' + shift W,  where W' is gain * W less the mean of
-// each of its columns. So a matmul can read x itself, sum its squares on the way, and divide its results. Where the
-// mean is large, rounding W' adds an error, which is of the size that rounding x has already caused.
+// each of its columns. So a matmul can read x itself, and divide its results. The deviation comes from sums that the
+// epilogue of the matmul before it leaves. Where the mean is large, rounding W' adds an error, which is of the size
+// that rounding x has already caused.
 //
 // In a post-norm transformer a residual reads the norm's result too. The matmul then stores the moments that it found,
 // and the residual's epilogue normalises x for itself.
@@ -108,11 +109,29 @@ std::set<TensorId> matmuls_beside_residuals(const Graph& graph) {
   return found;
 }
 
-/// Whether a tensor of `shape` has all the rows of `rows.x`, in their order.
-bool keeps_order(const Rewriter& graph, const NormalisedRows& rows, const ir::Shape& shape) {
-  const ir::Shape& source = graph[rows.x].shape;
+/// Whether a view of `shape`, which reads `source` at `place`, is only a reshape.
+bool keeps_order(const ir::Shape& shape, const ir::Shape& source, const ir::Indices& place) {
   return ir::provably_equal(ir::element_count(shape), ir::element_count(source)) &&
-         ir::provably_equal(ir::flatten(rows.place, source), ir::flatten(ir::axes_of(shape), shape));
+         ir::provably_equal(ir::flatten(place, source), ir::flatten(ir::axes_of(shape), shape));
+}
+
+/// Whether `x` is likely to be in the epilogue of a matmul that can sum its rows.
+bool follows_matmul(const Rewriter& graph, TensorId x, int depth = 0) {
+  constexpr int deepest = 6;
+  const Operator* op = graph.producer(x);
+  if (op == nullptr || depth > deepest) return false;
+  if (op->as<graph::Matmul>() != nullptr) {
+    const graph::Tensor& weight = graph[op->inputs[1]];
+    return weight.constant && weight.shape.size() == 2 && is_half(weight.type);
+  }
+  const auto leads_there = [&](TensorId input) {
+    const ir::Shape& shape = graph[input].shape;
+    const bool in_order = op->traits().elementwise ? shape == graph[x].shape
+                                                   : op->traits().view && op->body->op == Op::operand &&
+                                                         keeps_order(graph[x].shape, shape, op->body->args);
+    return in_order && shape.back() == graph[x].shape.back() && follows_matmul(graph, input, depth + 1);
+  };
+  return std::ranges::any_of(op->inputs, leads_there);
 }
 
 struct Folding {
@@ -127,21 +146,25 @@ bool fold_norm(Rewriter& graph, const Operator& op, Folding& folding) {
   const graph::Tensor left = graph[op.inputs[0]];
   const graph::Tensor weight = graph[op.inputs[1]];
   if (!weight.constant || weight.shape.size() != 2 || !is_half(left.type) || weight.type != left.type) return false;
-  if (weight.constant->shape[0] < least_depth) return false;
+  if (weight.constant->shape[0] < least_depth || weight.constant->shape[0] % graph::RowSums::width != 0) return false;
   const std::optional<NormalisedRows> rows = find_normalised_rows(graph, op);
   if (!rows || graph[rows->x].type != left.type || graph.producer(rows->x) == nullptr) return false;
   const std::optional<double> peak = gain_peak(rows->gain);
-  const bool yields =
-      rows->is_shared && folding.beside_residuals.contains(op.output) && keeps_order(graph, *rows, left.shape);
-  // A norm that anything else reads keeps its kernel, so folding it saves nothing.
-  if (!peak || !folding.chooser.choose("fold_norms", graph.tensors(), op, yields || !rows->is_shared)) return false;
+  if (!peak || !keeps_order(left.shape, graph[rows->x].shape, rows->place)) return false;
+  const bool yields = rows->is_shared && folding.beside_residuals.contains(op.output);
+  // Folding saves no kernel if anything else reads the norm, or if the sums need one of their own.
+  const bool pays = (yields || !rows->is_shared) && follows_matmul(graph, rows->x);
+  if (!folding.chooser.choose("fold_norms", graph.tensors(), op, pays)) return false;
 
   graph::Builder& builder = graph.build();
-  const graph::Linear::Operands operands = {unnormalised(graph, *rows, left.shape),
-                                            builder.constant(folded_weight(weight.constant, *rows, *peak))};
-  const TensorId product =
-      builder.linear(operands, {.operand_type = left.type, .norm = rows->norm, .only_scales = true}, DType::f32);
-  if (yields) folding.moments[rows->normalised] = builder.moments(operands.rows, {rows->norm});
+  ir::Shape runs = left.shape;
+  runs.insert(runs.begin(), weight.constant->shape[0] / graph::RowSums::width);
+  runs.back() = 2;
+  const graph::Linear::Operands operands = {.rows = unnormalised(graph, *rows, left.shape),
+                                            .weight = builder.constant(folded_weight(weight.constant, *rows, *peak)),
+                                            .sums = builder.reshape(builder.row_sums(rows->x), runs)};
+  const TensorId product = builder.linear(operands, {.operand_type = left.type, .norm = rows->norm}, DType::f32);
+  if (yields) folding.moments[rows->normalised] = builder.moments(operands.sums, {rows->norm});
   const TensorId scale = builder.constant(graph::Array::of(DType::f32, {1}, {*peak}));
   const ConstantPtr shift = rows->shift ? column_sums(weight.constant, rows->shift, 1) : nullptr;
   graph.replace(
@@ -198,7 +221,9 @@ void normalise_residual(Rewriter& graph, const Operator& op, const Folding& fold
   for (const size_t side : {0, 1}) {
     if (graph[op.inputs[side]].shape != result.shape) continue;
     const std::optional<NormalisedRows> rows = find_normalised_rows(graph, op, side);
-    if (!rows || !folding.moments.contains(rows->normalised) || !keeps_order(graph, *rows, result.shape)) continue;
+    if (!rows || !folding.moments.contains(rows->normalised) ||
+        !keeps_order(result.shape, graph[rows->x].shape, rows->place))
+      continue;
 
     graph::Builder& builder = graph.build();
     ir::Shape pairs = result.shape;

@@ -23,7 +23,7 @@ void keep_codes(graph::Graph& graph, bool matmuls);
 
 /// Of the views of a constant that `multiply_codes` makes, which `fold_constants` leaves alone.
 inline constexpr std::string_view border_label = "border";
-/// Of the operators that scale the accumulator of a product of codes.
+/// Of the operators that scale the accumulator of a matmul of codes.
 inline constexpr std::string_view scaling_label = "rescale";
 /// A matmul or a convolution of dequantised operands multiplies their codes, and its result is corrected and scaled.
 /// It must see the operators as the import made them. 8-bit floats are taken only with `fp8`.
@@ -35,7 +35,7 @@ void share_ranges(graph::Graph& graph);
 void simplify_quantisers(graph::Graph& graph);
 /// Records the quantisers whose codes no matmul or convolution reads.
 void note_stray_quantisers(graph::Graph& graph);
-/// On the CPU, the definition of a product of codes says so if one operand is sure to have only 7 bits.
+/// On the CPU, the definition of a matmul of codes says so if one operand is sure to have only 7 bits.
 void bound_codes(graph::Graph& graph);
 /// Leaves `Matmul::may_quantise` set only if that is `wanted`, and `multiply_blocks` can take the weight.
 void choose_block_matmuls(graph::Graph& graph, bool wanted);
@@ -50,7 +50,7 @@ void share_common_subexpressions(graph::Graph& graph);
 /// Composes chains of index maps, and drops those that move nothing.
 void compose_index_maps(graph::Graph& graph);
 
-/// Small powers become arithmetic, and a product over an inner dimension of 1 a multiplication.
+/// Small powers become arithmetic, and a matmul over an inner dimension of 1 a multiplication.
 void reduce_strength(graph::Graph& graph);
 
 /// Finds layer norms and RMS norms that are spelled out in arithmetic. Generation 1 finds only those over the
@@ -64,14 +64,14 @@ void reorder_group_norms(graph::Graph& graph);
 /// Generation 1 misses a scale for each head, and a reshape after the softmax.
 void recognise_attention(graph::Graph& graph, int generation);
 
-/// Moves the scales that follow a product, such as a batch norm's, into its constant weight, unless that would
+/// Moves the scales that follow a matmul, such as a batch norm's, into its constant weight, unless that would
 /// then lose range or precision in 16 bits.
 void fold_scales(graph::Graph& graph, Precision precision);
 
-/// Products of one input with constant weights become one wide product and slices of it.
+/// Matmuls of one input with constant weights become one wide matmul and slices of it.
 void merge_siblings(graph::Graph& graph, graph::Chooser& chooser);
 
-/// Rewrites a convolution over a few channels as one over many, which tensor cores and the copy engine can take.
+/// Rewrites a convolution over a few channels as one over many, which tensor cores and TMA can take.
 void widen_convolutions(graph::Graph& graph, graph::Chooser& chooser);
 
 /// A concatenation of more parts than one kernel should take becomes a tree of smaller ones.

@@ -42,7 +42,7 @@ bool is_statistic(const graph::Graph& graph, const graph::Operator& op);
 /// The greatest finite magnitude among `count` elements from position `first` on.
 double peak_of(const graph::Array& values, int64_t first, int64_t count);
 
-/// Whether `op` makes floats of quantised codes, or of the accumulator of their product.
+/// Whether `op` makes floats of quantised codes, or of the accumulator of their matmul.
 inline bool scales_codes(const graph::Graph& graph, const graph::Operator& op) {
   return op.label == scaling_label || graph::is_dequantiser(graph, op);
 }

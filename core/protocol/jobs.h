@@ -74,7 +74,7 @@ struct Effort {
   double patience = 0;  ///< Seconds, beyond a multiple of the reference's time, after which a run has hung.
 };
 
-/// An anchor as vendor libraries see it. A product is [batch, M, K] by [batch, K, N].
+/// An anchor as vendor libraries see it. A matmul is [batch, M, K] by [batch, K, N].
 struct VendorProblem {
   bool convolution = false;
   DType type = DType::f32;

@@ -69,7 +69,7 @@ struct Benchmark {
 /// A vendor library's time for a workload.
 struct Baseline {
   std::string library;      ///< "oneDNN 2.6.3".
-  std::string covers;       ///< "the product with its bias".
+  std::string covers;       ///< "the matmul with its bias".
   std::string absence;      ///< Why there is no time, if there is none.
   double microseconds = 0;  ///< As in `Measurement`.
   double spread = 0;

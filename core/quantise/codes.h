@@ -21,7 +21,7 @@ float storable_scale(double scale, DType type);
 uint8_t to_fp8(float value);
 float from_fp8(uint8_t code);
 
-/// A product's weights, with a row for each output channel, whatever their layout in the model.
+/// A matmul's weights, with a row for each output channel, whatever their layout in the model.
 struct Matrix {
   int64_t rows = 0;
   int64_t columns = 0;

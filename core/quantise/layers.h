@@ -65,7 +65,7 @@ struct Product {
 
 enum class LayerKind : uint8_t { matmul, convolution, table };
 
-/// The products that read one tensor, such as the query, key and value projections. They share its codes, and Weft may
+/// The matmuls that read one tensor, such as the query, key and value projections. They share its codes, and Weft may
 /// merge them into one kernel, so they are quantised together or not at all.
 struct Layer {
   std::string tensor;  ///< The activation, or the table. It names the layer.

@@ -28,7 +28,7 @@ struct Placement {
 Placement place_pairs(const Topology& topology, const std::vector<Layer>& layers,
                       const std::function<bool(const std::string&)>& has_link);
 
-/// Whether nothing but the layer's own products reads its activation.
+/// Whether nothing but the layer's own matmuls reads its activation.
 bool is_only_reader(const Topology& topology, const Layer& layer);
 /// Smoothed codes are of use to the layer alone, so other kernels must not need them.
 bool can_smooth(const Topology& topology, const Layer& layer);

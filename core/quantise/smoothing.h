@@ -3,9 +3,9 @@
 #include "quantise/codes.h"
 #include "quantise/statistics.h"
 
-// Dividing an activation's channel by a factor, and multiplying the weights that read it by the same, leaves a product
+// Dividing an activation's channel by a factor, and multiplying the weights that read it by the same, leaves a matmul
 // as it was. It moves error between the two. These functions try a family of such factors, and return those with the
-// least estimated error in the product's result; or none, if that gains too little to be worth a multiplication.
+// least estimated error in the matmul's result; or none, if that gains too little to be worth a multiplication.
 
 namespace weft::quantise {
 

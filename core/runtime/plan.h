@@ -76,7 +76,7 @@ struct Buffer {
   auto operator<=>(const Buffer&) const = default;
 };
 
-/// A view for the copy engine, as `ir::TensorMap` describes it. Dimensions are outermost first.
+/// A view for TMA, as `ir::TensorMap` describes it. Dimensions are outermost first.
 struct TensorMap {
   BufferId source = 0;
   DType type = DType::f16;

@@ -7,6 +7,7 @@
 #include "fusion/view.h"
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
+#include "ir/statistic.h"
 #include "schedule/pairs.h"
 #include "schedule/statistics.h"
 
@@ -116,10 +117,12 @@ Fused::Fused(const Workload& workload) : workload_(workload) {
   };
   for (const graph::Port& port : workload.graph.inputs)
     add(workload.graph[port.tensor].constant ? "weight" : "input", port.tensor);
-  for (const graph::Port& port : workload.graph.outputs) add("output", port.tensor);
+  const graph::Operator* statistic = statistic_of(workload);
+  for (const graph::Port& port : workload.graph.outputs) {
+    add(statistic != nullptr && port.tensor == statistic->output ? std::string(ir::statistic_name) : "output",
+        port.tensor);
+  }
   for (const graph::Operator& op : workload.graph.operators) producers_[op.output] = &op;
-  // A template stores that itself, so it is a place in memory.
-  if (const graph::Operator* statistic = statistic_of(workload)) producers_.erase(statistic->output);
 }
 
 Expr Fused::read(TensorId tensor, const ir::Indices& indices) const {
@@ -147,7 +150,8 @@ bool Fused::takes_pairs() const {
   return false;
 }
 
-void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& block, const SideInput& side) const {
+std::map<TensorId, Expr> Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& block,
+                                      const SideInput& side) const {
   // One set of elements for each part of `value`. What follows from both halves of a matmul is in the first.
   std::vector<Elements> parts;
   const TensorId result = workload_.anchor_op().output;
@@ -188,6 +192,9 @@ void Fused::write(const ir::Indices& indices, const Expr& value, ir::Block& bloc
       }
     }
   }
+  std::map<TensorId, Expr> values;
+  for (const auto& [tensor, element] : parts.front()) values[tensor] = element.value;
+  return values;
 }
 
 }  // namespace weft::schedule

@@ -23,8 +23,10 @@ class Fused {
 
   /// Sees each value that the epilogue takes from outside, in a fixed order, and returns what to use for it.
   using SideInput = std::function<ir::Expr(const ir::Expr& value)>;
-  /// Appends what takes `value`, the anchor's result at `indices`, through the epilogue and into memory.
-  void write(const ir::Indices& indices, const ir::Expr& value, ir::Block& block, const SideInput& side = {}) const;
+  /// Appends what takes `value`, the anchor's result at `indices`, through the epilogue and into memory. Returns
+  /// what that has become in each of the epilogue's tensors.
+  std::map<graph::TensorId, ir::Expr> write(const ir::Indices& indices, const ir::Expr& value, ir::Block& block,
+                                            const SideInput& side = {}) const;
 
  private:
   const Workload& workload_;

@@ -12,8 +12,7 @@ const graph::Operator* statistic_of(const Workload& workload) {
 std::optional<fusion::Form> form_of(const Workload& workload) {
   std::optional<fusion::Form> form = graph::form(workload.graph, workload.anchor_op());
   if (const graph::Operator* statistic = statistic_of(workload); statistic != nullptr && form) {
-    *std::ranges::find_if(form->operands, &fusion::FormOperand::is_statistic) =
-        graph::yield(workload.graph, workload.anchor_op(), *statistic).value();
+    form->name = graph::yield(workload.graph, workload.anchor_op(), *statistic).value_or(form->name);
     form->attributes["yields"] = ir::boolean(true);
   }
   return form;
@@ -22,10 +21,18 @@ std::optional<fusion::Form> form_of(const Workload& workload) {
 Workload statistic_alone(const Workload& workload) {
   const graph::Operator* statistic = statistic_of(workload);
   Workload alone = workload;
-  alone.anchor = static_cast<graph::OperatorId>(statistic - workload.graph.operators.data());
-  std::ranges::fill(alone.roles, fusion::Role::prologue);
-  alone.roles[alone.anchor] = fusion::Role::anchor;
-  std::erase_if(alone.graph.outputs, [&](const graph::Port& port) { return port.tensor != statistic->output; });
+  alone.graph.operators.clear();
+  for (size_t i = 0; i < workload.roles.size(); ++i) {
+    if (workload.roles[i] == fusion::Role::prologue) alone.graph.operators.push_back(workload.graph.operators[i]);
+  }
+  alone.anchor = static_cast<graph::OperatorId>(alone.graph.operators.size());
+  alone.graph.operators.push_back(*statistic);
+  alone.roles.assign(alone.graph.operators.size(), fusion::Role::prologue);
+  alone.roles.back() = fusion::Role::anchor;
+  alone.graph.outputs.clear();
+  for (const graph::Port& port : workload.graph.outputs) {
+    (port.tensor == statistic->output ? alone.graph.outputs : alone.graph.inputs).push_back(port);
+  }
   return alone;
 }
 

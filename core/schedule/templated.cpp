@@ -110,6 +110,12 @@ class Fuser {
     return bounds.max + 1;
   }
 
+  const graph::Operator& statistic() const {
+    const graph::Operator* op = statistic_of(workload_);
+    if (op == nullptr) fail(ErrorKind::invalid, "the group has a statistic only if `op.yields` holds");
+    return *op;
+  }
+
   const fusion::FormOperand* input_of(const ir::Buffer& buffer) const {
     const auto found = std::find(instance_.operands.begin(), instance_.operands.end() - 1, buffer);
     if (found == instance_.operands.end() - 1) return nullptr;
@@ -183,13 +189,19 @@ class Fuser {
       if (!epilogue.empty()) append(perform->call->args[0]->args);
       return;
     }
-    if (!perform || !(is_fetch(perform->call) || is_call(perform->call, "finish"))) {
+    if (perform && is_call(perform->call, "store_statistic")) {
+      const ir::Buffer& buffer = fused_.buffers().at(statistic().output);
+      out.push_back({ir::Store{buffer, ir::unflatten(perform->call->args[0], buffer->shape), perform->call->args[1]}});
+      return;
+    }
+    if (!perform || !(is_fetch(perform->call) || perform->call->name.starts_with("finish"))) {
       out.push_back(std::move(statement));
       return;
     }
     const std::vector<Expr>& args = perform->call->args;
 
     const bool fetching = is_fetch(perform->call);
+    const Expr& slot = args[fetching ? 1 : 2];
     size_t count = 0;
     const auto side = [&](const Expr& value) {
       if (!ir::any_of(value, [](const Expr& node) { return node->op == Op::load; })) return value;
@@ -198,13 +210,19 @@ class Fuser {
         fetched_.push_back(ir::make_buffer("fetched", stored->type, {slots_}, ir::Scope::registers));
       const ir::Buffer& buffer = fetched_[count++];
       if (fetching && is_call(perform->call, "fetch_weights") == fused_.is_constant(value))
-        epilogue.push_back({ir::Store{buffer, {args.back()}, ir::cast(buffer->type, value)}});
-      return ir::cast(value->type, ir::load(buffer, {args.back()}));
+        epilogue.push_back({ir::Store{buffer, {slot}, ir::cast(buffer->type, value)}});
+      return ir::cast(value->type, ir::load(buffer, {slot}));
     };
     ir::Block discarded;
     const Expr unknown = ir::variable("result", instance_.operands.back()->type);
     const Expr placeholder = fused_.takes_pairs() ? pair_of(unknown, unknown) : unknown;
-    fused_.write(output.place, fetching ? placeholder : args[1], fetching ? discarded : epilogue, side);
+    const auto elements =
+        fused_.write(output.place, fetching ? placeholder : args[1], fetching ? discarded : epilogue, side);
+    if (is_call(perform->call, "finish_and_keep")) {
+      const auto kept = elements.find(statistic().inputs[0]);
+      if (kept == elements.end()) fail(ErrorKind::invalid, "the group's statistic does not read its epilogue");
+      epilogue.push_back({ir::Store{args[3]->buffer, args[3]->args, kept->second}});
+    }
     append(args[0]->args);
   }
 
@@ -238,17 +256,13 @@ class Fuser {
 
 std::string loader_refusal(const Workload& workload, const Fused& fused, const fusion::Form& form,
                            const script::Template& schedule) {
-  const size_t needed = form.operands.size() - std::ranges::count_if(form.operands, &fusion::FormOperand::is_optional);
+  const size_t needed = form.operands.size() - std::ranges::count(form.operands, true, &fusion::FormOperand::is_hint);
   if (schedule.parameters.size() != needed && schedule.parameters.size() != form.operands.size()) {
     fail(ErrorKind::invalid, "{}: a kernel for {} has {} parameters, and `{}` has {}", schedule.file, form.name, needed,
          schedule.name, schedule.parameters.size());
   }
-  if (const graph::Operator* statistic = statistic_of(workload); statistic && schedule.parameters.size() == needed) {
-    return fmt::format("it does not store the {} that the group needs too", statistic->label);
-  }
   for (size_t i = 0; i + 1 < form.operands.size(); ++i) {
-    if (!form.operands[i].is_statistic && schedule.parameters[i].strided &&
-        !view_of(workload, fused, form.operands[i])) {
+    if (schedule.parameters[i].strided && !view_of(workload, fused, form.operands[i])) {
       return fmt::format("`{}` is not a view of memory with contiguous rows that are aligned to {} bytes",
                          schedule.parameters[i].name, fusion::row_alignment);
     }

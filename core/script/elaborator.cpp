@@ -72,9 +72,6 @@ void Elaborator::bind_parameters() {
       continue;
     }
     const ParameterSyntax& parameter = *next++;
-    if (next != parameters.end() && parameter.output != operand.output) {
-      mistake("`{}` must be an `{}` operand", parameter.name, operand.output ? "out" : "in");
-    }
     const Tensor* tensor = emitter_.add_operand({parameter.name, parameter.output, parameter.strided}, operand);
     match(parameter, tensor->buffer->type, tensor->buffer->shape);
     define(parameter.name, tensor);

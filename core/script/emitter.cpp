@@ -38,7 +38,7 @@ Expr guarded_choice(const Expr& condition, const Expr& if_true, const Expr& if_f
 
 bool fits_in_vector_loop(const ir::Statement& statement) {
   if (const auto* perform = std::get_if<ir::Perform>(&statement.node)) {
-    return perform->call->name.starts_with("fetch") || perform->call->name == "finish";
+    return perform->call->name.starts_with("fetch") || perform->call->name.starts_with("finish");
   }
   return !std::holds_alternative<ir::Declare>(statement.node) && !std::holds_alternative<ir::For>(statement.node);
 }

@@ -104,6 +104,7 @@ class Parser : private TermParser {
       const Location& location = peek().location;
       const bool after_output = !list.empty() && list.back().output;
       const ParameterSyntax& added = list.emplace_back(parameter());
+      if (after_output && of_kernel) fail_at(location, "a kernel's one `out` operand comes last");
       if (after_output && !added.output) fail_at(location, "inputs come before outputs");
       if (added.flattens && of_kernel)
         fail_at(location, "a kernel sees the leading dimensions as one: leave out `...`");

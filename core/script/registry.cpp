@@ -77,6 +77,8 @@ struct Registry::Files {
 namespace {
 
 constexpr auto built_in_forms = std::to_array<std::string_view>({"matmul",
+                                                                 "summing_matmul",
+                                                                 "scaled_matmul",
                                                                  "fused_linear",
                                                                  "convolution",
                                                                  "convolution3d",

@@ -40,7 +40,6 @@ struct Operand {
   bool constant = false;
   bool optional = false;  ///< A template may leave it out of its parameters.
   bool written = false;   ///< An input that a template may also store to.
-  bool output = false;    ///< An output before the last operand, which is always one.
 };
 
 /// One use of a template.

@@ -29,7 +29,7 @@ std::ostream& operator<<(std::ostream& stream, const PassCase& test) { return st
 
 std::string normalised_matmul(int rows) {
   return fmt::format(R"((float16[{}, 128] x, float16[128] w_gain, float16[128, 128] w) => (float y) {{
-      h = Abs(x) n = LayerNormalization(h, w_gain) y = MatMul(n, w) }})",
+      h = MatMul(x, w) n = LayerNormalization(h, w_gain) y = MatMul(n, w) }})",
                      rows);
 }
 
@@ -108,8 +108,8 @@ const std::vector<PassCase> cases = {
     {"keep_codes", R"((int64[3] ids, int8[512, 32] w) => (float y) <float step = {0.0625}> {
         table = DequantizeLinear(w, step) y = Gather(table, ids) })",
      "widen_gather", "stays quantised"},
-    {"form_linears", normalised_matmul(4), "abs norm_matmul", "runs inside the matmul", passes::Precision::fp16},
-    {"fold_norms", normalised_matmul(64), "abs norm_matmul_mul", "is folded into `w`", passes::Precision::fp16},
+    {"form_linears", normalised_matmul(4), "matmul norm_matmul", "runs inside the matmul", passes::Precision::fp16},
+    {"fold_norms", normalised_matmul(64), "matmul norm_matmul_mul", "is folded into `w`", passes::Precision::fp16},
     {"fuse_appends",
      decoder_text(),
      "cast_gather matmul cached_attention matmul_cast",
@@ -228,8 +228,10 @@ TEST(NarrowMasks, KeepsAMaskWhoseLastRowDiffers) {
 TextModel post_norm_block(const std::string& joins) {
   TextModel model(
       fmt::format(R"((float16[2, 40, 128] x, float16[128] w_gain, float16[128] w_shift, float16[128, 64] w_up,
-        float16[64, 128] w_down, float16[128] w_bias) => (float y) <int64[2] flat = {{80, 128}}, int64[3] whole = {{2, 40, 64}}> {{
-          h = Abs(x) n = LayerNormalization(h, w_gain, w_shift) rows = Reshape(n, flat) up = MatMul(rows, w_up)
+        float16[64, 128] w_down, float16[128] w_bias, float16[128, 128] w)
+        => (float y) <int64[2] flat = {{80, 128}}, int64[3] whole = {{2, 40, 64}}> {{
+          first = MatMul(x, w) h = Add(first, x) n = LayerNormalization(h, w_gain, w_shift)
+          rows = Reshape(n, flat) up = MatMul(rows, w_up)
           r = Relu(up) back = Reshape(r, whole) down = MatMul(back, w_down) biased = Add(w_bias, down) y = {}(biased, n) }})",
                   joins),
       passes::Precision::fp16);
@@ -239,7 +241,7 @@ TextModel post_norm_block(const std::string& joins) {
 
 TEST(FoldNorms, LeavesNoKernelForANormThatAResidualReadsToo) {
   TextModel model = post_norm_block("Add");
-  EXPECT_EQ(model.groups(), "abs norm_matmul_add_relu matmul_add");
+  EXPECT_EQ(model.groups(), "matmul_add norm_matmul_add_relu matmul_add");
   EXPECT_LT(model.error(), 2e-3);
   model.overrides.split_all = true;
   EXPECT_NE(model.groups().find("moments"), std::string::npos) << model.groups();
@@ -248,7 +250,7 @@ TEST(FoldNorms, LeavesNoKernelForANormThatAResidualReadsToo) {
 
 TEST(FoldNorms, KeepsANormThatAnythingElseReads) {
   const TextModel model = post_norm_block("Mul");
-  EXPECT_EQ(model.groups(), "norm_mul_add matmul_relu matmul_add_mul");
+  EXPECT_EQ(model.groups(), "matmul_add norm_mul_add matmul_relu matmul_add_mul");
   EXPECT_LT(model.error(), 2e-3);
 }
 

@@ -22,7 +22,8 @@ struct Layer {
   bool zeros = false;
   std::optional<graph::Norm> norm;
   bool gated = false;
-  bool post_norm = false;  ///< A second matmul follows, whose residual is the result of the norm.
+  bool after_matmul = false;  ///< The rows come from a matmul with a residual.
+  bool post_norm = false;     ///< A second matmul follows, whose residual is the result of the norm.
 };
 
 TensorId random_codes(Model& model, const std::vector<int64_t>& shape, int bits) {
@@ -53,6 +54,10 @@ graph::Graph graph_of(const Layer& layer) {
   Model model;
   graph::Builder& build = model.build;
   TensorId x = model.relu(model.input(layer.type, {layer.rows, layer.depth}));
+  if (layer.after_matmul) {
+    const TensorId before = model.relu(model.input(layer.type, {layer.rows, 520}));
+    x = build.binary(Op::add, build.matmul(before, model.weight(layer.type, {520, layer.depth}, 0.05)), x);
+  }
   if (layer.norm) x = build.binary(Op::mul, build.norm(x, *layer.norm), model.weight(layer.type, {layer.depth}));
   if (layer.norm && layer.norm->centred) x = build.binary(Op::add, x, model.weight(layer.type, {layer.depth}));
   TensorId y = build.matmul(x, weight_of(model, layer));
@@ -125,42 +130,52 @@ TEST(TiledLinear, IsRightOnWgmmaAndOnMma) {
   expect_right({.type = DType::bf16, .rows = 257, .bits = 8, .block = 64}, "linear_tiled", 1);
 }
 
-TEST(FoldedNorm, IsRightInEachTiling) {
-  const Layer layer = {.rows = 150, .depth = 523, .columns = 96, .norm = layer_norm};
-  expect_right(layer, "linear_wgmma", 5);
-  expect_right({.rows = 600, .depth = 260, .columns = 131, .norm = layer_norm}, "linear_persistent", 5,
-               {small_hopper(2)});
-  expect_right({.rows = 520, .depth = 96, .columns = 500, .norm = rms_norm}, "linear_persistent", 4, {small_hopper(4)});
-  expect_right({.type = DType::bf16, .rows = 70, .depth = 96, .columns = 176, .norm = rms_norm, .gated = true},
-               "linear_wgmma", 2);
+Layer folded(ir::Expr rows, int64_t depth, int64_t columns, graph::Norm norm = layer_norm) {
+  return {.rows = std::move(rows), .depth = depth, .columns = columns, .norm = norm, .after_matmul = true};
+}
+
+TEST(FoldedNorm, SumsTheRowsInEachTilingOfTheMatmulBefore) {
+  expect_right(folded(70, 160, 16), "matmul_wgmma", 8, {small_hopper(64)});
+  expect_right(folded(300, 96, 16, rms_norm), "matmul_persistent", 3, {small_hopper(2)});
+}
+
+TEST(FoldedNorm, ScalesTheRowsInEachTilingOfTheMatmulAfter) {
+  expect_right(folded(70, 544, 96), "linear_wgmma", 5, {small_hopper(32)});
+  expect_right(folded(600, 288, 131), "linear_persistent", 3, {small_hopper(2)});
+  Layer gated = folded(70, 96, 176, rms_norm);
+  gated.type = DType::bf16;
+  gated.gated = true;
+  expect_right(gated, "linear_wgmma", 2);
 }
 
 TEST(FoldedNorm, StoresItsMomentsForAResidual) {
-  const Layer layer = {.rows = 150, .depth = 200, .columns = 96, .norm = layer_norm, .post_norm = true};
-  const graph::Graph graph = optimised(graph_of(layer));
+  const auto with_residual = [](Layer layer) {
+    layer.post_norm = true;
+    return layer;
+  };
+  const graph::Graph graph = optimised(graph_of(with_residual(folded(150, 192, 96))));
   EXPECT_EQ(std::ranges::count(graph.operators, "norm", &graph::Operator::label), 0);
-  expect_right(layer, "linear_wgmma", 4);
-  expect_right({.rows = 20, .depth = 64, .columns = 16, .norm = layer_norm, .post_norm = true}, "rule_based", 1);
-  expect_right({.rows = 520, .depth = 96, .columns = 300, .norm = rms_norm, .post_norm = true}, "linear_persistent", 4,
-               {small_hopper(4)});
+  expect_right(with_residual(folded(150, 256, 96)), "linear_wgmma", 4, {small_hopper(32)});
+  expect_right(with_residual(folded(20, 64, 16)), "rule_based", 1);
+  expect_right(with_residual(folded(260, 96, 300, rms_norm)), "linear_persistent", 3, {small_hopper(2)});
   for (const int64_t rows : {1, 70}) {
-    expect_right({.rows = ir::symbol("rows", {1, 130}, 64), .depth = 72, .norm = layer_norm, .post_norm = true},
-                 "linear_wgmma", 1, {small_hopper(8), "", {{"rows", rows}}});
+    expect_right(with_residual(folded(ir::symbol("rows", {1, 130}, 64), 96, 84)), "linear_wgmma", 1,
+                 {small_hopper(8), "", {{"rows", rows}}});
   }
 }
 
 TEST(FoldedNorm, GivesOnlyTheShiftForAConstantRow) {
   Trial trial{small_hopper(8)};
-  const Layer layer = {.rows = 20, .depth = 256, .norm = graph::Norm{1, 1e-12, true}};
-  trial.inputs = {graph::Array::random(DType::f16, {20, 256}, 1), graph::Array::random(DType::f16, {20, 84}, 2)};
+  trial.inputs = {graph::Array::random(DType::f16, {20, 256}, 1), graph::Array(DType::f16, {20, 520}),
+                  graph::Array::random(DType::f16, {20, 84}, 2)};
   for (int64_t i = 0; i < 512; ++i) trial.inputs[0].set(i, {.real = i < 256 ? 0 : 37.3});
-  expect_right(layer, "linear_wgmma", 1, trial);
+  expect_right(folded(20, 256, 84, {1, 1e-12, true}), "linear_wgmma", 1, trial);
 }
 
 TEST(Linear, TakesTheNormOfManyRowsOnlyOnHopper) {
   const auto norms = [](int64_t rows, int64_t capability) {
     const graph::Graph graph =
-        passes::run(graph_of({.rows = rows, .norm = rms_norm}), {.gpu = true, .capability = capability});
+        passes::run(graph_of(folded(rows, 320, 84, rms_norm)), {.gpu = true, .capability = capability});
     return std::ranges::count(graph.operators, "rms_norm", &graph::Operator::label);
   };
   EXPECT_EQ(norms(16, 80), 0);

@@ -201,8 +201,10 @@ bool is_caught(const std::string& file, size_t position, size_t length, const st
   static const graph::Graph normalised = [] {
     Model model;
     const TensorId x = aligned_input(model, DType::f16, {384, 832});
-    const graph::Linear folded = {.norm = graph::Norm{1, 1e-5, true}, .only_scales = true};
-    model.output(model.build.linear({x, model.weight(DType::f16, {832, 64}, 0.1)}, folded, DType::f16));
+    const graph::Linear folded = {.norm = graph::Norm{1, 1e-5, true}};
+    model.output(model.build.linear(
+        {.rows = x, .weight = model.weight(DType::f16, {832, 64}, 0.1), .sums = model.build.row_sums(x)}, folded,
+        DType::f16));
     return model.graph;
   }();
   Trial trial{small_hopper(2)};

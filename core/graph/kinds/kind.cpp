@@ -29,8 +29,8 @@ std::optional<Form> form(const Graph& graph, const Operator& op) {
   return std::visit(ask, op.kind);
 }
 
-std::optional<FormOperand> yield(const Graph& graph, const Operator& anchor, const Operator& statistic) {
-  const auto ask = [&](const auto& kind) -> std::optional<FormOperand> {
+std::optional<std::string> yield(const Graph& graph, const Operator& anchor, const Operator& statistic) {
+  const auto ask = [&](const auto& kind) -> std::optional<std::string> {
     if constexpr (requires { kind.yield(graph, anchor, statistic); }) return kind.yield(graph, anchor, statistic);
     return std::nullopt;
   };

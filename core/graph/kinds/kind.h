@@ -72,10 +72,6 @@ struct FormOperand {
   bool is_written = false;
   /// An input that no earlier kernel of a run touches, so that a template may read it before `wait_for_inputs`.
   bool is_settled = false;
-  /// A second output, for what `yield` offers. A template that cannot compute it leaves it out.
-  bool is_statistic = false;
-
-  bool is_optional() const { return is_hint || is_statistic; }
 };
 
 /// An anchor as templates see it: docs/script.md lists the forms. The output is the last operand.

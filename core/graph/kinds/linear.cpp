@@ -14,11 +14,12 @@ using ir::Expr;
 using ir::Op;
 
 /// Each optional input, in order, with the attribute that says whether it is there.
-constexpr std::array<std::pair<TensorId Linear::Operands::*, bool Linear::*>, 4> optional_inputs = {{
+constexpr std::array<std::pair<TensorId Linear::Operands::*, bool Linear::*>, 5> optional_inputs = {{
     {&Linear::Operands::scales, &Linear::has_scales},
     {&Linear::Operands::zeros, &Linear::has_zeros},
     {&Linear::Operands::gain, &Linear::has_gain},
     {&Linear::Operands::shift, &Linear::has_shift},
+    {&Linear::Operands::sums, &Linear::has_sums},
 }};
 
 /// `sources` are consumed in the order of the inputs.
@@ -39,21 +40,12 @@ Expr linear_element(const Linear& linear, const std::vector<Source>& sources, ir
   }
 
   Expr element = sources[0](at);
-  if (linear.norm)
-    element =
-        linear.only_scales ? element / linear.norm->deviation(sources[0], at) : linear.norm->element(sources[0], at);
+  if (linear.has_sums)
+    return ir::reduce(Op::add, k, element * weight) * Moments{*linear.norm}.scale(sources.back(), at);
+  if (linear.norm) element = linear.norm->element(sources[0], at);
   if (linear.has_gain) element = element * (*next++)({k});
   if (linear.has_shift) element = element + (*next)({k});
   return ir::reduce(Op::add, k, element * weight);
-}
-
-/// For the `Moments` of the rows of `op`, or for -1.
-FormOperand moments_operand(const Graph& graph, const Operator& op, TensorId moments) {
-  ir::Shape shape = graph[op.output].shape;
-  shape.back() = 2;
-  FormOperand operand = regroup(graph, moments, shape, {between(0, shape.size() - 1), {shape.size() - 1}});
-  operand.is_statistic = true;
-  return operand;
 }
 
 }  // namespace
@@ -88,18 +80,23 @@ std::optional<Form> Linear::form(const Graph& graph, const Operator& op) const {
   const size_t last = graph[op.output].shape.size() - 1;
   const std::vector<Dimensions> rows = {{}, between(0, last), {last}};
   const std::vector<Dimensions> matrix = {{}, {0}, {1}};
+  if (has_sums) {
+    return Form{"scaled_matmul",
+                {regroup(graph, given.rows, rows), regroup(graph, given.weight, matrix),
+                 regroup(graph, given.sums, {{0}, between(1, last + 1), {last + 1}}), regroup(graph, op.output, rows)},
+                {{"centred", ir::boolean(norm->centred)}, {"epsilon", ir::real(norm->epsilon)}}};
+  }
   const ir::Shape& weight = graph[given.weight].shape;
   const ir::Shape table = {bits > 0 ? ir::ceil_div(weight[0], block) : 1, weight[1]};
   return Form{"fused_linear",
               {regroup(graph, given.rows, rows), regroup(graph, given.weight, matrix),
                regroup(graph, given.scales, table, matrix), regroup(graph, given.zeros, table, matrix),
                regroup(graph, given.gain, {weight[0]}, {{0}}), regroup(graph, given.shift, {weight[0]}, {{0}}),
-               moments_operand(graph, op, -1), regroup(graph, op.output, rows)},
+               regroup(graph, op.output, rows)},
               {{"bfloat", ir::boolean(operand_type == DType::bf16)},
                {"normalise", ir::boolean(norm.has_value())},
                {"centred", ir::boolean(norm && norm->centred)},
-               {"only_scales", ir::boolean(only_scales)},
-               {"yields", ir::boolean(false)},
+               {"only_scales", ir::boolean(false)},  // Plugins may still ask.
                {"epsilon", ir::real(norm ? norm->epsilon : 0)},
                {"bits", bits},
                {"block", block},
@@ -110,13 +107,11 @@ std::optional<Form> Linear::form(const Graph& graph, const Operator& op) const {
                {"has_shift", ir::boolean(has_shift)}}};
 }
 
-std::optional<FormOperand> Linear::yield(const Graph& graph, const Operator& op, const Operator& statistic) const {
+std::optional<std::string> Linear::yield(const Graph& graph, const Operator& op, const Operator& statistic) const {
   const auto* moments = statistic.as<Moments>();
-  if (!only_scales || moments == nullptr || moments->norm != norm || statistic.inputs[0] != op.inputs[0] ||
-      !form(graph, op)) {
-    return std::nullopt;
-  }
-  return moments_operand(graph, op, statistic.output);
+  const bool suits =
+      has_sums && moments != nullptr && moments->norm == norm && statistic.inputs[0] == operands(op).sums;
+  return suits && form(graph, op) ? std::optional("scaled_matmul") : std::nullopt;
 }
 
 Expr Linear::summed_terms(const Graph& graph, const Operator& op) { return Matmul::summed_terms(graph, op); }

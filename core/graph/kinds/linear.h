@@ -18,11 +18,12 @@ struct Linear {
     TensorId zeros = -1;   ///< [blocks, N], held as the codes are.
     TensorId gain = -1;    ///< [K]. It multiplies a normalised row.
     TensorId shift = -1;   ///< [K]. It is added after that.
+    /// The `RowSums` of the rows. With these, a row is only divided by its deviation, and keeps its mean.
+    TensorId sums = -1;
   };
 
   DType operand_type = DType::f16;  ///< What tensor cores multiply.
   std::optional<Norm> norm;         ///< Over the last dimension.
-  bool only_scales = false;         ///< The rows are divided by their deviation, and keep their mean.
   int bits = 0;                     ///< Of a code: 4 or 8. 0 if the weight holds floats.
   int64_t block = 0;                ///< The rows of the weight that share a scale and a zero: a power of two.
   int64_t zero = 0;                 ///< Of all codes, if there are no `zeros`.
@@ -30,14 +31,15 @@ struct Linear {
   bool has_zeros = false;
   bool has_gain = false;
   bool has_shift = false;
+  bool has_sums = false;
 
   Operands operands(const Operator& op) const;
 
   static constexpr Traits traits = {.matmul_operands = 2, .permutes_columns = true};
   static double flops(const Graph& graph, const Operator& op);
   std::optional<Form> form(const Graph& graph, const Operator& op) const;
-  /// The `Moments` of its rows, if it only scales them.
-  std::optional<FormOperand> yield(const Graph& graph, const Operator& op, const Operator& statistic) const;
+  /// The `Moments` of its rows, from their sums.
+  std::optional<std::string> yield(const Graph& graph, const Operator& op, const Operator& statistic) const;
   static ir::Expr summed_terms(const Graph& graph, const Operator& op);
   static std::string problem_text(const Graph& graph, const Operator& op);
   std::string key() const;

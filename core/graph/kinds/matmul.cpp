@@ -69,6 +69,15 @@ std::optional<Form> Matmul::form(const Graph& graph, const Operator& op) {
   return with_operand_width(graph, op, std::move(result));
 }
 
+std::optional<std::string> Matmul::yield(const Graph& graph, const Operator& op, const Operator& statistic) {
+  if (statistic.as<RowSums>() == nullptr || statistic.inputs[0] == op.inputs[0]) return std::nullopt;
+  const Tensor& weight = graph[op.inputs[1]];
+  const bool suits = weight.constant && weight.shape.size() == 2 && is_half(weight.type) &&
+                     graph[op.inputs[0]].type == weight.type &&
+                     graph[statistic.inputs[0]].shape.back() == weight.shape[1];
+  return suits && form(graph, op) ? std::optional("summing_matmul") : std::nullopt;
+}
+
 Expr Matmul::summed_terms(const Graph& graph, const Operator& op) { return graph[op.inputs[0]].shape.back(); }
 
 ChannelAxes Matmul::channel_axes(const Graph& graph, const Operator& op) {

@@ -12,6 +12,8 @@ struct Matmul {
   static constexpr Traits traits = {.matmul_operands = 2, .permutes_columns = true};
   static double flops(const Graph& graph, const Operator& op);
   static std::optional<Form> form(const Graph& graph, const Operator& op);
+  /// The `RowSums` of what its epilogue gives.
+  static std::optional<std::string> yield(const Graph& graph, const Operator& op, const Operator& statistic);
   static ir::Expr summed_terms(const Graph& graph, const Operator& op);
   static ChannelAxes channel_axes(const Graph& graph, const Operator& op);
   static std::string problem_text(const Graph& graph, const Operator& op);

@@ -20,7 +20,7 @@ Expr row_mean(const Norm& norm, const Source& x, const ir::Indices& at, const st
 /// Takes the mean of the row of `at` from a value, if the norm does.
 std::function<Expr(const Expr&)> centring(const Norm& norm, const Source& x, const ir::Indices& at) {
   if (!norm.centred) return std::identity();
-  return [mean = norm.mean(x, at)](const Expr& value) { return value - mean; };
+  return [mean = row_mean(norm, x, at, std::identity())](const Expr& value) { return value - mean; };
 }
 
 Expr deviation_around(const Norm& norm, const Source& x, const ir::Indices& at,
@@ -30,10 +30,6 @@ Expr deviation_around(const Norm& norm, const Source& x, const ir::Indices& at,
 }
 
 }  // namespace
-
-Expr Norm::mean(const Source& x, const ir::Indices& at) const {
-  return centred ? row_mean(*this, x, at, std::identity()) : ir::real(0, arithmetic_type(x.type));
-}
 
 Expr Norm::deviation(const Source& x, const ir::Indices& at) const {
   return deviation_around(*this, x, at, centring(*this, x, at));

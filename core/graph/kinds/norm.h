@@ -12,9 +12,7 @@ struct Norm {
 
   bool operator==(const Norm&) const = default;
 
-  /// What is taken from the row of `at`.
-  ir::Expr mean(const Source& x, const ir::Indices& at) const;
-  /// What it is then divided by.
+  /// What the row of `at` is divided by.
   ir::Expr deviation(const Source& x, const ir::Indices& at) const;
   /// The element of the result at `at`.
   ir::Expr element(const Source& x, const ir::Indices& at) const;

@@ -119,7 +119,7 @@ TensorId scatter_tuples(Context& context, const Operand& data, const Operand& in
 TensorId dequantise(Context& context, const Operand& x, const Operand& scale, const Value& zero_point, int64_t axis);
 /// `x` as DynamicQuantizeLinear leaves it, and back in f32.
 TensorId through_bytes(Context& context, TensorId x);
-/// NumPy's product, which also takes vectors.
+/// NumPy's matmul, which also takes vectors.
 TensorId product(Context& context, const Operand& a, const Operand& b);
 /// Where the least or greatest element lies along `axis`, which is kept. A NaN is the extreme, as in NumPy.
 TensorId find_extreme(Context& context, Op combine, const Operand& x, size_t axis, bool last);

@@ -5,7 +5,7 @@
 
 namespace weft::runtime::cuda {
 
-/// What the copy engine reads. It needs a current context.
+/// What TMA reads. It needs a current context.
 Descriptor encode(const TensorMap& map, const Call::View& view);
 
 }  // namespace weft::runtime::cuda
