@@ -20,6 +20,9 @@ using graph::TensorId;
 /// Roughly what one more kernel adds to a run on a GPU, in microseconds.
 constexpr double kernel_cost = 2;
 
+/// Of the form `attention`.
+constexpr size_t bias_operand = 3;
+
 struct Offer {
   const script::Template* schedule = nullptr;
   double cost = std::numeric_limits<double>::infinity();
@@ -47,6 +50,7 @@ class Loaders {
       const FormOperand& operand = form->operands[number];
       if (operand.tensor < 0 || operand.is_hint || draft_.graph[operand.tensor].constant) continue;
       if (const FormOperand& next = form->operands[number + 1]; next.is_hint && next.tensor >= 0) store_hinted(operand);
+      if (target_.is_gpu() && form->name == "attention" && number == bias_operand) store_gathered_bias(operand);
       if (const script::Template* schedule = strided_favourite(*form, number)) {
         store_source(
             operand, true,
@@ -129,6 +133,32 @@ class Loaders {
       chain.emplace_back(view.inputs[0], element->args);
     }
     return chain;
+  }
+
+  /// Whether computing `tensor` reads another kernel's result at positions that it must load first.
+  bool gathers(TensorId tensor, int& visits_left) const {
+    const OperatorId producer = draft_.producer(tensor);
+    if (producer < 0 || draft_.decisions(producer).anchor >= 0 || draft_.tensor(tensor).stored || --visits_left < 0)
+      return false;
+    const graph::Operator& op = draft_.op(producer);
+    const auto is_operand = [](const ir::Expr& node) { return node->op == ir::Op::operand; };
+    const auto is_gather = [&](const ir::Expr& node) {
+      return is_operand(node) && draft_.producer(op.inputs[node->integer]) >= 0 &&
+             std::ranges::any_of(node->args, [&](const ir::Expr& index) { return ir::any_of(index, is_operand); });
+    };
+    return ir::any_of(op.body, is_gather) ||
+           std::ranges::any_of(op.inputs, [&](TensorId input) { return gathers(input, visits_left); });
+  }
+
+  /// Attention has too few threads to hide two loads in a row for each score, as DeBERTa's bias would need.
+  void store_gathered_bias(const FormOperand& bias) {
+    if (bias.tensor < 0) return;
+    const TensorId source = views_of(bias).back().first;
+    if (int visits_left = 32; gathers(source, visits_left)) {
+      draft_.store(
+          source,
+          {draft_.quoted(source) + " is stored, because it is gathered, which is slow inside attention.", true});
+    }
   }
 
   void store_hinted(const FormOperand& operand) {

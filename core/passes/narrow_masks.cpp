@@ -34,6 +34,21 @@ bool is_uniform_along(const graph::Constant& constant, size_t axis) {
   return true;
 }
 
+/// True or false for a comparison of positions that their bounds settle, such as `arange(n) >= 0`. Else itself.
+Expr decided(const Expr& comparison) {
+  std::vector<Expr> sides;
+  for (const Expr& side : comparison->args) {
+    const bool is_position =
+        side->op == ir::Op::cast && side->type == DType::i64 && side->args[0]->type == DType::index;
+    const bool is_small =
+        side->type == DType::i64 && side.as_integer() && side.as_integer() > INT32_MIN && side.as_integer() < INT32_MAX;
+    if (!is_position && !is_small) return comparison;
+    sides.push_back(is_position ? side->args[0] : Expr(side.as_integer().value_or(0)));
+  }
+  const Expr result = ir::simplify(ir::with_args(comparison, std::move(sides)));
+  return result->op == ir::Op::constant ? result : comparison;
+}
+
 /// The definition of `mask`, through all that computes it at each `row`. Nothing if the row matters.
 std::optional<Operator> without_row(const Rewriter& graph, TensorId mask, const Expr& row) {
   Operator op{.inputs = {mask}, .output = mask};
@@ -41,6 +56,7 @@ std::optional<Operator> without_row(const Rewriter& graph, TensorId mask, const 
   for (int depth = 0; depth < max_depth && op.body->size <= max_nodes; ++depth) {
     std::set<TensorId> by_row;
     op.body = ir::simplify(ir::rewrite(op.body, [&](const Expr& node) {
+      if (is_comparison(node->op)) return decided(node);
       if (node->op != ir::Op::operand) return node;
       const graph::Tensor& input = graph[input_of(op, node)];
       ir::Indices place = node->args;

@@ -138,12 +138,21 @@ int64_t MainRead::stride_along(const Expr& variable) const {
 
 std::optional<MainRead> main_read(const Nest& nest, const Expr& expr, const Expr& variable) {
   const auto is_data = [](const Expr& node) { return node->op == ir::Op::load || node->op == ir::Op::reduce; };
+  const auto is_axis = [](const Expr& node) { return ir::axis_position(node).has_value(); };
+  const bool has_reduction = trips_of(nest.value) > 1;
   std::optional<MainRead> best;
   ir::visit(expr, [&](const Expr& node) {
     const auto strides = node->op == ir::Op::load ? nest.strides.find(node->buffer) : nest.strides.end();
     if (strides == nest.strides.end() || (variable.defined() && !ir::uses(node, variable))) return;
-    if (std::ranges::any_of(node->args, [&](const Expr& index) { return ir::any_of(index, is_data); })) return;
-    const MainRead read{ir::offset_of(node->args, strides->second), size_of(node->type),
+    ir::Indices place = node->args;
+    for (Expr& index : place) {
+      if (!ir::any_of(index, is_data)) continue;
+      // A table of positions along one axis, as a resize has, is taken to move along with that axis.
+      const std::vector<Expr> variables = ir::free_variables(index);
+      if (has_reduction || std::ranges::count_if(variables, is_axis) != 1) return;
+      index = *std::ranges::find_if(variables, is_axis);
+    }
+    const MainRead read{ir::offset_of(place, strides->second), size_of(node->type),
                         ir::value_of(ir::element_count(node->buffer->shape))};
     if (!best || read.elements * read.element_bytes > best->elements * best->element_bytes) best = read;
   });

@@ -97,6 +97,11 @@ const std::vector<BoundaryCase> cases = {
         float[1, 1, 16, 384] x) => (float y) {
           t = Neg(x) s = MatMul(q, k) masked = Add(s, t) p = Softmax(masked) y = MatMul(p, v) })",
      "neg key_spans attention", "scans this mask for keys to skip"},
+    {"AGatheredBias", R"((float[1, 2, 8, 16] q, float[1, 2, 16, 8] k, float[1, 2, 8, 16] v, float[16, 8] w) => (float y)
+        <int64[8] order = {1, 2, 3, 4, 5, 6, 7, 0}> {
+          relative = MatMul(q, w) t = Gather<axis = 3>(relative, order) s = MatMul(q, k) biased = Add(s, t)
+          p = Softmax(biased) y = MatMul(p, v) })",
+     "matmul gather attention", "it is gathered"},
     {"AViewThatALoaderCannotTake",
      R"((float[2, 4, 64, 64] x, float[256, 64] w) => (float y) <int64[3] rows = {2, 64, 256}> {
         p = Softmax(x) u = Transpose<perm = [0, 2, 1, 3]>(p) t = Reshape(u, rows) y = MatMul(t, w) })",

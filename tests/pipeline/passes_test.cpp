@@ -215,6 +215,21 @@ TEST(RecogniseAttention, TakesAScaleOfAnySignForEachHead) {
   EXPECT_LT(model.error_on_both(), 1e-5);
 }
 
+TEST(NarrowMasks, SeesThroughAConditionThatHoldsForEveryRow) {
+  for (const int least : {0, 1}) {
+    TextModel model(
+        fmt::format(R"((float[1, 2, n, 16] q, float[1, 2, 16, 8] k, float[1, 2, 8, 16] v, float[8] padding) => (float y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}, int64 least = {{{}}}, int64[1] last = {{1}}, float none = {{0}}> {{
+          shape = Shape(q) count = Gather(shape, two) positions = Range(zero, count, one) rows = Unsqueeze(positions, last)
+          counts = GreaterOrEqual(rows, least) mask = Where(counts, padding, none)
+          s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) }})",
+                    least));
+    model.ranges["n"] = {1, 50, 6};
+    EXPECT_EQ(model.changes("narrow_masks").empty(), least == 1);
+    EXPECT_LT(model.error(), 1e-5);
+  }
+}
+
 TEST(NarrowMasks, KeepsAMaskWhoseLastRowDiffers) {
   TextModel model(
       R"((float[1, 2, 4, 16] q, float[1, 2, 16, 8] k, float[1, 2, 8, 16] v, float[1, 1, 1, 8] padding) => (float y)
@@ -245,6 +260,17 @@ TEST(FoldNorms, LeavesNoKernelForANormThatAResidualReadsToo) {
   EXPECT_LT(model.error(), 2e-3);
   model.overrides.split_all = true;
   EXPECT_NE(model.groups().find("moments"), std::string::npos) << model.groups();
+  EXPECT_LT(model.error(), 2e-3);
+}
+
+TEST(FoldNorms, KeepsANormThatFollowsNoMatmulUnlessItIsChosen) {
+  TextModel model(R"((float16[64, 128] x, float16[128] w_gain, float16[128, 128] w) => (float y) {
+      h = Abs(x) n = LayerNormalization(h, w_gain) y = MatMul(n, w) })",
+                  passes::Precision::fp16);
+  model.options.capability = model.target.capability;
+  EXPECT_EQ(model.groups(), "norm_mul matmul");
+  model.overrides.choices = {{"fold_norms", {{"y", true}}}};
+  EXPECT_EQ(model.groups(), "abs row_sums norm_matmul_mul");
   EXPECT_LT(model.error(), 2e-3);
 }
 

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "schedule/harness.h"
 
 namespace weft::schedule::test {
@@ -62,6 +64,18 @@ TEST(Cooperative, KeepsALongSumAccurate) {
 TEST(RuleBased, TransposesInTiles) {
   Model model;
   model.output(model.build.transpose(model.input(DType::f16, {2, 40, 21}), {0, 2, 1}));
+  expect_right(model.graph, "tiled", 0);
+}
+
+TEST(RuleBased, TransposesInTilesThroughATableOfPositions) {
+  Model model;
+  std::vector<double> halves(40);
+  for (size_t i = 0; i < halves.size(); ++i) halves[i] = std::floor(static_cast<double>(i) / 2);
+  const std::vector inputs = {model.input(DType::f16, {20, 24}),
+                              model.build.constant(Array::of(DType::i32, {40}, halves))};
+  model.output(model.build.compute("resize", DType::f16, {24, 40}, inputs, [](const auto& in, const ir::Indices& at) {
+    return in[0]({ir::maximum(ir::minimum(ir::cast(DType::index, in[1]({at[1]})), 19), 0), at[0]});
+  }));
   expect_right(model.graph, "tiled", 0);
 }
 
