@@ -109,9 +109,15 @@ const std::vector<BoundaryCase> cases = {
      "is stored in this order",
      {},
      passes::Precision::fp16},
-    {"AShapeThatTheHostReads", R"((float[8] x) => (float y) <int64 zero = {0}, int64 one = {1}> {
+    {"AShapeThatTheHostReads",
+     R"((float[8] x) => (float y) <int64 zero = {0}, int64 one = {1}> {
         a = Abs(x) top = ReduceSum<keepdims = 0>(a) t = Cast<to = 7>(top) r = Range(zero, t, one) y = Cast<to = 1>(r) })",
-     "sum_cast range_cast", "takes it as a shape or a condition"},
+     "sum_cast_clip range_cast",
+     "takes it as a shape or a condition",
+     {},
+     passes::Precision::model,
+     nullptr,
+     ""},
     {"AConditionThatTheHostReads",
      R"((float[8] x) => (float y) <float zero = {0}> {
         top = ReduceMax<keepdims = 0>(x) t = Greater(top, zero)
