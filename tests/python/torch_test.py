@@ -1,6 +1,7 @@
 """The back end for torch.compile, on the GPU if there is one. `./build.sh test-torch` runs this."""
 
 import contextlib
+import copy
 import gc
 import unittest
 import warnings
@@ -117,10 +118,25 @@ class Backend(unittest.TestCase):
     def test_frees_a_module(self) -> None:
         block = Block().eval()
         self.check(torch.compile(block, backend="weft"), block, 2, 8, 5)
-        alive = weakref.ref(block)
+        alive = weakref.ref(block), weakref.ref(block.convolution.weight)
         del block
-        gc.collect()
-        self.assertIsNone(alive())
+        for _ in range(3):  # The module's end frees the graph, which has cycles of its own.
+            gc.collect()
+        self.assertEqual([each() for each in alive], [None, None])
+
+    def test_a_buffer_that_is_replaced_at_each_call_becomes_an_input(self) -> None:
+        class Recurrent(torch.nn.Linear):
+            def forward(self, x: Any) -> Any:
+                self.hidden: Any = super().forward(x + self.hidden).tanh()
+                return self.hidden * 2
+
+        layer = Recurrent(4, 4)
+        layer.register_buffer("hidden", torch.zeros(3, 4))
+        twin, compiled = copy.deepcopy(layer), torch.compile(layer, backend="weft")
+        with self.falls_back():
+            for _ in range(3):
+                self.check(compiled, twin, 3, 4)
+        self.assertEqual(self.compiles.call_count, 2)
 
     def test_takes_frozen_weights(self) -> None:
         block = Block().eval()

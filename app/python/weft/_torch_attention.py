@@ -43,7 +43,7 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Any) -> Any:
-        arguments = [x, x, x, width, heads, *projections, mask, False, False, mask_type]
+        arguments: list[Any] = [x, x, x, width, heads, *projections, mask, False, False, mask_type]
         return _attention(*arguments)[0]
 
     def feed_forward(x: Any) -> Any:

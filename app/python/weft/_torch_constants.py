@@ -7,6 +7,7 @@ attribute which the trace read has changed.
 """
 
 import operator
+import weakref
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 _ABSENT = object()
 _KEYS = object()  # As a key, it stands for all keys in their order.
 _version_of = operator.attrgetter("_version")
+# By a module's id, since it need not be hashable, and the keys that lead to the buffer.
+_first_buffers: dict[int, dict[tuple[Any, ...], Any]] = {}
 
 Entry = tuple[dict[Any, Any], Any, Any]
 """A dictionary, a key, and what it had under that key, which may be `_ABSENT`."""
@@ -74,21 +77,35 @@ class _Watch:
         self.versions = versions
         return True
 
-    def __call__(self, _: object) -> bool:
+    def holds(self) -> bool:
         # `Module.to` keeps the parameters, and changes them all.
         same_kind = (self.weight.dtype, self.weight.device) == self.kind
         return same_kind and (self.untouched.check(self.watched) or self._has_same_entries())
 
-    def install(self, builder: Any, guard: Any) -> None:
+
+def _guard_for(watch: _Watch) -> Any:
+    """Dynamo may keep a guard for ever, so this one does not keep the watch, which has the weights."""
+    reference = weakref.ref(watch)
+
+    def holds(_: object) -> bool:
+        alive = reference()
+        return alive is not None and alive.holds()
+
+    def install(builder: Any, guard: Any) -> None:
         text = "the modules have the attributes and the weights that Weft compiled"
-        builder.guard_manager.root.add_lambda_guard(self, [text], guard.user_stack)
+        # Below the root, Dynamo skips the guards of a module whose own dictionaries it finds unchanged.
+        builder.guard_manager.root.add_lambda_guard(holds, [text], guard.user_stack)
+
+    return install
 
 
 class _Attributes:
     """Follows Dynamo's sources, which are paths from a frame's variables, through modules' dictionaries."""
 
-    def __init__(self, scope: dict[str, Any]) -> None:
-        self.scope = scope
+    def __init__(self) -> None:
+        traced = InstructionTranslator.current_tx().output
+        self.scope = {"L": traced.local_scope, "G": traced.global_scope}
+        self.modules: dict[Any, Any] = {}  # The outermost ones, by their sources.
         self.found: dict[Any, tuple[Any, Any, list[Entry]] | None] = {}
 
     def find(self, source: Any) -> tuple[Any, Any, list[Entry]] | None:
@@ -103,7 +120,10 @@ class _Attributes:
             if base is not None:
                 return base
             module = source.base.get_value(self.scope, dict(_get_closure_vars()), {})
-            return (module, source.base, []) if isinstance(module, torch.nn.Module) else None
+            if not isinstance(module, torch.nn.Module):
+                return None
+            self.modules[source.base] = module
+            return module, source.base, []
         if base is None:
             return None
         value, root, entries = base
@@ -143,10 +163,9 @@ def _deciding_presence(module: Any, name: str) -> list[Entry] | None:
     return None if hasattr(kind, name) else [_entry(holder, name) for holder in holders]
 
 
-def _replace_guards(weights: dict[Any, Any]) -> None:
-    """`weights` are by their sources."""
+def _replace_guards(graph: Any, weights: dict[Any, Any], attributes: _Attributes) -> list[Any]:
+    """`weights` are by their sources. Returns the modules that the graph now belongs to."""
     traced = InstructionTranslator.current_tx().output
-    attributes = _Attributes({"L": traced.local_scope, "G": traced.global_scope})
     entries: list[Entry] = []
     roots: dict[Any, None] = {}  # In order, as a set is not.
     for source in weights:
@@ -169,13 +188,31 @@ def _replace_guards(weights: dict[Any, Any]) -> None:
     watch = _Watch(list(distinct.values()), max(weights.values(), key=torch.is_floating_point))
     for root in roots:
         traced.guards.add(root.make_guard(GuardBuilder.ID_MATCH))
-    traced.guards.add(next(iter(roots)).make_guard(watch.install))
+    graph.meta["weft_watch"] = watch
+    traced.guards.add(next(iter(roots)).make_guard(_guard_for(watch)))
+    return [attributes.modules[root] for root in roots if root in attributes.modules]
+
+
+def _is_state(source: Any, tensor: Any, attributes: _Attributes) -> bool:
+    """Whether it is a buffer that has been replaced since an earlier trace, and so is likely to be again."""
+    found = attributes.find(source)
+    if found is None or isinstance(tensor, torch.nn.Parameter):
+        return False
+    module = attributes.modules[found[1]]
+    if id(module) not in _first_buffers:
+        weakref.finalize(module, _first_buffers.pop, id(module))
+    path = tuple(key for _, key, _ in found[2])
+    return _first_buffers.setdefault(id(module), {}).setdefault(path, weakref.ref(tensor))() is not tensor
 
 
 def _is_weight(node: Any, example: Any) -> bool:
     """Dynamo marks a module's parameters and buffers."""
     marked = isinstance(example, torch.nn.Parameter) or "_dynamo_static_input_type" in node.meta.get("tensor_dict", {})
-    return marked and all(isinstance(size, int) for size in node.meta["example_value"].shape)
+    return (
+        marked
+        and isinstance(example, torch.Tensor)
+        and all(isinstance(size, int) for size in node.meta["example_value"].shape)
+    )
 
 
 def _is_float(node: Any) -> bool:
@@ -196,10 +233,12 @@ class Weights:
         graph = module.graph
         placeholders = graph.find_nodes(op="placeholder")
         weights: dict[Any, Any] = {}
+        attributes = _Attributes()
         for node, example in zip(placeholders, examples, strict=True):
-            if isinstance(example, torch.Tensor) and _is_weight(node, example):
+            source = node.meta["grapharg"].source
+            if _is_weight(node, example) and not _is_state(source, example, attributes):
                 name = f"weight_{len(weights)}"
-                weights[node.meta["grapharg"].source] = example
+                weights[source] = example
                 module.register_buffer(name, example)
                 with graph.inserting_before(next(each for each in graph.nodes if each.op != "placeholder")):
                     constant = graph.get_attr(name)
@@ -210,8 +249,7 @@ class Weights:
                     _replace_uses(item, guard_scalar(item.meta["example_value"]))
                 graph.erase_node(node)
         module.recompile()
-        if weights:
-            _replace_guards(weights)
+        self.owners = list(map(weakref.ref, _replace_guards(module, weights, attributes) if weights else []))
         self._weights = list(weights.values())
         self._positions = list(range(len(weights)))
         # A weight that was made in inference mode counts no changes.

@@ -3,6 +3,7 @@
 import tempfile
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ def _device_of(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
 def _export(function: Function, feeds: Sequence[Any], varying: Sequence[Sequence[int]]) -> Any:
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in varying)
     program = torch.export.export(function.eval(), tuple(feeds), dynamic_shapes=(shapes,), strict=False)
-    exported = torch.onnx.export(program, dynamo=True, verbose=False)
+    exported = torch.onnx.export(program, dynamo=True, verbose=False, optimize=False)
     signature = exported.exported_program.graph_signature
     if len(signature.output_specs) > len(signature.user_outputs):
         raise Unsuitable("it changes a weight or a buffer in place")
@@ -69,6 +70,11 @@ def _expected(function: Function, feeds: Sequence[Any]) -> Any:
     return outputs
 
 
+def _release(reference: Callable[[], Any]) -> None:
+    if (compiled := reference()) is not None:
+        vars(compiled).clear()
+
+
 class _Library(NamedTuple):
     model: weft.Model
     names: list[str]
@@ -88,6 +94,9 @@ class _Compiled:
         self.libraries: list[_Library] = []
         self.compilations = 0
         self.in_pytorch = False
+        # Dynamo stops calling this once its module is gone, but keeps it, and so would keep the weights.
+        for owner in weights.owners:
+            weakref.finalize(owner(), _release, weakref.ref(self)).atexit = False
 
     def __call__(self, *arguments: Any) -> Any:
         if self.in_pytorch or (self.ports.changed and self.ports.changes_shared_memory(arguments)):
@@ -135,6 +144,8 @@ class _Compiled:
         exported = _export(Function(spelled_out(ports.core), ports, arguments), feeds, varying)
         outputs = _expected(Function(ports.core, ports, arguments), feeds)
         graph = exported.model.graph
+        unfolded = list(graph.initializers.values())
+        exported.optimize()
         data = {
             port.name: _to_numpy(tensor)
             for port, tensor in zip([*graph.inputs, *graph.outputs], [*feeds, *outputs], strict=True)
@@ -155,6 +166,8 @@ class _Compiled:
             options["threads"] = torch.get_num_threads()
         with tempfile.TemporaryDirectory(prefix="weft-") as folder:
             exported.save(Path(folder, "model.onnx"))
+            for weight in [*unfolded, *graph.initializers.values()]:
+                weight.const_value = None  # ONNX Script's rewriter keeps the last nodes that it saw.
             model = weft.compile(Path(folder, "model.onnx"), **(options | dict(self.options)))
         numbers = [arguments[i] for i in self.ports.numbers]
         return _Library(model, [port.name for port in graph.inputs], limits, numbers, revision)
