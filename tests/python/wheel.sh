@@ -7,9 +7,10 @@ if [[ ${VIRTUAL_ENV:-} != *weft-tests* && ${2:-} != torch ]]; then
   echo "This installs from PyPI, so it runs only under ./build.sh test."
   exit 77
 fi
+build=$(realpath "$1")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-wheel=$("$here/../../packaging/wheel.sh" "$1" "$work")
+wheel=$("$here/../../packaging/wheel.sh" "$build" "$work")
 cd "$work"
 python3 -m venv "an environment"
 unset VIRTUAL_ENV WEFT_PROGRAM PYTHONPATH
@@ -21,7 +22,7 @@ export ORT_DISABLE_TELEMETRY=1
 if [[ ${2:-} == torch ]]; then
   install torchvision transformers
   "$python" "$here/torch_test.py"
-  "$python" "$here/../docs/guides_test.py" "an environment/bin/weft" "$here/../../docs/pytorch.md"
+  "$python" "$here/../docs/guides_test.py" "$build/bin/weft" "$here/../../docs/pytorch.md"
   "$python" "$here/../bench/hosts.py" torch resnet50 bert vit --seconds 0
 else
   "$python" "$here/package_test.py"
