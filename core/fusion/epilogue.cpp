@@ -213,9 +213,6 @@ void close_epilogues(Draft& draft) {
                outside != readers.end()) {
       draft.store(result, {fmt::format("{} is stored by the {}'s kernel, because {}.", draft.quoted(result),
                                        draft.op(anchor).label, separation(draft, anchor, *outside))});
-    } else if (std::ranges::any_of(readers, [&](OperatorId reader) { return !draft.op(reader).injective(); })) {
-      draft.store(result,
-                  {draft.quoted(result) + " is stored, because its group's statistic may need to read it back."});
     }
   }
 }

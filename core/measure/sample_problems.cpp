@@ -118,6 +118,7 @@ class SampleBuilder {
     }
     const TensorId product = builder_.matmul(x, weight({width, 160}));
     builder_.output("sums", builder_.row_sums(product));
+    builder_.output("summed", product);
     return product;
   }
 
