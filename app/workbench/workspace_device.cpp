@@ -9,6 +9,7 @@
 #include "measure/check_data.h"
 #include "measure/found_sizes.h"
 #include "project/reduce.h"
+#include "retiming.h"
 #include "support/file.h"
 #include "tuner/client/worker.h"
 #include "tuner/kernel_status.h"
@@ -65,12 +66,9 @@ project::Data Workspace::Snapshot::data() const {
 }
 
 void Workspace::Snapshot::add_run(const Progress& progress) {
-  // Any other model is timed at its typical shapes, whatever the data's are.
-  const bool depends_on_data = own_data && !compilation->graph.controls.empty();
-  document.results.runs.push_back(project::bench(*session, *compilation, document, progress,
-                                                 depends_on_data ? own_data->inputs : project::Tensors()));
-  if (!compilation->graph.controls.empty())
-    document.results.runs.back().label += own_data ? " on your inputs" : " on random inputs";
+  const project::Tensors inputs = inputs_to_time(*this);
+  document.results.runs.push_back(project::bench(*session, *compilation, document, progress, inputs));
+  if (!inputs.empty()) document.results.runs.back().label += " on your inputs";
   project::raise_ceilings(*compilation, document.results);
 }
 
@@ -257,19 +255,18 @@ void Workspace::tune(const std::vector<KernelId>& kernels) {
     for (const project::ChoiceTrial& trial : tuned.trials) {
       if (trial.kept) text += " It set " + prose(title_of(trial)) + '.';
     }
-    Tone tone = Tone::normal;
+    std::optional<project::Comparison> verdict;
     if (now.fingerprint() == fingerprint) {
       text += " The schedules stay as they were.";
     } else if (timed && !tuning.cancelled) {
-      const project::Comparison comparison = project::compare(*now.session, {now.compilation, now.document}, before, {},
-                                                              project::ComparisonOptions().seconds, job.progress);
-      text += " The model is " + to_text(describe(comparison)) + '.';
-      tone = tone_of(comparison);
+      verdict = project::compare(*now.session, {now.compilation, now.document}, before, inputs_to_time(now),
+                                 project::ComparisonOptions().seconds, job.progress);
+      text += " The model is " + to_text(describe(*verdict)) + '.';
     }
     return [=, this] {
-      tell(text, tone);
+      tell(text, verdict ? tone_of(*verdict) : Tone::normal);
       if (!tuning.faults.empty()) tell(lines_of(tuning.faults), Tone::bad);
-      if (!tuning.cancelled && kernels.empty() && timed) record_run();
+      if (!tuning.cancelled && kernels.empty() && timed) time_after_verdict(*this, verdict, text);
     };
   };
   start_on_device("Tuning", "tune", work);

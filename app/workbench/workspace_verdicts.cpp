@@ -2,6 +2,7 @@
 // snapshot, and uses `this` only in replies.
 
 #include "format.h"
+#include "retiming.h"
 #include "workspace.h"
 
 namespace weft::workbench {
@@ -13,10 +14,11 @@ QString change_of_kernels(const project::Compilation& before, const project::Com
 }
 
 /// A user who has timed the model keeps its latency and its timeline after a change.
-void renew_run(Workspace& workspace) {
+void renew_run(Workspace& workspace, const std::optional<project::Comparison>& verdict, const QString& message) {
   constexpr double slow_model_us = 1e6;  // Timing it again would keep the user waiting for minutes.
   const std::vector<project::Run>& runs = workspace.document().results.runs;
-  if (!runs.empty() && runs.back().median_us < slow_model_us && !workspace.current_run()) workspace.record_run();
+  if (runs.empty() || runs.back().median_us > slow_model_us || workspace.current_run()) return;
+  time_after_verdict(workspace, verdict, message);
 }
 
 }  // namespace
@@ -36,12 +38,15 @@ void Workspace::judge(const QString& decision) {
   const auto work = [=, this, budget = budget_seconds](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
     project::TuneOptions tuning = streaming({}, job);
     tuning.budget_seconds = budget;
+    const bool same_shapes = before.compilation->import == now.compilation->import;
     const project::Judgement judgement =
-        project::judge_change(*now.session, before, {now.compilation, now.document}, tuning, {}, job.progress);
+        project::judge_change(*now.session, before, {now.compilation, now.document}, tuning,
+                              same_shapes ? inputs_to_time(now) : project::Tensors(), job.progress);
     return [=, this] {
       adopt_results(judgement.results);
-      tell(start + "The model is " + to_text(describe(judgement.comparison)) + '.', tone_of(judgement.comparison));
-      renew_run(*this);
+      const QString text = start + "The model is " + to_text(describe(judgement.comparison)) + '.';
+      tell(text, tone_of(judgement.comparison));
+      renew_run(*this, judgement.comparison, text);
     };
   };
   start_on_device("Measuring the change", "measure the change", work);
@@ -73,14 +78,17 @@ void Workspace::try_findings(std::optional<size_t> only) {
       });
     };
     QString outcome;
+    std::optional<project::Comparison> verdict;
     const auto error = error_of([&] {
       if (only) {
         const advice::Attempt attempt = try_finding(*now.session, model, findings.at(*only), options, job.progress);
         note(attempt);
         outcome = prose(describe(attempt));
+        if (attempt.kept) verdict = attempt.comparison;
         return;
       }
       const advice::Attempts all = try_all(*now.session, model, findings, options, note, job.progress);
+      verdict = all.overall;
       outcome = "Tried " + count_text(std::ssize(all.each), "change") + ". " +
                 (all.overall ? "The model is " + to_text(describe(*all.overall)) + '.' : "None made the model faster.");
     });
@@ -95,9 +103,9 @@ void Workspace::try_findings(std::optional<size_t> only) {
       if (error) return report_failure("try that", *error);
       tell(outcome);
       if (compilation_is_stale_) {
-        after_compiling_ = [this] { renew_run(*this); };
+        after_compiling_ = [this, verdict, outcome] { renew_run(*this, verdict, outcome); };
       } else {
-        renew_run(*this);
+        renew_run(*this, verdict, outcome);
       }
     };
   };

@@ -88,6 +88,7 @@ Run bench(Session& session, const Compilation& compilation, const Document& docu
           .median_us = times.median,
           .p99_us = times.p99,
           .memory_bytes = model.build.plan.weight_bytes + model.build.plan.arena_bytes};
+  if (inputs.empty() && !compilation.graph.controls.empty()) run.label += " on random inputs";
   if (const auto& decoder = compilation.import->decoder) {
     for (const runtime::State& cache : states_of(*decoder)) run.memory_bytes += cache.bytes;
   }

@@ -38,6 +38,45 @@ bool fits(const std::vector<onnx::Dimension>& declared, const std::vector<int64_
   });
 }
 
+constexpr auto tokens_input = "input_ids";
+
+bool is_cache(const onnx::Declaration& input) {
+  if (!input.name.starts_with("past") || !input.shape || input.shape->size() != 4) return false;
+  return (*input.shape)[1].size && !(*input.shape)[2].size && (*input.shape)[3].size;
+}
+
+/// Whether a language model's input follows from its tokens, when they are a prompt on an empty cache.
+bool follows_from_tokens(const onnx::Declaration& input) {
+  const bool is_matrix = input.shape && input.shape->size() == 2;
+  return input.type && (is_cache(input) || (is_matrix && (input.name == "attention_mask" || input.name == "position_ids")));
+}
+
+/// Gives those inputs a place without a file, if they are all that is missing and no part of the cache is given.
+void add_followers(const onnx::Body& graph, std::map<std::string, onnx::ArrayPlace>& places) {
+  const auto is_covered = [&](const onnx::Declaration& input) {
+    if (input.name == tokens_input) return places.contains(input.name) && input.shape && input.shape->size() == 2;
+    return places.contains(input.name) ? !is_cache(input) : follows_from_tokens(input);
+  };
+  if (!places.contains(tokens_input) || std::ranges::none_of(graph.inputs, is_cache) ||
+      !std::ranges::all_of(graph.inputs, is_covered)) {
+    return;
+  }
+  for (const onnx::Declaration& input : graph.inputs) places.try_emplace(input.name);
+}
+
+std::vector<int64_t> follower_shape(const onnx::Declaration& input, const std::vector<int64_t>& tokens) {
+  if (!is_cache(input)) return tokens;
+  return {tokens[0], input.shape->at(1).size.value_or(0), 0, input.shape->at(3).size.value_or(0)};
+}
+
+graph::Array follower_values(const onnx::Declaration& input, const std::vector<int64_t>& shape) {
+  std::vector<double> values(is_cache(input) ? 0 : shape[0] * shape[1], 1);
+  for (int64_t i = 0; input.name == "position_ids" && i < std::ssize(values); ++i) {
+    values[i] = static_cast<double>(i % shape[1]);
+  }
+  return graph::Array::of(input.type.value_or(DType::i64), shape, values);
+}
+
 void widen(onnx::Extent& extent, int64_t size) { extent = {std::min(extent.min, size), std::max(extent.max, size)}; }
 
 }  // namespace
@@ -104,8 +143,8 @@ void Samples::add_arrays(const std::string& title, std::vector<onnx::ArrayPlace>
   const bool has_one_input = graph_.inputs.size() == 1;
   const bool counts_samples = has_one_input && std::ranges::count(arrays, "input_1", &onnx::ArrayPlace::name) > 0 &&
                               (graph_.inputs[0].name != "input_1" || arrays.size() > 1 + graph_.outputs.size());
-  const auto places =
-      counts_samples ? std::map<std::string, onnx::ArrayPlace>() : measure::place_inputs(graph_, arrays);
+  auto places = counts_samples ? std::map<std::string, onnx::ArrayPlace>() : measure::place_inputs(graph_, arrays);
+  add_followers(graph_, places);
   const auto title_of = [&](const onnx::ArrayPlace& place) {
     return place.member ? fmt::format("'{}' in {}", place.name, title) : fmt::format("'{}'", place.path);
   };
@@ -147,6 +186,7 @@ void Samples::divide(Set& set, std::unique_ptr<onnx::RowReader>& reader) const {
   for (size_t i = 0; i < set.sources.size(); ++i) {
     Source& source = set.sources[i];
     const onnx::Declaration& input = graph_.inputs[i];
+    if (source.place.path.empty()) continue;
     reader = std::make_unique<onnx::RowReader>(source.place, reader.get());
     std::vector<int64_t>& shape = source.shape = reader->shape();
     has_values = has_values || std::ranges::count(shape, 0) == 0;
@@ -178,6 +218,11 @@ void Samples::divide(Set& set, std::unique_ptr<onnx::RowReader>& reader) const {
   const auto has_same_rows = [&](const Source* source) { return source->shape[0] == batched[0]->shape[0]; };
   if (splits && std::ranges::all_of(batched, has_same_rows)) {
     for (Source* source : batched) source->count = std::exchange(source->shape[0], 1);
+  }
+  const auto tokens = std::ranges::find(graph_.inputs, tokens_input, &onnx::Declaration::name) - graph_.inputs.begin();
+  for (size_t i = 0; i < set.sources.size(); ++i) {
+    Source& source = set.sources[i];
+    if (source.place.path.empty()) source.shape = follower_shape(graph_.inputs[i], set.sources.at(tokens).shape);
   }
   set.count = std::ranges::max(set.sources, {}, &Source::count).count;
   std::map<std::string, int64_t> sizes;
@@ -212,6 +257,10 @@ void Samples::read(const std::vector<int64_t>& numbers,
     for (int64_t row = 0; wanted != numbers.end() && *wanted < first + set.count; ++row) {
       for (size_t i = 0; i < readers.size(); ++i) {
         const Source& source = set.sources[i];
+        if (source.place.path.empty()) {
+          values[i] = follower_values(graph_.inputs[i], source.shape);
+          continue;
+        }
         if (row == 0) readers[i] = std::make_unique<onnx::RowReader>(source.place, readers[i].get());
         if (row < source.count) values[i] = readers[i]->next(source.shape);
       }

@@ -1,6 +1,7 @@
 // A language model in the window.
 
 #include "decoder/models.h"
+#include "onnx/tensor_file.h"
 #include "workbench/fixture.h"
 
 namespace weft::workbench {
@@ -32,6 +33,21 @@ TEST_F(Workbench, OpensADecoderAsItsEntriesAndTimesItsSteps) {
   EXPECT_TRUE(mentions(user->workspace().log().back().text.toStdString(), "no tokenizer.json"));
   choose("Context", "none");
   EXPECT_EQ(user->workspace().import()->onnx.graph.inputs.at(3).name, "past_key_values.0.key");
+}
+
+TEST_F(Workbench, MeasuresADecodersLayersFromTokensAlone) {
+  write_file(folder / "config.json", R"({"n_positions": 48})");
+  user->open(decoder::write_model(decoder::Form::concatenated, folder.path()));
+  if (user->workspace().targets().at(0).name != "cpu") choose("Target", "cpu");
+  onnx::write_tensor(folder / "samples/input_ids.npy",
+                     {"", graph::Array::of(DType::i64, {2, 4}, {1, 5, 2, 7, 3, 3, 6, 4})});
+  user->show_tab("Details", "Precision");
+  user->answer_with_file(folder / "samples");
+  choose("Samples", "From a folder");
+  user->press("Measure Layers");
+  user->settle();
+  user->require_no_failure();
+  EXPECT_TRUE(mentions(user->rows("Layers").at(0)["Error alone"], "e-0"));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "format.h"
 #include "onnx/chains.h"
 #include "onnx/tensor_file.h"
+#include "retiming.h"
 #include "tuner/kernel_status.h"
 #include "workbench/fixture.h"
 
@@ -60,6 +61,14 @@ TEST_F(Trust, BothSidesOfAVerdictAreEquallyTuned) {
   EXPECT_TRUE(mentions(choice_of("matmul_add"), "tuned, best of "));
   EXPECT_TRUE(mentions(user->text("Notice"), "The model is "));
   EXPECT_FALSE(mentions(user->text("Summary"), "out of date"));
+}
+
+TEST_F(Trust, SaysWhyTheLatencyDisagreesWithAVerdict) {
+  EXPECT_EQ(drift_text({.ratio = 0.8, .other_us = 100}, 85), "");
+  open_perceptron();
+  time_after_verdict(user->workspace(), project::Comparison{.ratio = 0.8, .other_us = 1e-4}, "It is faster.");
+  user->settle();
+  EXPECT_TRUE(mentions(user->text("Notice"), "It is faster. Timed just after, it takes "));
 }
 
 TEST_F(Trust, AKernelIsTunedOnlyIfSchedulesWereCompared) {
