@@ -13,6 +13,7 @@ project::Tensors inputs_to_time(const Workspace::Snapshot& now);
 QString drift_text(const project::Comparison& verdict, double latency_us);
 
 /// Times the model. If the latency disagrees with the verdict that `message` gave, it repeats that, and says why.
-void time_after_verdict(Workspace& workspace, const std::optional<project::Comparison>& verdict, const QString& message);
+void time_after_verdict(Workspace& workspace, const std::optional<project::Comparison>& verdict,
+                        const QString& message);
 
 }  // namespace weft::workbench

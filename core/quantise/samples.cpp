@@ -48,7 +48,8 @@ bool is_cache(const onnx::Declaration& input) {
 /// Whether a language model's input follows from its tokens, when they are a prompt on an empty cache.
 bool follows_from_tokens(const onnx::Declaration& input) {
   const bool is_matrix = input.shape && input.shape->size() == 2;
-  return input.type && (is_cache(input) || (is_matrix && (input.name == "attention_mask" || input.name == "position_ids")));
+  return input.type &&
+         (is_cache(input) || (is_matrix && (input.name == "attention_mask" || input.name == "position_ids")));
 }
 
 /// Gives those inputs a place without a file, if they are all that is missing and no part of the cache is given.

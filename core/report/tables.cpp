@@ -271,7 +271,7 @@ Table sweep_table(const std::string& dimension, const std::vector<SweepPoint>& p
                {"Weft is"}}};
   for (const SweepPoint& point : points) {
     const Baseline runtime = point.onnx_runtime.value_or(Baseline());
-    table.rows.push_back({static_cast<double>(point.size), point.us, std::round(point.throughput()),
+    table.rows.push_back({static_cast<double>(point.size), point.us, point.throughput(),
                           std::string(point.tuned ? "tuned" : "untuned"), optional_cell(runtime.us),
                           runtime.comparison ? describe(*runtime.comparison) : runtime.note});
   }

@@ -27,7 +27,7 @@ std::string format_value(double value, Unit unit) {
     case Unit::ratio: return fmt::format("{:.2f}×", value);
     case Unit::percent: return fmt::format("{:.1f}%", 100 * value);
     case Unit::error: return value == 0 ? "0" : fmt::format("{:.1e}", value);
-    case Unit::count: return fmt::format("{:.0f}", value);
+    case Unit::count: return std::abs(value) < 100 ? fmt::format("{:.3g}", value) : fmt::format("{:.0f}", value);
     default: return fmt::format("{}", value);
   }
 }

@@ -287,7 +287,6 @@ void pictures(const Options& options) {
   driver.click_in_graph(Subject::tensor(graph[graph.operators[selected_group(workspace).anchor].output].name));
   driver.click_link("Split here");
   save("split");
-  driver.run("Time the Model");
   save_panel("Runs");
   driver.run("Find What to Try");
   save_panel("Advice");

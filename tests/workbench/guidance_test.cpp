@@ -55,6 +55,8 @@ TEST_F(Workbench, SweepsADimension) {
   user->press("Sweep");
   user->settle();
   EXPECT_EQ(user->find<Chart>("Throughput over the dimension").plot().x.categories, (QStringList{"1", "4"}));
+  const report::Table slow = report::sweep_table("batch", {{.size = 1, .us = 8e6}});
+  EXPECT_EQ(report::format_cell(slow.rows[0][2], slow.columns[2].unit), "0.125");
 }
 
 TEST_F(Workbench, SplitsAllRepeatsOrOne) {

@@ -37,7 +37,9 @@ void show_targets(QComboBox& box, const Workspace& workspace) {
       current = static_cast<int>(names.size());
       if (compilation) option.target = compilation->target;
     }
-    names << to_text(option.name + (option.target.name.empty() ? "" : ": " + option.target.name)) +
+    // A typical GPU's name only repeats its architecture, and would push the rest out of the box.
+    const bool has_name = !option.target.name.empty() && !option.target.name.starts_with("typical");
+    names << to_text(option.name + (has_name ? ": " + option.target.name : "")) +
                  (option.obstacle.empty() ? "" : " (not here)");
   }
   set_options(box, names << "Another machine…", current);
