@@ -21,6 +21,8 @@ constexpr double fewest_terms = 24;
 constexpr int64_t least_threads = 256;
 /// Threads on each multiprocessor that are enough to hide the latency of memory.
 constexpr int64_t busy_threads = 2048;
+constexpr int64_t long_row = 512;
+constexpr int64_t most_row_tasks = 1 << 17;
 constexpr int64_t loads_in_flight = 8;
 /// How many parts a thread combines between two barriers.
 constexpr int64_t radix = 8;
@@ -131,11 +133,15 @@ std::optional<Walk> walk_of(const Nest& nest) {
   // Where the data says what is read, nothing is known of strides, but a few long tasks still need more threads.
   if (!first_read) return tasks <= least_threads ? std::optional(std::move(walk)) : std::nullopt;
 
-  // Where other results read the same elements, as in a matmul, a thread for each does better.
-  const double reads = static_cast<double>(tasks) * trips_of(nest.value);
-  if (tasks > least_threads && reads > 4 * static_cast<double>(first_read->elements)) return std::nullopt;
-
   const auto stride = [&](size_t axis) { return first_read->stride_along(ir::axis(axis, nest.shape[axis])); };
+  // Where other results read the same elements, as in a matmul, a thread for each does better. Not so if neighbouring
+  // threads would each walk a long row of their own, and be too few to hide that.
+  const bool walks_rows = !walk.parallel.empty() && term_stride == 1 && stride(walk.parallel.back()) >= long_row &&
+                          trips_of(nest.value) >= long_row && tasks <= most_row_tasks;
+  const double reads = static_cast<double>(tasks) * trips_of(nest.value);
+  if (!walks_rows && tasks > least_threads && reads > 4 * static_cast<double>(first_read->elements))
+    return std::nullopt;
+
   std::ranges::stable_sort(walk.parallel, std::greater(), stride);
   for (const size_t axis : walk.parallel) {
     if (stride(axis) > 0 && (stride(axis) < term_stride || term_stride == 0)) walk.lane_axis = axis;

@@ -25,21 +25,28 @@ Array filled(DType type, const std::vector<int64_t>& shape, const std::function<
   return array;
 }
 
-TEST(Float16, SquaresUnderANormOverChannels) {
+/// `deviation` makes the tensor of that name from `variance` and `epsilon`.
+TextModel norm_over_channels(const std::string& deviation) {
   TextModel model(R"((float[1, 8, 4, 4] x, float[32, 8, 1, 1] w, float[8, 32, 1, 1] w2) => (float y)
       <float two = {2}, float epsilon = {1e-6}> {
         h = Conv(x, w)
         mean = ReduceMean<axes = [1]>(h)
         centred = Sub(h, mean)
         squares = Pow(centred, two)
-        variance = ReduceMean<axes = [1]>(squares)
-        guarded = Add(variance, epsilon)
-        deviation = Sqrt(guarded)
+        variance = ReduceMean<axes = [1]>(squares) )" +
+                      deviation + R"(
         normed = Div(centred, deviation)
         y = Conv(normed, w2)
       })",
                   fp16);
   model.deviations["x"] = 800;
+  return model;
+}
+
+TEST(Float16, SquaresUnderANormOverChannels) {
+  expect_accurate(norm_over_channels("guarded = Add(variance, epsilon) deviation = Sqrt(guarded)"));
+  // With its guard outside the root it is no layer norm, so only the rules of precision protect it.
+  const TextModel model = norm_over_channels("root = Sqrt(variance) deviation = Add(root, epsilon)");
   expect_accurate(model);
   for (const char* tensor : {"h", "centred", "normed"}) EXPECT_EQ(model.type_of(tensor), DType::f16) << tensor;
   EXPECT_NE(model.changes("assign_precision").find("are squares"), std::string::npos);

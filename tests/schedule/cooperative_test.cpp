@@ -33,6 +33,16 @@ TEST(Cooperative, ReducesRowsAndColumns) {
   }
 }
 
+TEST(Cooperative, SharesLongRowsThatSeveralResultsRead) {
+  Model model;
+  const std::vector inputs = {model.input(DType::f32, {20, 512}), model.input(DType::f32, {16})};
+  model.output(model.build.compute("count", DType::f32, {16, 20}, inputs, [](const auto& in, const ir::Indices& at) {
+    const ir::Expr k = ir::range_variable("k", 512);
+    return ir::reduce(Op::add, k, ir::select(in[0]({at[1], k}) < in[1]({at[0]}), ir::real(1), ir::real(0)));
+  }));
+  expect_right(model.graph, "sharers", 0);
+}
+
 TEST(Cooperative, TakesAnyTypeAndCombination) {
   for (const auto& [type, combine] : {std::pair(DType::i64, Op::add), {DType::u8, Op::max}, {DType::f64, Op::min}}) {
     Model model;
