@@ -81,14 +81,19 @@ class Epilogues {
              ir::provably_equal(ir::flatten(place->second, draft_.graph[input].shape),
                                 ir::flatten(ir::axes_of(result), result));
     };
-    return graph::yield(draft_.graph, draft_.op(anchor), op) && keeps_order() && yields(anchor) ? anchor : -1;
+    if (gated_.contains(anchor) || !graph::yield(draft_.graph, draft_.op(anchor), op) || !keeps_order() ||
+        !yields(anchor))
+      return -1;
+    summed_.insert(anchor);
+    return anchor;
   }
 
   /// Returns why not, if the operator cannot join.
   std::string join(OperatorId id, OperatorId anchor) {
     const Operator& op = draft_.op(id);
     const auto* map = op.as<graph::IndexMap>();
-    if (takes_gated_half(op, anchor)) {
+    if (!summed_.contains(anchor) && takes_gated_half(op, anchor)) {
+      gated_.insert(anchor);
       places_[op.output] = ir::simplify(ir::axes_of(draft_.graph[op.output].shape));
       draft_.decisions(id).anchor = anchor;
       return "";
@@ -157,6 +162,9 @@ class Epilogues {
   /// Of each tensor in an epilogue: the element that an element of the anchor's result becomes.
   std::unordered_map<TensorId, ir::Indices> places_;
   std::unordered_map<OperatorId, int> lengths_;
+  /// Gating permutes a matmul's columns, so no anchor is both gated and has its epilogue summed.
+  std::set<OperatorId> gated_;
+  std::set<OperatorId> summed_;
   std::set<OperatorId> yielders_;  ///< A group has one statistic at most.
 };
 

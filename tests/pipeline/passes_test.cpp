@@ -274,6 +274,21 @@ TEST(FoldNorms, KeepsANormThatFollowsNoMatmulUnlessItIsChosen) {
   EXPECT_LT(model.error(), 2e-3);
 }
 
+TEST(FoldNorms, NeverSumsTheRowsOfAGatedMatmul) {
+  const std::string gate = "s = Abs(h) p, q = Split<axis = 1>(s) z = Mul(p, q) ";
+  const std::string norm = "n = LayerNormalization(h, w_gain) y = MatMul(n, w2) ";
+  for (const std::string& nodes : {gate + norm, norm + gate}) {
+    TextModel model(
+        "(float16[40, 64] x, float16[64, 64] w, float16[64] w_gain, float16[64, 32] w2) => (float y, float z) {"
+        "h = MatMul(x, w) " +
+            nodes + "}",
+        passes::Precision::fp16);
+    model.options.capability = model.target.capability;
+    EXPECT_NE(model.groups().find("norm_matmul"), std::string::npos) << model.groups();
+    EXPECT_LT(model.error(), 2e-3) << model.groups();
+  }
+}
+
 TEST(FoldNorms, KeepsANormThatAnythingElseReads) {
   const TextModel model = post_norm_block("Mul");
   EXPECT_EQ(model.groups(), "matmul_add norm_mul_add matmul_relu matmul_add_mul");
