@@ -88,6 +88,7 @@ void find_kernels(Compilation& compilation, const KernelNames& names, const Prog
     compilation.kernels[entry->second].groups.push_back(static_cast<fusion::GroupId>(group));
     compilation.kernel_of.push_back(entry->second);
   }
+  renew_divided_keys(compilation);
 }
 
 /// The names that the kernels have without any decision. Numbering them afresh would rename every later namesake.

@@ -4,11 +4,14 @@
 #include <unordered_map>
 
 #include "compiler/candidates.h"
+#include "schedule/statistics.h"
 #include "support/error.h"
 #include "support/hash.h"
 
 namespace weft::compiler {
 namespace {
+
+constexpr size_t key_digits = 16;
 
 const std::string& anchor_name(const graph::Graph& graph, const fusion::Group& group) {
   return graph[graph.operators[static_cast<size_t>(group.anchor)].output].name;
@@ -17,8 +20,27 @@ const std::string& anchor_name(const graph::Graph& graph, const fusion::Group& g
 }  // namespace
 
 std::string kernel_key(const schedule::Workload& workload, const Target& target) {
-  constexpr size_t digits = 16;
-  return Hasher().add(workload.key).add(target.architecture).digest().substr(0, digits);
+  return Hasher().add(workload.key).add(target.architecture).digest().substr(0, key_digits);
+}
+
+void renew_divided_keys(Compilation& compilation) {
+  const auto is_folded = [](const schedule::Workload& workload) {
+    const auto* linear = workload.anchor_op().as<graph::Linear>();
+    return (linear != nullptr && linear->has_sums) || schedule::statistic_of(workload) != nullptr;
+  };
+  const auto weight_shape = [](const schedule::Workload& workload) {
+    return workload.graph[workload.anchor_op().inputs[1]].shape;
+  };
+  std::vector<ir::Shape> folded;
+  for (const ModelKernel& kernel : compilation.kernels) {
+    if (is_folded(kernel.workload)) folded.push_back(weight_shape(kernel.workload));
+  }
+  for (ModelKernel& kernel : compilation.kernels) {
+    if (kernel.workload.anchor_op().as<graph::Matmul>() != nullptr && !is_folded(kernel.workload) &&
+        std::ranges::count(folded, weight_shape(kernel.workload)) > 0) {
+      kernel.key = Hasher().add(kernel.key).digest().substr(0, key_digits);
+    }
+  }
 }
 
 bool has_kernel(const Compilation& compilation, const std::string& key) {

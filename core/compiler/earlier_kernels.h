@@ -23,6 +23,10 @@ std::optional<Schedule> carried(const Compilation& compilation, const ModelKerne
 /// Moves each pin of an earlier kernel to those of its successors that can run the schedule. Returns whether any moved.
 bool carry_pins(const Compilation& compilation, Decisions& decisions);
 
+/// Folding norms divides the repeats of a matmul: the first or the last layer may stay as it was. With its earlier key,
+/// that one would keep a project's pin or schedule to itself. This gives it a new key, so they are carried to all.
+void renew_divided_keys(Compilation& compilation);
+
 /// How documents name a workload's kernel on that target.
 std::string kernel_key(const schedule::Workload& workload, const Target& target);
 bool has_kernel(const Compilation& compilation, const std::string& key);

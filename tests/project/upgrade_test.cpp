@@ -48,5 +48,39 @@ TEST(Upgrade, CarriesAPinToTheMatmulThatHasTakenInItsNorm) {
   EXPECT_EQ(document.decisions.pins.at(compilation->kernels.back().key).schedule, (Schedule{"linear_wgmma", choices}));
 }
 
+TEST(Upgrade, CarriesAPinToAllRepeatsWhereOneStaysAsItWas) {
+  // The three square matmuls were one kernel. Now the first sums its rows, and the second takes in the norm.
+  ModelFile model = *perceptron();
+  onnx::Body& graph = model.onnx.graph;
+  graph.nodes = {{.name = "in", .type = "MatMul", .inputs = {graph.inputs[0].name, "w_in"}, .outputs = {"a"}},
+                 {.name = "first", .type = "MatMul", .inputs = {"a", "w1"}, .outputs = {"b"}},
+                 {.name = "norm", .type = "LayerNormalization", .inputs = {"b", "gain"}, .outputs = {"c"}},
+                 {.name = "second", .type = "MatMul", .inputs = {"c", "w2"}, .outputs = {"d"}},
+                 {.name = "third", .type = "MatMul", .inputs = {"d", "w3"}, .outputs = {"e"}},
+                 {.name = "out", .type = "MatMul", .inputs = {"e", "w_out"}, .outputs = {graph.outputs[0].name}}};
+  graph.initializers.clear();
+  for (const auto& [name, shape] : std::map<std::string, std::vector<int64_t>>{{"w_in", {32, 128}},
+                                                                               {"w1", {128, 128}},
+                                                                               {"gain", {128}},
+                                                                               {"w2", {128, 128}},
+                                                                               {"w3", {128, 128}},
+                                                                               {"w_out", {128, 16}}}) {
+    const auto seed = graph.initializers.size();
+    graph.initializers.push_back({name, 1, shape, graph::Array::random(DType::f32, shape, seed, 0.2)});
+  }
+  Document document;
+  document.settings = {.precision = passes::Precision::fp16, .dimensions = {{"batch", onnx::Extent::fixed(64)}}};
+  const CompilationPtr compilation =
+      compile_for(std::make_shared<const ModelFile>(std::move(model)), document, typical_gpu("sm_90"));
+  const std::vector<compiler::EarlierKernel> earlier = compiler::earlier_kernels(*compilation, {});
+  const auto repeated = std::ranges::find(earlier, 3U, [](const auto& kernel) { return kernel.successors.size(); });
+  ASSERT_NE(repeated, earlier.end());
+  const script::Choices choices = {{"rows", 64}, {"columns", 32}, {"split", 1}, {"stages", 2}, {"staged", 0}};
+  document.decisions.pins[repeated->key] = {repeated->name, {"matmul_wgmma", choices}};
+
+  EXPECT_TRUE(compiler::carry_pins(*compilation, document.decisions));
+  EXPECT_EQ(document.decisions.pins.size(), 3);
+}
+
 }  // namespace
 }  // namespace weft::project
