@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/earlier_kernels.h"
 #include "project/models.h"
 
