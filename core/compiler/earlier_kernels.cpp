@@ -1,9 +1,11 @@
 #include "compiler/earlier_kernels.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "compiler/candidates.h"
+#include "graph/ranges.h"
 #include "schedule/statistics.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -17,53 +19,22 @@ const std::string& anchor_name(const graph::Graph& graph, const fusion::Group& g
   return graph[graph.operators[static_cast<size_t>(group.anchor)].output].name;
 }
 
-}  // namespace
-
-std::string kernel_key(const schedule::Workload& workload, const Target& target) {
-  return Hasher().add(workload.key).add(target.architecture).digest().substr(0, key_digits);
+std::string work_of(const schedule::Workload& workload) {
+  return workload.name + graph::problem_text(workload.graph, workload.anchor_op());
 }
 
-void renew_divided_keys(Compilation& compilation) {
-  const auto is_folded = [](const schedule::Workload& workload) {
-    const auto* linear = workload.anchor_op().as<graph::Linear>();
-    return (linear != nullptr && linear->has_sums) || schedule::statistic_of(workload) != nullptr;
-  };
-  const auto weight_shape = [](const schedule::Workload& workload) {
-    return workload.graph[workload.anchor_op().inputs[1]].shape;
-  };
-  std::vector<ir::Shape> folded;
-  for (const ModelKernel& kernel : compilation.kernels) {
-    if (is_folded(kernel.workload)) folded.push_back(weight_shape(kernel.workload));
-  }
-  for (ModelKernel& kernel : compilation.kernels) {
-    if (kernel.workload.anchor_op().as<graph::Matmul>() != nullptr && !is_folded(kernel.workload) &&
-        std::ranges::count(folded, weight_shape(kernel.workload)) > 0) {
-      kernel.key = Hasher().add(kernel.key).digest().substr(0, key_digits);
-    }
-  }
-}
-
-bool has_kernel(const Compilation& compilation, const std::string& key) {
-  return std::ranges::count(compilation.kernels, key, &ModelKernel::key) > 0;
-}
-
-std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const Decisions& decisions) {
-  graph::Chooser chooser(compilation.choices);
-  const graph::Graph graph = passes::run(compilation.import->onnx.graph,
-                                         {.precision = compilation.precision,
-                                          .gpu = compilation.target.is_gpu(),
-                                          .keep_in_float32 = decisions.keep_in_float32,
-                                          .generation = 1},
-                                         chooser);
-  const fusion::Partition partition = fusion::partition(
-      graph, compilation.target, compilation.registry,
-      {.split = decisions.split, .fuse = decisions.fuse, .row_major_signals = true, .choices = compilation.choices});
+/// The kernels of an earlier partition, each with its successors in `compilation`.
+std::vector<EarlierKernel> kernels_of(const graph::Graph& graph, const fusion::Partition& partition,
+                                      const Compilation& compilation) {
   std::unordered_map<std::string, KernelId> by_anchor;
   std::unordered_map<std::string, KernelId> by_output;
   for (size_t group = 0; group < compilation.partition.groups.size(); ++group) {
     by_anchor[anchor_name(compilation.graph, compilation.partition.groups[group])] = compilation.kernel_of[group];
-    for (const graph::TensorId output : compilation.partition.groups[group].outputs) {
-      by_output[compilation.graph[output].name] = compilation.kernel_of[group];
+    const std::vector<graph::TensorId>& outputs = compilation.partition.groups[group].outputs;
+    for (const fusion::Member& member : compilation.partition.groups[group].members) {
+      const graph::TensorId output = compilation.graph.operators[member.op].output;
+      if (member.role != fusion::Role::statistic && std::ranges::count(outputs, output) > 0)
+        by_output[compilation.graph[output].name] = compilation.kernel_of[group];
     }
   }
 
@@ -87,6 +58,69 @@ std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const
     // A matmul that has taken in a norm has a new anchor.
     if (!follow(by_anchor, anchor_name(graph, group)) && !group.outputs.empty())
       follow(by_output, graph[group.outputs.back()].name);
+  }
+  return kernels;
+}
+
+}  // namespace
+
+std::string kernel_key(const schedule::Workload& workload, const Target& target) {
+  return Hasher().add(workload.key).add(target.architecture).digest().substr(0, key_digits);
+}
+
+void renew_divided_keys(Compilation& compilation) {
+  const auto is_folded = [](const schedule::Workload& workload) {
+    const auto* linear = workload.anchor_op().as<graph::Linear>();
+    return (linear != nullptr && linear->has_sums) || schedule::statistic_of(workload) != nullptr;
+  };
+  const auto weight_shape = [](const schedule::Workload& workload) {
+    return workload.graph[workload.anchor_op().inputs[1]].shape;
+  };
+  std::vector<ir::Shape> folded;
+  for (const ModelKernel& kernel : compilation.kernels) {
+    if (is_folded(kernel.workload)) folded.push_back(weight_shape(kernel.workload));
+  }
+  std::set<std::string> ranged;
+  for (const ModelKernel& kernel : compilation.kernels) {
+    if (schedule::range_of(kernel.workload) != nullptr) ranged.insert(work_of(kernel.workload));
+  }
+  for (ModelKernel& kernel : compilation.kernels) {
+    const schedule::Workload& workload = kernel.workload;
+    if ((workload.anchor_op().as<graph::Matmul>() != nullptr && !is_folded(workload) &&
+         std::ranges::count(folded, weight_shape(workload)) > 0) ||
+        (schedule::range_of(workload) == nullptr && ranged.contains(work_of(workload)))) {
+      kernel.key = Hasher().add(kernel.key).digest().substr(0, key_digits);
+    }
+  }
+}
+
+bool has_kernel(const Compilation& compilation, const std::string& key) {
+  return std::ranges::count(compilation.kernels, key, &ModelKernel::key) > 0;
+}
+
+std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const Decisions& decisions) {
+  graph::Chooser chooser(compilation.choices);
+  const graph::Graph graph = passes::run(compilation.import->onnx.graph,
+                                         {.precision = compilation.precision,
+                                          .gpu = compilation.target.is_gpu(),
+                                          .keep_in_float32 = decisions.keep_in_float32,
+                                          .generation = 1},
+                                         chooser);
+  const fusion::Partition partition = fusion::partition(
+      graph, compilation.target, compilation.registry,
+      {.split = decisions.split, .fuse = decisions.fuse, .row_major_signals = true, .choices = compilation.choices});
+  std::vector<EarlierKernel> kernels = kernels_of(graph, partition, compilation);
+
+  // Until kernels found the ranges of their own results, those were stored.
+  fusion::Overrides apart = {.split = decisions.split, .fuse = decisions.fuse, .choices = compilation.choices};
+  for (const graph::Operator& op : compilation.graph.operators) {
+    if (compilation.target.is_gpu() && graph::is_partial_range(op)) apart.split.insert(compilation.graph[op.output].name);
+  }
+  if (apart.split != decisions.split) {
+    const fusion::Partition later = fusion::partition(compilation.graph, compilation.target, compilation.registry, apart);
+    for (EarlierKernel& kernel : kernels_of(compilation.graph, later, compilation)) {
+      if (std::ranges::count(kernels, kernel.key, &EarlierKernel::key) == 0) kernels.push_back(std::move(kernel));
+    }
   }
   std::erase_if(kernels, [&](const EarlierKernel& kernel) { return has_kernel(compilation, kernel.key); });
   return kernels;

@@ -8,6 +8,7 @@
 #include "fusion/draft.h"
 #include "fusion/view.h"
 #include "graph/quantiser.h"
+#include "graph/ranges.h"
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -43,7 +44,7 @@ class Epilogues {
       const OperatorId anchor = level(input).anchor;
       if (anchor >= 0 && draft_.op(anchor).block == op.block) last = std::max(last, level(input));
     }
-    if (const OperatorId source = op.injective() ? -1 : yielder_of(id); source >= 0) {
+    if (const OperatorId source = yielder_of(id); source >= 0) {
       level(op.output) = level(draft_.op(source).output);
       draft_.decisions(id).anchor = source;
       return;
@@ -61,11 +62,42 @@ class Epilogues {
  private:
   Level& level(TensorId tensor) { return levels_[static_cast<size_t>(tensor)]; }
 
+  /// Whether `tensor`, or what it is a view of, has a use besides the one that leads to its range.
+  bool has_other_use(TensorId tensor) const {
+    for (; draft_.readers(tensor).size() == 1; tensor = draft_.op(draft_.producer(tensor)).inputs[0]) {
+      if (!draft_.is_view(tensor)) return false;
+    }
+    return true;
+  }
+
+  /// The anchor whose kernel takes this step from a tensor of its epilogue to a scale and a zero point, or -1. On a GPU
+  /// any kernel can, since it only has to watch the values that pass.
+  OperatorId range_finder_of(OperatorId id) {
+    const Operator& op = draft_.op(id);
+    const TensorId input = op.inputs[0];
+    const OperatorId anchor = level(input).anchor;
+    if (!gpu_ || anchor < 0 || draft_.op(anchor).block != op.block || is_split(input)) return -1;
+    const auto begins = [&] {
+      const std::vector<OperatorId>& readers = draft_.readers(op.output);
+      return places_.contains(input) && has_other_use(input) && !draft_.op(anchor).traits().procedure &&
+             !draft_.tensor(op.output).stored && readers.size() == 1 &&
+             graph::is_range_parameters(draft_.op(readers[0])) && !yielders_.contains(anchor) &&
+             draft_.chooser.choose(fuse_choice, draft_.graph, op, true);
+    };
+    const bool continues = range_steps_.contains(input) && op.inputs.size() == 1 &&
+                           (graph::is_range_parameters(op) || graph::is_quantiser(draft_.graph, op));
+    if (graph::is_partial_range(op) ? !begins() : !continues) return -1;
+    yielders_.insert(anchor);
+    range_steps_.insert(op.output);
+    return anchor;
+  }
+
   /// The anchor whose templates compute this operator on their way, or -1. Either the operator follows it directly and
   /// shares an input with it, or it reads a tensor of its epilogue that has the order of its result.
   OperatorId yielder_of(OperatorId id) {
     const Operator& op = draft_.op(id);
     if (id == 0 || op.inputs.empty() || draft_.overrides.split_all) return -1;
+    if (const OperatorId finder = range_finder_of(id); finder >= 0 || op.injective()) return finder;
     const auto yields = [&](OperatorId anchor) {
       return draft_.op(anchor).block == op.block && graph::yield(draft_.graph, draft_.op(anchor), op) &&
              yielders_.insert(anchor).second;
@@ -166,6 +198,7 @@ class Epilogues {
   std::set<OperatorId> gated_;
   std::set<OperatorId> summed_;
   std::set<OperatorId> yielders_;  ///< A group has one statistic at most.
+  std::set<TensorId> range_steps_;
 };
 
 /// Why `reader` is not in the group of `anchor`, whose result it reads.

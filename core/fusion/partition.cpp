@@ -40,14 +40,18 @@ Group gather(const Draft& draft, OperatorId anchor, const std::vector<OperatorId
       if (!is_read(input) && members.insert(draft.producer(input)).second) open.push_back(draft.producer(input));
     }
   }
+  std::set<TensorId> statistics;
   for (const OperatorId id : members) {
-    const Role own_role = id == anchor ? Role::anchor : draft.op(id).injective() ? Role::epilogue : Role::statistic;
+    const graph::Operator& op = draft.op(id);
+    const bool is_statistic = id != anchor && is_own(id) && (!op.injective() || statistics.contains(op.inputs[0]));
+    if (is_statistic) statistics.insert(op.output);
+    const Role own_role = id == anchor ? Role::anchor : is_statistic ? Role::statistic : Role::epilogue;
     group.members.push_back({id, is_own(id) ? own_role : Role::prologue});
-    for (const TensorId input : draft.op(id).inputs) {
+    for (const TensorId input : op.inputs) {
       const bool listed = std::find(group.inputs.begin(), group.inputs.end(), input) != group.inputs.end();
       if (is_read(input) && !is_own(draft.producer(input)) && !listed) group.inputs.push_back(input);
     }
-    if (is_own(id) && draft.tensor(draft.op(id).output).stored) group.outputs.push_back(draft.op(id).output);
+    if (is_own(id) && draft.tensor(op.output).stored) group.outputs.push_back(op.output);
   }
   group.name = name_of(draft, group);
   return group;

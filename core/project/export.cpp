@@ -298,11 +298,13 @@ std::string compile_candidate(Session& session, const Compilation& compilation, 
   schedule::Program program = schedule::lower(kernel.workload, require_candidate(compilation, kernel, schedule), target,
                                               compilation.registry, schedule::Weights::on_device);
   program.setup.clear();
+  // The other kernels only prepare this one's operands, or finish its statistic.
+  std::erase_if(program.kernels, [&](const ir::Kernel& other) { return other.name != kernel.workload.name; });
   const plan::Build build = plan::build_alone(kernel.workload, program, target);
   const std::vector<std::string> binaries =
       session.parts().compiler_for(target, progress).binaries(build, progress, listing);
   if (binaries.empty()) fail(ErrorKind::invalid, "{} has nothing to compute, and so no machine code", kernel.name);
-  return binaries.back();  // Any earlier kernels only prepare this one's operands.
+  return binaries.back();
 }
 
 }  // namespace weft::project

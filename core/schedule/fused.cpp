@@ -9,6 +9,7 @@
 #include "ir/simplify.h"
 #include "ir/statistic.h"
 #include "schedule/pairs.h"
+#include "schedule/ranges.h"
 #include "schedule/statistics.h"
 
 namespace weft::schedule {
@@ -182,6 +183,11 @@ std::map<TensorId, Expr> Fused::write(const ir::Indices& indices, const Expr& va
       const ir::Indices token = graph::Append::place(workload_.graph, op, place, read(op.inputs[2], {place[0]}),
                                                      read(op.inputs[3], {place[0]}));
       block.push_back({ir::Store{cache, token, ir::cast(cache->type, element)}});
+    }
+  }
+  if (const graph::Operator* range = range_of(workload_)) {
+    for (const Elements& elements : parts) {
+      if (elements.contains(range->inputs[0])) block.push_back(watch(elements.at(range->inputs[0]).value));
     }
   }
   for (const graph::Port& output : workload_.graph.outputs) {

@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "schedule/flatten.h"
+#include "schedule/ranges.h"
 #include "schedule/statistics.h"
 #include "schedule/templated.h"
 #include "support/error.h"
@@ -40,6 +41,20 @@ graph::ConstantPtr as_constant(const script::Pack& pack, const Constants& consta
     return ir::cast(node->type, ir::operand(number, node->type, node->args));
   });
   return graph::derive_constant(pack.buffer->type, *extents, unrounded(body), std::move(inputs));
+}
+
+/// Whether the pack makes floats of a weight that is meant to stay as codes, and so is filled in each run.
+bool widens_codes(const script::Pack& pack, const Workload& workload, const Fused& fused) {
+  if (!pack.body.defined() || !is_float(pack.buffer->type) || !summed_terms(workload.graph, workload.anchor_op()))
+    return false;
+  const std::vector<graph::Operator>& operators = workload.graph.operators;
+  const auto widening = std::ranges::find(operators, workload.anchor_op().inputs[1], &graph::Operator::output);
+  return widening != operators.end() && std::ranges::any_of(widening->inputs, [&](graph::TensorId input) {
+           const auto is_read = [&](const Expr& node) { return node->buffer == fused.buffers().at(input); };
+           const graph::Tensor& codes = workload.graph[input];
+           return codes.constant && (codes.type == DType::u32 || is_code(codes.type)) &&
+                  codes.type != pack.buffer->type && ir::any_of(pack.body, is_read);
+         });
 }
 
 /// Leaves room for the positions that a tile reaches beyond a tensor's edge.
@@ -112,8 +127,17 @@ Program lower(const Workload& given, const Candidate& candidate, const Target& t
   for (const graph::FormOperand& operand : form.operands) {
     if (operand.is_settled) globals.at(fused.buffers().at(operand.tensor)).settled = true;
   }
-  for (const script::Pack& pack : main.packs)
-    add(pack.buffer, row_major(pack.buffer), -1, as_constant(pack, constants));
+  for (const script::Pack& pack : main.packs) {
+    add(pack.buffer, row_major(pack.buffer), -1,
+        widens_codes(pack, workload, fused) ? nullptr : as_constant(pack, constants));
+  }
+
+  std::optional<ir::Kernel> finisher;
+  if (range_of(workload) != nullptr) {
+    const ir::Buffer partial = store_partial_ranges(main.kernel);
+    add(partial, {row_major(partial).buffer, partial_range_strides()}, -1, nullptr);
+    finisher = finish_range(workload, fused, partial, target);
+  }
 
   const bool wide_indices = needs_wide_indices(workload, globals);
   const auto lowered = [&](ir::Kernel kernel) {
@@ -129,6 +153,7 @@ Program lower(const Workload& given, const Candidate& candidate, const Target& t
     }
   }
   program.kernels.push_back(lowered(std::move(main.kernel)));
+  if (finisher) program.kernels.push_back(lowered(std::move(*finisher)));
   if (candidate.schedule == rule_based && statistic_of(workload) != nullptr) {
     const Workload alone = statistic_alone(workload);
     const Fused own(alone);

@@ -66,9 +66,8 @@ std::vector<size_t> order_by_stride(const ir::Shape& shape, const Expr& offset) 
 
 Nest nest_of(const Workload& workload, const Fused& fused) {
   const graph::TensorId result = workload.anchor_op().output;
-  const graph::Operator* statistic = statistic_of(workload);
   auto output = workload.graph.outputs.rbegin();
-  if (statistic != nullptr && output->tensor == statistic->output) ++output;
+  while (is_statistic(workload, output->tensor)) ++output;
   const graph::TensorId last = output->tensor;
   ir::Shape shape = workload.graph[result].shape;
   if (fused.takes_pairs()) shape.back() = shape.back() / 2;

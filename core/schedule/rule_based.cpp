@@ -17,12 +17,14 @@ namespace {
 using ir::Expr;
 
 constexpr int64_t default_threads = 128;
+constexpr int64_t many_threads = 512;
 
 /// How one thread's tasks lie among the others'.
 struct Spread {
   int64_t lanes = 1;
   int64_t threads = default_threads;
   bool tiled = false;  ///< Whether a warp takes a tile across `crossing_axis`, and not a line.
+  std::set<size_t> looped;  ///< Axes that each task loops over, besides those that its reductions call for.
 };
 
 /// Of a copy that transposes on a GPU: the axis along which its reads are neighbours, where its writes are far apart.
@@ -88,6 +90,12 @@ int64_t default_lanes(const Nest& nest, const Target& target) {
   return found == counts.end() ? counts.back() : *found;
 }
 
+/// Of a block on a GPU. Very many small blocks of little work wait for their launch.
+int64_t threads_for(const Nest& nest, int64_t lanes, const Target& target) {
+  const int64_t many_tasks = (trips_of(nest.value) > 1 ? 4096 : 1024) * target.processors;
+  return trips_of(nest.value) <= 64 && elements_of(nest) / lanes >= many_tasks ? many_threads : default_threads;
+}
+
 /// What one thread does with the task at `indices` among the `tiles`. It loops over the axes that `indices` leaves
 /// undefined.
 ir::Block task_body(const Nest& nest, const ir::Shape& tiles, ir::Indices indices, int64_t lanes,
@@ -121,7 +129,8 @@ ir::Block task_body(const Nest& nest, const ir::Shape& tiles, ir::Indices indice
 ir::Kernel kernel_of(const Nest& nest, const Spread& spread, const Target& target) {
   ir::Shape tiles = nest.shape;
   if (spread.lanes > 1) tiles[nest.order.back()] = ir::simplify(ir::ceil_div(tiles[nest.order.back()], spread.lanes));
-  const std::set<size_t> serial = serial_axes(nest);
+  std::set<size_t> serial = serial_axes(nest);
+  serial.insert(spread.looped.begin(), spread.looped.end());
   // A task's number has a digit for each of these axes, or two where a tile divides it.
   std::vector<size_t> digits = nest.order;
   std::erase_if(digits, [&](size_t axis) { return serial.contains(axis); });
@@ -227,9 +236,8 @@ std::vector<Candidate> rule_based_candidates(const Workload& workload, const Tar
     tiled.choices.insert(tiled.choices.end(), {{"threads", 2 * default_threads}, {"tiled", 1}});
     result.push_back(std::move(tiled));
   }
-  // Very many small blocks of little work wait for their launch.
-  const bool is_large = trips_of(nest.value) <= 64 && elements_of(nest) / preferred >= 4096 * target.processors;
-  for (const int64_t threads : {(is_large ? 4 : 1) * default_threads, (is_large ? 1 : 4) * default_threads}) {
+  const int64_t usual = threads_for(nest, preferred, target);
+  for (const int64_t threads : {usual, usual == default_threads ? many_threads : default_threads}) {
     for (const Candidate& candidate : by_lanes) result.emplace_back(candidate).choices.emplace_back("threads", threads);
   }
   return result;
@@ -285,7 +293,16 @@ ir::Kernel packing_kernel(const script::Pack& pack, const Target& target) {
     block.push_back({ir::Store{pack.buffer, indices, bound}});
   };
   const Nest nest{shape, order_by_stride(shape, 0), pack.body, store, size_of(pack.buffer->type)};
-  ir::Kernel kernel = kernel_of(nest, {default_lanes(nest, target)}, target);
+  Spread spread{default_lanes(nest, target)};
+  spread.threads = threads_for(nest, spread.lanes, target);
+  // A pack has many short axes, and a CPU would spend its time on finding each vector's place among them.
+  constexpr int64_t task_elements = 8192;
+  int64_t elements = 1;
+  for (size_t i = nest.order.size(); !target.is_gpu() && i-- > 1;) {
+    elements *= ir::value_of(shape[nest.order[i]]);
+    if (elements <= task_elements) spread.looped.insert(nest.order[i]);
+  }
+  ir::Kernel kernel = kernel_of(nest, spread, target);
   kernel.name = "pack";
   return kernel;
 }

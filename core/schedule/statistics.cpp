@@ -2,11 +2,32 @@
 
 #include <algorithm>
 
-namespace weft::schedule {
+#include "graph/ranges.h"
 
-const graph::Operator* statistic_of(const Workload& workload) {
+namespace weft::schedule {
+namespace {
+
+const graph::Operator* first_statistic(const Workload& workload) {
   const auto found = std::ranges::find(workload.roles, fusion::Role::statistic);
   return found == workload.roles.end() ? nullptr : &workload.graph.operators[found - workload.roles.begin()];
+}
+
+}  // namespace
+
+const graph::Operator* statistic_of(const Workload& workload) {
+  const graph::Operator* first = first_statistic(workload);
+  return first != nullptr && !graph::is_partial_range(*first) ? first : nullptr;
+}
+
+const graph::Operator* range_of(const Workload& workload) {
+  const graph::Operator* first = first_statistic(workload);
+  return first != nullptr && graph::is_partial_range(*first) ? first : nullptr;
+}
+
+bool is_statistic(const Workload& workload, graph::TensorId tensor) {
+  const std::vector<graph::Operator>& operators = workload.graph.operators;
+  const auto producer = std::ranges::find(operators, tensor, &graph::Operator::output);
+  return producer != operators.end() && workload.roles[producer - operators.begin()] == fusion::Role::statistic;
 }
 
 std::optional<fusion::Form> form_of(const Workload& workload) {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <random>
 
 #include "pipeline/text_model.h"
@@ -110,6 +111,34 @@ TEST(QuantisedProducts, DynamicSiblingsShareARangeAndAMatmul) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "replaces the 2 that read", model.changes("merge_siblings"));
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "range scale_zero_point quantise matmul_centre_rescale ", model.groups());
   EXPECT_LT(model.error_on_both(), 1e-5);
+}
+
+TEST(DynamicRanges, ComeFromTheKernelThatMakesTheTensor) {
+  // Each has edges that its tiles overhang. The last takes its columns in pairs.
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"float[m, 72] x, float[72] w", "t = LayerNormalization(x, w)", "norm_mul"},
+      {"float[m, 40] x, float[40, 72] w", "h = MatMul(x, w)  t = Tanh(h)", "matmul_tanh"},
+      {"float[m, 8, 5, 5] x, float[24, 8, 3, 3] w", "t = Conv(x, w)", "conv"},
+      {"float[m, 3, 6, 6] x", "t = MaxPool<kernel_shape = [2, 2]>(x)", "max_pool"},
+      {"float[m, 40] x, float[40, 64] w",
+       "h = MatMul(x, w)  a, b = Split<axis = 1, num_outputs = 2>(h)  t = Mul(a, b)", "matmul_mul"}};
+  for (const auto& [inputs, nodes, group] : cases) {
+    for (const passes::Precision precision : {passes::Precision::model, passes::Precision::fp16}) {
+      TextModel model(fmt::format("({}) => (float s, float real) {{ {}  q, s, z = DynamicQuantizeLinear(t)"
+                                  "  real = DequantizeLinear(q, s, z) }}", inputs, nodes), precision);
+      model.ranges = {{"m", {1, 300, 37}}};
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, group + " ", model.groups());
+      EXPECT_EQ(model.groups().find("range"), std::string::npos) << model.groups();
+      const std::vector<Array> fused = model.run();
+      model.overrides.split = {"s_ranges_1"};
+      ASSERT_NE(model.groups().find("range scale_zero_point"), std::string::npos) << model.groups();
+      const std::vector<Array> apart = model.run();
+      // In float16, the range is taken before the tensor is rounded, and some codes then move by one.
+      const bool exact = precision == passes::Precision::model;
+      EXPECT_LE(graph::relative_error(fused[0], apart[0]), exact ? 0 : 1e-3) << nodes;
+      EXPECT_LE(graph::relative_error(fused[1], apart[1]), exact ? 0 : 2e-2) << nodes;
+    }
+  }
 }
 
 TEST(QuantisedProducts, WeightsOfSevenBitsAreNoticedAndNothingSaturates) {

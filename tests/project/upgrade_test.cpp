@@ -50,6 +50,32 @@ TEST(Upgrade, CarriesAPinToTheMatmulThatHasTakenInItsNorm) {
   EXPECT_EQ(document.decisions.pins.at(compilation->kernels.back().key).schedule, (Schedule{"linear_wgmma", choices}));
 }
 
+TEST(Upgrade, CarriesAPinToAKernelThatNowFindsARange) {
+  // The two norms were one kernel.
+  ModelFile model = *perceptron();
+  onnx::Body& graph = model.onnx.graph;
+  graph.nodes = {
+      {.name = "first", .type = "LayerNormalization", .inputs = {graph.inputs[0].name, "gain"}, .outputs = {"a"}},
+      {.name = "quantise", .type = "DynamicQuantizeLinear", .inputs = {"a"}, .outputs = {"q", "s", "z"}},
+      {.name = "restore", .type = "DequantizeLinear", .inputs = {"q", "s", "z"}, .outputs = {"b"}},
+      {.name = "mix", .type = "Softmax", .inputs = {"b"}, .outputs = {"c"}},
+      {.name = "second", .type = "LayerNormalization", .inputs = {"c", "gain"}, .outputs = {"d"}},
+      {.name = "out", .type = "MatMul", .inputs = {"d", "w_out"}, .outputs = {graph.outputs[0].name}}};
+  graph.initializers = {{"gain", 1, {32}, graph::Array::random(DType::f32, {32}, 1)},
+                        {"w_out", 1, {32, 16}, graph::Array::random(DType::f32, {32, 16}, 2)}};
+  Document document;
+  document.settings = {.dimensions = {{"batch", onnx::Extent::fixed(64)}}};
+  const CompilationPtr compilation =
+      compile_for(std::make_shared<const ModelFile>(std::move(model)), document, typical_gpu("sm_90"));
+  const std::vector<compiler::EarlierKernel> earlier = compiler::earlier_kernels(*compilation, {});
+  const auto norms = std::ranges::find(earlier, 2U, [](const auto& kernel) { return kernel.successors.size(); });
+  ASSERT_NE(norms, earlier.end());
+  document.decisions.pins[norms->key] = {norms->name, {"norm_rows", {{"parts", 1}, {"sharers", 4}, {"rows", 8}}}};
+
+  EXPECT_TRUE(compiler::carry_pins(*compilation, document.decisions));
+  EXPECT_EQ(document.decisions.pins.size(), 2);
+}
+
 TEST(Upgrade, CarriesAPinToAllRepeatsWhereOneStaysAsItWas) {
   // The three square matmuls were one kernel. Now the first sums its rows, and the second takes in the norm.
   ModelFile model = *perceptron();

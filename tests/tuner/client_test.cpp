@@ -8,6 +8,7 @@
 
 #include "codegen/stamps.h"
 #include "graph/evaluate.h"
+#include "graph/ranges.h"
 #include "tuner/client/trial.h"
 #include "worker/baseline.h"
 #include "worker/models.h"
@@ -208,6 +209,21 @@ TEST(SimWorker, RightGpuKernelsPassInEachPrecision) {
       EXPECT_EQ(reply.measurement.microseconds, 0);
     }
   }
+}
+
+TEST(SimWorker, AKernelThatFindsARangePassesWithoutSamplesOfIt) {
+  Worker worker({.target = "sim"});
+  graph::Graph model = dense_layers(40, {64, 72}, DType::f16);
+  graph::Builder build(model);
+  const graph::TensorId y = model.outputs[0].tensor;
+  build.output("negated", build.unary(ir::Op::neg, y));
+  build.output("scale", graph::range_parameters(build, graph::partial_ranges(build, y)));
+  const Fused fused(model, worker.device().target);
+  ASSERT_EQ(fused.partition.groups.size(), 1);
+  const Measure trial = default_trial(fused);
+  EXPECT_TRUE(trial.problem.outputs.back().values.empty());
+  const Reply reply = submit(worker, {fused.target, trial}).get();
+  EXPECT_EQ(reply.measurement.outcome, Outcome::passed) << reply.message << reply.measurement.reason;
 }
 
 TEST(Vendor, TheLibraryGetsTf32OnlyWhereWeftHasIt) {

@@ -9,6 +9,7 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "protocol/data.h"
+#include "schedule/statistics.h"
 #include "support/hash.h"
 #include "support/progress.h"
 
@@ -213,6 +214,8 @@ Samples sample_output(const schedule::Workload& workload, const std::vector<grap
   const std::vector<int64_t> strides = strides_of(workload, output);
   Samples samples;
   if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return samples;
+  // One sample of a range would take all of the anchor's work.
+  if (schedule::range_of(workload) != nullptr && schedule::is_statistic(workload, output)) return samples;
   std::mt19937_64 random(hash64(workload.key));
   const auto choose_index = [&](int64_t extent) -> int64_t {
     const uint64_t kind = samples.offsets.size() < 2 ? samples.offsets.size() : random() % 5;
