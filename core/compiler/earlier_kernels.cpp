@@ -114,10 +114,12 @@ std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const
   // Until kernels found the ranges of their own results, those were stored.
   fusion::Overrides apart = {.split = decisions.split, .fuse = decisions.fuse, .choices = compilation.choices};
   for (const graph::Operator& op : compilation.graph.operators) {
-    if (compilation.target.is_gpu() && graph::is_partial_range(op)) apart.split.insert(compilation.graph[op.output].name);
+    if (compilation.target.is_gpu() && graph::is_partial_range(op))
+      apart.split.insert(compilation.graph[op.output].name);
   }
   if (apart.split != decisions.split) {
-    const fusion::Partition later = fusion::partition(compilation.graph, compilation.target, compilation.registry, apart);
+    const fusion::Partition later =
+        fusion::partition(compilation.graph, compilation.target, compilation.registry, apart);
     for (EarlierKernel& kernel : kernels_of(compilation.graph, later, compilation)) {
       if (std::ranges::count(kernels, kernel.key, &EarlierKernel::key) == 0) kernels.push_back(std::move(kernel));
     }

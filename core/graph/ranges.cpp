@@ -43,7 +43,9 @@ TensorId partial_ranges(Builder& builder, TensorId x) {
   return ranges;
 }
 
-bool is_partial_range(const Operator& op) { return op.as<Reduce>() != nullptr && op.as<Reduce>()->form_name == "range"; }
+bool is_partial_range(const Operator& op) {
+  return op.as<Reduce>() != nullptr && op.as<Reduce>()->form_name == "range";
+}
 
 TensorId range_parameters(Builder& builder, TensorId ranges) {
   return builder.compute("scale", DType::f32, {2}, {ranges}, [](const std::vector<Source>& in, const ir::Indices& at) {

@@ -2,6 +2,7 @@
 // would store several times the file's bytes, so the arithmetic becomes an operator again, which fuses into its reader.
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 
 #include "ir/rewrite.h"
@@ -9,6 +10,7 @@
 #include "ir/simplify.h"
 #include "passes/codes.h"
 #include "passes/definitions.h"
+#include "passes/filter_codes.h"
 #include "passes/passes.h"
 #include "support/error.h"
 
@@ -24,6 +26,10 @@ using ir::Op;
 constexpr int64_t least_elements = 1 << 14;
 /// Of the expanded weight's bytes. Half would take in mere casts.
 constexpr double greatest_share = 0.45;
+/// The same for a filter, which has its final type by then, and is known to come from codes.
+constexpr double greatest_filter_share = 0.7;
+/// On a GPU each filter's widening is a launch, so the smallest are expanded until that has added this share.
+constexpr double spare_share = 0.1;
 constexpr int word_bits = 32;
 
 double bytes_of(const Constant& constant) {
@@ -104,6 +110,22 @@ class Relayout {
   bool regular_ = true;
 };
 
+/// Makes `op` compute its input of that number, which is a constant, by `definition`.
+void read_codes(Rewriter& graph, const Operator& op, size_t number, const StoredDefinition& definition) {
+  const graph::Tensor weight = graph[op.inputs[number]];
+  graph::Builder& builder = graph.build();
+  builder.set_origin(op.origins, weight.name + "_codes");
+  std::vector<TensorId> inputs;
+  inputs.reserve(definition.inputs.size());
+  for (const ConstantPtr& input : definition.inputs) inputs.push_back(builder.constant(input));
+  Operator reader = op;
+  reader.inputs[number] = builder.compute(std::string(widening_label), weight.type, weight.shape, inputs,
+                                          [&](const auto&, const auto&) { return definition.body; });
+  graph.redefine(std::move(reader),
+                 fmt::format("`{}` stays quantised, in {:.0f}% of the bytes, and is widened where it is read.",
+                             weight.name, 100 * bytes_of(definition) / bytes_of(*weight.constant)));
+}
+
 void keep(Rewriter& graph, const Operator& op, bool matmuls) {
   const bool product = matmuls && op.as<graph::Matmul>() != nullptr && !op.as<graph::Matmul>()->may_quantise;
   if (!product && op.as<graph::Gather>() == nullptr) return;
@@ -121,22 +143,104 @@ void keep(Rewriter& graph, const Operator& op, bool matmuls) {
   if (is_compact(definition) && product) definition = Relayout(*definition, weight.shape).run();
   if (!is_compact(definition)) return;
 
-  graph::Builder& builder = graph.build();
-  builder.set_origin(op.origins, weight.name + "_codes");
-  std::vector<TensorId> inputs;
-  for (const ConstantPtr& input : definition->inputs) inputs.push_back(builder.constant(input));
-  Operator reader = op;
-  reader.inputs[number] = builder.compute(std::string(widening_label), weight.type, weight.shape, inputs,
-                                          [&](const auto&, const auto&) { return definition->body; });
-  graph.redefine(std::move(reader),
-                 fmt::format("`{}` stays quantised, in {:.0f}% of the bytes, and is widened where it is read.",
-                             weight.name, 100 * bytes_of(*definition) / bytes_of(*weight.constant)));
+  read_codes(graph, op, number, *definition);
+}
+
+/// A filter as a [K, N] matrix: a column for each output channel, and in it the input channels of tap after tap.
+class FilterMatrix {
+ public:
+  explicit FilterMatrix(const ir::Shape& filter)
+      : axes_(ir::axes_of(filter)), terms_(filter.begin() + 1, filter.end()) {
+    std::rotate(terms_.begin(), terms_.begin() + 1, terms_.end());
+    shape_ = {ir::element_count(terms_), filter[0]};
+  }
+
+  const ir::Shape& shape() const { return shape_; }
+
+  ConstantPtr of(const ConstantPtr& filter) const {
+    const ir::Indices at = ir::axes_of(shape_);
+    ir::Indices place = ir::unflatten(at[0], terms_);
+    std::rotate(place.begin(), place.end() - 1, place.end());
+    place.insert(place.begin(), at[1]);
+    return graph::derive_constant(filter->type, ir::values_of(shape_), ir::operand(0, filter->type, place), {filter});
+  }
+
+  /// A definition of the matrix, over the filter's axes.
+  Expr as_filter(const Expr& body) const {
+    ir::Indices term(axes_.begin() + 1, axes_.end());
+    std::rotate(term.begin(), term.begin() + 1, term.end());
+    return ir::simplify(ir::at(body, {ir::flatten(term, terms_), axes_[0]}));
+  }
+
+ private:
+  ir::Indices axes_;
+  ir::Shape terms_;
+  ir::Shape shape_;
+};
+
+/// Unlike the recipe that they were found in, this has no choice between merged siblings.
+StoredDefinition definition_of(const Codes& codes, const ir::Shape& shape) {
+  StoredDefinition definition;
+  const ir::Indices at = ir::axes_of(shape);
+  const ir::Indices block = {at[0] / codes.block, at[1]};
+  const auto code = [&](const ConstantPtr& table, const ir::Indices& place) {
+    const Expr byte = definition.read(table, place);
+    return ir::cast(DType::i32, codes.bits == 4 ? binary(Op::bit_and, byte, 15) : byte);
+  };
+  const Expr own = code(codes.codes, at);
+  const Expr centred = own - (codes.zeros ? code(codes.zeros, block) : ir::integer(codes.zero, DType::i32));
+  definition.body = ir::simplify(ir::cast(DType::f32, centred) * definition.read(codes.scales, block));
+  return definition;
+}
+
+/// Nothing unless `op` is a convolution whose filter is much smaller as codes.
+std::optional<StoredDefinition> filter_codes(const Graph& graph, const Operator& op) {
+  if (op.as<graph::Convolution>() == nullptr && op.as<graph::TransposedConvolution>() == nullptr) return std::nullopt;
+  const graph::Tensor& filter = graph[op.inputs[1]];
+  if (!weight_channels(graph, op) || arithmetic_type(filter.type) != DType::f32) return std::nullopt;
+  if (ir::value_of(ir::element_count(filter.shape)) < least_elements) return std::nullopt;
+  const std::optional<StoredDefinition> stored = inline_recipe(filter.constant);
+  const auto is_byte = [](const ConstantPtr& input) { return size_of(input->type) == 1; };
+  if (!stored || std::ranges::none_of(stored->inputs, is_byte)) return std::nullopt;
+
+  const FilterMatrix matrix(filter.shape);
+  const ConstantPtr values = matrix.of(filter.constant);
+  const std::optional<Codes> codes = find_codes(values);
+  std::optional<StoredDefinition> definition = codes ? definition_of(*codes, matrix.shape()) : inline_recipe(values);
+  if (definition) definition = Relayout(*definition, matrix.shape()).run();
+  if (!definition || bytes_of(*definition) > greatest_filter_share * bytes_of(*filter.constant)) return std::nullopt;
+  definition->body = matrix.as_filter(definition->body);
+  return definition;
 }
 
 }  // namespace
 
 void keep_codes(Graph& graph, bool matmuls) {
   Rewriter::sweep(graph, "keep_codes", [&](Rewriter& rewriter, const Operator& op) { keep(rewriter, op, matmuls); });
+}
+
+void keep_filter_codes(Graph& graph, graph::Chooser& chooser, bool gpu) {
+  std::unordered_map<TensorId, StoredDefinition> definitions;  // By the convolution's result.
+  std::map<double, double> growth;                             // What expanding all filters of one size would add.
+  double spare = 0;
+  for (const Operator& op : graph.operators) {
+    std::optional<StoredDefinition> definition = filter_codes(graph, op);
+    if (!definition) continue;
+    growth[bytes_of(*definition)] += bytes_of(*graph[op.inputs[1]].constant) - bytes_of(*definition);
+    spare += gpu ? spare_share * bytes_of(*definition) : 0;
+    definitions[op.output] = std::move(*definition);
+  }
+  double expanded_size = 0;
+  for (const auto& [size, added] : growth) {
+    spare -= added;
+    if (spare >= 0) expanded_size = size;
+  }
+  Rewriter::sweep(graph, "keep_filter_codes", [&](Rewriter& rewriter, const Operator& op) {
+    const auto found = definitions.find(op.output);
+    if (found == definitions.end()) return;
+    if (chooser.choose(codes_choice, rewriter.tensors(), op, bytes_of(found->second) > expanded_size))
+      read_codes(rewriter, op, 1, found->second);
+  });
 }
 
 }  // namespace weft::passes

@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include "passes/filter_codes.h"
 #include "passes/passes.h"
 #include "support/error.h"
 
@@ -73,6 +74,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
         [&](graph::Graph& all) { assign_precision(all, options.precision, options.keep_in_float32); });
   if (options.optimise && options.generation >= 2) {
     // These add tensors of their own types, which the rules of precision need not understand.
+    apply("keep_filter_codes", [&](graph::Graph& all) { keep_filter_codes(all, chooser, options.gpu); });
     if (options.capability >= 80) apply("form_linears", form_linears);
     if (options.capability >= 80) apply("fuse_appends", fuse_appends);
     if (options.capability == 90) apply("fold_norms", fold_norms);

@@ -68,6 +68,15 @@ void Planner::add_group(fusion::GroupId group, const schedule::Workload& workloa
   advance_to(graph_.operators[partition_.groups[group].anchor].block);
   std::map<size_t, Place> places;
   std::vector<int32_t> previous;
+  const auto writers_of_inputs = [&] {
+    std::vector<int32_t> writers;
+    for (const schedule::BufferSource& binding : program.bindings) {
+      const std::vector<graph::Port>& inputs = workload.graph.inputs;
+      if (binding.weight || std::ranges::count(inputs, binding.tensor, &graph::Port::tensor) == 0) continue;
+      record_use(locate(binding, workload), false, order_.size(), writers);
+    }
+    return writers;
+  };
   for (const EmittedKernel& kernel : *program.kernels) {
     if (assembler_.never_runs(kernel)) continue;
     std::vector<int32_t> dependencies = previous;
@@ -78,6 +87,8 @@ void Planner::add_group(fusion::GroupId group, const schedule::Workload& workloa
       buffers.push_back(places[binding].buffer);
       record_use(places[binding], global.written, order_.size(), dependencies);
     }
+    // A kernel that only prepares weights could run at once, but its result would then hold memory until it is read.
+    if (dependencies.empty() && &kernel != &program.kernels->back()) dependencies = writers_of_inputs();
     runtime::Launch launch = assembler_.make_launch(kernel, std::move(buffers));
     launch.group = group;
     previous = {order_.size()};

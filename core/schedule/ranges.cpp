@@ -126,7 +126,8 @@ ir::Buffer store_partial_ranges(ir::Kernel& kernel) {
     }
   }
   // Idle warps have not waited yet, and an earlier kernel may still use the memory.
-  if (ir::calls(body, "wait_for_inputs")) body.push_back({ir::Perform{ir::call("wait_for_inputs", DType::boolean, {})}});
+  if (ir::calls(body, "wait_for_inputs"))
+    body.push_back({ir::Perform{ir::call("wait_for_inputs", DType::boolean, {})}});
   const ir::Shape places = {kernel.grid[2], kernel.grid[1], kernel.grid[0], kernel.threads / together};
   const Expr count = ir::simplify(ir::maximum(ir::element_count(places), 1));
   const Expr own = ir::flatten({kernel.block[2], kernel.block[1], kernel.block[0], kernel.thread / together}, places);

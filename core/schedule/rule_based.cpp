@@ -23,7 +23,7 @@ constexpr int64_t many_threads = 512;
 struct Spread {
   int64_t lanes = 1;
   int64_t threads = default_threads;
-  bool tiled = false;  ///< Whether a warp takes a tile across `crossing_axis`, and not a line.
+  bool tiled = false;       ///< Whether a warp takes a tile across `crossing_axis`, and not a line.
   std::set<size_t> looped;  ///< Axes that each task loops over, besides those that its reductions call for.
 };
 

@@ -120,12 +120,14 @@ TEST(DynamicRanges, ComeFromTheKernelThatMakesTheTensor) {
       {"float[m, 40] x, float[40, 72] w", "h = MatMul(x, w)  t = Tanh(h)", "matmul_tanh"},
       {"float[m, 8, 5, 5] x, float[24, 8, 3, 3] w", "t = Conv(x, w)", "conv"},
       {"float[m, 3, 6, 6] x", "t = MaxPool<kernel_shape = [2, 2]>(x)", "max_pool"},
-      {"float[m, 40] x, float[40, 64] w",
-       "h = MatMul(x, w)  a, b = Split<axis = 1, num_outputs = 2>(h)  t = Mul(a, b)", "matmul_mul"}};
+      {"float[m, 40] x, float[40, 64] w", "h = MatMul(x, w)  a, b = Split<axis = 1, num_outputs = 2>(h)  t = Mul(a, b)",
+       "matmul_mul"}};
   for (const auto& [inputs, nodes, group] : cases) {
     for (const passes::Precision precision : {passes::Precision::model, passes::Precision::fp16}) {
       TextModel model(fmt::format("({}) => (float s, float real) {{ {}  q, s, z = DynamicQuantizeLinear(t)"
-                                  "  real = DequantizeLinear(q, s, z) }}", inputs, nodes), precision);
+                                  "  real = DequantizeLinear(q, s, z) }}",
+                                  inputs, nodes),
+                      precision);
       model.ranges = {{"m", {1, 300, 37}}};
       EXPECT_PRED_FORMAT2(testing::IsSubstring, group + " ", model.groups());
       EXPECT_EQ(model.groups().find("range"), std::string::npos) << model.groups();

@@ -108,6 +108,9 @@ const std::vector<PassCase> cases = {
     {"keep_codes", R"((int64[3] ids, int8[512, 32] w) => (float y) <float step = {0.0625}> {
         table = DequantizeLinear(w, step) y = Gather(table, ids) })",
      "widen_gather", "stays quantised"},
+    {"keep_filter_codes", R"((float[1, 64, 3, 3] x, int8[32, 64, 3, 3] w) => (float y) <float step = {0.0625}> {
+        filter = DequantizeLinear(w, step) y = Conv(x, filter) })",
+     "conv", "stays quantised"},
     {"form_linears", normalised_matmul(4), "matmul norm_matmul", "runs inside the matmul", passes::Precision::fp16},
     {"fold_norms", normalised_matmul(64), "matmul norm_matmul_mul", "is folded into `w`", passes::Precision::fp16},
     {"fuse_appends",

@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
 #include <random>
 
+#include "ir/rewrite.h"
 #include "pipeline/text_model.h"
 #include "target/target.h"
 
@@ -103,6 +105,51 @@ TEST(QuantisedWeights, SignedBytesWithAScaleForEachColumnStayCodes) {
   model.target = host_cpu();
   EXPECT_EQ(weight_bytes(model), 121 * 4 * (38 + 1));
   EXPECT_LT(model.error(), 1e-5);
+}
+
+/// Of the weights in the model's plan.
+int64_t stored_bytes(const TextModel& model) {
+  std::map<ir::Buffer, int64_t> weights;
+  for (const ir::Kernel& kernel : model.kernels()) {
+    for (const ir::GlobalBuffer& global : kernel.globals) {
+      if (global.constant)
+        weights[global.buffer] = ir::value_of(global.buffer->shape[0]) * size_of(global.buffer->type);
+    }
+  }
+  int64_t total = 0;
+  for (const auto& [buffer, bytes] : weights) total += bytes;
+  return total;
+}
+
+TEST(QuantisedWeights, FiltersStayCodesOnEveryTarget) {
+  constexpr int64_t elements = int64_t{48} * 48 * 9;
+  for (const auto& [type, axis] : {std::pair("Conv", 0), std::pair("ConvTranspose", 1)}) {
+    TextModel model(fmt::format(
+        "(float[1, 48, 4, 5] x, uint8[48, 48, 3, 3] w, float[48] w_scales, uint8[48] w_zeros) => (float y) {{"
+        "  filter = DequantizeLinear<axis = {}>(w, w_scales, w_zeros)  y = {}<strides = [1, 2]>(x, filter) }}",
+        axis, type));
+    model.values = {{"w", random_bytes(DType::u8, {48, 48, 3, 3})}, {"w_zeros", random_bytes(DType::u8, {48})}};
+    model.options.precision = passes::Precision::fp16;
+    EXPECT_LT(stored_bytes(model), elements * 1.05) << type;
+    EXPECT_LT(model.error(), 2e-3) << type;
+    model.options.precision = passes::Precision::model;
+    model.target = host_cpu();
+    EXPECT_LT(stored_bytes(model), elements * 1.05) << type;
+    EXPECT_LT(model.error(), 1e-5) << type;
+    model.overrides.choices["keep_codes"]["y"] = false;
+    EXPECT_GE(stored_bytes(model), 4 * elements) << type;
+  }
+}
+
+TEST(QuantisedWeights, MergedPointwiseFiltersStayCodes) {
+  TextModel model(
+      "(float[1, 128, 3, 3] x, int8[64, 128, 1, 1] w1, int8[64, 128, 1, 1] w2, float[64] w_s1, float w_s2)"
+      " => (float y) { f1 = DequantizeLinear<axis = 0>(w1, w_s1)  f2 = DequantizeLinear(w2, w_s2)"
+      "  a = Conv(x, f1)  b = Conv(x, f2)  y = Sub(a, b) }");
+  model.values = {{"w1", random_bytes(DType::i8, {64, 128, 1, 1})}, {"w2", random_bytes(DType::i8, {64, 128, 1, 1})}};
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "replaces the 2", model.changes("merge_siblings"));
+  EXPECT_EQ(stored_bytes(model), 128 * (128 + 4));
+  EXPECT_LT(model.error_on_both(), 1e-5);
 }
 
 TEST(QuantisedWeights, AnEmbeddingTableKeepsTheFilesBytesOnEveryTarget) {
