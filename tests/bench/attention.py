@@ -3,26 +3,28 @@
 
     tests/bench/attention.py [--weft PROGRAM] [--budget 5s]
 
-The error is against PyTorch's attention in float32, on the first head. Needs numpy, onnx and torch.
+The exported library and cuDNN are each captured in a CUDA graph, and take turns under the timer of peers.py. The error is
+against PyTorch's attention in float32. Needs onnx and torch.
 """
 
 import argparse
-import json
+import importlib
+import statistics
+import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from bench import HERE, call, table_line
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
+from peers import captured, median_us
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 HEADS = 32
+TURNS = 2
 SIZES = [(2048, 64, True), (8192, 128, True), (8192, 128, False)]
 
 
@@ -33,39 +35,26 @@ def write_model(path: Path, shape: tuple[int, ...], *, causal: bool) -> None:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=10), path)
 
 
-def microseconds(run: Callable[[], Any]) -> float:
-    """The median of replays of a graph that holds ten runs."""
-    run()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(10):
-            run()
-    times = []
-    for _ in range(5):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(100 * start.elapsed_time(end))
-    return float(sorted(times)[2])
-
-
 def measure(options: argparse.Namespace, work: Path, length: int, size: int, *, causal: bool) -> list[str]:
     shape = (1, HEADS, length, size)
     write_model(work / "model.onnx", shape, causal=causal)
     q, k, v = (torch.randn(shape, device="cuda", dtype=torch.half) for _ in range(3))
-    np.savez(work / "inputs.npz", q=q.cpu().numpy(), k=k.cpu().numpy(), v=v.cpu().numpy())
+    wanted = scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=causal)
+    for file, port, values in zip(("input_0", "input_1", "input_2", "output_0"), "qkvo", (q, k, v, wanted), strict=True):
+        onnx.save_tensor(numpy_helper.from_array(values.half().cpu().numpy(), port), work / f"{file}.pb")
     common = [work / "model.onnx", "--target", "cuda"]
     if options.budget:
         call([options.weft, "tune", *common, "--budget", options.budget])
-    own = json.loads(call([options.weft, "bench", *common, "--json"]))["latency_us"]["median"]
-    call([options.weft, "run", *common, "--inputs", work / "inputs.npz", "--outputs", work, "--format", "npy"])
-    out = torch.from_numpy(np.load(work / "output_0.npy")).cuda()
+    name = f"attention_{length}_{size}_{int(causal)}"
+    call([options.weft, "export", *common, "-o", work / name, "--name", name, "--data", work])
+    sys.path.append(str(work / name))
+    run = partial(importlib.import_module(name).Model().run, {"q": q, "k": k, "v": v})
+    (out,) = run()
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        peer = microseconds(partial(scaled_dot_product_attention, q, k, v, is_causal=causal))
-    wanted = scaled_dot_product_attention(*(x[:, :1].float() for x in (q, k, v)), is_causal=causal)
-    error = float((out[:, :1] - wanted).norm() / wanted.norm())
+        replays = [captured(run), captured(partial(scaled_dot_product_attention, q, k, v, is_causal=causal))]
+    turns = [[median_us(replay) for replay in replays] for _ in range(TURNS)]
+    own, peer = map(statistics.mean, zip(*turns, strict=True))
+    error = float((out - wanted).norm() / wanted.norm())
     flops = (2 if causal else 4) * HEADS * length**2 * size
     rates = [f"**{flops / own / 1e6:.0f}**", f"{error:.1e}", f"{flops / peer / 1e6:.0f}", f"{peer / own:.0%}"]
     return [f"{length:,} × {size}", "causal" if causal else "none", *rates]

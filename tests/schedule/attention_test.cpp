@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/evaluate.h"
@@ -144,6 +145,34 @@ TEST(Attention, SkipsWhatAMaskHides) {
   problem.type = DType::f32;
   expect_right(problem, {"attention_fma"}, 1, {.inputs = {masks[2]}});
   expect_right(problem, {"attention_blocked"}, 1, {.target = host_cpu(), .inputs = {masks[1]}});
+}
+
+TEST(Attention, RunsHeadsInSectionsThatFitTheCache) {
+  Trial trial{.inputs = {window_mask(70, 70, 0, 70, -1e9)}};
+  trial.target.l2_bytes = 1 << 10;
+  expect_right({.queries = 70, .keys = 70, .head = 8, .heads = 16, .key_heads = 4, .has_mask = true, .has_spans = true},
+               {"attention_wgmma rows=64", "attention_mma"}, 1, trial);
+}
+
+TEST(Attention, KeepsUpWithScoresThatRiseOverALongSequence) {
+  // Over 64 keys, the rows rise by less than a peak may lag, by more, and by too much for float16's weights.
+  constexpr int64_t keys = 600;
+  std::vector<double> bias;
+  for (const double slope : {0.0, 0.01, 0.05, 0.1, 1.0, -0.1}) {
+    for (int64_t key = 0; key < keys; ++key) bias.push_back(slope * static_cast<double>(key));
+  }
+  for (const bool has_spans : {false, true}) {
+    expect_right({.queries = 6, .keys = keys, .head = 8, .has_mask = true, .has_spans = has_spans},
+                 {"attention_wgmma keys=64"}, 1, {.inputs = {Array::of(DType::f32, {1, 1, 6, keys}, bias)}});
+  }
+}
+
+TEST(Attention, TakesARowThatIsHiddenInBothWays) {
+  std::vector<double> mask(200, -std::numeric_limits<double>::infinity());
+  std::fill_n(mask.begin(), 30, -3.4e38);
+  mask.resize(400, 0.5);
+  expect_right({.queries = 2, .keys = 200, .head = 8, .has_mask = true, .has_spans = true},
+               {"attention_wgmma keys=64", "attention_mma"}, 1, {.inputs = {Array::of(DType::f32, {1, 1, 2, 200}, mask)}});
 }
 
 TEST(Attention, FindsTheKeySpansOfEachRow) {
