@@ -5,7 +5,7 @@
 
 #include "graph/builder.h"
 #include "ir/shape.h"
-#include "measure/parts.h"
+#include "measure/sketch.h"
 
 namespace weft::measure {
 namespace {
@@ -22,10 +22,10 @@ fusion::GroupId owner_of(const fusion::Partition& partition, graph::OperatorId o
 }
 
 /// A graph and a partition with the same groups as the compilation's, and then one more for each of `tensors`,
-/// which copies it to a new output. Each is a view of what is stored, of what an epilogue can store, or of an input
+/// which copies it, or with `sketches` perhaps its sketch, to a new output. Each is a view of what is stored, of what an epilogue can store, or of an input
 /// that is quantised where it is read.
 std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compilation,
-                                                       const std::vector<graph::TensorId>& tensors) {
+                                                       const std::vector<graph::TensorId>& tensors, bool sketches) {
   graph::Graph graph = compilation.graph;
   fusion::Partition partition = compilation.partition;
   graph::Builder builder(graph);
@@ -52,7 +52,7 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
         group.inputs = compilation.graph.operators[quantiser].inputs;
       }
     }
-    const graph::TensorId copy =
+    const graph::TensorId copy = sketches && is_sketched(compilation.graph, tensor) ? sketch(builder, tensor) :
         builder.elementwise("probe", graph[tensor].type == DType::e4m3 ? DType::f16 : graph[tensor].type, {tensor},
                             [](const std::vector<ir::Expr>& elements) { return elements[0]; });
     graph.outputs.push_back({graph[copy].name, copy});
@@ -65,17 +65,29 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
   return {std::move(graph), std::move(partition)};
 }
 
+std::vector<graph::Array> run_probes(Session& session, const Compilation& compilation, const Document& document,
+                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors, bool sketches,
+                                const Progress& progress) {
+  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
+  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
+  const auto [graph, partition] = with_probes(compilation, tensors, sketches);
+  client::RemoteBuild model(build_plan(compilation, document, graph, partition, ordered));
+  const std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
+  return {outputs.end() - std::ssize(tensors), outputs.end()};
+}
+
 }  // namespace
 
 std::vector<graph::Array> probe(Session& session, const Compilation& compilation, const Document& document,
                                 const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
                                 const Progress& progress) {
-  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
-  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
-  const auto [graph, partition] = with_probes(compilation, tensors);
-  client::RemoteBuild model(build_plan(compilation, document, graph, partition, ordered));
-  const std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
-  return {outputs.end() - std::ssize(tensors), outputs.end()};
+  return run_probes(session, compilation, document, inputs, tensors, false, progress);
+}
+
+std::vector<graph::Array> probe_for_trace(Session& session, const Compilation& compilation, const Document& document,
+                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
+                                const Progress& progress) {
+  return run_probes(session, compilation, document, inputs, tensors, true, progress);
 }
 
 }  // namespace weft::measure

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "measure/calibration.h"
-#include "measure/parts.h"
+#include "measure/sketch.h"
 
 namespace weft::measure {
 namespace {
@@ -87,10 +87,13 @@ class Search {
       std::ranges::copy_if(group.outputs, std::back_inserter(tensors),
                            [&](graph::TensorId id) { return mended->graph[id].name == fault_.tensor; });
     }
-    const std::vector<graph::Array> actual = probe(session_, *mended, document, inputs_, tensors, progress_);
+    const std::vector<graph::Array> actual = probe_for_trace(session_, *mended, document, inputs_, tensors, progress_);
     const auto is_within = [&](size_t i, double limit) {
       const auto expected = expected_.find(mended->graph[tensors[i]].name);
-      return expected == expected_.end() || graph::relative_error(actual[i], *expected->second) <= limit;
+      if (expected == expected_.end()) return true;
+      TensorAccuracy accuracy;
+      assess(accuracy, actual[i], *expected->second, is_sketched(mended->graph, tensors[i]));
+      return accuracy.error <= limit;
     };
     Remedy remedy{std::move(names), true};
     for (size_t i = 0; i < outputs; ++i) remedy.mends_outputs = remedy.mends_outputs && is_within(i, limit_);

@@ -1,11 +1,11 @@
 // Comparing what each kernel stores with the reference, to find the first that goes wrong.
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 
 #include "graph/builder.h"
 #include "measure/reference.h"
+#include "measure/sketch.h"
 #include "support/parallel.h"
 
 namespace weft::measure {
@@ -54,20 +54,11 @@ Import reference_for(const Compilation& compilation, const std::vector<graph::Te
     graph.operators.back().kind = op.kind;
   }
   graph.outputs.clear();
-  for (const graph::TensorId tensor : tensors) graph.outputs.push_back({optimised[tensor].name, twins.at(tensor)});
-  return reference;
-}
-
-void assess(TensorAccuracy& accuracy, const graph::Array& actual, const graph::Array& expected) {
-  accuracy.error = graph::relative_error(actual, expected);
-  for (int64_t i = 0; i < actual.size(); ++i) {
-    const double value = actual.real_at(i);
-    if (std::isfinite(value)) {
-      accuracy.magnitude = std::max(accuracy.magnitude, std::abs(value));
-    } else if (std::isfinite(expected.real_at(i))) {
-      ++accuracy.overflows;
-    }
+  for (const graph::TensorId tensor : tensors) {
+    const graph::TensorId twin = twins.at(tensor);
+    graph.outputs.push_back({optimised[tensor].name, is_sketched(optimised, tensor) ? sketch(builder, twin) : twin});
   }
+  return reference;
 }
 
 }  // namespace
@@ -86,14 +77,14 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
     }
   }
 
-  const std::vector<graph::Array> actual = probe(session, compilation, document, data.inputs, stored, progress);
+  const std::vector<graph::Array> actual = probe_for_trace(session, compilation, document, data.inputs, stored, progress);
   const Expectation expected =
       expect(session, compilation, document, reference_for(compilation, stored), data.inputs, trace.limit, progress);
 
   progress.report("Comparing tensors");
   parallel_for(std::ssize(stored), [&](int64_t i) {
     progress.checkpoint();
-    assess(trace.tensors[i], actual[i], expected.outputs[i]);
+    assess(trace.tensors[i], actual[i], expected.outputs[i], is_sketched(compilation.graph, stored[i]));
   });
   const auto first = std::ranges::find_if(trace.tensors, [&](const TensorAccuracy& tensor) {
     return tensor.overflows > 0 || !(tensor.error <= trace.limit);

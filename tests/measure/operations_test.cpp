@@ -1,9 +1,11 @@
 #include "project/project.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "export/library.h"
 #include "graph/evaluate.h"
+#include "measure/values.h"
 #include "onnx/tensor_file.h"
 #include "project/models.h"
 #include "support/file.h"
@@ -68,6 +70,37 @@ TEST_F(Operations, TracesAnOverflowToItsKernelAndFloat32MendsIt) {
   const CompilationPtr mended = compiled(model);
   EXPECT_TRUE(mended->stale_decisions.empty());
   EXPECT_LT(verify(session, *mended, document, data).error(), 1e-3);
+}
+
+TEST_F(Operations, TracesLargeTensorsByTheirSketches) {
+  constexpr int64_t batch = 6001;
+  document.settings.dimensions["batch"] = {batch, batch};
+  document.settings.precision = passes::Precision::fp16;
+  const CompilationPtr narrow = compiled();
+  Data data = random_data(*narrow->import);
+  const auto hidden_of = [&] {
+    const AccuracyTrace trace = trace_accuracy(session, *narrow, document, data);
+    return *std::ranges::find(trace.tensors, "hidden", &TensorAccuracy::tensor);
+  };
+
+  Document cut = document;
+  cut.settings.cut = {"hidden"};
+  const graph::Array exact = graph::evaluate(compile_for(perceptron(), cut, narrow->target)->import->onnx.graph, {data.inputs.at("x")})[0];
+  const graph::Array stored = measure::look_at(session, narrow->import, narrow.get(), document, data, "hidden").values;
+  const double error = graph::relative_error(stored, exact);
+  const TensorAccuracy traced = hidden_of();
+  EXPECT_NEAR(traced.error, error, 0.03 * error);
+  EXPECT_EQ(traced.magnitude, measure::statistics_of(stored).most);
+  EXPECT_EQ(traced.overflows, 0);
+
+  // One row of thousands, the last, leaves the range.
+  graph::Array x = graph::Array::random(DType::f32, {batch, 32}, 1);
+  for (int64_t i = 1; i <= 32; ++i) x.set(x.size() - i, {.real = 6e4});
+  data.inputs["x"] = x;
+  const TensorAccuracy spoiled = hidden_of();
+  EXPECT_GT(spoiled.overflows, 0);
+  EXPECT_LE(spoiled.overflows, 48);
+  EXPECT_EQ(spoiled.error, HUGE_VAL);
 }
 
 TEST_F(Operations, TuningStreamsSurvivesCancellingAndIsRecalledFromTheCache) {
