@@ -117,6 +117,9 @@ class Epilogues {
         !yields(anchor))
       return -1;
     summed_.insert(anchor);
+    if (draft_.readers(input).size() == 1) {
+      draft_.store(input, {draft_.quoted(input) + " is stored, because only some schedules sum it on their way."});
+    }
     return anchor;
   }
 

@@ -8,6 +8,7 @@ script::Problem problem_of(const graph::Graph& graph, const Form& form, const Ta
   script::Problem problem{{}, form.attributes, target};
   problem.attributes.try_emplace("epilogue_registers", ir::real(0));
   problem.attributes.try_emplace("yields", ir::boolean(false));
+  problem.attributes.try_emplace("summed_channels", 0);
   for (const FormOperand& operand : form.operands) {
     script::Operand& described = problem.operands.emplace_back(
         script::Operand{.shape = operand.shape, .optional = operand.is_hint, .written = operand.is_written});

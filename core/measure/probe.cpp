@@ -22,8 +22,8 @@ fusion::GroupId owner_of(const fusion::Partition& partition, graph::OperatorId o
 }
 
 /// A graph and a partition with the same groups as the compilation's, and then one more for each of `tensors`,
-/// which copies it, or with `sketches` perhaps its sketch, to a new output. Each is a view of what is stored, of what an epilogue can store, or of an input
-/// that is quantised where it is read.
+/// which copies it, or with `sketches` perhaps its sketch, to a new output. Each is a view of what is stored, of what
+/// an epilogue can store, or of an input that is quantised where it is read.
 std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compilation,
                                                        const std::vector<graph::TensorId>& tensors, bool sketches) {
   graph::Graph graph = compilation.graph;
@@ -52,9 +52,11 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
         group.inputs = compilation.graph.operators[quantiser].inputs;
       }
     }
-    const graph::TensorId copy = sketches && is_sketched(compilation.graph, tensor) ? sketch(builder, tensor) :
-        builder.elementwise("probe", graph[tensor].type == DType::e4m3 ? DType::f16 : graph[tensor].type, {tensor},
-                            [](const std::vector<ir::Expr>& elements) { return elements[0]; });
+    const graph::TensorId copy =
+        sketches && is_sketched(compilation.graph, tensor)
+            ? sketch(builder, tensor)
+            : builder.elementwise("probe", graph[tensor].type == DType::e4m3 ? DType::f16 : graph[tensor].type,
+                                  {tensor}, [](const std::vector<ir::Expr>& elements) { return elements[0]; });
     graph.outputs.push_back({graph[copy].name, copy});
     group.anchor = static_cast<graph::OperatorId>(graph.operators.size() - 1);
     group.members.push_back({group.anchor, fusion::Role::anchor});
@@ -66,8 +68,8 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
 }
 
 std::vector<graph::Array> run_probes(Session& session, const Compilation& compilation, const Document& document,
-                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors, bool sketches,
-                                const Progress& progress) {
+                                     const Tensors& inputs, const std::vector<graph::TensorId>& tensors, bool sketches,
+                                     const Progress& progress) {
   const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
   client::Worker& runner = session.parts().runner_for(compilation.target, progress);
   const auto [graph, partition] = with_probes(compilation, tensors, sketches);
@@ -85,8 +87,8 @@ std::vector<graph::Array> probe(Session& session, const Compilation& compilation
 }
 
 std::vector<graph::Array> probe_for_trace(Session& session, const Compilation& compilation, const Document& document,
-                                const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
-                                const Progress& progress) {
+                                          const Tensors& inputs, const std::vector<graph::TensorId>& tensors,
+                                          const Progress& progress) {
   return run_probes(session, compilation, document, inputs, tensors, true, progress);
 }
 

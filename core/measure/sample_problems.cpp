@@ -4,6 +4,7 @@
 #include <random>
 
 #include "graph/builder.h"
+#include "graph/pixel_sums.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "onnx/formula.h"
@@ -41,6 +42,8 @@ class SampleBuilder {
       result = linear(number);
     } else if (form == "summing_matmul" || form == "scaled_matmul") {
       result = half_of_norm(form == "summing_matmul", pick({37, 70, 130}), pick({64, 224, 96}));
+    } else if (form.starts_with("pixel_summing_")) {
+      result = summed_image(form.ends_with("matmul") ? 1 : 3, pick({13, 16, 9}), {pick({1, 4, 2}), pick({1, 2, 2})});
     } else if (form == "quantised_matmul") {
       const int64_t depth = pick({21, 240, 64});
       const TensorId a = codes({1, pick({37, 70, 33}), depth});
@@ -120,6 +123,16 @@ class SampleBuilder {
     builder_.output("sums", builder_.row_sums(product));
     builder_.output("summed", product);
     return product;
+  }
+
+  TensorId summed_image(int64_t filter, int64_t height, graph::PixelSums sums) {
+    if (sample_.type == DType::f32) fail(ErrorKind::unsupported, "it takes 16-bit floats");
+    const ir::Shape pads = {filter / 2, filter / 2};
+    const TensorId image = builder_.convolution(input({2, 64, height, 24}), weight({120, 64, filter, filter}),
+                                                {{1, 1}, {1, 1}, pads, pads});
+    builder_.output("sums", pixel_sums(builder_, image, sums));
+    builder_.output("summed", image);
+    return image;
   }
 
   /// Unsigned beside the samples of f32, and signed beside those of f16.

@@ -77,7 +77,8 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
     }
   }
 
-  const std::vector<graph::Array> actual = probe_for_trace(session, compilation, document, data.inputs, stored, progress);
+  const std::vector<graph::Array> actual =
+      probe_for_trace(session, compilation, document, data.inputs, stored, progress);
   const Expectation expected =
       expect(session, compilation, document, reference_for(compilation, stored), data.inputs, trace.limit, progress);
 

@@ -30,7 +30,12 @@ TensorValues described(const std::string& name, std::string origin, const graph:
 graph::TensorId stored_tensor(const Compilation& compilation, const std::string& name) {
   const std::vector<bool> visible = visible_at_end(compilation.graph);
   for (const auto& [tensor, layout] : compilation.partition.layouts) {
-    if (compilation.graph[tensor].name == name && visible[tensor]) return tensor;
+    if (compilation.graph[tensor].name != name || !visible[tensor]) continue;
+    // The passes keep ids. Of some tensors, the kernels compute only a slice.
+    const graph::Graph& imported = compilation.import->onnx.graph;
+    const bool is_whole =
+        tensor >= std::ssize(imported.tensors) || imported[tensor].shape == compilation.graph[tensor].shape;
+    return is_whole ? tensor : -1;
   }
   return -1;
 }

@@ -36,8 +36,7 @@ void find_key_spans(Graph& graph) {
     const int64_t keys = ir::value_of(rewriter[original.inputs[1]].shape[2]);
     // A bias for each head is a learned one, and as large as the scores.
     if (mask.shape.size() != 4 || mask.shape[1].as_integer() != 1 || arithmetic_type(mask.type) != DType::f32 ||
-        ir::value_of(mask.shape[3]) != keys ||
-        ir::value_of(rewriter[original.output].shape[2]) < fewest_queries) {
+        ir::value_of(mask.shape[3]) != keys || ir::value_of(rewriter[original.output].shape[2]) < fewest_queries) {
       return;
     }
     if (keys < fewest_keys && !spans.contains(bias) && (keys < fewest_constant_keys || !is_constant_mask(mask))) return;

@@ -109,12 +109,6 @@ std::set<TensorId> matmuls_beside_residuals(const Graph& graph) {
   return found;
 }
 
-/// Whether a view of `shape`, which reads `source` at `place`, is only a reshape.
-bool keeps_order(const ir::Shape& shape, const ir::Shape& source, const ir::Indices& place) {
-  return ir::provably_equal(ir::element_count(shape), ir::element_count(source)) &&
-         ir::provably_equal(ir::flatten(place, source), ir::flatten(ir::axes_of(shape), shape));
-}
-
 /// Whether `x` is likely to be in the epilogue of a matmul that can sum its rows.
 bool follows_matmul(const Rewriter& graph, TensorId x, int depth = 0) {
   constexpr int deepest = 6;

@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "ir/simplify.h"
 #include "passes/definitions.h"
 #include "passes/lines.h"
 
@@ -72,6 +73,11 @@ std::optional<NormalisedRows> find_normalised_rows(const Rewriter& graph, const 
 TensorId unnormalised(Rewriter& graph, const NormalisedRows& rows, const ir::Shape& shape) {
   const bool same = graph[rows.x].shape == shape && rows.place == ir::axes_of(shape);
   return same ? rows.x : graph.build().index_map("rows", rows.x, shape, rows.place);
+}
+
+bool keeps_order(const ir::Shape& shape, const ir::Shape& source, const ir::Indices& place) {
+  return ir::provably_equal(ir::element_count(shape), ir::element_count(source)) &&
+         ir::provably_equal(ir::flatten(place, source), ir::flatten(ir::axes_of(shape), shape));
 }
 
 }  // namespace weft::passes

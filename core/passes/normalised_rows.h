@@ -22,4 +22,7 @@ std::optional<NormalisedRows> find_normalised_rows(const Rewriter& graph, const 
 /// The rows before their norm, as a tensor of `shape`.
 TensorId unnormalised(Rewriter& graph, const NormalisedRows& rows, const ir::Shape& shape);
 
+/// Whether a view of `shape`, which reads `source` at `place`, is only a reshape.
+bool keeps_order(const ir::Shape& shape, const ir::Shape& source, const ir::Indices& place);
+
 }  // namespace weft::passes

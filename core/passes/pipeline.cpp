@@ -6,6 +6,11 @@
 
 namespace weft::passes {
 
+/// Operators whose result is read only in a thin slice compute only that slice.
+void slice_early(graph::Graph& graph);
+/// On Hopper, a norm or a mean over a large image takes its sums from the epilogue of the convolution before it.
+void sum_pixels(graph::Graph& graph, graph::Chooser& chooser);
+
 graph::Graph run(graph::Graph graph, const Options& options) {
   graph::Chooser defaults;
   return run(std::move(graph), options, defaults);
@@ -65,6 +70,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     // A GPU's matmuls keep theirs in `form_linears`, once their precision is known.
     apply("keep_codes", [&](graph::Graph& all) { keep_codes(all, !options.gpu); });
     apply("merge_siblings", merge_siblings);
+    if (options.generation >= 2) apply("slice_early", slice_early);
     if (options.gpu) apply("widen_convolutions", widen_convolutions);
     apply("compose_index_maps", compose_index_maps);
     apply("fold_constants", fold_constants);
@@ -78,6 +84,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     if (options.capability >= 80) apply("form_linears", form_linears);
     if (options.capability >= 80) apply("fuse_appends", fuse_appends);
     if (options.capability == 90) apply("fold_norms", fold_norms);
+    if (options.capability == 90) apply("sum_pixels", sum_pixels);
     if (!options.gpu) apply("bound_codes", bound_codes);
     apply("multiply_blocks", multiply_blocks);
     apply("split_reductions", split_reductions);

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/channels.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
 #include "passes/definitions.h"
+#include "passes/image_rows.h"
 #include "passes/passes.h"
 #include "support/error.h"
 
@@ -148,33 +148,6 @@ void split_reduce(Rewriter& graph, const Operator& op, graph::Chooser& chooser) 
                                               result.name, terms, ir::value_of(cut.parts())));
 }
 
-/// The rows of a norm, as runs of `group` neighbouring slices of a tensor. A slice is all of the dimensions from `axis`
-/// on.
-struct Rows {
-  TensorId source;
-  size_t axis;
-  Expr group;
-  bool channels_last = false;
-};
-
-/// Looks through a view that groups the channels of an image, so that sums can run along them as they lie in memory.
-Rows rows_of(const Rewriter& graph, const Operator& op, size_t axis, const std::vector<bool>& is_image) {
-  const TensorId x = op.inputs[0];
-  Rows plain{x, axis, 1, is_image[x] && axis == 2};
-  const Operator* view = graph.producer_as<graph::IndexMap>(x);
-  if (view == nullptr || axis != 2 || !is_image[view->inputs[0]]) return plain;
-  const std::optional<ir::Indices>& places = view->as<graph::IndexMap>()->inverse;
-  const ir::Shape& image = graph[view->inputs[0]].shape;
-  const int64_t groups = graph[x].shape[1].as_integer().value_or(0);
-  if (!places || groups < 1 || !ir::provably_multiple(image[1], groups)) return plain;
-  const Expr group = ir::simplify(image[1] / groups);
-  const ir::Indices at = ir::axes_of(image);
-  const bool groups_channels = ir::provably_equal(image[0], graph[x].shape[0]) &&
-                               ir::provably_equal((*places)[0], at[0]) &&
-                               ir::provably_equal((*places)[1], at[1] / group);
-  return groups_channels ? Rows{view->inputs[0], 2, group, true} : plain;
-}
-
 bool is_worth_splitting(const Rows& rows, size_t rank, int64_t count, int64_t length) {
   // One kernel would read a row of an image in vectors no wider than its channels allow, and only if
   // `reorder_group_norms` has it go pixel by pixel.
@@ -194,7 +167,7 @@ void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is
   const auto leading = [](const ir::Shape& shape, size_t count) {
     return ir::Shape(shape.begin(), shape.begin() + static_cast<ptrdiff_t>(count));
   };
-  const Rows rows = rows_of(graph, op, norm.axis, is_image);
+  const Rows rows = rows_of(graph, op, is_image);
   const ir::Shape source = graph[rows.source].shape;
   const ir::Shape slices = leading(source, rows.axis);
   const ir::Shape slice(source.begin() + static_cast<ptrdiff_t>(rows.axis), source.end());
@@ -245,24 +218,9 @@ void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is
         return ir::select(ir::equal(axes[0], 0), mean, 1 / deviation);
       });
 
-  ir::Shape kept = row_shape;
-  kept.resize(result.shape.size(), 1);
-  const auto moment = [&](int64_t number) { return builder.reshape(builder.slice(moments, 0, number, 1), kept); };
-  const std::vector<TensorId> inputs = {op.inputs[0], moment(0), moment(1)};
-  graph.replace(builder.elementwise("normalise", result.type, inputs,
-                                    [](const std::vector<Expr>& in) { return (in[0] - in[1]) * in[2]; }),
-                fmt::format("`{}` has {} rows of {} elements, so their moments are summed in parts, across the device.",
-                            result.name, count_of(row_shape), ir::value_of(length)));
-}
-
-/// The tensors that come from a convolution, and so will be stored channels-last.
-std::vector<bool> images_of(const Graph& graph) {
-  std::vector<bool> is_image(graph.tensors.size());
-  for (const Operator& op : graph.operators) {
-    const auto passes_on = [&](TensorId id) { return is_image[id] && shares_channel_order(graph, op, id); };
-    is_image[op.output] = channel_order(op) == graph::ChannelOrder::last || std::ranges::any_of(op.inputs, passes_on);
-  }
-  return is_image;
+  normalise_by(graph, op, moments,
+               fmt::format("`{}` has {} rows of {} elements, so their moments are summed in parts, across the device.",
+                           result.name, count_of(row_shape), ir::value_of(length)));
 }
 
 }  // namespace

@@ -35,6 +35,8 @@ std::optional<fusion::Form> form_of(const Workload& workload) {
   if (const graph::Operator* statistic = statistic_of(workload); statistic != nullptr && form) {
     form->name = graph::yield(workload.graph, workload.anchor_op(), *statistic).value_or(form->name);
     form->attributes["yields"] = ir::boolean(true);
+    if (const auto* reduce = statistic->as<graph::Reduce>())
+      form->attributes.insert(reduce->attributes.begin(), reduce->attributes.end());
   }
   return form;
 }

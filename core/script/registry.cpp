@@ -78,6 +78,8 @@ namespace {
 
 constexpr auto built_in_forms = std::to_array<std::string_view>({"matmul",
                                                                  "summing_matmul",
+                                                                 "pixel_summing_matmul",
+                                                                 "pixel_summing_convolution",
                                                                  "scaled_matmul",
                                                                  "fused_linear",
                                                                  "convolution",

@@ -85,7 +85,8 @@ TEST_F(Operations, TracesLargeTensorsByTheirSketches) {
 
   Document cut = document;
   cut.settings.cut = {"hidden"};
-  const graph::Array exact = graph::evaluate(compile_for(perceptron(), cut, narrow->target)->import->onnx.graph, {data.inputs.at("x")})[0];
+  const graph::Array exact =
+      graph::evaluate(compile_for(perceptron(), cut, narrow->target)->import->onnx.graph, {data.inputs.at("x")})[0];
   const graph::Array stored = measure::look_at(session, narrow->import, narrow.get(), document, data, "hidden").values;
   const double error = graph::relative_error(stored, exact);
   const TensorAccuracy traced = hidden_of();

@@ -153,6 +153,19 @@ const std::vector<PassCase> cases = {
         => (float y) <float[8, 1] rows = {2, 2, 2, 2, 2, 2, 2, 2}> {
           mask = Mul(padding, rows) s = MatMul(q, k) t = Add(s, mask) p = Softmax(t) y = MatMul(p, v) })",
      "attention", "All rows of the mask `mask` are equal"},
+    {"slice_early", R"((float[2, 8, 16] x, float[16, 16] w) => (float y) <int64 first = {0}> {
+        h = MatMul(x, w) s = Softmax(h) y = Gather<axis = 1>(s, first) })",
+     "matmul softmax", "`h` is computed at only 1 of 8 positions"},
+    {"sum_pixels",
+     R"((float[1, 8, 128, 256] x, float[32, 8, 1, 1] w) => (float y) {
+        h = Conv(x, w) y = GlobalAveragePool(h) })",
+     "cast conv mean",
+     "takes its sums from the epilogue",
+     passes::Precision::fp16,
+     {},
+     [](TextModel& model) {
+       model.overrides.choices = {{"sum_pixels", {{"y", true}}}};
+     }},
     {"separate_outputs", "(float[4] x) => (float y) { y = Identity(x) }", "copy", "is a copy of `x`"},
 };
 
@@ -275,6 +288,34 @@ TEST(FoldNorms, KeepsANormThatFollowsNoMatmulUnlessItIsChosen) {
   model.overrides.choices = {{"fold_norms", {{"y", true}}}};
   EXPECT_EQ(model.groups(), "abs row_sums norm_matmul_mul");
   EXPECT_LT(model.error(), 2e-3);
+}
+
+TEST(FindKeySpans, TakesAShortMaskOnlyIfItIsAConstantThatHides) {
+  TextModel model(R"((float[1, 1, 64, 8] q, float[1, 1, 8, 64] k, float[1, 1, 64, 8] v, float[1, 1, 64, 64] w_mask)
+      => (float y) { s = MatMul(q, k) t = Add(s, w_mask) p = Softmax(t) y = MatMul(p, v) })");
+  EXPECT_EQ(model.changes("find_key_spans"), "");
+  std::vector<double> causal(4096);
+  for (size_t i = 0; i < causal.size(); ++i) causal[i] = i % 64 > i / 64 ? -1e9 : 0;
+  model.values["w_mask"] = graph::Array::of(DType::f32, {1, 1, 64, 64}, causal);
+  EXPECT_NE(model.changes("find_key_spans"), "");
+  EXPECT_EQ(model.groups(), "attention");
+  EXPECT_LT(model.error_on_both(), 1e-5);
+}
+
+TEST(SumPixels, GivesANormItsMomentsWhereTheMeanIsLarge) {
+  TextModel model(
+      R"((float[2, 8, 129, 128] x, float[32, 8, 1, 1] w, float[32] w_bias, float[32] w_gain, float[32] w_shift)
+      => (float y) { h = Conv(x, w, w_bias) y = InstanceNormalization(h, w_gain, w_shift) })",
+      passes::Precision::fp16);
+  model.options.capability = model.target.capability;
+  model.deviations["w_bias"] = 4;
+  const std::vector<graph::Operator> operators = model.optimised().operators;
+  const std::string norm =
+      model.optimised()[std::ranges::find(operators, "normalise", &graph::Operator::label)->output].name;
+  model.overrides.choices = {{"sum_pixels", {{norm, true}}}};
+  EXPECT_EQ(model.groups(), "cast conv_add partial_moments moments normalise_mul_add");
+  EXPECT_NE(model.changes("sum_pixels"), "");
+  EXPECT_LT(model.error(), 3e-3);
 }
 
 TEST(FoldNorms, NeverSumsTheRowsOfAGatedMatmul) {

@@ -172,7 +172,8 @@ TEST(Attention, TakesARowThatIsHiddenInBothWays) {
   std::fill_n(mask.begin(), 30, -3.4e38);
   mask.resize(400, 0.5);
   expect_right({.queries = 2, .keys = 200, .head = 8, .has_mask = true, .has_spans = true},
-               {"attention_wgmma keys=64", "attention_mma"}, 1, {.inputs = {Array::of(DType::f32, {1, 1, 2, 200}, mask)}});
+               {"attention_wgmma keys=64", "attention_mma"}, 1,
+               {.inputs = {Array::of(DType::f32, {1, 1, 2, 200}, mask)}});
 }
 
 TEST(Attention, FindsTheKeySpansOfEachRow) {

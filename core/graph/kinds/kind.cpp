@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "graph/kinds/toolkit.h"
+#include "graph/pixel_sums.h"
 
 namespace weft::graph {
 
@@ -30,6 +31,7 @@ std::optional<Form> form(const Graph& graph, const Operator& op) {
 }
 
 std::optional<std::string> yield(const Graph& graph, const Operator& anchor, const Operator& statistic) {
+  if (is_pixel_sums(statistic)) return pixel_summing_form(graph, anchor, statistic.inputs[0]);
   const auto ask = [&](const auto& kind) -> std::optional<std::string> {
     if constexpr (requires { kind.yield(graph, anchor, statistic); }) return kind.yield(graph, anchor, statistic);
     return std::nullopt;
