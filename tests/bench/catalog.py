@@ -24,6 +24,7 @@ class Model:
     exporter: str  # "dynamo" or "torchscript": users bring files from both
     opset: int
     dims: dict[str, int] = field(default_factory=dict)  # sizes of symbols other than `batch`
+    quiet: tuple[str, ...] = ()  # endings of the names of layers whose random weights must be small
 
 
 class Call(nn.Module):

@@ -36,12 +36,14 @@ def videomae() -> nn.Module:
 FURTHER: dict[str, Model] = {
     "convnext_tiny": Model(from_timm("convnext_tiny"), image(224), "torchscript", 17),
     "swin_tiny": Model(from_timm("swin_tiny_patch4_window7_224"), image(224), "torchscript", 17),
-    "efficientnet_b0": Model(from_timm("efficientnet_b0"), image(224), "torchscript", 17),
+    # Gates of unit variance, one after another, would amplify every rounding error.
+    "efficientnet_b0": Model(from_timm("efficientnet_b0"), image(224), "torchscript", 17, quiet=("conv_expand",)),
     "densenet121": Model(from_timm("densenet121"), image(224), "torchscript", 17),
     "regnety_032": Model(from_timm("regnety_032"), image(224), "torchscript", 17),
     "poolformer_s12": Model(from_timm("poolformer_s12"), image(224), "torchscript", 17),
     "whisper_encoder": Model(whisper_encoder, (Input("mel", ("batch", 80, 3000)),), "torchscript", 17),
-    "t5_encoder": Model(t5_encoder, (tokens(32000), MASK), "torchscript", 17, {"sequence": 512}),
+    # T5 does not scale its scores, and is initialised with small queries instead.
+    "t5_encoder": Model(t5_encoder, (tokens(32000), MASK), "torchscript", 17, {"sequence": 512}, quiet=(".q",)),
     "dac_decoder": Model(dac_decoder, (Input("latent", ("batch", 1024, 128)),), "torchscript", 17),
     "videomae_small": Model(videomae, (Input("clip", ("batch", 16, 3, 224, 224)),), "torchscript", 17),
 }
