@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "graph/kinds/rounding_recurrence.h"
 #include "graph/quantiser.h"
 
 namespace weft::measure {
@@ -79,6 +80,8 @@ double default_tolerance(const Compilation& compilation) {
   };
   if (stores(DType::bf16) || compilation.precision == passes::Precision::bf16) return 1e-1;
   if (std::ranges::any_of(compilation.graph.operators, graph::rounds_in_blocks)) return 2e-2;
+  // Ties inside a kernel cannot be followed.
+  if (std::ranges::any_of(compilation.graph.operators, graph::rounds_its_state)) return 2e-2;
   if (stores(DType::f16) || stores(DType::e4m3) || compilation.precision == passes::Precision::fp16) return 2e-2;
   return compilation.precision == passes::Precision::tf32 ? 1e-2 : 1e-4;
 }

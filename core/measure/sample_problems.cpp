@@ -290,10 +290,12 @@ class SampleBuilder {
     const int64_t units = pick({5, 40, 72});
     const int64_t batch = pick({1, 3, 2});
     const int64_t directions = pick({1, 2, 1});
-    return builder_.recurrence(
-        {input({5, batch, directions, layer.gates() * units}), weight({directions, layer.gates() * units, units}),
-         weight({directions, units}), input({pick({1, 2, 1}), batch, directions, units}), integers({batch}, 9)},
-        layer);
+    std::vector<TensorId> operands = {input({5, batch, directions, layer.gates() * units}),
+                                      weight({directions, layer.gates() * units, units}), weight({directions, units}),
+                                      input({pick({1, 2, 1}), batch, directions, units}), integers({batch}, 9)};
+    // With few steps, ties are rare.
+    if (form == "rounding_recurrence") operands.push_back(builder_.constant(graph::Array::of(DType::i32, {1}, {7})));
+    return builder_.recurrence(std::move(operands), layer);
   }
 
   TensorId custom(const script::Formula& formula, const std::vector<int64_t>& sizes) {

@@ -146,34 +146,42 @@ void keep(Rewriter& graph, const Operator& op, bool matmuls) {
   read_codes(graph, op, number, *definition);
 }
 
-/// A filter as a [K, N] matrix: a column for each output channel, and in it the input channels of tap after tap.
+/// A filter as a [K, N] matrix: a column for each output channel, and in it the input channels of tap after tap. The
+/// first `outer` dimensions number the output channels.
 class FilterMatrix {
  public:
-  explicit FilterMatrix(const ir::Shape& filter)
-      : axes_(ir::axes_of(filter)), terms_(filter.begin() + 1, filter.end()) {
+  FilterMatrix(const ir::Shape& filter, ptrdiff_t outer)
+      : axes_(ir::axes_of(filter)),
+        outer_(outer),
+        channels_(filter.begin(), filter.begin() + outer),
+        terms_(filter.begin() + outer, filter.end()) {
     std::rotate(terms_.begin(), terms_.begin() + 1, terms_.end());
-    shape_ = {ir::element_count(terms_), filter[0]};
+    shape_ = {ir::element_count(terms_), ir::element_count(channels_)};
   }
 
   const ir::Shape& shape() const { return shape_; }
 
   ConstantPtr of(const ConstantPtr& filter) const {
     const ir::Indices at = ir::axes_of(shape_);
-    ir::Indices place = ir::unflatten(at[0], terms_);
-    std::rotate(place.begin(), place.end() - 1, place.end());
-    place.insert(place.begin(), at[1]);
+    ir::Indices term = ir::unflatten(at[0], terms_);
+    std::rotate(term.begin(), term.end() - 1, term.end());
+    ir::Indices place = ir::unflatten(at[1], channels_);
+    place.insert(place.end(), term.begin(), term.end());
     return graph::derive_constant(filter->type, ir::values_of(shape_), ir::operand(0, filter->type, place), {filter});
   }
 
   /// A definition of the matrix, over the filter's axes.
   Expr as_filter(const Expr& body) const {
-    ir::Indices term(axes_.begin() + 1, axes_.end());
+    ir::Indices term(axes_.begin() + outer_, axes_.end());
     std::rotate(term.begin(), term.begin() + 1, term.end());
-    return ir::simplify(ir::at(body, {ir::flatten(term, terms_), axes_[0]}));
+    const Expr channel = ir::flatten({axes_.begin(), axes_.begin() + outer_}, channels_);
+    return ir::simplify(ir::at(body, {ir::flatten(term, terms_), channel}));
   }
 
  private:
   ir::Indices axes_;
+  ptrdiff_t outer_;
+  ir::Shape channels_;
   ir::Shape terms_;
   ir::Shape shape_;
 };
@@ -193,17 +201,19 @@ StoredDefinition definition_of(const Codes& codes, const ir::Shape& shape) {
   return definition;
 }
 
-/// Nothing unless `op` is a convolution whose filter is much smaller as codes.
+/// Nothing unless `op` is a convolution or a recurrent layer whose weight is much smaller as codes.
 std::optional<StoredDefinition> filter_codes(const Graph& graph, const Operator& op) {
-  if (op.as<graph::Convolution>() == nullptr && op.as<graph::TransposedConvolution>() == nullptr) return std::nullopt;
+  const bool recurs = op.as<graph::Recurrence>() != nullptr;
+  if (!recurs && op.as<graph::Convolution>() == nullptr && op.as<graph::TransposedConvolution>() == nullptr)
+    return std::nullopt;
   const graph::Tensor& filter = graph[op.inputs[1]];
-  if (!weight_channels(graph, op) || arithmetic_type(filter.type) != DType::f32) return std::nullopt;
+  if (!filter.constant || is_code(filter.type) || arithmetic_type(filter.type) != DType::f32) return std::nullopt;
   if (ir::value_of(ir::element_count(filter.shape)) < least_elements) return std::nullopt;
   const std::optional<StoredDefinition> stored = inline_recipe(filter.constant);
   const auto is_byte = [](const ConstantPtr& input) { return size_of(input->type) == 1; };
   if (!stored || std::ranges::none_of(stored->inputs, is_byte)) return std::nullopt;
 
-  const FilterMatrix matrix(filter.shape);
+  const FilterMatrix matrix(filter.shape, recurs ? 2 : 1);
   const ConstantPtr values = matrix.of(filter.constant);
   const std::optional<Codes> codes = find_codes(values);
   std::optional<StoredDefinition> definition = codes ? definition_of(*codes, matrix.shape()) : inline_recipe(values);

@@ -45,8 +45,7 @@ graph::ConstantPtr as_constant(const script::Pack& pack, const Constants& consta
 
 /// Whether the pack makes floats of a weight that is meant to stay as codes, and so is filled in each run.
 bool widens_codes(const script::Pack& pack, const Workload& workload, const Fused& fused) {
-  if (!pack.body.defined() || !is_float(pack.buffer->type) || !summed_terms(workload.graph, workload.anchor_op()))
-    return false;
+  if (!pack.body.defined() || !is_float(pack.buffer->type) || workload.anchor_op().inputs.size() < 2) return false;
   const std::vector<graph::Operator>& operators = workload.graph.operators;
   const auto widening = std::ranges::find(operators, workload.anchor_op().inputs[1], &graph::Operator::output);
   return widening != operators.end() && std::ranges::any_of(widening->inputs, [&](graph::TensorId input) {

@@ -50,6 +50,27 @@ TEST(RecurrentLayers, OneKernelAgreesWithTheLoop) {
   }
 }
 
+TEST(RecurrentLayers, AQuantisedOneRoundsItsStateInOneKernelAsTheLoopDoes) {
+  TextModel model(R"((float[n, b, 8] x, int32[b] lengths, float[2, b, 48] first, int8[2, 8, 192] w, int8[2, 48, 192] wr,
+      float[2, 192] w_scales, int8[2, 192] w_zeros) => (float y, float h, float c) {
+      y, h, c = com.microsoft.DynamicQuantizeLSTM<hidden_size = 48, direction = "bidirectional">(
+          x, w, wr, , lengths, first, first, , w_scales, w_zeros, w_scales, w_zeros) })");
+  const auto codes = [](int64_t i) { return static_cast<double>(i * i % 127 - 63); };
+  model.values = {{"lengths", Array::of(DType::i32, {3}, {4, 0, 3})},
+                  {"w", generated(DType::i8, {2, 8, 192}, codes)},
+                  {"wr", generated(DType::i8, {2, 48, 192}, codes)},
+                  {"w_zeros", generated(DType::i8, {2, 192}, [](int64_t i) { return static_cast<double>(i % 3); })}};
+  model.deviations["w_scales"] = 0.005;
+  model.ranges = {{"n", {1, 100, 4}}, {"b", {1, 4, 3}}};
+  TextModel loop = model;
+  loop.recurrent_loops = true;
+  loop.target = host_cpu();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "lstm", model.groups());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "stays quantised", model.changes("keep_filter_codes"));
+  expect_on_both(model, loop.run(), 1e-5);
+  EXPECT_LT(model.error(), 1e-5);
+}
+
 TEST(RecurrentLayers, WeightsMayOverflowTheRegistersAndSharedMemory) {
   TextModel model(R"((float[3, 1, 4] x, float[1, 330, 4] w, float[1, 330, 330] wr) => (float y) {
     y = RNN<hidden_size = 330, direction = "reverse">(x, w, wr) })");

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "graph/builder.h"
+#include "graph/kinds/rounding_recurrence.h"
 #include "graph/kinds/toolkit.h"
 
 namespace weft::graph {
@@ -31,7 +32,23 @@ void advance(Recurrence::Cell cell, const Gates& given, const Gates& summed, dou
   }
 }
 
+/// As dynamic quantisation leaves them.
+std::vector<double> rounded(std::vector<double> values, double levels) {
+  double below = 0;
+  double above = 0;
+  for (const double value : values) {
+    below = std::max(below, -value);
+    above = std::max(above, value);
+  }
+  const double scale = below + above == 0 ? 1 : (below + above) / levels;
+  const double zero = std::nearbyint(below / scale);
+  for (double& value : values) value = std::clamp(std::nearbyint(value / scale), -zero, levels - zero) * scale;
+  return values;
+}
+
 }  // namespace
+
+bool rounds_its_state(const Operator& op) { return op.as<Recurrence>() != nullptr && op.inputs.size() > levels_input; }
 
 TensorId Builder::recurrence(std::vector<TensorId> inputs, Recurrence attributes) {
   constexpr std::array labels = {"rnn", "relu_rnn", "gru", "lstm"};
@@ -47,7 +64,7 @@ double Recurrence::flops(const Graph& graph, const Operator& op) {
 }
 
 std::optional<Form> Recurrence::form(const Graph& graph, const Operator& op) const {
-  return Form{"recurrence",
+  return Form{rounds_its_state(op) ? "rounding_recurrence" : "recurrence",
               operands_of(graph, op),
               {{"gates", gates()}, {"relu", ir::boolean(cell == Cell::relu)}, {"reverse", ir::boolean(reverse)}}};
 }
@@ -59,33 +76,45 @@ void Recurrence::run(const std::vector<Array>& inputs, Array& result) const {
   const int64_t states = initial.shape()[0];
   const int64_t directions = initial.shape()[2];
   const int64_t units = initial.shape()[3];
-  const int64_t rows = initial.shape()[1] * directions;
+  const int64_t batch = initial.shape()[1];
   std::vector<double> weights(inputs[1].size());
   for (int64_t i = 0; i < inputs[1].size(); ++i) weights[i] = inputs[1].real_at(i);
+  const auto length = [&](int64_t sequence) { return std::min(inputs[4].at(sequence).integer, steps); };
 
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t direction = row % directions;
-    const int64_t length = std::min(inputs[4].at(row / directions).integer, steps);
-    if (length <= 0) continue;
-    const auto place = [&](int64_t step, int64_t unit) { return (step * rows + row) * units + unit; };
-    std::vector<double> state(2 * units);
-    for (int64_t i = 0; i < states * units; ++i) state[i] = initial.real_at(place(i / units, i % units));
-    for (int64_t step = 0; step < length; ++step) {
-      const int64_t position = reverse || direction == 1 ? length - 1 - step : step;
-      const std::vector<double> before(state.begin(), state.begin() + units);
-      for (int64_t unit = 0; unit < units; ++unit) {
+  for (int64_t direction = 0; direction < directions; ++direction) {
+    // Of element `i` of the batch's units.
+    const auto place = [&](int64_t step, int64_t i) {
+      return ((step * batch + i / units) * directions + direction) * units + i % units;
+    };
+    std::vector<double> hidden(batch * units);
+    std::vector<double> memory(batch * units);
+    for (int64_t i = 0; i < batch * units; ++i) {
+      hidden[i] = initial.real_at(place(0, i));
+      memory[i] = initial.real_at(place(states - 1, i));
+    }
+    for (int64_t step = 0; step < steps; ++step) {
+      const int64_t position = reverse || direction == 1 ? steps - 1 - step : step;
+      const std::vector<double> before =
+          inputs.size() > levels_input ? rounded(hidden, inputs.back().real_at(0)) : hidden;
+      for (int64_t i = 0; i < batch * units; ++i) {
+        if (position >= length(i / units)) continue;
+        const int64_t unit = i % units;
         Gates given = {};
         Gates summed = {};
         for (int64_t gate = 0; gate < gates(); ++gate) {
-          given[gate] = x.real_at(((position * rows + row) * gates() + gate) * units + unit);
+          given[gate] = x.real_at((place(position, i) - unit) * gates() + gate * units + unit);
           const double* own = &weights[((direction * gates() + gate) * units + unit) * units];
-          summed[gate] = std::inner_product(before.begin(), before.end(), own, 0.0);
+          summed[gate] = std::inner_product(own, own + units, &before[i - unit], 0.0);
         }
-        advance(cell, given, summed, inputs[2].real_at(direction * units + unit), state[unit], state[units + unit]);
-        result.set(place(position, unit), {.real = state[unit]});
+        advance(cell, given, summed, inputs[2].real_at(direction * units + unit), hidden[i], memory[i]);
+        result.set(place(position, i), {.real = hidden[i]});
       }
     }
-    for (int64_t i = 0; i < states * units; ++i) result.set(place(steps + i / units, i % units), {.real = state[i]});
+    for (int64_t i = 0; i < batch * units; ++i) {
+      for (int64_t state = 0; state < states && length(i / units) > 0; ++state) {
+        result.set(place(steps + state, i), {.real = state == 0 ? hidden[i] : memory[i]});
+      }
+    }
   }
 }
 

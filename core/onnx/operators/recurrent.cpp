@@ -1,6 +1,7 @@
 // Operators that carry a state along a sequence. Each is a `Recurrence` or a loop, and what needs no state is computed
 // before that.
 
+#include "graph/kinds/rounding_recurrence.h"
 #include "onnx/control_flow.h"
 #include "onnx/operators/toolkit.h"
 
@@ -163,13 +164,16 @@ class Layer {
  private:
   TensorId time_first(TensorId x) const { return batch_first_ ? move_axis(c_, x, 1, 0) : x; }
 
+  TensorId multiplied_input() const { return kind_.quantised ? through_bytes(c_, x_) : x_.id; }
+
   /// Nothing if only a loop can run the layer.
   std::optional<graph::Recurrence::Cell> usual_cell() const {
     using enum graph::Recurrence::Cell;
     const int64_t units = hidden_.as_integer().value_or(0);
-    if (c_.wants_recurrent_loops() || kind_.quantised || arithmetic_type(x_.type) != DType::f32 || units < 1 ||
-        units > most_units || ir::element_count(x_.shape)->bounds.max <= 0 || c_.has(7) ||
-        c_.attribute<double>("clip") != nullptr) {
+    if (kind_.quantised && x_.shape[1]->bounds.max > graph::most_rounded_sequences) return std::nullopt;
+    if (kind_.quantised && ir::element_count(x_.shape)->bounds.min <= 0) return std::nullopt;
+    if (c_.wants_recurrent_loops() || arithmetic_type(x_.type) != DType::f32 || units < 1 || units > most_units ||
+        ir::element_count(x_.shape)->bounds.max <= 0 || c_.has(7) || c_.attribute<double>("clip") != nullptr) {
       return std::nullopt;
     }
     const auto has = [&](const std::vector<std::string>& names) {
@@ -197,14 +201,15 @@ class Layer {
           return in[0](place) + select(place[1] < joined, in[0](with(place, 1, place[1] + width)), 0);
         });
     const TensorId weights = c_.transpose(merge_axes(c_, weight_, 0, 2), {1, 0});
-    const TensorId given = c_.binary(Op::add, c_.matmul(merge_axes(c_, x_, 0, 2), weights), bias);
+    const TensorId given = c_.binary(Op::add, c_.matmul(merge_axes(c_, multiplied_input(), 0, 2), weights), bias);
     const TensorId lengths =
         c_.has(4) ? c_.cast(c_.operand(4), DType::i32)
                   : generate(c_, "length", DType::i32, {batch}, [&](const Indices& /*at*/) { return steps; });
-    const TensorId all = c_.recurrence({c_.reshape(given, {steps, batch, directions_, width}), recurrence_,
-                                        c_.slice(bias_, 1, width * 2 - hidden_, hidden_),
-                                        move_axis(c_, stack(c_, initial_state(0, directions_), 0), 1, 2), lengths},
-                                       {cell, direction_ == "reverse"});
+    Tensors inputs = {c_.reshape(given, {steps, batch, directions_, width}), recurrence_,
+                      c_.slice(bias_, 1, width * 2 - hidden_, hidden_),
+                      move_axis(c_, stack(c_, initial_state(0, directions_), 0), 1, 2), lengths};
+    if (kind_.quantised) inputs.push_back(c_.constant(graph::Array::of(DType::i32, {1}, {255})));
+    const TensorId all = c_.recurrence(std::move(inputs), {cell, direction_ == "reverse"});
     const TensorId outputs = c_.slice(all, 0, 0, steps);
     Values results = {batch_first_ ? move_axis(c_, outputs, 1, 0) : move_axis(c_, outputs, 1, 2)};
     for (size_t i = 0; i < kind_.states; ++i) {
@@ -264,7 +269,7 @@ class Layer {
     // One matmul takes the inputs of all steps and directions.
     const TensorId weights = c_.transpose(merge_axes(c_, own(weight_), 0, 2), {1, 0});
     const TensorId bias = merge_axes(c_, cell.gates(own(bias_), 0, kind_.gates), 0, 2);
-    const TensorId inputs = cell.add(c_.matmul(kind_.quantised ? through_bytes(c_, x_) : x_.id, weights), bias);
+    const TensorId inputs = cell.add(c_.matmul(multiplied_input(), weights), bias);
     const TensorId zero = scalar(c_, x_.type, 0);
     const Expr width = hidden_ * kind_.gates;
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "graph/evaluate.h"
+#include "graph/kinds/rounding_recurrence.h"
 #include "graph/quantiser.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -60,7 +61,7 @@ struct Needs {
   std::set<TensorId> zeros;      ///< A hint, and what it describes: random values would disagree.
   std::map<TensorId, double> scales;
   std::set<TensorId> slots;            ///< Of a cache: each row has its own.
-  std::map<TensorId, int64_t> counts;  ///< Of the tokens in those slots.
+  std::map<TensorId, int64_t> counts;  ///< Of the tokens in those slots, or of a quantiser's steps.
 };
 
 void add_cache(const Graph& graph, const graph::Operator& op, Needs& needs) {
@@ -122,6 +123,7 @@ Needs find_needs(const Graph& graph) {
   for (const graph::Operator& op : graph.operators) {
     add_scales(graph, op, needs);
     add_cache(graph, op, needs);
+    if (graph::rounds_its_state(op)) needs.counts[op.inputs[graph::levels_input]] = 255;
     const graph::Form form = graph::form(graph, op).value_or(graph::Form{});
     for (size_t i = 1; i < form.operands.size(); ++i) {
       if (!form.operands[i].is_hint || form.operands[i].tensor < 0) continue;
@@ -202,7 +204,7 @@ Tolerance tolerance_of(const Graph& graph) {
   for (const graph::Port& port : graph.inputs) consider(port.tensor);
   for (const graph::Operator& op : graph.operators) {
     consider(op.output);
-    if (graph::rounds_in_blocks(op)) tolerance.error = std::max(tolerance.error, 2e-2);
+    if (graph::rounds_in_blocks(op) || graph::rounds_its_state(op)) tolerance.error = std::max(tolerance.error, 2e-2);
     if (op.tf32) tolerance.error = std::max(tolerance.error, 3e-3);
   }
   return tolerance;
