@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "commands.h"
+#include "compiler/chains.h"
 #include "console.h"
 #include "json.h"
 #include "project/samples.h"
@@ -63,6 +64,8 @@ void print_groups(const Compilation& compilation) {
     print_line(fmt::format("{:4}  {}  {}", group, kernel.name, problem_text(kernel)));
     const std::vector<std::string> nodes = node_names(compilation, group);
     if (!nodes.empty()) print_line("        from " + joined(nodes));
+    for (const graph::ChoicePoint& link : compiler::links_in(compilation, group))
+      print_line(fmt::format("        chains at {}: {}", link.tensor, compiler::why_chained(compilation, link)));
     for (auto [entry, end] = boundaries.equal_range(group); entry != end; ++entry) {
       const fusion::Boundary& boundary = *entry->second;
       print_line(fmt::format("        stores {}{}: {}", compilation.graph[boundary.tensor].name,

@@ -7,13 +7,16 @@
 
 #include "compiler/bindings.h"
 #include "compiler/candidates.h"
+#include "compiler/chains.h"
 #include "compiler/earlier_kernels.h"
 #include "compiler/entries.h"
 #include "compiler/points.h"
 #include "compiler/recurrences.h"
 #include "compiler/stages.h"
+#include "fusion/chain.h"
 #include "graph/quantiser.h"
 #include "ir/print.h"
+#include "schedule/links.h"
 #include "support/cancellation.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -125,6 +128,25 @@ void drop_winograd(Compilation& compilation) {
   }
 }
 
+/// Partitions again if a chain has taken in a kernel that is pinned, and adds to `overrides` what prevents that.
+void keep_pinned_kernels(Compilation& compilation, const Decisions& decisions, fusion::Overrides& overrides,
+                         const Progress& progress) {
+  const auto is_chained = [](const graph::ChoicePoint& point) {
+    return point.on && point.kind == fusion::chain_choice;
+  };
+  if (std::ranges::none_of(compilation.partition.choice_points, is_chained)) return;
+  Compilation chained = compilation;
+  Compilation apart = compilation;
+  apart.partition = unchained(apart.graph, apart.target, apart.registry, overrides);
+  find_kernels(chained, {}, progress);
+  find_kernels(apart, {}, progress);
+  list_candidates(apart, progress);
+  const graph::ChoiceMap before = overrides.choices;
+  unchain_pinned(chained, apart, decisions, overrides.choices);
+  if (overrides.choices != before)
+    compilation.partition = fusion::partition(compilation.graph, compilation.target, compilation.registry, overrides);
+}
+
 void find_fates(Compilation& compilation) {
   graph::Graph& graph = compilation.graph;
   for (const graph::OperatorId id : compilation.partition.in_place) {
@@ -136,6 +158,8 @@ void find_fates(Compilation& compilation) {
   compilation.fates.resize(compilation.import->model->onnx.graph.nodes.size());
   for (fusion::GroupId group = 0; group < std::ssize(compilation.partition.groups); ++group) {
     for (const graph::NodeId node : nodes_of(compilation, group)) compilation.fates[node].groups.push_back(group);
+    for (const graph::ChoicePoint& link : links_in(compilation, group))
+      graph.history.push_back({"fusion", why_chained(compilation, link), link.nodes});
   }
   for (size_t change = 0; change < graph.history.size(); ++change) {
     for (const graph::NodeId node : graph.history[change].nodes) compilation.fates[node].changes.push_back(change);
@@ -226,14 +250,15 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
   progress.checkpoint();
   progress.report("Fusing operators");
   if (effort == Effort::reference) compilation.registry = reference_templates(compilation.graph);
-  compilation.partition = fusion::partition(compilation.graph, target, compilation.registry,
-                                            {.split = decisions.split,
-                                             .fuse = decisions.fuse,
-                                             .split_all = effort == Effort::reference,
-                                             .choices = compilation.choices});
+  fusion::Overrides overrides = {.split = decisions.split,
+                                 .fuse = decisions.fuse,
+                                 .split_all = effort == Effort::reference,
+                                 .choices = compilation.choices};
+  compilation.partition = fusion::partition(compilation.graph, target, compilation.registry, overrides);
+  if (!decisions.pins.empty()) keep_pinned_kernels(compilation, decisions, overrides, progress);
   compilation.choice_points = optimised->choice_points;
   std::ranges::copy(compilation.partition.choice_points, std::back_inserter(compilation.choice_points));
-  const bool decided = !compilation.choices.empty() || !decisions.split.empty() || !decisions.fuse.empty() ||
+  const bool decided = !overrides.choices.empty() || !decisions.split.empty() || !decisions.fuse.empty() ||
                        !decisions.keep_in_float32.empty();
   find_kernels(compilation, decided ? undecided_names(compilation, options, progress) : KernelNames(), progress);
   progress.report("Listing candidates");
@@ -268,10 +293,12 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
   const graph::Graph& graph = compilation.graph;
   const fusion::Group& group = compilation.partition.groups[id];
   std::vector<graph::TensorId> tensors;
-  for (const fusion::Member& member : group.members) tensors.push_back(graph.operators[member.op].output);
-  // A matmul computes in the type of its operands.
-  const graph::Operator& anchor = graph.operators[group.anchor];
-  if (anchor.traits().matmul_operands > 0) tensors.push_back(anchor.inputs[0]);
+  for (const fusion::Member& member : group.members) {
+    const graph::Operator& op = graph.operators[member.op];
+    tensors.push_back(op.output);
+    // A matmul computes in the type of its operands.
+    if (op.traits().matmul_operands > 0) tensors.push_back(op.inputs[0]);
+  }
 
   // A cast may be one that the lower precision brought, and so go with it. What it reads stands for it.
   const graph::Uses uses(graph);
@@ -287,7 +314,12 @@ std::set<std::string> tensors_of(const Compilation& compilation, fusion::GroupId
 std::string problem_text(const ModelKernel& kernel) {
   const graph::Operator& anchor = kernel.workload.anchor_op();
   if (graph::rounds_in_blocks(anchor)) return graph::Matmul::problem_text(kernel.workload.graph, anchor);
-  return graph::problem_text(kernel.workload.graph, anchor);
+  std::string text;
+  for (const graph::OperatorId stage : schedule::stages_of(kernel.workload)) {
+    text += (text.empty() ? "" : " → ") +
+            graph::problem_text(kernel.workload.graph, kernel.workload.graph.operators[stage]);
+  }
+  return text;
 }
 
 std::string describe(const Compilation& compilation) { return describe(*compilation.import, compilation.precision); }

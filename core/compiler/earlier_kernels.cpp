@@ -5,7 +5,9 @@
 #include <unordered_map>
 
 #include "compiler/candidates.h"
+#include "compiler/chains.h"
 #include "graph/ranges.h"
+#include "schedule/links.h"
 #include "schedule/statistics.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -69,16 +71,23 @@ std::string kernel_key(const schedule::Workload& workload, const Target& target)
 }
 
 void renew_divided_keys(Compilation& compilation) {
-  const auto is_folded = [](const schedule::Workload& workload) {
-    const auto* linear = workload.anchor_op().as<graph::Linear>();
-    return (linear != nullptr && linear->has_sums) || schedule::statistic_of(workload) != nullptr;
+  const auto has_sums = [](const graph::Operator& op) {
+    const auto* linear = op.as<graph::Linear>();
+    return linear != nullptr && linear->has_sums;
+  };
+  const auto is_folded = [&](const schedule::Workload& workload) {
+    return has_sums(workload.anchor_op()) || schedule::statistic_of(workload) != nullptr;
   };
   const auto weight_shape = [](const schedule::Workload& workload) {
     return workload.graph[workload.anchor_op().inputs[1]].shape;
   };
   std::vector<ir::Shape> folded;
   for (const ModelKernel& kernel : compilation.kernels) {
+    const graph::Graph& graph = kernel.workload.graph;
     if (is_folded(kernel.workload)) folded.push_back(weight_shape(kernel.workload));
+    // No key may depend on whether another kernel is chained.
+    const graph::Operator& first = graph.operators[schedule::stages_of(kernel.workload).front()];
+    if (has_sums(first)) folded.push_back(graph[first.inputs[1]].shape);
   }
   std::set<std::string> ranged;
   for (const ModelKernel& kernel : compilation.kernels) {
@@ -106,7 +115,7 @@ std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const
                                           .keep_in_float32 = decisions.keep_in_float32,
                                           .generation = 1},
                                          chooser);
-  const fusion::Partition partition = fusion::partition(
+  const fusion::Partition partition = unchained(
       graph, compilation.target, compilation.registry,
       {.split = decisions.split, .fuse = decisions.fuse, .row_major_signals = true, .choices = compilation.choices});
   std::vector<EarlierKernel> kernels = kernels_of(graph, partition, compilation);
@@ -118,8 +127,7 @@ std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const
       apart.split.insert(compilation.graph[op.output].name);
   }
   if (apart.split != decisions.split) {
-    const fusion::Partition later =
-        fusion::partition(compilation.graph, compilation.target, compilation.registry, apart);
+    const fusion::Partition later = unchained(compilation.graph, compilation.target, compilation.registry, apart);
     for (EarlierKernel& kernel : kernels_of(compilation.graph, later, compilation)) {
       if (std::ranges::count(kernels, kernel.key, &EarlierKernel::key) == 0) kernels.push_back(std::move(kernel));
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/quantiser.h"
+#include "ir/rewrite.h"
 
 namespace weft::fusion {
 namespace {
@@ -64,6 +65,18 @@ std::string Draft::quoted(graph::TensorId id) const { return "`" + graph[id].nam
 
 std::string Draft::described(graph::OperatorId id) const {
   return fmt::format("the {} that gives {}", op(id).label, quoted(op(id).output));
+}
+
+std::vector<std::pair<graph::TensorId, ir::Indices>> views_of(const Draft& draft, const graph::FormOperand& operand) {
+  std::vector<std::pair<graph::TensorId, ir::Indices>> views = {{operand.tensor, operand.place}};
+  while (draft.is_view(views.back().first) && !draft.tensor(views.back().first).stored) {
+    const graph::Operator& view = draft.op(draft.producer(views.back().first));
+    if (view.body->op != ir::Op::operand) break;
+    const ir::Expr element = ir::at(view.body, views.back().second);
+    if (element->size > 8 * largest_index) break;
+    views.emplace_back(view.inputs[0], element->args);
+  }
+  return views;
 }
 
 }  // namespace weft::fusion

@@ -6,6 +6,8 @@
 
 namespace weft::fusion {
 
+class Offers;
+
 /// The most nodes that a fused kernel's index may have, written out as a tree. An operator that mentions an axis twice
 /// doubles the index that it is read at, so a chain of them would take exponential time to compile.
 inline constexpr uint32_t largest_index = 1000;
@@ -28,6 +30,7 @@ struct OperatorDecisions {
   graph::OperatorId anchor = -1;
   std::string refusal;  ///< Why it is not in the epilogue of the anchor before it.
   bool in_place = false;
+  bool is_early = false;  ///< It belongs to an earlier stage of a chain, whose last stage is `anchor`.
 };
 
 class Draft {
@@ -78,11 +81,16 @@ void grow_epilogues(Draft& draft, const Target& target);
 /// Lets the producers of a concatenation write into its slices.
 void place_concatenations(Draft& draft);
 /// Stores what an anchor's best template cannot take as a prologue.
-void serve_loaders(Draft& draft, const Target& target, const script::Registry& registry);
+void serve_loaders(Draft& draft, const Target& target, Offers& offers);
 /// Gives back the views that end an epilogue, and stores what leaves each group.
 void close_epilogues(Draft& draft);
 /// Computes each remaining operator where it is read, or makes it the anchor of a group.
 void place_producers(Draft& draft);
+/// Makes one group of those that can keep the tensor between them on the chip.
+void join_chains(Draft& draft, const Target& target, Offers& offers);
+
+/// The operand's tensor, then each that it is a view of, with the place at which a loader would read it.
+std::vector<std::pair<graph::TensorId, ir::Indices>> views_of(const Draft& draft, const graph::FormOperand& operand);
 
 /// Where a tensor lies if it is stored, by the decisions so far.
 Layout layout_of(const Draft& draft, graph::TensorId tensor);

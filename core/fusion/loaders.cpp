@@ -1,13 +1,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
-#include <unordered_map>
 
 #include "fusion/draft.h"
-#include "fusion/form.h"
+#include "fusion/offers.h"
 #include "fusion/view.h"
-#include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 
@@ -23,24 +20,9 @@ constexpr double kernel_cost = 2;
 /// Of the form `attention`.
 constexpr size_t bias_operand = 3;
 
-struct Offer {
-  const script::Template* schedule = nullptr;
-  double cost = std::numeric_limits<double>::infinity();
-};
-
-std::string signature(const Form& form, const script::Problem& problem) {
-  std::string text = form.name;
-  for (const script::Operand& operand : problem.operands) {
-    text += fmt::format(" {}{}{}", operand.constant, name_of(operand.type), ir::to_string(operand.shape));
-  }
-  for (const auto& [name, value] : problem.attributes) text += " " + ir::to_string(value);
-  return text;
-}
-
 class Loaders {
  public:
-  Loaders(Draft& draft, const Target& target, const script::Registry& registry)
-      : draft_(draft), target_(target), registry_(registry) {}
+  Loaders(Draft& draft, const Target& target, Offers& offers) : draft_(draft), target_(target), offers_(offers) {}
 
   void serve(OperatorId anchor) {
     const auto form = graph::form(draft_.graph, draft_.op(anchor));
@@ -59,7 +41,7 @@ class Loaders {
                 draft_.described(anchor), schedule->name));
       } else if (target_.is_gpu() && form->name == "attention" && !ir::provably_multiple(operand.shape.back(), 2)) {
         // A mask is as wide as the sequence is long, and is read in pairs if its rows are aligned.
-        const TensorId source = views_of(operand).back().first;
+        const TensorId source = views_of(draft_, operand).back().first;
         if (may_pad(source)) draft_.tensor(source).padded = true;
       } else if (product && !is_widened(operand.tensor)) {
         store_source(operand, false,
@@ -69,25 +51,12 @@ class Loaders {
   }
 
  private:
-  const std::vector<Offer>& offers(const Form& form) {
-    const script::Problem problem = problem_of(draft_.graph, form, target_);
-    const auto [entry, added] = offers_.try_emplace(signature(form, problem));
-    if (!added) return entry->second;
-    for (const script::Template* schedule : templates_for(form, target_, registry_)) {
-      Offer& offer = entry->second.emplace_back(Offer{schedule});
-      for (const script::Point& point : script::enumerate(*schedule, problem)) {
-        if (point.rejection.empty()) offer.cost = std::min(offer.cost, point.cost);
-      }
-    }
-    return entry->second;
-  }
-
   /// The template that wants this operand strided, if it is worth a kernel more than any that takes a prologue there.
   const script::Template* strided_favourite(const Form& form, size_t number) {
     if (!target_.is_gpu()) return nullptr;
     Offer strided;
     Offer flexible;
-    for (const Offer& offer : offers(form)) {
+    for (const Offer& offer : offers_.of(form)) {
       Offer& best = offer.schedule->parameters[number].strided ? strided : flexible;
       if (offer.cost < best.cost) best = offer;
     }
@@ -122,19 +91,6 @@ class Loaders {
     return decisions.padded = strided_view(offset(), shape, type).has_value();
   }
 
-  /// The operand's tensor, then each that it is a view of, with the place at which the loader would read it.
-  std::vector<std::pair<TensorId, ir::Indices>> views_of(const FormOperand& operand) const {
-    std::vector<std::pair<TensorId, ir::Indices>> chain = {{operand.tensor, operand.place}};
-    while (draft_.is_view(chain.back().first) && !draft_.tensor(chain.back().first).stored) {
-      const graph::Operator& view = draft_.op(draft_.producer(chain.back().first));
-      if (view.body->op != ir::Op::operand) break;
-      const ir::Expr element = ir::at(view.body, chain.back().second);
-      if (element->size > 8 * largest_index) break;
-      chain.emplace_back(view.inputs[0], element->args);
-    }
-    return chain;
-  }
-
   /// Whether computing `tensor` reads another kernel's result at positions that it must load first.
   bool gathers(TensorId tensor, int& visits_left) const {
     const OperatorId producer = draft_.producer(tensor);
@@ -153,7 +109,7 @@ class Loaders {
   /// Attention has too few threads to hide two loads in a row for each score, as DeBERTa's bias would need.
   void store_gathered_bias(const FormOperand& bias) {
     if (bias.tensor < 0) return;
-    const TensorId source = views_of(bias).back().first;
+    const TensorId source = views_of(draft_, bias).back().first;
     if (int visits_left = 32; gathers(source, visits_left)) {
       draft_.store(
           source,
@@ -162,14 +118,14 @@ class Loaders {
   }
 
   void store_hinted(const FormOperand& operand) {
-    const TensorId source = views_of(operand).back().first;
+    const TensorId source = views_of(draft_, operand).back().first;
     if (draft_.producer(source) < 0) return;
     draft_.store(source, {draft_.quoted(source) + " is stored, because attention scans this mask for keys to skip."});
   }
 
   /// Stores the earliest tensor of which the operand is a view that the loader can take.
   void store_source(const FormOperand& operand, bool strided, const std::string& why) {
-    auto chain = views_of(operand);
+    auto chain = views_of(draft_, operand);
     for (; !chain.empty(); chain.pop_back()) {
       const auto& [tensor, place] = chain.back();
       const bool converts = strided && draft_.graph[tensor].type != draft_.graph[operand.tensor].type;
@@ -187,15 +143,14 @@ class Loaders {
 
   Draft& draft_;
   const Target& target_;
-  const script::Registry& registry_;
-  std::unordered_map<std::string, std::vector<Offer>> offers_;
+  Offers& offers_;
   std::set<TensorId> served_;  ///< A loader relies on their strides.
 };
 
 }  // namespace
 
-void serve_loaders(Draft& draft, const Target& target, const script::Registry& registry) {
-  Loaders loaders(draft, target, registry);
+void serve_loaders(Draft& draft, const Target& target, Offers& offers) {
+  Loaders loaders(draft, target, offers);
   for (OperatorId id = 0; id < draft.operator_count(); ++id) {
     if (!draft.op(id).injective()) loaders.serve(id);
   }

@@ -4,6 +4,7 @@
 #include <queue>
 
 #include "fusion/draft.h"
+#include "fusion/offers.h"
 #include "support/error.h"
 
 namespace weft::fusion {
@@ -13,18 +14,21 @@ using graph::OperatorId;
 using graph::TensorId;
 
 /// The anchor and its epilogue; or, without a reduction, what leads up to the anchor. Views go unnamed.
+/// The earlier stages of a chain come first.
 std::string name_of(const Draft& draft, const Group& group) {
   constexpr size_t most_words = 4;
   const bool injective = draft.op(group.anchor).injective();
+  std::string stages;
   std::vector<std::string> words;
   for (const Member& member : group.members) {
     const graph::Operator& op = draft.op(member.op);
+    if (member.role == Role::prologue && !op.injective()) stages += op.label + "_";
     if (op.traits().view || member.role == Role::statistic || (member.role == Role::prologue && !injective)) continue;
     if (words.size() < most_words && (words.empty() || words.back() != op.label)) words.push_back(op.label);
   }
   std::string name = words.empty() ? draft.op(group.anchor).label : words[0];
   for (size_t i = 1; i < words.size(); ++i) name += "_" + words[i];
-  return name;
+  return stages + name;
 }
 
 /// Completes a group from the operators that it alone computes.
@@ -43,10 +47,11 @@ Group gather(const Draft& draft, OperatorId anchor, const std::vector<OperatorId
   std::set<TensorId> statistics;
   for (const OperatorId id : members) {
     const graph::Operator& op = draft.op(id);
-    const bool is_statistic = id != anchor && is_own(id) && (!op.injective() || statistics.contains(op.inputs[0]));
+    const bool is_late = is_own(id) && !draft.decisions(id).is_early;
+    const bool is_statistic = id != anchor && is_late && (!op.injective() || statistics.contains(op.inputs[0]));
     if (is_statistic) statistics.insert(op.output);
     const Role own_role = id == anchor ? Role::anchor : is_statistic ? Role::statistic : Role::epilogue;
-    group.members.push_back({id, is_own(id) ? own_role : Role::prologue});
+    group.members.push_back({id, is_late ? own_role : Role::prologue});
     for (const TensorId input : op.inputs) {
       const bool listed = std::find(group.inputs.begin(), group.inputs.end(), input) != group.inputs.end();
       if (is_read(input) && !is_own(draft.producer(input)) && !listed) group.inputs.push_back(input);
@@ -143,12 +148,14 @@ std::vector<Boundary> boundaries_of(const Draft& draft, const std::vector<Group>
 Partition partition(const graph::Graph& graph, const Target& target, const script::Registry& registry,
                     const Overrides& overrides) {
   Draft draft(graph, overrides);
+  Offers offers(graph, target, registry);
   choose_dimension_orders(draft);
   grow_epilogues(draft, target);
   place_concatenations(draft);
-  serve_loaders(draft, target, registry);
+  serve_loaders(draft, target, offers);
   close_epilogues(draft);
   place_producers(draft);
+  join_chains(draft, target, offers);
 
   Partition result;
   result.choice_points = draft.chooser.points();

@@ -40,6 +40,7 @@ std::vector<Intrinsic> make_table() {
   const Parameter threads = {"threads", ParameterKind::constant};
   const Parameter pending = {"pending", ParameterKind::constant};
   const Parameter n = {"n", ParameterKind::constant};
+  const Parameter link = {"link", ParameterKind::constant};
   const Parameter transpose_b = {"transpose_b", ParameterKind::constant};
   const Parameter accumulate = scalar("accumulate", DType::boolean);
   const Parameter wide_sum = {"sum", registers, DType::f32, Access::update, 0, 4, 2};
@@ -162,6 +163,7 @@ std::vector<Intrinsic> make_table() {
        {to, {"from", global_address}, scalar("bytes")},
        "cp.async.cg.shared.global [$0], [$1], 16, $2;",
        ampere},
+      {"load_words", {matrices, {"from", global_address}}, "ld.global.v4.u32 {$0}, [$1];"},
       {"copy_commit", {}, "cp.async.commit_group;", ampere},
       {"copy_wait", {pending}, "cp.async.wait_group $0;", ampere},
       {"load_matrices", {matrices, from}, "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0}, [$1];", ampere},
@@ -172,6 +174,10 @@ std::vector<Intrinsic> make_table() {
       {"mma",
        {narrow_sum, a_fragment, b_fragment, half},
        "mma.sync.aligned.m16n8k16.row.col.f32.$3.$3.f32 {$0}, {$1}, {$2}, {$0};",
+       ampere},
+      {"mma_narrow",
+       {narrow_sum, run("a", DType::u32, Access::read, 2), run("b", DType::u32, Access::read, 1), half},
+       "mma.sync.aligned.m16n8k8.row.col.f32.$3.$3.f32 {$0}, {$1}, {$2}, {$0};",
        ampere},
       {"mma_tf32",
        {narrow_sum, a_fragment, b_fragment},
@@ -257,6 +263,14 @@ std::vector<Intrinsic> make_table() {
         scalar("value", {}),
         scalar("slot"),
         {"kept", ParameterKind::registers, DType::f32, Access::write, 1}},
+       std::nullopt},
+      {"fetch_link", {link, scalar("channel"), scalar("slot")}, std::nullopt},
+      {"finish_link",
+       {link,
+        real("value"),
+        real("side"),
+        scalar("slot"),
+        {"result", ParameterKind::registers, DType::f32, Access::write, 1}},
        std::nullopt},
       {"store_statistic", {scalar("position"), scalar("value", DType::f32)}, std::nullopt},
   };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "fusion/form.h"
+#include "fusion/chain.h"
 #include "graph/evaluate.h"
 #include "ir/print.h"
 #include "ir/shape.h"
@@ -37,8 +37,14 @@ std::string problem_text(const schedule::Workload& workload) {
 
 /// Whether the kernel takes the sample.
 bool instantiates(const script::Template& kernel, const Sample& sample) {
-  const auto anchor = std::ranges::find(sample.graph.operators, sample.anchor, &graph::Operator::output);
-  const auto form = graph::form(sample.graph, *anchor);
+  const graph::Uses uses(sample.graph);
+  std::vector<graph::OperatorId> stages;
+  for (graph::OperatorId id = 0; id <= uses.producer[sample.anchor]; ++id) {
+    if (fusion::stage_kind(sample.graph, sample.graph.operators[id])) stages.push_back(id);
+  }
+  const auto chain = fusion::chain_of(sample.graph, uses, stages);
+  const auto form =
+      chain ? chain->form : graph::form(sample.graph, sample.graph.operators[uses.producer[sample.anchor]]);
   if (!form) return false;
   const script::Problem problem =
       fusion::problem_of(sample.graph, *form, kernel.gpu ? typical_gpu("sm_90") : host_cpu());

@@ -3,6 +3,7 @@
 #include <array>
 #include <random>
 
+#include "fusion/chain.h"
 #include "graph/builder.h"
 #include "graph/pixel_sums.h"
 #include "ir/rewrite.h"
@@ -38,6 +39,8 @@ class SampleBuilder {
       const TensorId x = input({2, channels, pick({9, 13, 9}), pick({7, 15, 7})});
       result = builder_.convolution(x, weight({pick({7, 120, channels}), channels / groups, 3, 3}),
                                     {{stride, stride}, {1, 1}, {1, 1}, {1, 1}, groups});
+    } else if (form == "chain") {
+      result = chain(number);
     } else if (form == "fused_linear") {
       result = linear(number);
     } else if (form == "summing_matmul" || form == "scaled_matmul") {
@@ -90,6 +93,25 @@ class SampleBuilder {
 
   TensorId weight(const std::vector<int64_t>& shape) {
     return builder_.constant(Array::random(sample_.type, shape, 1, 0.2));
+  }
+
+  /// A window and a pointwise stage; an inverted residual's three stages, with a stride; and its first two alone.
+  TensorId chain(size_t number) {
+    if (sample_.type == DType::f32) fail(ErrorKind::unsupported, "it takes 16-bit floats");
+    const auto convolve = [&](TensorId x, const std::vector<int64_t>& filter, int64_t stride, int64_t groups) {
+      const int64_t pad = filter[2] / 2;
+      return builder_.convolution(x, weight(filter), {{stride, stride}, {1, 1}, {pad, pad}, {pad, pad}, groups});
+    };
+    const auto link = [&](TensorId x) {
+      const TensorId biased = builder_.binary(ir::Op::add, x, weight({ir::value_of(builder_[x].shape[1]), 1, 1}));
+      const TensorId result = builder_.unary(ir::Op::abs, biased);
+      sample_.overrides.choices[fusion::chain_choice][builder_[result].name] = true;
+      return result;
+    };
+    const TensorId x = input({2, 24, 9, 11});
+    if (number == 0) return convolve(link(convolve(x, {37, 24, 3, 3}, 1, 1)), {13, 37, 1, 1}, 1, 1);
+    const TensorId filtered = convolve(link(convolve(x, {72, 24, 1, 1}, 1, 1)), {72, 1, 3, 3}, number == 1 ? 2 : 1, 72);
+    return number == 1 ? convolve(link(filtered), {40, 72, 1, 1}, 1, 1) : filtered;
   }
 
   /// A few rows with their norm, many whose norm is folded, and many by codes. Tensor cores take only 16-bit rows.

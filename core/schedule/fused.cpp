@@ -1,6 +1,7 @@
 #include "schedule/fused.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -8,6 +9,7 @@
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
 #include "ir/statistic.h"
+#include "schedule/links.h"
 #include "schedule/pairs.h"
 #include "schedule/ranges.h"
 #include "schedule/statistics.h"
@@ -124,16 +126,36 @@ Fused::Fused(const Workload& workload) : workload_(workload) {
         port.tensor);
   }
   for (const graph::Operator& op : workload.graph.operators) producers_[op.output] = &op;
+  const std::vector<graph::OperatorId> stages = stages_of(workload);
+  for (const graph::OperatorId stage : stages | std::views::drop(1)) {
+    const TensorId input = workload.graph.operators[static_cast<size_t>(stage)].inputs[0];
+    links_[input] = ir::make_buffer("link", workload.graph[input].type, workload.graph[input].shape);
+  }
+  if (const TensorId kept = kept_output(workload); kept >= 0) links_[kept] = buffers_.at(kept);
 }
 
 Expr Fused::read(TensorId tensor, const ir::Indices& indices) const {
   const auto producer = producers_.find(tensor);
-  if (producer == producers_.end()) {
-    const ir::Buffer& buffer = buffers_.at(tensor);
+  if (producer == producers_.end() || links_.contains(tensor)) {
+    const ir::Buffer& buffer = links_.contains(tensor) ? links_.at(tensor) : buffers_.at(tensor);
     return ir::cast(arithmetic_type(buffer->type), ir::load(buffer, indices));
   }
-  return with_operands(*producer->second, indices,
+  return computed(*producer->second, indices);
+}
+
+Expr Fused::computed(const graph::Operator& op, const ir::Indices& indices) const {
+  return with_operands(op, indices,
                        [&](TensorId input, const ir::Indices& place) { return read(input, ir::simplify(place)); });
+}
+
+std::vector<script::Pack> Fused::link_packs() const {
+  std::vector<script::Pack> packs;
+  packs.reserve(links_.size());
+  for (const auto& [tensor, buffer] : links_) {
+    const Expr element = computed(*producers_.at(tensor), ir::axes_of(buffer->shape));
+    packs.push_back({buffer, ir::simplify(ir::cast(buffer->type, element))});
+  }
+  return packs;
 }
 
 bool Fused::is_constant(const Expr& value) const {

@@ -15,6 +15,10 @@ class Fused {
   /// An element of an input, of a prologue or of the anchor's result, in its arithmetic type.
   ir::Expr read(graph::TensorId tensor, const ir::Indices& indices) const;
 
+  /// What each later stage of a chain reads, in order, and how to compute it. `read` loads these, so a kernel that
+  /// needs them must run after their packs. One that the group also stores has its buffer among `buffers`.
+  std::vector<script::Pack> link_packs() const;
+
   /// Whether all that `value` loads from global memory is a weight.
   bool is_constant(const ir::Expr& value) const;
 
@@ -29,8 +33,11 @@ class Fused {
                                             const SideInput& side = {}) const;
 
  private:
+  ir::Expr computed(const graph::Operator& op, const ir::Indices& indices) const;
+
   const Workload& workload_;
   std::map<graph::TensorId, ir::Buffer> buffers_;
+  std::map<graph::TensorId, ir::Buffer> links_;
   std::map<graph::TensorId, const graph::Operator*> producers_;
 };
 

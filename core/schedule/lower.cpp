@@ -127,6 +127,7 @@ Program lower(const Workload& given, const Candidate& candidate, const Target& t
     if (operand.is_settled) globals.at(fused.buffers().at(operand.tensor)).settled = true;
   }
   for (const script::Pack& pack : main.packs) {
+    if (globals.contains(pack.buffer)) continue;
     add(pack.buffer, row_major(pack.buffer), -1,
         widens_codes(pack, workload, fused) ? nullptr : as_constant(pack, constants));
   }

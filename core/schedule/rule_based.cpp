@@ -267,14 +267,14 @@ FusedKernel rule_based_kernel(const Workload& workload, const Fused& fused, cons
     fail(ErrorKind::unsupported, "a block holds 1 to {} threads, not {}", target.max_threads, threads);
   }
   if (const int64_t sharers = chosen(choices, "sharers", 1); sharers != 1) {
-    return {cooperative_kernel(nest, {lanes, threads, sharers}, target)};
+    return {cooperative_kernel(nest, {lanes, threads, sharers}, target), fused.link_packs()};
   }
   if (const std::vector<int64_t> counts = lane_counts(nest, target);
       std::count(counts.begin(), counts.end(), lanes) == 0) {
     fail(ErrorKind::unsupported, "{} lanes do not suit the innermost dimension; at most {} do", lanes, counts.front());
   }
 
-  FusedKernel result;
+  FusedKernel result{.packs = fused.link_packs()};
   if (!nest.order.empty() && trips_of(nest.value) > 1) {
     std::set<ir::Buffer> weights;
     for (const auto& [tensor, buffer] : fused.buffers()) {

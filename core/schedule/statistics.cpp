@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/ranges.h"
+#include "schedule/links.h"
 
 namespace weft::schedule {
 namespace {
@@ -31,9 +32,10 @@ bool is_statistic(const Workload& workload, graph::TensorId tensor) {
 }
 
 std::optional<fusion::Form> form_of(const Workload& workload) {
-  std::optional<fusion::Form> form = graph::form(workload.graph, workload.anchor_op());
+  const std::optional<fusion::Chain> chain = chain_of(workload);
+  std::optional<fusion::Form> form = chain ? chain->form : graph::form(workload.graph, workload.anchor_op());
   if (const graph::Operator* statistic = statistic_of(workload); statistic != nullptr && form) {
-    form->name = graph::yield(workload.graph, workload.anchor_op(), *statistic).value_or(form->name);
+    if (!chain) form->name = graph::yield(workload.graph, workload.anchor_op(), *statistic).value_or(form->name);
     form->attributes["yields"] = ir::boolean(true);
     if (const auto* reduce = statistic->as<graph::Reduce>())
       form->attributes.insert(reduce->attributes.begin(), reduce->attributes.end());
@@ -46,7 +48,8 @@ Workload statistic_alone(const Workload& workload) {
   Workload alone = workload;
   alone.graph.operators.clear();
   for (size_t i = 0; i < workload.roles.size(); ++i) {
-    if (workload.roles[i] == fusion::Role::prologue) alone.graph.operators.push_back(workload.graph.operators[i]);
+    const graph::Operator& op = workload.graph.operators[i];
+    if (workload.roles[i] == fusion::Role::prologue && op.injective()) alone.graph.operators.push_back(op);
   }
   alone.anchor = static_cast<graph::OperatorId>(alone.graph.operators.size());
   alone.graph.operators.push_back(*statistic);

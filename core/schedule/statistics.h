@@ -15,7 +15,7 @@ const graph::Operator* statistic_of(const Workload& workload);
 const graph::Operator* range_of(const Workload& workload);
 /// Whether `tensor` is a statistic of either kind, or follows from one.
 bool is_statistic(const Workload& workload, graph::TensorId tensor);
-/// The anchor's form, or the one in which it yields the statistic.
+/// The anchor's form, or the one in which it yields the statistic, or that of its chain.
 std::optional<fusion::Form> form_of(const Workload& workload);
 /// The same tensors, with the statistic as the anchor. What the group stores is among its inputs.
 Workload statistic_alone(const Workload& workload);

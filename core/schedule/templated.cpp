@@ -7,6 +7,7 @@
 #include "fusion/view.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
+#include "schedule/links.h"
 #include "schedule/pairs.h"
 #include "schedule/statistics.h"
 #include "schedule/transform.h"
@@ -92,12 +93,14 @@ class Fuser {
     for (ir::TensorMap& map : result.kernel.tensor_maps) resolve(map);
     ir::visit_expressions(instance_.kernel.body, [&](const Expr& expr) {
       if (is_fetch(expr)) slots_ = std::max(slots_, slot_count(expr->args[1]));
+      if (is_call(expr, "fetch_link")) link_slots_ = std::max(link_slots_, slot_count(expr->args[2]));
     });
     ir::Block& body = result.kernel.body;
     body =
         transformed(body, {[&](const Expr& expr) { return with_prologue(expr); },
                            [&](ir::Statement statement, ir::Block& out) { with_epilogue(std::move(statement), out); }});
     for (const ir::Buffer& buffer : fetched_) body.insert(body.begin(), {ir::Declare{buffer}});
+    for (const auto& [key, buffer] : link_constants_) body.insert(body.begin(), {ir::Declare{buffer}});
     return result;
   }
 
@@ -167,6 +170,30 @@ class Fuser {
     return hints;
   }
 
+  /// Appends a `fetch_link` or a `finish_link`.
+  void apply_link(const Expr& call, ir::Block& out) {
+    const std::vector<Expr>& args = call->args;
+    const int64_t link = args[0].as_integer().value_or(-1);
+    if (!chain_ || link < 0 || link >= std::ssize(chain_->links) || !chain_->links.at(link).defined())
+      fail(ErrorKind::invalid, "the group has no link {} for `{}`", link, call->name);
+    const bool fetching = is_call(call, "fetch_link");
+    const Expr& slot = args[fetching ? 2 : 3];
+    size_t count = 0;
+    const Expr value = ir::rewrite(chain_->links.at(link), [&](const Expr& node) {
+      if (node == fusion::link_input()) return fetching ? node : args[1];
+      if (node == fusion::link_side()) return fetching ? node : args[2];
+      if (node->op != Op::operand) return node;
+      const Expr stored = as_stored(fused_.read(static_cast<graph::TensorId>(node->integer), node->args));
+      ir::Buffer& buffer = link_constants_[{link, count++}];
+      if (!buffer) buffer = ir::make_buffer("linked", stored->type, {link_slots_}, ir::Scope::registers);
+      if (fetching) out.push_back({ir::Store{buffer, {slot}, ir::at(stored, {args[1]})}});
+      return ir::cast(node->type, ir::load(buffer, {slot}));
+    });
+    if (fetching) return;
+    const Expr result = named("link", value, out);
+    out.push_back({ir::Store{args[4]->buffer, args[4]->args, result}});
+  }
+
   void with_epilogue(ir::Statement statement, ir::Block& out) {
     const fusion::FormOperand& output = form_.operands.back();
     ir::Block epilogue;
@@ -184,6 +211,7 @@ class Fuser {
       *store = {place->buffer, place->args, store->value};
     }
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
+    if (perform && perform->call->name.ends_with("_link")) return apply_link(perform->call, out);
     if (perform && is_call(perform->call, "prefetch_inputs")) {
       epilogue = prefetches();
       if (!epilogue.empty()) append(perform->call->args[0]->args);
@@ -250,6 +278,10 @@ class Fuser {
   const script::Instance& instance_;
   int64_t slots_ = 0;
   std::vector<ir::Buffer> fetched_;  ///< Registers for each value that the epilogue takes from outside.
+  std::optional<fusion::Chain> chain_ = chain_of(workload_);
+  int64_t link_slots_ = 1;
+  std::map<std::pair<int64_t, size_t>, ir::Buffer>
+      link_constants_;  ///< Likewise for each link, and each of its constants.
 };
 
 }  // namespace
@@ -262,7 +294,8 @@ std::string loader_refusal(const Workload& workload, const Fused& fused, const f
          schedule.name, schedule.parameters.size());
   }
   for (size_t i = 0; i + 1 < form.operands.size(); ++i) {
-    if (schedule.parameters[i].strided && !view_of(workload, fused, form.operands[i])) {
+    const bool is_missing = form.name == "chain" && form.operands[i].tensor < 0;
+    if (schedule.parameters[i].strided && !is_missing && !view_of(workload, fused, form.operands[i])) {
       return fmt::format("`{}` is not a view of memory with contiguous rows that are aligned to {} bytes",
                          schedule.parameters[i].name, fusion::row_alignment);
     }

@@ -179,18 +179,39 @@ void send_remote(const Step& step) {
   });
 }
 
+/// The byte at which a lane's second argument, a chunk in global memory, starts.
+int64_t chunk_start(const Step& step, int lane) {
+  const ir::Buffer& source = step.array(1).buffer;
+  const int64_t start = step.integer(1, lane) * size_of(source->type);
+  if (start % chunk_bytes != 0) {
+    step.fault(only(lane), "misaligned: `{}[{}]` is not on a boundary of 16 bytes", source->name,
+               step.integer(1, lane));
+  }
+  return start;
+}
+
+void load_words(const Step& step) {
+  const Array& registers = step.array(0);
+  for (int64_t i = 0; i < 4; ++i) {
+    step.check_index(step.lanes, registers, step.uniform(0) + i);
+    Warp::Values& values = step.write_register(step.lanes, registers, step.uniform(0) + i);
+    for_lanes(step.lanes, [&](int lane) {
+      uint32_t word = 0;
+      const int64_t start = chunk_start(step, lane) + 4 * i;
+      std::memcpy(&word, step.global_bytes(lane, step.array(1).start, start, sizeof word), sizeof word);
+      values[lane].integer = word;
+    });
+  }
+}
+
 void copy_async(const Step& step) {
   const Array& source = step.array(1);
   SharedMemory& shared = step.block().shared;
   for_lanes(step.lanes, [&](int lane) {
     const int64_t address = step.address(0, lane);
-    const int64_t start = step.integer(1, lane) * size_of(source.buffer->type);
+    const int64_t start = chunk_start(step, lane);
     const int64_t bytes = step.integer(2, lane);
     if (bytes < 0 || bytes > chunk_bytes) step.fault(only(lane), "a copy reads from 0 to 16 bytes, and not {}", bytes);
-    if (start % chunk_bytes != 0) {
-      step.fault(only(lane), "misaligned: `{}[{}]` is not on a boundary of 16 bytes", source.buffer->name,
-                 step.integer(1, lane));
-    }
     shared.check_range(step, lane, address, chunk_bytes, chunk_bytes);
     std::byte* to = shared.begin_copy(step, lane, Access::Kind::thread_copy, address, chunk_bytes);
     std::memset(to, 0, chunk_bytes);
@@ -224,6 +245,7 @@ constexpr std::array meanings = {
     Meaning{"prefetch_bytes", Party::thread, prefetch_bytes},
     Meaning{"store_remote", Party::thread, store_remote},
     Meaning{"send_remote", Party::thread, send_remote},
+    Meaning{"load_words", Party::thread, load_words},
     Meaning{"copy_async", Party::thread, copy_async},
     Meaning{"copy_commit", Party::thread, copy_commit},
     Meaning{"copy_wait", Party::thread, copy_wait},

@@ -63,8 +63,8 @@ void unpack(const Warp::Values& values, DType type, std::span<Line> lines, int h
   }
 }
 
-void unpack_a(const Warp::Values* fragment, DType type, std::span<Line> rows) {
-  for (size_t i = 0; i < 4; ++i) unpack(fragment[i], type, rows.subspan(i % 2 * 8), static_cast<int>(i / 2));
+void unpack_a(const Warp::Values* fragment, DType type, std::span<Line> rows, int halves = 2) {
+  for (int i = 0; i < 2 * halves; ++i) unpack(fragment[i], type, rows.subspan(i % 2 == 0 ? 0 : 8), i / 2);
 }
 
 float dot(const Line& left, const Line& right, size_t terms) {
@@ -217,17 +217,19 @@ Warp::Values* read_run(const Step& step, size_t position, int64_t length) {
   return &step.warp.slots[array.start + first];
 }
 
-void mma_of(const Step& step, DType type) {
+/// With one of `halves`, the second half of k is zeros.
+void mma_of(const Step& step, DType type, int halves = 2) {
   check_whole_warp(step);
-  std::array<Line, warp_rows> rows;
-  std::array<Line, 8> columns;
-  unpack_a(read_run(step, 1, 4), type, rows);
-  const Warp::Values* b = read_run(step, 2, 2);
-  for (int half = 0; half < 2; ++half) unpack(b[half], right_type(type), columns, half);
+  std::array<Line, warp_rows> rows = {};
+  std::array<Line, 8> columns = {};
+  unpack_a(read_run(step, 1, int64_t{2} * halves), type, rows, halves);
+  const Warp::Values* b = read_run(step, 2, halves);
+  for (int half = 0; half < halves; ++half) unpack(b[half], right_type(type), columns, half);
   multiply(rows, columns, read_run(step, 0, 4), true, type);
 }
 
 void mma(const Step& step) { mma_of(step, static_cast<DType>(step.uniform(3))); }
+void mma_narrow(const Step& step) { mma_of(step, static_cast<DType>(step.uniform(3)), 1); }
 void mma_fp8(const Step& step) { mma_of(step, DType::e4m3); }
 void mma_tf32(const Step& step) { mma_of(step, DType::f32); }
 
@@ -263,6 +265,7 @@ constexpr std::array meanings = {
     Meaning{"wgmma_commit", Party::warp, wgmma_commit},
     Meaning{"wgmma_wait", Party::warp, wgmma_wait},
     Meaning{"mma", Party::warp, mma},
+    Meaning{"mma_narrow", Party::warp, mma_narrow},
     Meaning{"mma_int8", Party::warp, mma},
     Meaning{"mma_fp8", Party::warp, mma_fp8},
     Meaning{"mma_tf32", Party::warp, mma_tf32},

@@ -7,6 +7,7 @@
 
 #include "ir/rewrite.h"
 #include "protocol/data.h"
+#include "schedule/links.h"
 
 namespace weft::worker {
 namespace {
@@ -52,7 +53,7 @@ void flatten_product(VendorProblem& problem) {
 }  // namespace
 
 std::optional<VendorProblem> vendor_problem(const schedule::Workload& workload) {
-  if (workload.anchor < 0) return std::nullopt;
+  if (workload.anchor < 0 || schedule::stages_of(workload).size() > 1) return std::nullopt;
   const graph::Graph& graph = workload.graph;
   const graph::Operator& anchor = graph.operators[workload.anchor];
   const auto* convolution = anchor.as<graph::Convolution>();

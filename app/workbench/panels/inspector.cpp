@@ -218,6 +218,8 @@ class Description {
         page_.paragraph(member.role == fusion::Role::anchor ? "The anchor: it decides the kernel's schedule."
                         : member.role == fusion::Role::statistic
                             ? "A statistic: the anchor's kernel finds it on its way, and stores it too."
+                        : member.role == fusion::Role::prologue && !op.injective()
+                            ? "An earlier stage of a chain: its result stays in shared memory for the next."
                         : member.role == fusion::Role::prologue
                             ? "A prologue: it is computed where the anchor reads it."
                             : "An epilogue: it is computed from the anchor's result, before that is stored.");
