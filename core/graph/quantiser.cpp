@@ -65,7 +65,14 @@ TensorId append_following(Builder& builder, Operator op, const Array& other, dou
   const TensorId mean_square = builder.mean(over_inputs(steps->type, size * size), axes, false);
   const Expr typical = ir::unary(Op::sqrt, ir::operand(op.inputs.size(), steps->type, {}));
   const Expr margin = (size + typical) * real(tolerance / 2);
-  const Expr wanted = ir::operand(op.inputs.size() + 1, result.type, ir::axes_of(result.shape));
+  // Where only one position of each run was computed, it stands for the others, which nothing reads.
+  ir::Indices place = ir::axes_of(result.shape);
+  for (size_t i = 0; i < place.size(); ++i) {
+    const int64_t computed = other.shape()[i];
+    const int64_t extent = result.shape[i].as_integer().value_or(computed);
+    place[i] = computed == 1 ? Expr(0) : computed == extent ? place[i] : place[i] / (extent / computed);
+  }
+  const Expr wanted = ir::operand(op.inputs.size() + 1, result.type, place);
   op.inputs.insert(op.inputs.end(), {mean_square, builder.constant(other)});
 
   const auto result_for = [&](const Expr& value) {

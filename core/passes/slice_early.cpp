@@ -81,18 +81,21 @@ Need through_reshape(const Graph& graph, const Operator& op, const Window& windo
 }
 
 /// Whether `op` is still of its kind, with the same attributes and weights, once that axis of its result is shorter.
-bool can_shorten(const Graph& graph, const Operator& op, size_t axis) {
+bool can_shorten(const Graph& graph, const Operator& op, const Window& window) {
+  const size_t axis = window.axis;
   if (op.as<graph::Matmul>() != nullptr) return axis + 1 < graph[op.output].shape.size();
   if (op.as<graph::Attention>() != nullptr) return axis == 2;
-  // Verification looks for a quantiser's ties in its whole result.
-  if (op.traits().elementwise) return !graph::is_quantiser(graph, op);
-  return op.traits().view || op.as<graph::Norm>() != nullptr || op.as<graph::Softmax>() != nullptr;
+  // Verification must tell from the shapes alone where in a quantiser's whole result its ties were.
+  if (const Expr& extent = graph[op.output].shape[axis]; graph::is_quantiser(graph, op))
+    return window.count == 1 && (extent == window.period || extent.as_integer());
+  return op.traits().elementwise || op.traits().view || op.as<graph::Norm>() != nullptr ||
+         op.as<graph::Softmax>() != nullptr;
 }
 
 /// What `op` needs of each input for a window of its result, if it treats the positions along that axis alike and
 /// apart.
 std::optional<std::vector<Need>> needs_by_position(const Graph& graph, const Operator& op, const Window& window) {
-  if (!can_shorten(graph, op, window.axis)) return std::nullopt;
+  if (!can_shorten(graph, op, window)) return std::nullopt;
   const Expr position = ir::axis(window.axis, graph[op.output].shape[window.axis]);
   std::vector<std::optional<Need>> needs(op.inputs.size());
   bool agree = true;

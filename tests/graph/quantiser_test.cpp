@@ -29,5 +29,18 @@ TEST(Quantiser, FollowsAnotherRunOnlyAtItsTies) {
   EXPECT_EQ(outputs[1].at(0).integer, 1);
 }
 
+TEST(Quantiser, FollowsARunThatComputedOnlyOnePositionOfEachThree) {
+  Graph graph;
+  Builder builder(graph);
+  const TensorId steps = builder.elementwise("quantise", DType::i8, {builder.input("x", DType::f32, {6})},
+                                             [](const auto& in) { return ir::unary(ir::Op::round, in[0]); });
+  const Operator quantiser = graph.operators.back();
+  graph.operators.pop_back();
+  append_following(builder, quantiser, Array::of(DType::i8, {2}, {3, 6}), 1e-4);
+  builder.output("steps", steps);
+  const Array values = Array::of(DType::f32, {6}, {9, 2.49999, 9, 9, 5.49999, 9});
+  EXPECT_EQ(relative_error(evaluate(graph, {values})[0], Array::of(DType::i8, {6}, {9, 3, 9, 9, 6, 9})), 0);
+}
+
 }  // namespace
 }  // namespace weft::graph
