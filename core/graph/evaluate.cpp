@@ -15,10 +15,10 @@ namespace {
 /// The values of a graph's tensors, as far as they are known.
 class Evaluation {
  public:
-  Evaluation(const Graph& graph, const std::vector<Array>& inputs, ir::SymbolValues symbols)
+  Evaluation(const Graph& graph, const std::vector<ConstantPtr>& inputs, ir::SymbolValues symbols)
       : graph_(graph), symbols_(std::move(symbols)), values_(graph.tensors.size()) {
     ensure(inputs.size() == graph.inputs.size(), "{} inputs were given for {}", inputs.size(), graph.inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) take_symbols(graph.inputs[i], inputs[i]);
+    for (size_t i = 0; i < inputs.size(); ++i) take_symbols(graph.inputs[i], inputs[i]->shape);
     for (size_t i = 0; i < inputs.size(); ++i) bind(graph.inputs[i], inputs[i]);
     check_requirements(0);
   }
@@ -162,20 +162,21 @@ class Evaluation {
     return make_constant(std::move(whole));
   }
 
-  void take_symbols(const Port& port, const Array& values) {
+  void take_symbols(const Port& port, const std::vector<int64_t>& shape) {
     const Tensor& tensor = graph_[port.tensor];
-    for (size_t i = 0; i < std::min(tensor.shape.size(), values.shape().size()); ++i) {
-      if (ir::is_symbol(tensor.shape[i])) symbols_.try_emplace(tensor.shape[i]->name, values.shape()[i]);
+    for (size_t i = 0; i < std::min(tensor.shape.size(), shape.size()); ++i) {
+      if (ir::is_symbol(tensor.shape[i])) symbols_.try_emplace(tensor.shape[i]->name, shape[i]);
     }
   }
 
-  void bind(const Port& port, const Array& values) {
+  void bind(const Port& port, const ConstantPtr& values) {
     const Tensor& tensor = graph_[port.tensor];
-    if (values.type() != tensor.type || values.shape() != ir::values_of(tensor.shape, symbols_)) {
+    if (values->type != tensor.type || values->shape != ir::values_of(tensor.shape, symbols_)) {
       fail(ErrorKind::invalid, "the input `{}` must be {}{}, and is {}{}", port.name, name_of(tensor.type),
-           ir::to_string(tensor.shape), name_of(values.type()), ir::to_string(ir::make_shape(values.shape())));
+           ir::to_string(tensor.shape), name_of(values->type), ir::to_string(ir::make_shape(values->shape)));
     }
-    values_[port.tensor] = make_constant(values);
+    // Controls move stored values about.
+    values_[port.tensor] = graph_.controls.empty() ? values : make_constant(materialize(*values));
   }
 
   const Graph& graph_;
@@ -184,13 +185,19 @@ class Evaluation {
   std::map<TensorId, std::vector<ConstantPtr>> pending_;  ///< What moves have written, for the end of an iteration.
 };
 
+std::vector<ConstantPtr> constants_of(const std::vector<Array>& arrays) {
+  std::vector<ConstantPtr> constants(arrays.size());
+  std::ranges::transform(arrays, constants.begin(), make_constant);
+  return constants;
+}
+
 }  // namespace
 
 std::vector<Array> evaluate(const Graph& graph, const std::vector<Array>& inputs, const ir::SymbolValues& symbols) {
   std::vector<TensorId> wanted;
   wanted.reserve(graph.outputs.size());
   for (const Port& port : graph.outputs) wanted.push_back(port.tensor);
-  Evaluation evaluation(graph, inputs, symbols);
+  Evaluation evaluation(graph, constants_of(inputs), symbols);
   evaluation.compute(wanted, false);
   std::vector<Array> outputs;
   outputs.reserve(wanted.size());
@@ -200,6 +207,11 @@ std::vector<Array> evaluate(const Graph& graph, const std::vector<Array>& inputs
 
 std::vector<double> evaluate_at(const Graph& graph, const std::vector<Array>& inputs, TensorId tensor,
                                 const std::vector<int64_t>& positions, const ir::SymbolValues& symbols) {
+  return evaluate_recipes_at(graph, constants_of(inputs), tensor, positions, symbols);
+}
+
+std::vector<double> evaluate_recipes_at(const Graph& graph, const std::vector<ConstantPtr>& inputs, TensorId tensor,
+                                        const std::vector<int64_t>& positions, const ir::SymbolValues& symbols) {
   Evaluation evaluation(graph, inputs, symbols);
   evaluation.compute({tensor}, true);
   const DType type = graph[tensor].type;

@@ -13,5 +13,8 @@ std::vector<Array> evaluate(const Graph& graph, const std::vector<Array>& inputs
 /// The elements of one tensor at some row-major positions, computing only what those need.
 std::vector<double> evaluate_at(const Graph& graph, const std::vector<Array>& inputs, TensorId tensor,
                                 const std::vector<int64_t>& positions, const ir::SymbolValues& symbols = {});
+/// Likewise, for inputs that may be recipes, of which it computes no more than it reads.
+std::vector<double> evaluate_recipes_at(const Graph& graph, const std::vector<ConstantPtr>& inputs, TensorId tensor,
+                                        const std::vector<int64_t>& positions, const ir::SymbolValues& symbols = {});
 
 }  // namespace weft::graph

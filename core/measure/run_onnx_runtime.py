@@ -30,6 +30,8 @@ def run(model: str, folder: Path) -> tuple[str, str]:
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # By default it widens most float16 weights before it uses any. In this order it holds one at a time.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     source = without_rounding(model)
     if isinstance(source, bytes):
         weights = str(Path(model).absolute().parent)

@@ -15,6 +15,7 @@
 #include "project/project.h"
 #include "support/file.h"
 #include "support/hash.h"
+#include "tuner/client/trial.h"
 #include "tuner/packing.h"
 
 namespace weft::project {
@@ -179,6 +180,7 @@ class Exporter {
     Packed packed{target, &session_.parts().compiler_for(target.compilation->target, progress_),
                   build_all_points(session_, *target.compilation, *target.document, progress_)};
     if (replaced != nullptr) require_same_plan(packed.build.plan, *replaced);
+    if (replaced == nullptr) compile_ahead(packed);
     const auto report = [&](double fraction) {
       progress_.checkpoint();
       progress_.report("Packing weights", fraction);
@@ -188,6 +190,16 @@ class Exporter {
     packed.weights_path = package_.weights_path();
     model_.require_unchanged();
     return packed;
+  }
+
+  /// A library holds its weights' checksum, so it is linked last. While large weights are packed, a link whose result is
+  /// dropped fills the worker's cache with the kernels and the runtime.
+  void compile_ahead(const Packed& packed) {
+    constexpr int64_t least_weight_bytes = int64_t{256} << 20;
+    if (packed.build.plan.weight_bytes < least_weight_bytes) return;
+    const protocol::Module module = client::module_of(packed.build);
+    packed.worker->submit({packed.worker->device(progress_).target, protocol::Link{module, {result_.name, module.plan}}},
+                          [](const protocol::Reply&) {}, progress_);
   }
 
   /// Values may decide whether shapes fit, as those of a Reshape do, and then random ones are no test of the library.

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "ir/shape.h"
 #include "support/half.h"
 #include "support/parallel.h"
 
@@ -44,15 +45,6 @@ int64_t count_of(const std::vector<int64_t>& shape) {
   int64_t count = 1;
   for (const int64_t extent : shape) count *= extent;
   return count;
-}
-
-graph::Array make_pool(const Fill& fill) {
-  graph::Array pool(fill.type, {std::min(period, count_of(fill.shape))});
-  uint64_t state = fill.seed;
-  for (int64_t i = 0; i < pool.size(); ++i) {
-    pool.set(i, fill.distribution == Distribution::counting ? ir::Scalar{.integer = i} : draw(fill, split_mix(state)));
-  }
-  return pool;
 }
 
 /// Writes the row-major elements from `begin` to below `end` at their strides.
@@ -156,8 +148,17 @@ Tally tally_integers(const graph::Array& actual, const graph::Array& expected, i
 
 }  // namespace
 
+graph::Array make_period(const Fill& fill) {
+  graph::Array pool(fill.type, {std::min(period, count_of(fill.shape))});
+  uint64_t state = fill.seed;
+  for (int64_t i = 0; i < pool.size(); ++i) {
+    pool.set(i, fill.distribution == Distribution::counting ? ir::Scalar{.integer = i} : draw(fill, split_mix(state)));
+  }
+  return pool;
+}
+
 graph::Array make_values(const Fill& fill) {
-  const graph::Array pool = make_pool(fill);
+  const graph::Array pool = make_period(fill);
   graph::Array values(fill.type, fill.shape);
   for (std::span<std::byte> rest = values.mutable_bytes(); !rest.empty();) {
     const size_t count = std::min(rest.size(), pool.bytes().size());
@@ -167,13 +168,21 @@ graph::Array make_values(const Fill& fill) {
   return values;
 }
 
+graph::ConstantPtr make_recipe(const Fill& fill) {
+  constexpr int64_t most_stored = int64_t{1} << 22;
+  if (count_of(fill.shape) <= most_stored) return graph::make_constant(make_values(fill));
+  const ir::Shape shape = ir::make_shape(fill.shape);
+  const ir::Expr element = ir::operand(0, fill.type, {ir::flatten(ir::axes_of(shape), shape) % period});
+  return graph::derive_constant(fill.type, fill.shape, element, {graph::make_constant(make_period(fill))});
+}
+
 graph::Array make_memory(const Fill& fill, int64_t span) {
   const int64_t count = count_of(fill.shape);
   int64_t last = 0;
   for (size_t axis = 0; axis < fill.shape.size(); ++axis) last += (fill.shape[axis] - 1) * fill.strides.at(axis);
   ensure(count == 0 || last < span, "a tensor reaches element {} of a span of {}", last, span);
 
-  const graph::Array pool = make_pool(fill);
+  const graph::Array pool = make_period(fill);
   graph::Array memory(fill.type, {span});
   const std::span<std::byte> bytes = memory.mutable_bytes();
   if (span != count) std::fill(bytes.begin(), bytes.end(), poison);

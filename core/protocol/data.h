@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/constant.h"
 #include "protocol/jobs.h"
 
 // The random tensors that candidates run on, and the comparison of what they make of them.
@@ -11,6 +12,10 @@ inline constexpr std::byte poison{0xFF};
 
 /// The values, row-major. They are the same on every machine.
 graph::Array make_values(const Fill& fill);
+/// Their beginning, which the rest repeats.
+graph::Array make_period(const Fill& fill);
+/// The same values as a recipe, if they are many, so that reading a few of them costs little.
+graph::ConstantPtr make_recipe(const Fill& fill);
 /// The same values at `fill.strides`, in one dimension of `span` elements, with poison between them.
 graph::Array make_memory(const Fill& fill, int64_t span);
 

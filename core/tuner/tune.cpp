@@ -1,6 +1,7 @@
 // Tuning, and what it adds to a document's results.
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "compiler/candidates.h"
@@ -91,19 +92,38 @@ std::vector<Task> tasks_of(const Compilation& compilation) {
 
 namespace {
 
-Tuning tune_point(Session& session, const Compilation& compilation, const Document& document,
-                  const TuneOptions& options, const Progress& progress) {
-  std::vector<Task> tasks = tasks_of(compilation);
-  for (KernelId id = 0; id < std::ssize(tasks); ++id) {
-    tasks[id].selected = options.kernels.empty() || std::ranges::count(options.kernels, id) > 0;
-    if (tasks[id].selected) tasks[id].requested = requested_candidates(compilation, document, options, id);
-    tasks[id].afresh = options.afresh || options.schedule;
+/// A decoder spends its time in steps, then in prompts, and next to none in sampling.
+double importance_of(const Compilation& point) {
+  const std::string& entry = point.import->entry;
+  if (entry.empty() || entry == "step") return 1;
+  return entry == "prompt" || entry == "encode" ? 1.0 / 4 : 1.0 / 16;
+}
+
+/// The events and the curve are about the kernels of the first point.
+Tuning tune_points(Session& session, const std::vector<const Compilation*>& points, const Document& document,
+                   const TuneOptions& options, const Progress& progress) {
+  const Compilation& compilation = *points.front();
+  std::vector<Task> tasks;
+  std::map<std::string, size_t> task_of;  // By workload. One that several points have is tuned at the first.
+  for (size_t point = 0; point < points.size(); ++point) {
+    std::vector<Task> own = tasks_of(*points[point]);
+    for (KernelId id = 0; id < std::ssize(own); ++id) {
+      Task& task = own[id];
+      task.selected = (options.kernels.empty() || std::ranges::count(options.kernels, id) > 0) &&
+                      task_of.try_emplace(task.workload.key, tasks.size()).second;
+      if (task.selected) task.requested = requested_candidates(*points[point], document, options, id);
+      task.afresh = options.afresh || options.schedule;
+      task.point = point;
+      task.importance = importance_of(*points[point]);
+      tasks.push_back(std::move(task));
+    }
   }
 
   Tuning tuning{document.results};
   TuningCurve curve{device_label(compilation.target)};
   std::vector<double> best(tasks.size());
   const auto listener = [&](const Event& event) {
+    if (tasks[event.task].point > 0) return;
     const ModelKernel& kernel = compilation.kernels[event.task];
     if (tasks[event.task].requested.empty() && event.best > 0) {
       curve.seconds = event.seconds;
@@ -125,13 +145,16 @@ Tuning tune_point(Session& session, const Compilation& compilation, const Docume
   const Result result = tune(tasks, compilation.registry, parts.tuners_for(compilation.target, progress).all,
                              parts.database(progress), {options.budget_seconds, listener}, progress);
 
-  for (size_t id = 0; id < tasks.size(); ++id) {
-    if (!tasks[id].selected) continue;
-    add_trials(tuning.results, compilation, compilation.kernels[id], trials_of(result.records[id]));
-    if (tasks[id].requested.empty())
-      choose_fastest(tuning.results, compilation, compilation.kernels[id], result.records[id]);
+  for (const Compilation* point : points) {
+    for (const ModelKernel& kernel : point->kernels) {
+      const auto task = task_of.find(kernel.workload.key);
+      if (task == task_of.end()) continue;
+      const std::vector<Record>& records = result.records[task->second];
+      add_trials(tuning.results, *point, kernel, trials_of(records));
+      if (tasks[task->second].requested.empty()) choose_fastest(tuning.results, *point, kernel, records);
+    }
+    raise_ceilings(*point, tuning.results);
   }
-  raise_ceilings(compilation, tuning.results);
   append(parts.warnings, result.warnings);
   tuning.candidates = result.measured;
   tuning.seconds = result.seconds;
@@ -140,40 +163,22 @@ Tuning tune_point(Session& session, const Compilation& compilation, const Docume
   return tuning;
 }
 
-/// A decoder spends its time in steps, then in prompts, and next to none in sampling.
-double parts_of_budget(const Compilation& point) {
-  const std::string& entry = point.import->entry;
-  return entry == "step" ? 16 : entry == "prompt" || entry == "encode" ? 4 : 1;
-}
-
-}  // namespace
-
-Tuning tune(Session& session, const Compilation& compilation, const Document& document, const TuneOptions& options,
-            const Progress& progress) {
-  const bool whole = options.kernels.empty() && !options.chosen_only && !options.schedule;
-  const Settings& settings = document.settings;
-  std::vector<CompilationPtr> points;
-  // Of a decoder, only the entry that is named is tuned, and only at the size that is given.
-  if (whole && (settings.entry.empty() || settings.dimensions.empty())) {
-    points = other_points(compilation, settings, document.decisions, progress);
-  }
-  std::erase_if(points, [&](const CompilationPtr& point) {
-    return !settings.entry.empty() && point->import->entry != settings.entry;
-  });
+/// Tunes one point after another, each for its share of the budget.
+Tuning share_budget(Session& session, const std::vector<const Compilation*>& points, const Document& document,
+                    const TuneOptions& options, const Progress& progress) {
+  double whole = 0;
+  for (const Compilation* point : points) whole += importance_of(*point);
   TuneOptions share = options;
-  double parts = parts_of_budget(compilation);
-  for (const CompilationPtr& point : points) parts += parts_of_budget(*point);
-  share.budget_seconds *= parts_of_budget(compilation) / parts;
-  Tuning tuning = tune_point(session, compilation, document, share, progress);
+  share.budget_seconds *= importance_of(*points.front()) / whole;
+  Tuning tuning = tune_points(session, {points.front()}, document, share, progress);
 
-  // The events and the curve are about the kernels of `compilation`.
   share.listener = nullptr;
-  for (const CompilationPtr& point : points) {
+  for (const Compilation* point : std::span(points).subspan(1)) {
     if (tuning.cancelled) break;
     Document tuned = document;
     tuned.results = tuning.results;
-    share.budget_seconds = options.budget_seconds * parts_of_budget(*point) / parts;
-    const Tuning more = tune_point(session, *point, tuned, share, progress);
+    share.budget_seconds = options.budget_seconds * importance_of(*point) / whole;
+    const Tuning more = tune_points(session, {point}, tuned, share, progress);
     tuning.results = more.results;
     tuning.results.curve = tuned.results.curve;
     tuning.candidates += more.candidates;
@@ -182,6 +187,25 @@ Tuning tune(Session& session, const Compilation& compilation, const Document& do
     append(tuning.faults, more.faults);
   }
   return tuning;
+}
+
+}  // namespace
+
+Tuning tune(Session& session, const Compilation& compilation, const Document& document, const TuneOptions& options,
+            const Progress& progress) {
+  const bool whole = options.kernels.empty() && !options.chosen_only && !options.schedule;
+  const Settings& settings = document.settings;
+  std::vector<CompilationPtr> others;
+  // Of a decoder, only the entry that is named is tuned, and only at the size that is given.
+  if (whole && (settings.entry.empty() || settings.dimensions.empty())) {
+    others = other_points(compilation, settings, document.decisions, progress);
+  }
+  std::vector<const Compilation*> points = {&compilation};
+  for (const CompilationPtr& other : others) {
+    if (settings.entry.empty() || other->import->entry == settings.entry) points.push_back(other.get());
+  }
+  return options.budget_seconds > 0 ? share_budget(session, points, document, options, progress)
+                                    : tune_points(session, points, document, options, progress);
 }
 
 Results measure_schedule(Session& session, const Compilation& compilation, const Document& document, KernelId kernel,

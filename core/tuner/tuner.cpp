@@ -41,6 +41,10 @@ struct Trial {
   bool out = false;
 };
 
+int64_t all_weight_bytes(const Task& task) {
+  return client::weight_bytes(task.workload) * std::max<int64_t>(1, std::ssize(task.groups));
+}
+
 class Tuning {
  public:
   Tuning(const std::vector<Task>& tasks, const script::Registry& registry, const std::vector<client::Worker*>& workers,
@@ -58,8 +62,9 @@ class Tuning {
   Result run() && {
     progress_.report("Listing candidates");
     database_.shrink(worker::results_limit(parent_path(database_.path())));
-    const int64_t model_weights = weight_bytes(tasks_);
-    parallel_for(std::ssize(tasks_), [&](int64_t task) { prepare(task, model_weights); });
+    std::map<size_t, int64_t> model_weights;
+    for (const Task& task : tasks_) model_weights[task.point] += all_weight_bytes(task);
+    parallel_for(std::ssize(tasks_), [&](int64_t task) { prepare(task, model_weights.at(tasks_[task].point)); });
     while (!progress_.cancelled() && !past(1) && step()) report_progress();
     result_.cancelled = progress_.cancelled();
     return finish();
@@ -122,16 +127,19 @@ class Tuning {
     std::vector<int64_t> result(tasks_.size(), std::numeric_limits<int32_t>::max());
     if (options_.budget > 0) return result;
     const double scale = std::clamp(5.0 * static_cast<double>(pool_.device().compilers), 10.0, 40.0);
-    double total = 0;
-    for (size_t task = 0; task < tasks_.size(); ++task) total += tasks_[task].selected ? weight(task) : 0;
+    std::map<size_t, double> totals;
     for (size_t task = 0; task < tasks_.size(); ++task) {
-      result[task] = tasks_[task].selected ? std::lround(scale * std::sqrt(weight(task) / total)) : 0;
+      totals[tasks_[task].point] += tasks_[task].selected ? weight(task) : 0;
+    }
+    for (size_t task = 0; task < tasks_.size(); ++task) {
+      const Task& own = tasks_[task];
+      result[task] = own.selected ? std::lround(scale * std::sqrt(own.importance * weight(task) / totals[own.point])) : 0;
     }
     return result;
   }
 
-  /// Tasks in the order in which one more candidate is likely to pay. The first round gives each task one.
-  std::vector<size_t> by_urgency() const {
+  /// Each point's tasks, in the order in which one more candidate is likely to pay. The first round gives each task one.
+  std::map<size_t, std::vector<size_t>> by_urgency() const {
     std::vector<std::tuple<bool, double, size_t>> ranks;
     for (size_t task = 0; task < tasks_.size(); ++task) {
       if (!subjects_[task].fault.empty()) continue;
@@ -140,15 +148,17 @@ class Tuning {
       ranks.emplace_back(begun, -weight(task) / std::pow(search.fruitless() + 1, 2), task);
     }
     std::sort(ranks.begin(), ranks.end());
-    std::vector<size_t> order;
-    order.reserve(ranks.size());
-    for (const auto& rank : ranks) order.push_back(std::get<size_t>(rank));
-    return order;
+    std::map<size_t, std::vector<size_t>> orders;
+    for (const auto& [begun, gain, task] : ranks) orders[tasks_[task].point].push_back(task);
+    return orders;
   }
 
   bool begin_trial() {
     const std::vector<int64_t> patience = patiences();
-    const std::vector<size_t> order = by_urgency();
+    return std::ranges::any_of(by_urgency(), [&](const auto& point) { return begin_trial(point.second, patience); });
+  }
+
+  bool begin_trial(const std::vector<size_t>& order, const std::vector<int64_t>& patience) {
     const auto begin = [&](size_t task, std::optional<Candidate> candidate, bool finalist) {
       if (candidate) trials_.emplace(++last_ticket_, Trial{task, std::move(*candidate), finalist});
       return candidate.has_value();
@@ -361,8 +371,7 @@ std::vector<Task> tasks_of(const graph::Graph& graph, const fusion::Partition& p
 
 int64_t weight_bytes(const std::vector<Task>& tasks) {
   int64_t bytes = 0;
-  for (const Task& task : tasks)
-    bytes += client::weight_bytes(task.workload) * std::max<int64_t>(1, std::ssize(task.groups));
+  for (const Task& task : tasks) bytes += all_weight_bytes(task);
   return bytes;
 }
 

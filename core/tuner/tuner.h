@@ -14,6 +14,9 @@ struct Task {
   std::vector<schedule::Candidate> requested;
   bool afresh = false;  ///< Measures those even if the database has them.
   double trips = 1;     ///< How often each group runs, on average.
+  /// Which of the model's points it belongs to. They are tuned in order, and the next fills the workers' idle time.
+  size_t point = 0;
+  double importance = 1;  ///< Of that point. Without a budget, a lesser one is searched less.
 };
 
 /// One task for each `Workload::key`, in the order of their first groups.

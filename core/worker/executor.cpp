@@ -18,6 +18,15 @@ namespace {
 
 constexpr double reference_seconds = 1800;  // A rule-based kernel is slow, and the simulator far slower.
 
+/// Whether its elements fill `span` in row-major order, and there are some.
+bool is_dense(const Fill& fill, int64_t span) {
+  int64_t count = 1;
+  for (size_t axis = fill.shape.size(); axis-- > 0; count *= fill.shape[axis]) {
+    if (fill.shape[axis] > 1 && fill.strides.at(axis) != count) return false;
+  }
+  return count == span && count > 0;
+}
+
 /// Tensors in the device's memory.
 class DeviceTensors {
  public:
@@ -33,6 +42,18 @@ class DeviceTensors {
   void add(const graph::Array& values) {
     add(values.type(), values.shape());
     if (sizes_.back() > 0) device_->copy(tensors_.back().data, values.bytes().data(), sizes_.back());
+  }
+  /// A dense tensor is made on the device by doubling its period, so a large one never passes through the host.
+  void add(const Fill& fill, int64_t span) {
+    if (!is_dense(fill, span)) return add(make_memory(fill, span));
+    add(fill.type, {span});
+    const graph::Array period = make_period(fill);
+    std::byte* memory = memory_.back().get();
+    const size_t size = sizes_.back();
+    device_->copy(memory, period.bytes().data(), period.bytes().size());
+    for (size_t done = period.bytes().size(); done < size; done *= 2) {
+      device_->copy(memory + done, memory, std::min(done, size - done));
+    }
   }
   void add_outputs(const runtime::Plan& plan, const DeviceTensors& inputs) {
     runtime::Shapes shapes(plan);
@@ -257,7 +278,7 @@ Executor::Fixture& Executor::fixture_for(const Problem& problem) {
   const runtime::Shapes shapes(plan);
   Fixture fixture = {problem.key, DeviceTensors(*device_), DeviceTensors(*device_)};
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    fixture.inputs.add(make_memory(problem.inputs.at(i), shapes.shape(plan.inputs[i]).at(0)));
+    fixture.inputs.add(problem.inputs.at(i), shapes.shape(plan.inputs[i]).at(0));
   }
   fixture.outputs.add_outputs(plan, fixture.inputs);
   reference->context->set_up(fixture.inputs.tensors(), fixture.outputs.tensors());

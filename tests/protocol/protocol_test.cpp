@@ -78,6 +78,15 @@ TEST(Data, MemoryHoldsTheSameValuesAtTheirStrides) {
   EXPECT_TRUE(std::isnan(memory.real_at(301)));
 }
 
+TEST(Data, ARecipeGivesALargeTensorsValuesWithoutHoldingThem) {
+  for (const DType type : {DType::f16, DType::u32}) {
+    const Fill fill = {type, {3, 1500, 1001}, {}, 5, Distribution::centred, type == DType::u32 ? 0xFFFFFFFF : 1.0};
+    const graph::ConstantPtr recipe = make_recipe(fill);
+    EXPECT_LT(recipe->inputs.at(0)->stored.size(), 100'000);
+    EXPECT_TRUE(std::ranges::equal(materialize(*recipe).bytes(), make_values(fill).bytes()));
+  }
+}
+
 TEST(Data, OneBadElementAmongMillionsIsAMismatch) {
   const Fill fill = {DType::f16, {2'000'000}, {1}, 1};
   const Array expected = make_memory(fill, 2'000'001);

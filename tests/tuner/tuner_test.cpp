@@ -56,6 +56,17 @@ TEST_F(Tuner, TunesEqualGroupsOnceAndNothingAgain) {
   EXPECT_TRUE(events.empty());
 }
 
+TEST_F(Tuner, SearchesALesserPointLess) {
+  registry = script::Registry::built_in();
+  std::vector<Task> tasks = tasks_for({64, 96, 128});
+  tasks.at(1).point = 1;
+  tasks.at(1).importance = 1e-4;
+  const Result result = run(tasks);
+  EXPECT_EQ(result.faults, std::vector<std::string>());
+  EXPECT_NE(fastest(result.records[1]), nullptr);
+  EXPECT_LT(result.records[1].size(), result.records[0].size());
+}
+
 TEST_F(Tuner, RecordsEachFaultWithItsReasonAndGoesOn) {
   const std::vector<Task> tasks = tasks_for({64, 100});
   const Result result = run(tasks, {.budget = 1000});

@@ -211,7 +211,7 @@ Tolerance tolerance_of(const Graph& graph) {
 }
 
 /// Evaluates an output at its first and last elements, and then at others, whose indices favour the edges.
-Samples sample_output(const schedule::Workload& workload, const std::vector<graph::Array>& inputs, TensorId output) {
+Samples sample_output(const schedule::Workload& workload, const std::vector<graph::ConstantPtr>& inputs, TensorId output) {
   const std::vector<int64_t> shape = ir::values_of(workload.graph[output].shape);
   const std::vector<int64_t> strides = strides_of(workload, output);
   Samples samples;
@@ -239,7 +239,7 @@ Samples sample_output(const schedule::Workload& workload, const std::vector<grap
       positions.push_back(position);
       samples.offsets.push_back(offset);
     }
-    const std::vector<double> values = graph::evaluate_at(workload.graph, inputs, output, positions);
+    const std::vector<double> values = graph::evaluate_recipes_at(workload.graph, inputs, output, positions);
     samples.values.insert(samples.values.end(), values.begin(), values.end());
   }
   return samples;
@@ -261,9 +261,9 @@ Module make_chain(const schedule::Workload& workload, const schedule::Candidate&
 Problem make_problem(const schedule::Workload& workload, const Target& target, const script::Registry& registry) {
   Problem problem = {.key = workload.key, .inputs = choose_inputs(workload), .tolerance = tolerance_of(workload.graph)};
   problem.reference = make_chain(workload, schedule::reference_candidate(workload, target), target, registry, {});
-  std::vector<graph::Array> inputs;
+  std::vector<graph::ConstantPtr> inputs;
   inputs.reserve(problem.inputs.size());
-  for (const Fill& fill : problem.inputs) inputs.push_back(make_values(fill));
+  for (const Fill& fill : problem.inputs) inputs.push_back(make_recipe(fill));
   for (const graph::Port& port : workload.graph.outputs)
     problem.outputs.push_back(sample_output(workload, inputs, port.tensor));
   return problem;
