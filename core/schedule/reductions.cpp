@@ -156,12 +156,37 @@ Expr LoopWriter::reduction(const Expr& expr) {
   std::vector<Scope> inner(std::make_move_iterator(home + 1), std::make_move_iterator(scopes_.end()));
   scopes_.erase(home + 1, scopes_.end());
 
-  const Expr serial = spread(expr).value_or(expr);
-  Expr total = temporary("total", expr);
-  assign(total, identity_of(expr));
-  ++open_reductions_;
-  accumulate(total, serial, trips_of(serial));
-  --open_reductions_;
+  // A branch may guard its loads, so it stays inside. If loops around that branch do not change it, as the keys do not
+  // change a masked softmax's peak, it is kept outside them, and computed when it is first needed.
+  ir::Block* outside = nullptr;
+  for (auto scope = scopes_.end() - 1; scope != scopes_.begin(); --scope) {
+    if (!scope->variable.defined()) continue;
+    if (ir::uses(expr, scope->variable)) break;
+    outside = (scope - 1)->block;
+  }
+  Expr total;
+  const auto compute = [&] {
+    const Expr serial = spread(expr).value_or(expr);
+    if (outside == nullptr) total = temporary("total", expr);
+    assign(total, identity_of(expr));
+    ++open_reductions_;
+    accumulate(total, serial, trips_of(serial));
+    --open_reductions_;
+  };
+  if (outside == nullptr) {
+    compute();
+  } else {
+    scopes_.push_back({outside});
+    total = temporary("total", expr);
+    const Expr pending = temporary("pending", ir::boolean(true));
+    assign(pending, ir::boolean(true));
+    scopes_.pop_back();
+    ir::Block first_time = within({}, [&] {
+      compute();
+      assign(pending, ir::boolean(false));
+    });
+    block().push_back({ir::If{pending, std::move(first_time), {}}});
+  }
   scopes_.back().results[expr] = total;
 
   scopes_.insert(scopes_.end(), std::make_move_iterator(inner.begin()), std::make_move_iterator(inner.end()));
