@@ -158,8 +158,15 @@ TEST(CachedAttention, WritesAStepsTokenItself) {
   expect_step_appends({.heads = 12, .head = 40, .attributes = {.scale = 0.2, .window = 70}}, true);
 }
 
+// The tuner checks against it. Finding the peak anew for each key would keep this test running for minutes.
+TEST(CachedAttention, TheRuleBasedKernelFindsEachPeakOnce) {
+  expect_right({DType::f32, 2, 2, 32, {1}, {384}, {.scale = 0.2, .window = 300}}, "rule_based", 1);
+}
+
 TEST(CachedAttention, RunsInFloat32) {
   expect_right({.type = DType::f32, .heads = 2, .head = 16}, "cached_attention_fma", 1);
+  expect_right({.type = DType::f32, .heads = 2}, "cached_attention_split_fma", 3);
+  expect_right({DType::f32, 1, 4, 138, {2, 0}, {131, 1}, every_option}, "cached_attention_split_fma", 3);
   expect_right({DType::f32, 41, 2, 16, {1}, {131}, every_option}, "cached_attention_fma", 2);
 }
 

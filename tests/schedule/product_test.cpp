@@ -65,6 +65,13 @@ TEST(Matmul, InFloat32IsRightAtOddSizes) {
   expect_right(dense_layer(DType::f32, 67, 71, 37), small_hopper(), "matmul_simt", 6);
 }
 
+TEST(Matmul, OfFewRowsInFloat32IsRightAtOddSizes) {
+  expect_right(dense_layer(DType::f32, 1, 71, 1037), small_hopper(), "matmul_stream_fma", 3);
+  expect_right(dense_layer(DType::f32, 19, 24, 264), small_hopper(), "matmul_stream_fma", 3);
+  const graph::Graph ranged = dense_layer(DType::f32, ir::symbol("rows", {1, 40}, 4), 16, 256);
+  EXPECT_LT(error_of(ranged, {small_hopper(), "matmul_stream_fma", {{"rows", 9}}}), limit_for(DType::f32));
+}
+
 TEST(Matmul, TakesBatchesAndAComputedRightOperand) {
   Model model;
   const TensorId right = model.build.transpose(model.input(DType::f16, {3, 50, 72}), {0, 2, 1});
