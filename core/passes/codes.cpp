@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -59,7 +60,8 @@ std::optional<Expr> byte_under(Expr value) {
   return is_byte(value) ? std::optional(value) : std::nullopt;
 }
 
-/// (code - zero) * scale, with the first two in i32 and counted from the least code.
+/// (code - zero) * scale, with the first two counted from the least code. They are in i32, but a zero that
+/// need not be an integer is in f32.
 struct Parts {
   int bits = 8;
   Expr code, zero, scale;
@@ -78,6 +80,10 @@ std::optional<Parts> difference_parts(Expr value) {
   const Expr other = shifted ? value->args[1] : ir::real(0);
   if (other->op != Op::constant) {
     const std::optional<Expr> zero = byte_under(other);
+    if (value->op == Op::sub && !zero && other->type == DType::f32) {
+      parts.zero = other - ir::real(static_cast<double>(range.least));
+      return parts;
+    }
     if (value->op != Op::sub || !zero || code_range(*zero) != range) return std::nullopt;
     parts.zero = counted(*zero);
     return parts;
@@ -94,7 +100,8 @@ std::optional<Parts> parts_of(const Expr& value) {
     // Merged siblings.
     const std::optional<Parts> first = parts_of(value->args[1]);
     const std::optional<Parts> second = parts_of(value->args[2]);
-    if (!first || !second || first->bits != second->bits) return std::nullopt;
+    if (!first || !second || first->bits != second->bits || first->zero->type != second->zero->type)
+      return std::nullopt;
     const auto either = [&](Expr Parts::*part) {
       const Expr& left = (*first).*part;
       return left == (*second).*part ? left : ir::select(value->args[0], left, (*second).*part);
@@ -140,12 +147,18 @@ int64_t equal_rows(const Expr& value, const ir::Shape& shape) {
   const ir::Indices axes = ir::axes_of(shape);
   const int64_t rows = ir::value_of(shape[0]);
   if (!ir::uses(value, axes[0])) return rows;
+  const auto is_equal_in = [&](int64_t block) {
+    const Expr inside = ir::range_variable("inside", block);
+    const Expr row = ir::range_variable("block", ir::ceil_div(rows, block)) * block + inside;
+    return !ir::uses(ir::simplify(ir::at(value, {row, axes[1]})), inside);
+  };
   int64_t block = 1;
-  for (; block < rows; block *= 2) {
-    const Expr inside = ir::range_variable("inside", 2 * block);
-    const Expr row = ir::range_variable("block", ir::ceil_div(rows, 2 * block)) * (2 * block) + inside;
-    if (ir::uses(ir::simplify(ir::at(value, {row, axes[1]})), inside)) break;
-  }
+  while (block < rows && is_equal_in(2 * block)) block *= 2;
+  // Any other size shows as a divisor of the row.
+  ir::visit(value, [&](const Expr& node) {
+    const int64_t divisor = node->op == Op::floor_div ? node->args[1].as_integer().value_or(0) : 0;
+    if (divisor > block && divisor < rows && is_equal_in(divisor)) block = divisor;
+  });
   return block;
 }
 
@@ -155,8 +168,12 @@ std::optional<Codes> find_codes(const ConstantPtr& matrix) {
   if (!definition || !parts) return std::nullopt;
 
   const ir::Shape shape = ir::make_shape(matrix->shape);
-  const auto shared = static_cast<uint64_t>(std::min(equal_rows(parts->scale, shape), equal_rows(parts->zero, shape)));
-  Codes result{.bits = parts->bits, .block = static_cast<int64_t>(std::bit_ceil(shared))};
+  const auto power_of_two = [&](const Expr& value) {
+    const auto rows = static_cast<uint64_t>(equal_rows(value, shape));
+    return static_cast<int64_t>(std::cmp_less(rows, matrix->shape[0]) ? uint64_t{1} << std::countr_zero(rows)
+                                                                      : std::bit_ceil(rows));
+  };
+  Codes result{.bits = parts->bits, .block = std::min(power_of_two(parts->scale), power_of_two(parts->zero))};
   const auto derive = [&](DType type, const Expr& value, int64_t block) {
     const ir::Shape own = {ir::ceil_div(shape[0], block), shape[1]};
     const ir::Indices at = ir::axes_of(own);
@@ -165,7 +182,10 @@ std::optional<Codes> find_codes(const ConstantPtr& matrix) {
   };
   result.codes = derive(DType::u8, parts->code, 1);
   result.scales = derive(DType::f32, parts->scale, result.block);
-  if (const std::optional<int64_t> zero = parts->zero.as_integer()) {
+  if (is_float(parts->zero->type)) {
+    result.zero = int64_t{1} << (result.bits - 1);
+    result.fractional_zeros = derive(DType::f32, parts->zero, result.block);
+  } else if (const std::optional<int64_t> zero = parts->zero.as_integer()) {
     result.zero = *zero;
   } else {
     result.zeros = derive(DType::u8, parts->zero, result.block);

@@ -42,9 +42,11 @@ struct Codes {
   graph::ConstantPtr scales;  ///< f32 [blocks, N].
   graph::ConstantPtr zeros;   ///< u8 [blocks, N], in the codes' range. Null if all equal `zero`.
   int64_t zero = 0;
+  /// f32 [blocks, N], in place of `zeros` if they need not be integers. Then `zero` is the middle code.
+  graph::ConstantPtr fractional_zeros;
 };
 
-/// Nothing unless the matrix has that form, with zeros that are integers.
+/// Nothing unless the matrix has that form.
 std::optional<Codes> find_codes(const graph::ConstantPtr& matrix);
 
 }  // namespace weft::passes

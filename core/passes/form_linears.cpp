@@ -18,8 +18,8 @@ using ir::Op;
 
 /// Smaller weights stay in the caches anyway.
 constexpr int64_t least_elements = 1 << 14;
-/// The depth of one `mma`.
-constexpr int64_t least_block = 16;
+/// The depth of one register of `mma`.
+constexpr int64_t least_block = 8;
 /// Every block reads all rows whole, and holds them in shared memory.
 constexpr int64_t most_normalised_rows = 16;
 constexpr int64_t most_normalised_elements = 1 << 15;
@@ -61,7 +61,7 @@ void form_linear(Rewriter& graph, const Operator& op) {
     attributes.block = codes->block;
     attributes.zero = codes->zero;
     operands.weight = constant(codes->codes);
-    operands.zeros = constant(codes->zeros);
+    operands.zeros = constant(codes->zeros ? codes->zeros : codes->fractional_zeros);
     // One scale for a whole column is applied to the float32 sum, where it cannot underflow.
     const TensorId scales = constant(codes->scales);
     if (codes->scales->shape[0] == 1) {

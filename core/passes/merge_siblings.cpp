@@ -91,7 +91,8 @@ std::string codes_key(const Graph& graph, const Operator& op) {
   const graph::Tensor& weight = graph[op.inputs[1]];
   const std::optional<Codes> codes =
       matmul != nullptr && !is_code(weight.type) ? find_codes(weight.constant) : std::nullopt;
-  return codes ? fmt::format("{} {} {}", codes->bits, codes->block, matmul->may_quantise) : "";
+  return codes ? fmt::format("{} {} {} {}", codes->bits, codes->block, !codes->fractional_zeros, matmul->may_quantise)
+               : "";
 }
 
 std::optional<Sibling> as_sibling(const Graph& graph, const graph::Uses& uses, const Operator& op) {

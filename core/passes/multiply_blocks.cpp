@@ -27,7 +27,7 @@ std::optional<Codes> blocks_of(const Graph& graph, const Operator& op) {
   if (!weight.constant || weight.shape.size() != 2 || arithmetic_type(weight.type) != DType::f32) return std::nullopt;
   if (ir::value_of(ir::element_count(weight.shape)) == 0) return std::nullopt;
   std::optional<Codes> codes = find_codes(weight.constant);
-  return codes && codes->block >= least_block ? codes : std::nullopt;
+  return codes && codes->block >= least_block && !codes->fractional_zeros ? codes : std::nullopt;
 }
 
 /// Where the code of row `k` lies in its word: each byte has one of four consecutive rows, and with 4 bits its high

@@ -1,10 +1,26 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
+
 #include "passes/filter_codes.h"
 #include "passes/passes.h"
 #include "support/error.h"
 
 namespace weft::passes {
+namespace {
+
+/// Whether it is a decoder's entry whose matmuls all stay in float32, and so on kernels that run prologues.
+bool decodes_in_float32(const graph::Graph& graph, Precision precision) {
+  const auto attends = [](const graph::Operator& op) { return op.as<graph::CachedAttention>() != nullptr; };
+  const auto multiplies_halves = [&](const graph::Operator& op) {
+    return op.as<graph::Matmul>() != nullptr && is_half(graph[op.inputs[0]].type);
+  };
+  return std::ranges::any_of(graph.operators, attends) &&
+         (precision == Precision::fp32 ||
+          (precision == Precision::model && std::ranges::none_of(graph.operators, multiplies_halves)));
+}
+
+}  // namespace
 
 /// Operators whose result is read only in a thin slice compute only that slice.
 void slice_early(graph::Graph& graph);
@@ -67,8 +83,10 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     apply("reduce_strength", reduce_strength);
     apply("fold_scales", [&](graph::Graph& all) { fold_scales(all, options.precision); });
     choose_block_matmuls(graph, keeps_bytes && !options.gpu && options.precision == Precision::model);
-    // A GPU's matmuls keep theirs in `form_linears`, once their precision is known.
-    apply("keep_codes", [&](graph::Graph& all) { keep_codes(all, !options.gpu); });
+    // A GPU's matmuls keep theirs in `form_linears`, once their precision is known. That takes no float32, which
+    // is worth a prologue only in a decoder, whose time goes to reading weights.
+    const bool widens = !options.gpu || decodes_in_float32(graph, options.precision);
+    apply("keep_codes", [&](graph::Graph& all) { keep_codes(all, widens); });
     apply("merge_siblings", merge_siblings);
     if (options.generation >= 2) apply("slice_early", slice_early);
     if (options.gpu) apply("widen_convolutions", widen_convolutions);

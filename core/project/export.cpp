@@ -192,14 +192,15 @@ class Exporter {
     return packed;
   }
 
-  /// A library holds its weights' checksum, so it is linked last. While large weights are packed, a link whose result is
-  /// dropped fills the worker's cache with the kernels and the runtime.
+  /// A library holds its weights' checksum, so it is linked last. While large weights are packed, a link whose result
+  /// is dropped fills the worker's cache with the kernels and the runtime.
   void compile_ahead(const Packed& packed) {
     constexpr int64_t least_weight_bytes = int64_t{256} << 20;
     if (packed.build.plan.weight_bytes < least_weight_bytes) return;
     const protocol::Module module = client::module_of(packed.build);
-    packed.worker->submit({packed.worker->device(progress_).target, protocol::Link{module, {result_.name, module.plan}}},
-                          [](const protocol::Reply&) {}, progress_);
+    packed.worker->submit(
+        {packed.worker->device(progress_).target, protocol::Link{module, {result_.name, module.plan}}},
+        [](const protocol::Reply&) {}, progress_);
   }
 
   /// Values may decide whether shapes fit, as those of a Reshape do, and then random ones are no test of the library.

@@ -133,12 +133,14 @@ class Tuning {
     }
     for (size_t task = 0; task < tasks_.size(); ++task) {
       const Task& own = tasks_[task];
-      result[task] = own.selected ? std::lround(scale * std::sqrt(own.importance * weight(task) / totals[own.point])) : 0;
+      result[task] =
+          own.selected ? std::lround(scale * std::sqrt(own.importance * weight(task) / totals[own.point])) : 0;
     }
     return result;
   }
 
-  /// Each point's tasks, in the order in which one more candidate is likely to pay. The first round gives each task one.
+  /// Each point's tasks, in the order in which one more candidate is likely to pay. The first round gives each task
+  /// one.
   std::map<size_t, std::vector<size_t>> by_urgency() const {
     std::vector<std::tuple<bool, double, size_t>> ranks;
     for (size_t task = 0; task < tasks_.size(); ++task) {

@@ -190,6 +190,18 @@ TEST_F(Decoders, TiedCodesAreStoredOnceToo) {
   EXPECT_LT(measure::verify(session, *compilation, document, {}, 0, {}).error(), 5e-3);
 }
 
+TEST_F(Decoders, CodesStayPackedBesideFloat32OnAGpu) {
+  open(Form::quantised, 24, 2, "sim");
+  const auto is_expanded = [](const plan::Weight& weight) {
+    return plan::bytes_of(*weight.constant) >= int64_t{model_vocabulary} * 32;
+  };
+  EXPECT_EQ(std::ranges::count_if(build().weights, is_expanded), 0);
+  runtime::Generator generator(load());
+  generator.append(generator.open({}), Tokens{1099, 7, 300});
+  generator.append(generator.open({}), Tokens{9});
+  check_step(generator, {0, 1});
+}
+
 TEST_F(Decoders, WithoutAContextTheCacheStaysPorts) {
   model = compiler::open_model(write_model(Form::group_query, folder.path()));
   const auto one = onnx::Extent::fixed(1);

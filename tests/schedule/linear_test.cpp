@@ -20,6 +20,7 @@ struct Layer {
   int bits = 0;
   int64_t block = 32;
   bool zeros = false;
+  bool fractional = false;  ///< The zero points are floats.
   std::optional<graph::Norm> norm;
   bool gated = false;
   bool after_matmul = false;  ///< The rows come from a matmul with a residual.
@@ -39,7 +40,8 @@ TensorId weight_of(Model& model, const Layer& layer) {
   if (layer.bits == 0) return model.weight(layer.type, {layer.depth, layer.columns}, 0.1);
   const std::vector<int64_t> table = {(layer.depth + layer.block - 1) / layer.block, layer.columns};
   const std::vector<TensorId> parts = {random_codes(model, {layer.depth, layer.columns}, layer.bits),
-                                       random_codes(model, table, layer.bits),
+                                       layer.fractional ? model.weight(layer.type, table, 1 << (layer.bits - 1))
+                                                        : random_codes(model, table, layer.bits),
                                        model.weight(layer.type, table, 0.2 / (1 << layer.bits))};
   return model.build.compute(
       "dequantise", layer.type, {layer.depth, layer.columns}, parts, [&](const auto& in, const ir::Indices& at) {
@@ -104,12 +106,23 @@ TEST(StreamedMatmul, TakesInTheNormBeforeIt) {
 TEST(StreamedMatmul, WidensCodesOfEachWidthAndBlock) {
   for (const DType type : {DType::f16, DType::bf16}) {
     for (const int bits : {4, 8}) {
-      for (const int64_t block : {16, 32, 128, 1024}) {
+      for (const int64_t block : {8, 16, 32, 128, 1024}) {
         expect_right({.type = type, .rows = 2, .bits = bits, .block = block, .zeros = (block != 32) == (bits == 4)},
                      "linear_stream", 1);
       }
     }
   }
+}
+
+TEST(StreamedMatmul, WidensCodesWhoseZeroPointsAreFloats) {
+  const auto fractional = [](Layer layer) {
+    layer.zeros = layer.fractional = true;
+    return layer;
+  };
+  expect_right(fractional({.columns = 96, .bits = 4, .gated = true}), "linear_stream", 1);
+  expect_right(fractional({.bits = 8, .block = 1024}), "linear_stream", 1);
+  expect_right(fractional({.type = DType::bf16, .bits = 8, .block = 24}), "linear_stream", 1);
+  expect_right(fractional({.rows = 40, .bits = 4, .block = 8}), "linear_tiled", 1);
 }
 
 TEST(StreamedMatmul, GatesCodesAfterANorm) {

@@ -35,8 +35,8 @@ Expr linear_element(const Linear& linear, const std::vector<Source>& sources, ir
     };
     const ir::Indices block = {k / linear.block, column};
     const Expr scale = linear.has_scales ? (*next++)(block) : ir::real(1);
-    const Expr zero = linear.has_zeros ? field((*next++)(block)) : ir::real(static_cast<double>(linear.zero));
-    weight = (field(weight) - zero) * scale;
+    const Expr zero = linear.has_zeros ? (*next++)(block) : ir::real(static_cast<double>(linear.zero));
+    weight = (field(weight) - (is_float(zero->type) ? zero : field(zero))) * scale;
   }
 
   Expr element = sources[0](at);
@@ -103,6 +103,7 @@ std::optional<Form> Linear::form(const Graph& graph, const Operator& op) const {
                {"zero", zero},
                {"has_scales", ir::boolean(has_scales)},
                {"has_zeros", ir::boolean(has_zeros)},
+               {"fractional_zeros", ir::boolean(has_zeros && is_float(graph[given.zeros].type))},
                {"has_gain", ir::boolean(has_gain)},
                {"has_shift", ir::boolean(has_shift)}}};
 }

@@ -211,7 +211,8 @@ Tolerance tolerance_of(const Graph& graph) {
 }
 
 /// Evaluates an output at its first and last elements, and then at others, whose indices favour the edges.
-Samples sample_output(const schedule::Workload& workload, const std::vector<graph::ConstantPtr>& inputs, TensorId output) {
+Samples sample_output(const schedule::Workload& workload, const std::vector<graph::ConstantPtr>& inputs,
+                      TensorId output) {
   const std::vector<int64_t> shape = ir::values_of(workload.graph[output].shape);
   const std::vector<int64_t> strides = strides_of(workload, output);
   Samples samples;
