@@ -216,7 +216,8 @@ std::optional<StoredDefinition> filter_codes(const Graph& graph, const Operator&
   const FilterMatrix matrix(filter.shape, recurs ? 2 : 1);
   const ConstantPtr values = matrix.of(filter.constant);
   const std::optional<Codes> codes = find_codes(values);
-  std::optional<StoredDefinition> definition = codes ? definition_of(*codes, matrix.shape()) : inline_recipe(values);
+  std::optional<StoredDefinition> definition =
+      codes && !codes->fractional_zeros ? definition_of(*codes, matrix.shape()) : inline_recipe(values);
   if (definition) definition = Relayout(*definition, matrix.shape()).run();
   if (!definition || bytes_of(*definition) > greatest_filter_share * bytes_of(*filter.constant)) return std::nullopt;
   definition->body = matrix.as_filter(definition->body);
