@@ -7,19 +7,12 @@
 #include "ir/shape.h"
 #include "ir/simplify.h"
 #include "onnx/context.h"
+#include "onnx/value_range.h"
 
 namespace weft::onnx {
 namespace {
 
 using ir::Expr;
-
-/// Where kernels are tuned, unless the options or the requirements say otherwise.
-constexpr int64_t usual_found_value = 128;
-
-int64_t typical_value(const Expr& element, const ir::Interval& range) {
-  const auto at_typical = [](const Expr& node) { return ir::is_symbol(node) ? Expr(ir::value_of(node)) : node; };
-  return std::clamp(ir::rewrite(element, at_typical).as_integer().value_or(usual_found_value), range.min, range.max);
-}
 
 /// Files write "to the end" and "to the start" as the extreme integers, which then stand for the extremes that are
 /// read.
@@ -89,8 +82,18 @@ Expr Context::as_size(const Expr& value) {
   if (!ir::any_of(size, is_unbounded)) return simple->bounds.min >= 0 ? simple : size;
   const auto [entry, added] = sizes_.try_emplace(size);
   if (added) {
-    const Expr symbol =
-        new_symbol({std::min(size->bounds.min, max_found_extent), max_found_extent}, ir::value_of(size));
+    // The inputs' ranges bound what is computed from their extents alone, as a scaled image's size is.
+    const ir::Interval range = value_range(ir::rewrite(size, [&](const Expr& node) {
+      for (const auto& [source, read] : reads_) {
+        const auto place = std::ranges::find(read.symbols, node);
+        if (place == read.symbols.end() || !known_.is_known(source)) continue;
+        const auto elements = known_.elements(source);
+        if (!elements) break;
+        return ir::variable(node->name, DType::index, value_range(elements->at(place - read.symbols.begin())));
+      }
+      return node;
+    }));
+    const Expr symbol = new_symbol(as_extent_range({std::max(range.min, size->bounds.min), range.max}), ir::value_of(size));
     entry->second = {control(graph::Assign{{symbol}, {size}}), {symbol}};
   }
   return entry->second.symbols[0];

@@ -116,6 +116,12 @@ bool is_sum(const Expr& node) { return node->op == Op::reduce && static_cast<Op>
 
 bool is_layer(const Operator& op) { return product_operands(op) > 0 || op.traits().normalises; }
 
+/// The input of a procedure that holds coordinates.
+std::optional<TensorId> boxes_of(const Operator& op) {
+  if (op.as<graph::Suppression>() != nullptr) return op.inputs[0];
+  return op.as<graph::RoiAlign>() != nullptr ? std::optional(op.inputs[1]) : std::nullopt;
+}
+
 class Analysis {
  public:
   Analysis(const Graph& graph, DType narrow)
@@ -279,6 +285,7 @@ class Analysis {
       for (const TensorId input : op.inputs) needs_[input] |= {.exact = transforms_positions(op), .finite = true};
       return;
     }
+    if (const auto boxes = boxes_of(op)) needs_[*boxes].exact = true;
     // An error before a quantiser's rounding costs one step of it at most.
     const bool quantises = graph::is_quantiser(graph_, op);
     std::vector<Expr> nodes;

@@ -43,6 +43,14 @@ bool fits_in_vector_loop(const ir::Statement& statement) {
   return !std::holds_alternative<ir::Declare>(statement.node) && !std::holds_alternative<ir::For>(statement.node);
 }
 
+/// A GPU's grid is short along y and z. One that may not fit there lies along x alone.
+bool is_folded(const Emitter::Launch& launch) {
+  const auto fits = [](const Expr& extent) { return extent->bounds.max <= max_grid_yz || ir::provably(extent <= max_grid_yz); };
+  return !fits(launch.grid[1]) || !fits(launch.grid[2]);
+}
+
+Expr all_blocks(const Emitter::Launch& launch) { return launch.grid[0] * launch.grid[1] * launch.grid[2]; }
+
 }  // namespace
 
 Instance Emitter::finish(std::string name) && {
@@ -64,22 +72,28 @@ std::string Emitter::objection_to(const Launch& launch) const {
   if (launch.cluster > most_blocks) {
     return fmt::format("it needs {} blocks in a cluster, and one may have {}", launch.cluster, most_blocks);
   }
-  for (size_t d = 0; d < launch.grid.size() && target_.is_gpu(); ++d) {
-    const int64_t limit = d == 0 ? max_grid_x : max_grid_yz;
-    if (launch.grid[d]->bounds.max <= limit || ir::provably(launch.grid[d] <= limit)) continue;
-    return fmt::format("its grid may need more than {} blocks along {}", limit, "xyz"[d]);
+  // The bounds of extents from data often allow more blocks than any tensor in memory has tiles. The runtime refuses
+  // such a launch, so only the typical one is checked here.
+  if (target_.is_gpu() && ir::value_of(is_folded(launch) ? all_blocks(launch) : launch.grid[0]) > max_grid_x) {
+    return fmt::format("its grid needs more than {} blocks", max_grid_x);
   }
   return {};
 }
 
 void Emitter::launch(const Launch& launch) {
   ir::Kernel& kernel = instance_.kernel;
-  for (size_t d = 0; d < launch.grid.size(); ++d) {
-    kernel.grid[d] = ir::simplify(launch.grid[d]);
-    kernel.block[d] = ir::range_variable(fmt::format("block_{}", "xyz"[d]), kernel.grid[d]);
+  const bool folded = target_.is_gpu() && is_folded(launch);
+  const std::array<Expr, 3> grid = folded ? std::array<Expr, 3>{all_blocks(launch), 1, 1} : launch.grid;
+  for (size_t d = 0; d < grid.size(); ++d) {
+    kernel.grid[d] = ir::simplify(grid[d]);
+    position_[d] = kernel.block[d] = ir::range_variable(fmt::format("block_{}", "xyz"[d]), kernel.grid[d]);
   }
-  if (kernel.grid[0].as_integer().value_or(0) % launch.cluster != 0) {
-    mistake("a grid of {} blocks is not made of clusters of {}", kernel.grid[0]->value.integer, launch.cluster);
+  if (folded) {
+    const ir::Indices place = ir::unflatten(kernel.block[0], {launch.grid[2], launch.grid[1], launch.grid[0]});
+    position_ = {place[2], place[1], place[0]};
+  }
+  if (const int64_t across = ir::simplify(launch.grid[0]).as_integer().value_or(0); across % launch.cluster != 0) {
+    mistake("a grid of {} blocks is not made of clusters of {}", across, launch.cluster);
   }
   kernel.threads = static_cast<int>(launch.threads);
   kernel.cluster = static_cast<int>(launch.cluster);

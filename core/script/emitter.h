@@ -35,6 +35,8 @@ class Emitter {
   /// Why the device cannot run it; empty if it can.
   std::string objection_to(const Launch& launch) const;
   void launch(const Launch& launch);
+  /// Where the block lies in the grid that was launched.
+  const std::array<ir::Expr, 3>& block_position() const { return position_; }
 
   /// From here on there are no statements, only the definitions of an operator's outputs.
   bool is_in_pack() const { return without_statements_ == in_a_pack; }
@@ -89,6 +91,7 @@ class Emitter {
 
   const Target& target_;
   Instance instance_;
+  std::array<ir::Expr, 3> position_;
   std::deque<Tensor> tensors_;
   std::deque<std::vector<Value>> lists_;
   ir::Block* block_ = &instance_.kernel.body;

@@ -104,7 +104,7 @@ Value Elaborator::member(const Value& owner, const std::string& name) {
   }
   if (name != "x" && name != "y" && name != "z") mistake("`block` has `x`, `y` and `z`, but no `{}`", name);
   if (!emitter_.launched()) mistake("`block` is known only after `launch`");
-  return emitter_.kernel().block[name[0] - 'x'];
+  return emitter_.block_position()[name[0] - 'x'];
 }
 
 Value Elaborator::make_list(Values elements) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <complex>
 #include <functional>
+#include <map>
 #include <numbers>
 #include <numeric>
 #include <tuple>
@@ -39,7 +40,9 @@ TEST(RecurrentLayers, OneKernelAgreesWithTheLoop) {
        {R"(float[2, 160, 6] w, float[2, 160, 40] wr, float[2, 320] wb) => (float y, float h, float c) {
          y, h, c = LSTM<hidden_size = 40, direction = "bidirectional">(x, w, wr, wb, lengths, first, first) })",
         R"(float[2, 120, 6] w, float[2, 120, 40] wr, float[2, 240] wb) => (float y, float h) {
-         y, h = GRU<hidden_size = 40, direction = "bidirectional", linear_before_reset = 1>(x, w, wr, wb, lengths, first) })"}) {
+         y, h = GRU<hidden_size = 40, direction = "bidirectional", linear_before_reset = 1>(x, w, wr, wb, lengths, first) })",
+        R"(float[2, 120, 6] w, float[2, 120, 40] wr, float[2, 240] wb) => (float y, float h) {
+         y, h = GRU<hidden_size = 40, direction = "bidirectional">(x, w, wr, wb, lengths, first) })"}) {
     TextModel model(std::string("(float[n, 3, 6] x, int32[3] lengths, float[2, 3, 40] first, ") + layer);
     model.ranges = {{"n", {1, 4000, 6}}};
     model.values["lengths"] = Array::of(DType::i32, {3}, {6, 0, 4});
@@ -118,6 +121,38 @@ TEST(Sorts, WideKeysSortByBothHalves) {
   const auto value = [](int64_t rank) { return static_cast<double>((rank - 50) * 0x30000001); };
   model.values["x"] = generated(DType::i64, {100}, [&](int64_t i) { return value(i * 37 % 100); });
   expect_on_both(model, {generated(DType::i64, {100}, value)}, 0);
+}
+
+TEST(Sorts, UniqueSlicesComeInEitherOrder) {
+  // Each pair compared; a sort for each column; and those sorts in a loop.
+  for (const auto& [length, width, sorted] : {std::tuple(90, 3, false), {300, 3, true}, {300, 10, false}}) {
+    TextModel model(fmt::format(R"((int64[{}, {}] x) => (int64 y, int64 firsts, int64 inverse, int64 counts) {{
+      y, firsts, inverse, counts = Unique<axis = 0, sorted = {:d}>(x) }})",
+                                length, width, sorted));
+    const auto element = [w = width](int64_t i) { return i / w * i / w % 41 * (i % w + 2) % 7 - 3 + i / w % 2; };
+    model.values["x"] = generated(DType::i64, {length, width}, element);
+    std::map<Reals, Reals> places;
+    for (int64_t i = 0; i < length; ++i) {
+      Reals row(width);
+      for (int64_t j = 0; j < width; ++j) row[j] = static_cast<double>(element(i * width + j));
+      places[row].push_back(static_cast<double>(i));
+    }
+    std::vector<std::pair<Reals, Reals>> distinct(places.begin(), places.end());
+    if (!sorted) std::ranges::sort(distinct, {}, [](const auto& entry) { return entry.second[0]; });
+    const auto count = std::ssize(distinct);
+    ASSERT_LT(count, length);
+    Reals inverse(length);
+    for (int64_t i = 0; i < count; ++i) {
+      for (const double place : distinct[i].second) inverse[std::lround(place)] = static_cast<double>(i);
+    }
+    expect_on_both(
+        model,
+        {generated(DType::i64, {count, width}, [&, w = width](int64_t i) { return distinct[i / w].first[i % w]; }),
+         generated(DType::i64, {count}, [&](int64_t i) { return distinct[i].second[0]; }),
+         Array::of(DType::i64, {length}, inverse),
+         generated(DType::i64, {count}, [&](int64_t i) { return distinct[i].second.size(); })},
+        0);
+  }
 }
 
 TEST(Scans, RunEitherWayAlongAnyAxis) {

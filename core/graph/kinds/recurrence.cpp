@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "graph/builder.h"
 #include "graph/kinds/rounding_recurrence.h"
@@ -13,6 +14,11 @@ namespace weft::graph {
 namespace {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+/// A GRU that applies its reset gate before the matmul has no bias under that gate, and no input for one.
+bool lacks_bias(const auto& inputs) { return inputs.size() == 4; }
+/// The input with the first states. The sequences' lengths follow it.
+size_t states_input(const auto& inputs) { return lacks_bias(inputs) ? 2 : 3; }
 
 using Gates = std::array<double, 4>;
 
@@ -53,7 +59,7 @@ bool rounds_its_state(const Operator& op) { return op.as<Recurrence>() != nullpt
 TensorId Builder::recurrence(std::vector<TensorId> inputs, Recurrence attributes) {
   constexpr std::array labels = {"rnn", "relu_rnn", "gru", "lstm"};
   const Tensor x = graph_[inputs[0]];
-  ir::Shape shape = graph_[inputs[3]].shape;
+  ir::Shape shape = graph_[inputs[states_input(inputs)]].shape;
   shape[0] = x.shape[0] + shape[0];
   return procedure(labels.at(static_cast<size_t>(attributes.cell)), attributes, x.type, std::move(shape),
                    std::move(inputs), attributes.reverse ? "reverse" : "");
@@ -64,14 +70,26 @@ double Recurrence::flops(const Graph& graph, const Operator& op) {
 }
 
 std::optional<Form> Recurrence::form(const Graph& graph, const Operator& op) const {
-  return Form{rounds_its_state(op) ? "rounding_recurrence" : "recurrence",
+  // A form of its own keeps the other kind of GRU from templates that do not know it.
+  const bool resets_first = lacks_bias(op.inputs);
+  const char* name = resets_first ? "reset_first_recurrence" : "recurrence";
+  if (rounds_its_state(op)) name = "rounding_recurrence";
+  Form result{name,
               operands_of(graph, op),
-              {{"gates", gates()}, {"relu", ir::boolean(cell == Cell::relu)}, {"reverse", ir::boolean(reverse)}}};
+              {{"gates", gates()},
+               {"relu", ir::boolean(cell == Cell::relu)},
+               {"reverse", ir::boolean(reverse)},
+               {"resets_first", ir::boolean(resets_first)}}};
+  const ir::Shape& weights = graph[op.inputs[1]].shape;
+  if (resets_first) result.operands.insert(result.operands.begin() + 2, {.shape = {weights[0], weights[2]}});
+  return result;
 }
 
 void Recurrence::run(const std::vector<Array>& inputs, Array& result) const {
   const Array& x = inputs[0];
-  const Array& initial = inputs[3];
+  const Array& initial = inputs[states_input(inputs)];
+  const Array& lengths = inputs[states_input(inputs) + 1];
+  const bool resets_first = lacks_bias(inputs);
   const int64_t steps = x.shape()[0];
   const int64_t states = initial.shape()[0];
   const int64_t directions = initial.shape()[2];
@@ -79,7 +97,7 @@ void Recurrence::run(const std::vector<Array>& inputs, Array& result) const {
   const int64_t batch = initial.shape()[1];
   std::vector<double> weights(inputs[1].size());
   for (int64_t i = 0; i < inputs[1].size(); ++i) weights[i] = inputs[1].real_at(i);
-  const auto length = [&](int64_t sequence) { return std::min(inputs[4].at(sequence).integer, steps); };
+  const auto length = [&](int64_t sequence) { return std::min(lengths.at(sequence).integer, steps); };
 
   for (int64_t direction = 0; direction < directions; ++direction) {
     // Of element `i` of the batch's units.
@@ -96,17 +114,27 @@ void Recurrence::run(const std::vector<Array>& inputs, Array& result) const {
       const int64_t position = reverse || direction == 1 ? steps - 1 - step : step;
       const std::vector<double> before =
           inputs.size() > levels_input ? rounded(hidden, inputs.back().real_at(0)) : hidden;
+      const auto given_to = [&](int64_t gate, int64_t i) {
+        return x.real_at((place(position, i) - i % units) * gates() + gate * units + i % units);
+      };
+      const auto sum_for = [&](int64_t gate, int64_t i, const std::vector<double>& state) {
+        const double* own = &weights[((direction * gates() + gate) * units + i % units) * units];
+        return std::inner_product(own, own + units, &state[i - i % units], 0.0);
+      };
+      std::vector<double> reset = before;
+      for (int64_t i = 0; resets_first && i < batch * units; ++i) reset[i] *= sigmoid(given_to(1, i) + sum_for(1, i, before));
       for (int64_t i = 0; i < batch * units; ++i) {
         if (position >= length(i / units)) continue;
-        const int64_t unit = i % units;
         Gates given = {};
         Gates summed = {};
         for (int64_t gate = 0; gate < gates(); ++gate) {
-          given[gate] = x.real_at((place(position, i) - unit) * gates() + gate * units + unit);
-          const double* own = &weights[((direction * gates() + gate) * units + unit) * units];
-          summed[gate] = std::inner_product(own, own + units, &before[i - unit], 0.0);
+          given[gate] = given_to(gate, i);
+          summed[gate] = sum_for(gate, i, gate == 2 ? reset : before);
         }
-        advance(cell, given, summed, inputs[2].real_at(direction * units + unit), hidden[i], memory[i]);
+        // What has been through the reset gate already counts as given.
+        if (resets_first) given[2] += std::exchange(summed[2], 0);
+        const double bias = resets_first ? 0 : inputs[2].real_at(direction * units + i % units);
+        advance(cell, given, summed, bias, hidden[i], memory[i]);
         result.set(place(position, i), {.real = hidden[i]});
       }
     }

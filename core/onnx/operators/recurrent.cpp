@@ -185,7 +185,7 @@ class Layer {
     if (kind_.gates == 1 && has({"Relu"})) return relu;
     if (!has(kind_.activations)) return std::nullopt;
     if (kind_.gates == 4) return c_.flag("input_forget") ? std::nullopt : std::optional(lstm);
-    if (kind_.gates == 3) return c_.flag("linear_before_reset") ? std::optional(gru) : std::nullopt;
+    if (kind_.gates == 3) return gru;
     return tanh;
   }
 
@@ -194,7 +194,9 @@ class Layer {
     const Expr& batch = x_.shape[1];
     const Expr width = hidden_ * kind_.gates;
     // Only the bias under a GRU's reset gate cannot join the input's.
-    const Expr joined = cell == graph::Recurrence::Cell::gru ? hidden_ * 2 : width;
+    const bool is_gru = cell == graph::Recurrence::Cell::gru;
+    const bool resets_first = is_gru && !c_.flag("linear_before_reset");
+    const Expr joined = is_gru && !resets_first ? hidden_ * 2 : width;
     const TensorId bias =
         c_.compute("add", x_.type, {width * directions_}, {bias_}, [&](const Sources& in, const Indices& at) {
           const Indices place = {at[0] / width, at[0] % width};
@@ -205,11 +207,11 @@ class Layer {
     const TensorId lengths =
         c_.has(4) ? c_.cast(c_.operand(4), DType::i32)
                   : generate(c_, "length", DType::i32, {batch}, [&](const Indices& /*at*/) { return steps; });
-    Tensors inputs = {c_.reshape(given, {steps, batch, directions_, width}), recurrence_,
-                      c_.slice(bias_, 1, width * 2 - hidden_, hidden_),
-                      move_axis(c_, stack(c_, initial_state(0, directions_), 0), 1, 2), lengths};
-    if (kind_.quantised) inputs.push_back(c_.constant(graph::Array::of(DType::i32, {1}, {255})));
+    Tensors inputs = {c_.reshape(given, {steps, batch, directions_, width}), recurrence_};
+    if (!resets_first) inputs.push_back(c_.slice(bias_, 1, width * 2 - hidden_, hidden_));
+    inputs.insert(inputs.end(), {move_axis(c_, stack(c_, initial_state(0, directions_), 0), 1, 2), lengths});
     const TensorId all = c_.recurrence(std::move(inputs), {cell, direction_ == "reverse"});
+    if (kind_.quantised) inputs.push_back(c_.constant(graph::Array::of(DType::i32, {1}, {255})));
     const TensorId outputs = c_.slice(all, 0, 0, steps);
     Values results = {batch_first_ ? move_axis(c_, outputs, 1, 0) : move_axis(c_, outputs, 1, 2)};
     for (size_t i = 0; i < kind_.states; ++i) {

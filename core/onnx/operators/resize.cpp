@@ -6,6 +6,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "onnx/operators/toolkit.h"
+#include "onnx/value_range.h"
 
 namespace weft::onnx {
 namespace {
@@ -160,9 +161,10 @@ TensorId resize_axis(Context& c, const Settings& settings, const Operand& x, con
 /// The extent that a float rounds down to. Where that is no integer arithmetic, the device computes it.
 Expr whole_part(Context& c, const Expr& size, const std::vector<TensorId>& inputs = {}) {
   if (const auto extent = as_extent(cast(DType::i64, size))) return ir::simplify(*extent);
+  const ir::Interval range = as_extent_range(value_range(size));
   const TensorId whole =
       c.compute("extent", DType::i64, {}, inputs, [&](const Sources&, const Indices&) { return size; });
-  return c.read(whole, {0, max_found_extent}, 128)[0];
+  return c.read(whole, range, typical_value(cast(DType::i64, size), range))[0];
 }
 
 std::vector<Stretch> by_scales(Context& c, const std::vector<size_t>& axes, TensorId scales) {

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "ir/rewrite.h"
+#include "onnx/control_flow.h"
 #include "onnx/operators/suppression.h"
 #include "onnx/operators/toolkit.h"
 
@@ -12,6 +13,10 @@ namespace {
 /// About how many flags one block of a `Compaction` takes, and the most blocks.
 constexpr int64_t flags_in_part = 8192;
 constexpr int64_t most_parts = 256;
+/// Up to this many slices, comparing each pair is faster than a sort for each of their elements.
+constexpr int64_t most_compared_slices = 256;
+/// About how many nodes one such sort would be.
+constexpr int64_t nodes_in_a_sort = 12;
 
 TensorId flat(Context& c, TensorId x) { return merge_axes(c, x, 0, c[x].shape.size()); }
 
@@ -54,16 +59,21 @@ Values compress(Context& c) {
   return {gather(c, x, c.describe(true_positions(c, c.describe(used))), axis)};
 }
 
-/// For each slice along the first dimension, an integer that sorts as the slices do, first element first.
+TensorId take(Context& c, TensorId x, TensorId positions) { return gather(c, c.describe(x), c.describe(positions), 0); }
+
+/// Each slice along the first dimension as a row of integers, which sort as its elements do.
 TensorId slice_keys(Context& c, const Operand& slices) {
   const Operand rows = c.describe(merge_axes(c, slices, 1, slices.rank()));
   const DType type = !is_float(rows.type) && rows.type != DType::boolean
                          ? rows.type
                          : (rows.type == DType::f64 ? DType::i64 : DType::i32);
-  const TensorId keys = c.elementwise("sort_key", type, {rows}, [](const Elements& in) { return sort_key(in[0]); });
-  if (rows.shape[1].as_integer() == 1) return flat(c, keys);
-  const Indices over = range_variables(rows.shape);
-  return c.compute("rank", DType::i32, {rows.shape[0]}, {keys}, [&](const Sources& in, const Indices& at) {
+  return c.elementwise("sort_key", type, {rows}, [](const Elements& in) { return sort_key(in[0]); });
+}
+
+/// For each row, how many are less, first element first.
+TensorId row_ranks(Context& c, const Operand& keys) {
+  const Indices over = range_variables(keys.shape);
+  return c.compute("rank", DType::i32, {keys.shape[0]}, {keys}, [&](const Sources& in, const Indices& at) {
     // Twice the first place where they differ, plus 1 unless the other slice is the less there.
     const Expr own = in[0]({at[0], over[1]});
     const Expr other = in[0](over);
@@ -74,44 +84,77 @@ TensorId slice_keys(Context& c, const Operand& slices) {
   });
 }
 
-/// The distinct values of a vector of integers, in order.
+/// The positions of the rows in their order. Equal rows keep theirs.
+TensorId row_order(Context& c, const Operand& keys) {
+  const Expr& length = keys.shape[0];
+  const Expr& width = keys.shape[1];
+  const auto order_of = [&](TensorId column) {
+    return flat(c, sort_rows(c, c.describe(c.reshape(column, {1, length})), length).positions);
+  };
+  if (width.as_integer() == 1) return order_of(keys);
+  if (length->bounds.max <= (is_known(c, keys) ? longest_known_row : most_compared_slices)) {
+    return order_of(row_ranks(c, keys));
+  }
+  // A stable sort by each column in turn, from the last.
+  const TensorId unsorted = generate(c, "range", DType::i32, {length}, [](const Indices& at) { return at[0]; });
+  const auto sort_by_column = [&](const Expr& step, const Tensors& order) {
+    return Iteration{{take(c, order[0], order_of(take(c, pick(c, keys, 1, width - 1 - step), order[0])))}};
+  };
+  return repeat(c, width, nodes_in_a_sort, {unsorted}, sort_by_column).carried[0];
+}
+
+/// For each flag, how many of those up to it are true, less one.
+TensorId last_true(Context& c, TensorId flags) {
+  const Shape shape = c[flags].shape;
+  if (shape[0]->bounds.max <= 0) return filled(c, DType::i64, shape, 0);
+  const TensorId totals = c.scan(c.reshape(c.cast(flags, DType::i32), {1, shape[0], 1}), Op::add);
+  return c.elementwise("sub", DType::i64, {flat(c, totals)}, [](const Elements& in) { return in[0] - 1; });
+}
+
+/// The distinct rows of a matrix.
 struct Distinct {
   TensorId firsts;   ///< Where each first occurs.
-  TensorId inverse;  ///< For each element, which it is.
+  TensorId inverse;  ///< For each row, which it is.
   TensorId counts;
 };
 
-Distinct find_distinct(Context& c, const Operand& keys, const std::optional<Expr>& count) {
+/// In the order of their values.
+Distinct find_distinct(Context& c, const Operand& keys) {
   const Expr& length = keys.shape[0];
-  const Sorted sorted = sort_rows(c, c.describe(unsqueeze(c, keys, 0)), length);
+  const TensorId order = row_order(c, keys);
+  const Expr column = ir::range_variable("r", keys.shape[1]);
   const TensorId is_new =
-      c.compute("not_equal", DType::boolean, {length}, {sorted.keys}, [](const Sources& in, const Indices& at) {
-        return at[0] < 1 || ir::not_equal(in[0]({0, at[0]}), in[0]({0, ir::maximum(at[0] - 1, 0)}));
+      c.compute("not_equal", DType::boolean, {length}, {take(c, keys, order)}, [&](const Sources& in, const Indices& at) {
+        const Expr differs = ir::not_equal(in[0]({at[0], column}), in[0]({ir::maximum(at[0] - 1, 0), column}));
+        return at[0] < 1 || ir::reduce(Op::max, column, cast(DType::i32, differs)) > 0;
       });
-  const Operand starts = c.describe(true_positions(c, c.describe(is_new), count));
-  const Operand values = c.describe(gather(c, c.describe(flat(c, sorted.keys)), starts, 0));
-  const auto number_of = [&](const Sources& in, const Indices& at) {
-    return count_leading(values.shape[0]->bounds.max, [&](const Expr& i) {
-      return select(i < values.shape[0], in[1]({i}) < in[0](at), ir::boolean(false));
-    });
-  };
+  const Operand starts = c.describe(true_positions(c, c.describe(is_new)));
   const auto run_length = [&](const Sources& in, const Indices& at) {
     return padded(in[0], {at[0] + 1}, cast(DType::i64, length)) - in[0](at);
   };
-  return {c.cast(gather(c, c.describe(flat(c, sorted.positions)), starts, 0), DType::i64),
-          c.compute("search", DType::i64, {length}, {keys, values}, number_of),
+  const Operand blank = c.describe(filled(c, DType::i64, {length}, 0));
+  return {c.cast(take(c, order, starts), DType::i64),
+          scatter_along(c, blank, c.describe(order), last_true(c, is_new), 0),
           c.compute("sub", DType::i64, starts.shape, {starts}, run_length)};
+}
+
+/// The same in the order in which they first occur.
+Distinct as_they_occur(Context& c, const Distinct& sorted) {
+  const TensorId own_first = take(c, sorted.firsts, sorted.inverse);
+  const TensorId is_first =
+      c.compute("equal", DType::boolean, c[own_first].shape, {own_first},
+                [](const Sources& in, const Indices& at) { return ir::equal(in[0](at), cast(DType::i64, at[0])); });
+  const Expr count = c[sorted.firsts].shape[0];
+  const TensorId firsts = true_positions(c, c.describe(is_first), count);
+  return {firsts, take(c, last_true(c, is_first), own_first), take(c, sorted.counts, take(c, sorted.inverse, firsts))};
 }
 
 Values unique(Context& c) {
   const auto* given = c.attribute<int64_t>("axis");
   const Operand x = c.describe(given != nullptr ? c.operand(0).id : flat(c, c.operand(0)));
   const size_t axis = Context::axis(given != nullptr ? *given : 0, x.rank());
-  Distinct distinct = find_distinct(c, c.describe(slice_keys(c, c.describe(move_axis(c, x, axis, 0)))), std::nullopt);
-  if (!c.flag("sorted", true)) {
-    const Operand firsts = c.describe(distinct.firsts);
-    distinct = find_distinct(c, c.describe(gather(c, firsts, c.describe(distinct.inverse), 0)), firsts.shape[0]);
-  }
+  Distinct distinct = find_distinct(c, c.describe(slice_keys(c, c.describe(move_axis(c, x, axis, 0)))));
+  if (!c.flag("sorted", true)) distinct = as_they_occur(c, distinct);
   return {gather(c, x, c.describe(distinct.firsts), axis), distinct.firsts, distinct.inverse, distinct.counts};
 }
 
@@ -160,7 +203,7 @@ Family selection_operators() {
               {"Compress", "tb", compress},
               {"NonMaxSuppression", "ff|iff", non_max_suppression, "Of equal scores the lower index comes first."},
               {"NonZero", "t", non_zero},
-              {"Unique", "t", unique, "With an axis, every pair of slices is compared. NaNs count as one value."},
+              {"Unique", "t", unique, "NaNs count as one value."},
           }};
 }
 
