@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/filter_codes.h"
+#include "passes/join_reads.h"
 #include "passes/passes.h"
 #include "support/error.h"
 
@@ -93,6 +94,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     apply("compose_index_maps", compose_index_maps);
     apply("fold_constants", fold_constants);
   }
+  if (options.optimise && options.gpu) apply("join_reads", join_reads);
   apply("split_concatenations", split_concatenations);
   apply("assign_precision",
         [&](graph::Graph& all) { assign_precision(all, options.precision, options.keep_in_float32); });

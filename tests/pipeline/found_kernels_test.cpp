@@ -1,5 +1,6 @@
 // What follows an extent from data gets the same templates and precision as what follows a ranged one.
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -75,6 +76,34 @@ TEST(FoundKernels, AttentionTakesMoreSequencesThanAGridHasBlocksAlongZ) {
     EXPECT_EQ(ir::value_of(kernel.grid[2]), 1);
     EXPECT_LT(model.error(), precision == Precision::fp32 ? 1e-5 : 2e-3);
   }
+}
+
+TEST(FoundKernels, ExtentsThatDoNotDependOnEachOtherShareAWait) {
+  // Two selections from each of two inputs, the second from the result of the first, and all that in a branch.
+  TextModel model(R"((float[100] a, float[n] b, bool selects) => (float y) {
+    y = If(selects) <then_branch = some() => (float both) {
+      low = Constant<value_float = -0.5>()
+      high = Constant<value_float = 0.5>()
+      a_over = Greater(a, low)
+      a1 = Compress(a, a_over)
+      a_under = Less(a1, high)
+      a2 = Compress(a1, a_under)
+      sum = Add(a, b)
+      b_over = Greater(sum, low)
+      b1 = Compress(sum, b_over)
+      b_under = Less(b1, high)
+      b2 = Compress(b1, b_under)
+      both = Concat<axis = 0>(a2, b2) }, else_branch = all() => (float same) { same = Neg(a) }> })");
+  model.ranges = {{"n", {2, 200, 100}}};
+  model.values["selects"] = Array::of(DType::boolean, {}, {1});
+  const auto is_read = [](const graph::Control& control) { return control.as<graph::Read>() != nullptr; };
+  EXPECT_EQ(std::ranges::count_if(model.optimised().controls, is_read), 3);
+  EXPECT_EQ(model.error(), 0);
+  // What `Add` requires is still checked before it runs, and only in its branch.
+  model.ranges = {{"n", {2, 200, 99}}};
+  EXPECT_THAT([&] { model.run(); }, testing::ThrowsMessage<std::exception>(testing::HasSubstr("Add")));
+  model.values["selects"] = Array::of(DType::boolean, {}, {0});
+  EXPECT_EQ(model.error(), 0);
 }
 
 TEST(FoundKernels, BoxesStayInFloat32) {

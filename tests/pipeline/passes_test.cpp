@@ -91,6 +91,8 @@ const std::vector<PassCase> cases = {
      "same` is the same in every iteration",
      passes::Precision::model,
      {{"n", {0, 1000, 5}}}},
+    {"join_reads", "(bool[100] a, bool[100] b) => (int64 y, int64 z) { y = NonZero(a) z = NonZero(b) }",
+     "count_cast count_cast concat compact indices compact indices", "waits once"},
     {"multiply_codes", R"((float[4, 32] x, int8[32, 8] w) => (float y) <float step = {0.0625}, int8 zero = {0}> {
         a = QuantizeLinear(x, step, zero) c = DequantizeLinear(a, step, zero)
         d = DequantizeLinear(w, step, zero) y = MatMul(c, d) })",
