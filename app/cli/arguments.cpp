@@ -82,7 +82,8 @@ Options add_command(CLI::App& app, const std::string& name, const std::string& h
   command->add_option("SOURCE", to.source, "An ONNX model, or a .weftproj project")->required()->type_name("");
   Options options(command);
   options.flag("--json", to.json, "Print JSON");
-  add_common_options(command, to);
+  // The parser compares each new option with all the others, so only the command that is given gets these.
+  command->preparse_callback([command, &to](size_t /*words_left*/) { add_common_options(command, to); });
   return options;
 }
 

@@ -93,7 +93,8 @@ Expr Context::as_size(const Expr& value) {
       }
       return node;
     }));
-    const Expr symbol = new_symbol(as_extent_range({std::max(range.min, size->bounds.min), range.max}), ir::value_of(size));
+    const Expr symbol =
+        new_symbol(as_extent_range({std::max(range.min, size->bounds.min), range.max}), ir::value_of(size));
     entry->second = {control(graph::Assign{{symbol}, {size}}), {symbol}};
   }
   return entry->second.symbols[0];

@@ -180,10 +180,10 @@ void merge_bias(Rewriter& graph, Operator op, TensorId folded) {
   const bool only_adds =
       line && line->scale.defined() && line->scale->op == Op::operand && input_of(op, line->scale) == scale;
   if (!only_adds || !line->shift.defined()) return;
-  if (const ConstantPtr shift = per_channel(graph, op, line->shift, last, 1, 0)) {
-    graph.replace(scaled_and_shifted(graph.build(), product, scale, shift, graph[op.output].type),
-                  fmt::format("The bias of `{}` is added to the one that its norm left.", graph[folded].name));
-  }
+  // It sums a whole weight, which can wait until that is packed. An infinite term gives the same in either order.
+  const ConstantPtr shift = along_channels(graph, op, line->shift, last, 1, 0);
+  graph.replace(scaled_and_shifted(graph.build(), product, scale, shift, graph[op.output].type),
+                fmt::format("The bias of `{}` is added to the one that its norm left.", graph[folded].name));
 }
 
 /// Takes the bias out of `term` if it has one, and returns that plus `shift`. Either may be null.

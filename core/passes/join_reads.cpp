@@ -142,7 +142,8 @@ Control joined(graph::Builder& builder, const std::vector<size_t>& reads, BlockI
     all.symbols.insert(all.symbols.end(), read.symbols.begin(), read.symbols.end());
   }
   all.tensor = builder.concat(std::move(parts), 0);
-  const std::string others = reads.size() == 2 ? graph.controls[reads[1]].title : fmt::format("{} others", reads.size() - 1);
+  const std::string others =
+      reads.size() == 2 ? graph.controls[reads[1]].title : fmt::format("{} others", reads.size() - 1);
   graph.history.push_back(
       {"join_reads", fmt::format("The host waits once for the extents of {} and {}.", first.title, others), origins});
   return {std::move(all), fmt::format("{} or {}", first.title, others)};

@@ -53,8 +53,8 @@ std::optional<Line> as_line(const Expr& expr, int64_t x) {
   return each_part(*right, [&](const Expr& part) { return left->shift * part; });
 }
 
-graph::ConstantPtr per_channel(const Rewriter& graph, Operator op, const Expr& part, size_t channels, size_t rank,
-                               size_t axis) {
+graph::ConstantPtr along_channels(const Rewriter& graph, Operator op, const Expr& part, size_t channels, size_t rank,
+                                  size_t axis) {
   const ir::Shape& result = graph[op.output].shape;
   ir::Shape shape(rank, 1);
   shape[axis] = result[channels];
@@ -64,7 +64,12 @@ graph::ConstantPtr per_channel(const Rewriter& graph, Operator op, const Expr& p
   prune_inputs(op);
   std::vector<graph::ConstantPtr> inputs;
   for (const TensorId input : op.inputs) inputs.push_back(graph[input].constant);
-  auto constant = graph::derive_constant(part->type, ir::values_of(shape), op.body, std::move(inputs));
+  return graph::derive_constant(part->type, ir::values_of(shape), op.body, std::move(inputs));
+}
+
+graph::ConstantPtr per_channel(const Rewriter& graph, Operator op, const Expr& part, size_t channels, size_t rank,
+                               size_t axis) {
+  auto constant = along_channels(graph, std::move(op), part, channels, rank, axis);
   return is_finite(*constant) ? constant : nullptr;
 }
 

@@ -21,7 +21,10 @@ struct Line {
 std::optional<Line> as_line(const ir::Expr& expr, int64_t x);
 
 /// A part of a line in `op`'s formula that varies only along the dimension `channels` of its result. It is a constant
-/// of `rank` dimensions with the channels along `axis`, or null if it is not finite.
+/// of `rank` dimensions with the channels along `axis`, whose values are not computed yet.
+graph::ConstantPtr along_channels(const Rewriter& graph, Operator op, const ir::Expr& part, size_t channels,
+                                  size_t rank, size_t axis);
+/// The same, or null if it is not finite.
 graph::ConstantPtr per_channel(const Rewriter& graph, Operator op, const ir::Expr& part, size_t channels, size_t rank,
                                size_t axis);
 

@@ -45,7 +45,9 @@ bool fits_in_vector_loop(const ir::Statement& statement) {
 
 /// A GPU's grid is short along y and z. One that may not fit there lies along x alone.
 bool is_folded(const Emitter::Launch& launch) {
-  const auto fits = [](const Expr& extent) { return extent->bounds.max <= max_grid_yz || ir::provably(extent <= max_grid_yz); };
+  const auto fits = [](const Expr& extent) {
+    return extent->bounds.max <= max_grid_yz || ir::provably(extent <= max_grid_yz);
+  };
   return !fits(launch.grid[1]) || !fits(launch.grid[2]);
 }
 

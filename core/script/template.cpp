@@ -1,18 +1,53 @@
 #include "script/template.h"
 
 #include <algorithm>
+#include <bit>
+#include <mutex>
+#include <unordered_map>
 
+#include "ir/print.h"
+#include "ir/rewrite.h"
 #include "script/elaborator.h"
+#include "support/hash.h"
 
 namespace weft::script {
 namespace {
 
 constexpr size_t max_points = 20'000;
+/// Of all the spaces that are remembered, which then take some tens of megabytes.
+constexpr size_t most_remembered_points = 200'000;
 
-}  // namespace
+/// All that a script can see before its `launch`.
+std::string key_of(const Template& schedule, const Problem& problem) {
+  Hasher hasher;
+  hasher.add(schedule.name).add(static_cast<int64_t>(schedule.hash));
+  const auto add = [&](const ir::Expr& expr) {
+    hasher.add(ir::to_string(expr)).add(name_of(expr->type));
+    ir::visit(expr, [&](const ir::Expr& node) {
+      hasher.add(node->bounds.min).add(node->bounds.max).add(std::bit_cast<int64_t>(node->value));
+    });
+  };
+  // These name every field, so that a new one cannot be forgotten.
+  for (const auto& [type, shape, constant, optional, written] : problem.operands) {
+    hasher.add(fmt::format("{} {} {} {} {}", name_of(type), shape.size(), constant, optional, written));
+    std::ranges::for_each(shape, add);
+  }
+  for (const auto& [name, value] : problem.attributes) {
+    hasher.add(name);
+    add(value);
+  }
+  const auto& [backend, name, architecture, processors, capability, threads, shared, vector_bytes, registers, l1, l2,
+               cluster, vnni] = problem.target;
+  hasher.add(static_cast<int64_t>(backend)).add(name).add(architecture);
+  for (const int64_t number :
+       {processors, capability, threads, shared, vector_bytes, registers, l1, l2, cluster, vnni}) {
+    hasher.add(number);
+  }
+  return hasher.digest();
+}
 
 // A depth-first walk of the tree of choices. Each run replays the path so far, and takes first options beyond it.
-std::vector<Point> enumerate(const Template& schedule, const Problem& problem) {
+std::vector<Point> survey_all(const Template& schedule, const Problem& problem) {
   struct Fork {
     size_t taken;
     size_t count;
@@ -34,6 +69,29 @@ std::vector<Point> enumerate(const Template& schedule, const Problem& problem) {
   }
   fail_at(schedule.syntax->definition->location, "the tuning space of `{}` has more than {} points", schedule.name,
           max_points);
+}
+
+}  // namespace
+
+// Fusion asks for the same spaces as scheduling does, and so do kernels that differ only in their epilogues.
+std::vector<Point> enumerate(const Template& schedule, const Problem& problem) {
+  static std::mutex mutex;
+  static std::unordered_map<std::string, std::vector<Point>> spaces;
+  static size_t remembered = 0;
+  std::string key = key_of(schedule, problem);
+  {
+    const std::lock_guard lock(mutex);
+    if (const auto found = spaces.find(key); found != spaces.end()) return found->second;
+  }
+  std::vector<Point> points = survey_all(schedule, problem);
+  const std::lock_guard lock(mutex);
+  remembered += points.size();
+  if (remembered > most_remembered_points) {
+    spaces.clear();
+    remembered = points.size();
+  }
+  spaces.emplace(std::move(key), points);
+  return points;
 }
 
 Instance instantiate(const Template& schedule, const Problem& problem, const Choices& choices) {

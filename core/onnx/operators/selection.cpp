@@ -123,8 +123,8 @@ Distinct find_distinct(Context& c, const Operand& keys) {
   const Expr& length = keys.shape[0];
   const TensorId order = row_order(c, keys);
   const Expr column = ir::range_variable("r", keys.shape[1]);
-  const TensorId is_new =
-      c.compute("not_equal", DType::boolean, {length}, {take(c, keys, order)}, [&](const Sources& in, const Indices& at) {
+  const TensorId is_new = c.compute(
+      "not_equal", DType::boolean, {length}, {take(c, keys, order)}, [&](const Sources& in, const Indices& at) {
         const Expr differs = ir::not_equal(in[0]({at[0], column}), in[0]({ir::maximum(at[0] - 1, 0), column}));
         return at[0] < 1 || ir::reduce(Op::max, column, cast(DType::i32, differs)) > 0;
       });
