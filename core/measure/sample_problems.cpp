@@ -308,13 +308,16 @@ class SampleBuilder {
           {pick({0, 2, 0}), number != 2, true}, {2, 3});
     }
     using enum graph::Recurrence::Cell;
-    const graph::Recurrence layer{std::array{relu, lstm, gru}.at(number), number == 0};
+    const bool resets_first = form == "reset_first_recurrence";
+    const graph::Recurrence layer{resets_first ? gru : std::array{relu, lstm, gru}.at(number), number == 0};
     const int64_t units = pick({5, 40, 72});
     const int64_t batch = pick({1, 3, 2});
     const int64_t directions = pick({1, 2, 1});
     std::vector<TensorId> operands = {input({5, batch, directions, layer.gates() * units}),
                                       weight({directions, layer.gates() * units, units}), weight({directions, units}),
-                                      input({pick({1, 2, 1}), batch, directions, units}), integers({batch}, 9)};
+                                      input({layer.cell == lstm ? 2 : 1, batch, directions, units}),
+                                      integers({batch}, 9)};
+    if (resets_first) operands.erase(operands.begin() + 2);
     // With few steps, ties are rare.
     if (form == "rounding_recurrence") operands.push_back(builder_.constant(graph::Array::of(DType::i32, {1}, {7})));
     return builder_.recurrence(std::move(operands), layer);

@@ -122,7 +122,8 @@ void Recurrence::run(const std::vector<Array>& inputs, Array& result) const {
         return std::inner_product(own, own + units, &state[i - i % units], 0.0);
       };
       std::vector<double> reset = before;
-      for (int64_t i = 0; resets_first && i < batch * units; ++i) reset[i] *= sigmoid(given_to(1, i) + sum_for(1, i, before));
+      for (int64_t i = 0; resets_first && i < batch * units; ++i)
+        reset[i] *= sigmoid(given_to(1, i) + sum_for(1, i, before));
       for (int64_t i = 0; i < batch * units; ++i) {
         if (position >= length(i / units)) continue;
         Gates given = {};
