@@ -165,7 +165,10 @@ class Writer:
     def add(self, number: int, case: Case) -> None:
         rank, result = len(case.shape), f"y{number}"
         x = self.operand(f"x{number}", (case.shape[0], 8, *case.shape[2:]) if case.image else case.shape)
-        operands = [self.pointwise(x, 8, case.shape[1], rank) if case.image else x]
+        if case.image:  # As an input, the convolution's operand would have its channels first.
+            self.graph.node.append(helper.make_node("Abs", [x], [f"{x}_inner"], f"{x}_abs"))
+            x = self.pointwise(f"{x}_inner", 8, case.shape[1], rank)
+        operands = [x]
         operands += [self.operand(f"x{number}_{i}", operand) for i, operand in enumerate(case.operands)]
         results = [result, f"indices{number}"] if case.operator == "TopK" else [result]
         self.graph.node.append(helper.make_node(case.operator, operands, results, str(number), **case.attributes))
