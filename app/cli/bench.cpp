@@ -5,6 +5,8 @@
 #include "commands.h"
 #include "console.h"
 #include "json.h"
+#include "project/runs.h"
+#include "quantities.h"
 #include "report/chrome_trace.h"
 #include "report/step_table.h"
 #include "support/error.h"
@@ -34,6 +36,19 @@ project::SweepOptions sweep_options(const Arguments& arguments) {
   return options;
 }
 
+/// Times the model, and its baselines if they are asked for, and keeps all that in the document.
+project::Run record_run(Job& job) {
+  const project::Compilation& compilation = job.compilation();
+  project::Document& document = job.document;
+  project::Run& run = project::add_run(job.session, compilation, document, job.data().inputs, job.progress);
+  if (!job.arguments.label.empty()) run.label = job.arguments.label;
+  if (job.arguments.baselines) {
+    run.baselines.push_back(project::measure_onnx_runtime(job.session, compilation, document, job.progress));
+    document.results = project::measure_baselines(job.session, compilation, document, {}, job.progress);
+  }
+  return document.results.runs.back();
+}
+
 void print_findings(const std::vector<advice::Finding>& findings) {
   if (findings.empty()) return print_line("There is nothing to try: no change was faster, and no kernel stands out.");
   print_table(report::advice_table(findings));
@@ -53,7 +68,7 @@ int bench(Job& job) {
     fail(ErrorKind::invalid, "'{}' names a project or a model, and a timeline is a .json file", arguments.timeline);
   }
   const project::Compilation& compilation = job.compilation();
-  project::Document& document = job.document;
+  const project::Document& document = job.document;
 
   BenchExtras extras{.dimension = sweep.dimension};
   if (!arguments.other.empty()) {
@@ -76,15 +91,7 @@ int bench(Job& job) {
     extras.steps = project::time_steps(job.session, compilation, document, job.progress);
   }
 
-  project::Run run = project::bench(job.session, compilation, document, job.progress, job.data().inputs);
-  if (!arguments.label.empty()) run.label = arguments.label;
-  if (arguments.baselines) {
-    run.baselines.push_back(project::measure_onnx_runtime(job.session, compilation, document, job.progress));
-  }
-  document.results.runs.push_back(run);
-  if (arguments.baselines) {
-    document.results = project::measure_baselines(job.session, compilation, document, {}, job.progress);
-  }
+  const project::Run run = record_run(job);
   if (!arguments.timeline.empty()) write_file(arguments.timeline, report::chrome_trace(run));
 
   if (arguments.json) {

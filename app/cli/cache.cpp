@@ -1,30 +1,17 @@
-#include <charconv>
-#include <cmath>
+#include <algorithm>
 #include <ctime>
-#include <map>
 
 #include "commands.h"
 #include "console.h"
-#include "support/error.h"
+#include "quantities.h"
+#include "support/file.h"
 #include "tuner/database.h"
 #include "worker/store.h"
 
 namespace weft::cli {
 namespace {
 
-constexpr int64_t hour = 3600;
-constexpr int64_t day = 24 * hour;
-
-/// A positive number with one of `units`, such as "30d".
-int64_t parse_quantity(const std::string& text, const std::map<std::string_view, double>& units, const char* advice) {
-  double value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const auto unit = units.find(stop);
-  if (error != std::errc() || unit == units.end() || !(value * unit->second >= 1 && value * unit->second < 1e18)) {
-    fail(ErrorKind::invalid, "'{}' is {}", text, advice);
-  }
-  return std::llround(value * unit->second);
-}
+constexpr int64_t day = int64_t{24} * 3600;
 
 std::string size_text(int64_t bytes) { return format_value(static_cast<double>(bytes), Unit::bytes); }
 
@@ -68,18 +55,11 @@ int cache(const Arguments& arguments) {
   tuner::Database database(folder);
   const std::string& action = arguments.action;
   if (action == "prune") {
-    const std::map<std::string_view, double> units = {{"h", hour}, {"d", day}};
-    const int64_t now = std::time(nullptr);
-    prune(folder, database,
-          arguments.age.empty()
-              ? 0
-              : now - parse_quantity(arguments.age, units, "not an age: write one such as 12h or 30d"));
+    prune(folder, database, arguments.age.empty() ? 0 : std::time(nullptr) - parse_age(arguments.age));
   } else if (action == "clear") {
     prune(folder, database, std::time(nullptr) + day);
   } else if (action == "limit") {
-    const std::map<std::string_view, double> units = {{"kB", 1e3}, {"MB", 1e6}, {"GB", 1e9}, {"TB", 1e12}};
-    worker::set_size_limit(
-        folder, parse_quantity(arguments.operands.at(0), units, "not a size: write one such as 500MB or 20GB"));
+    worker::set_size_limit(folder, parse_bytes(arguments.operands.at(0)));
     prune(folder, database, 0);
   } else if (action == "export") {
     database.export_to(arguments.operands.at(0));

@@ -32,8 +32,6 @@ int check(const Arguments& arguments, const Progress& progress);
 int run(Job& job);
 int verify(Job& job);
 int tune(Job& job);
-/// Reads a `--budget`; 0 if it is empty.
-double parse_seconds(const std::string& text);
 
 // ship.cpp
 int export_library(Job& job);

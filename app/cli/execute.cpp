@@ -1,8 +1,6 @@
 // The commands that run kernels.
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "commands.h"
 #include "console.h"
@@ -11,7 +9,7 @@
 #include "json.h"
 #include "measure/check_data.h"
 #include "onnx/tensor_file.h"
-#include "support/error.h"
+#include "quantities.h"
 #include "support/file.h"
 #include "support/process.h"
 #include "support/text.h"
@@ -66,19 +64,6 @@ void print_tuning(Job& job, const project::Tuning& tuning) {
 }
 
 }  // namespace
-
-double parse_seconds(const std::string& text) {
-  if (text.empty()) return 0;
-  const std::map<std::string_view, double> units = {{"", 1},   {"ms", 1e-3}, {"s", 1},
-                                                    {"m", 60}, {"min", 60},  {"h", 3600}};
-  double value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const auto unit = units.find(stop);
-  if (error != std::errc() || unit == units.end() || !std::isfinite(value) || value <= 0) {
-    fail(ErrorKind::invalid, "'{}' is not a budget: write a time such as 60s, 5m or 1h", text);
-  }
-  return value * unit->second;
-}
 
 int run(Job& job) {
   const Arguments& arguments = job.arguments;

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/bindings.h"
-#include "compiler/earlier_kernels.h"
 #include "console.h"
-#include "measure/found_sizes.h"
 #include "project/fit.h"
+#include "project/importing.h"
+#include "project/prepare.h"
 #include "settings.h"
 #include "support/error.h"
 #include "support/file.h"
@@ -18,9 +17,6 @@ namespace {
 using project::Compilation;
 using project::KernelId;
 
-/// What `--forget` calls all of a project's quantisation.
-constexpr std::string_view quantisation_decision = "quantisation";
-
 /// The commands that only look at a model show what they can of a faulty one.
 onnx::Faults faults_for(const Arguments& arguments) {
   return arguments.command == "inspect" || arguments.command == "diff" ? onnx::Faults::mark : onnx::Faults::refuse;
@@ -30,19 +26,19 @@ project::Reach reach_of(const Arguments& arguments) {
   return arguments.repeats ? project::Reach::all_repeats : project::Reach::here;
 }
 
-KernelId require_kernel(const Compilation& compilation, const std::string& name) {
-  const std::optional<KernelId> id = find_kernel(compilation, name);
-  if (!id) fail(ErrorKind::invalid, "there is no kernel '{}'; 'weft explain' lists them", name);
-  return *id;
-}
-
-void require_tensor(const Compilation& compilation, const std::string& name) {
-  const auto has = [&](const graph::Graph& graph) {
-    return std::ranges::count(graph.tensors, name, &graph::Tensor::name) > 0;
-  };
-  if (!has(compilation.graph) && !has(compilation.import->onnx.graph)) {
-    fail(ErrorKind::invalid, "there is no tensor '{}'; 'weft explain' lists those between kernels", name);
+/// The decisions that the command line names, but for `--calibrate`.
+project::Requests requests_of(const Arguments& arguments) {
+  project::Requests requests{.reach = reach_of(arguments),
+                             .choices = arguments.choices,
+                             .split = arguments.split,
+                             .fuse = arguments.fuse,
+                             .forget = arguments.forget,
+                             .keep_in_float32 = arguments.keep_in_float32};
+  for (const std::string& text : arguments.pins) {
+    const auto [name, schedule] = split_at(text, text.find('='), "--pin KERNEL=SCHEDULE");
+    requests.pins.emplace_back(name, project::parse_schedule(schedule));
   }
+  return requests;
 }
 
 }  // namespace
@@ -56,7 +52,7 @@ Job::Job(const Arguments& arguments, Progress progress, std::shared_ptr<project:
   open_model();
   check_destinations();
   apply_settings(arguments, model_->onnx, document.settings);
-  if (std::ranges::count(arguments.forget, quantisation_decision) > 0) set_quantisation(nullptr);
+  if (std::ranges::count(arguments.forget, project::quantisation_decision) > 0) set_quantisation(nullptr);
   if (arguments.part) {
     for (const std::string& name : project::drop_foreign_settings(model_->onnx, document.settings)) {
       print_message("warning",
@@ -122,9 +118,8 @@ std::optional<project::Document> Job::earlier_project() const {
 
 const project::ImportPtr& Job::import() {
   if (import_) return import_;
-  const project::ModelPtr model = quantise::quantised(model_, document.settings, progress);
-  return import_ = project::import_model(model, document.settings, data_ ? data_->inputs : project::Tensors(),
-                                         faults_for(arguments));
+  return import_ = project::import_quantised(model_, document.settings, data_ ? data_->inputs : project::Tensors(),
+                                             faults_for(arguments), progress);
 }
 
 void Job::decide_in_floats() {
@@ -141,68 +136,18 @@ void Job::set_quantisation(std::shared_ptr<const project::Quantisation> quantisa
   compilation_ = nullptr;
 }
 
-void Job::compile(const Target& target) { compilation_ = project::compile(import(), document, target, progress); }
-
-void Job::decide_on_kernels() {
-  project::Decisions before = document.decisions;
-  project::Decisions& decisions = document.decisions;
-  const project::Reach reach = reach_of(arguments);
-  for (const std::string& text : arguments.choices) choose(*compilation_, text, reach, decisions);
-  if (decisions != before) compile(compilation_->target);
-  before = decisions;
-  for (const std::string& tensor : arguments.split) {
-    require_tensor(*compilation_, tensor);
-    project::split_at(*compilation_, tensor, reach, decisions);
-  }
-  for (const std::string& tensor : arguments.fuse) {
-    require_tensor(*compilation_, tensor);
-    fuse_across(*compilation_, tensor, reach, decisions);
-  }
-  if (decisions != before) compile(compilation_->target);
-  before = decisions;
-  for (const std::string& name : arguments.forget) {
-    if (!forget(*compilation_, name, reach, decisions) && name != quantisation_decision)
-      fail(ErrorKind::invalid, "there is no decision on '{}' to forget", name);
-  }
-  for (const std::string& name : arguments.keep_in_float32) {
-    if (!find_kernel(*compilation_, name)) require_tensor(*compilation_, name);
-    decisions.keep_in_float32.merge(tensors_named(*compilation_, name, reach));
-  }
-  if (decisions != before) compile(compilation_->target);
+std::vector<project::Tensors> Job::read_calibration() const {
+  std::vector<project::Tensors> samples;
+  if (arguments.command == "quantise") return samples;  // There, the option names the data to quantise with.
   for (const std::string& path : arguments.calibration) {
-    if (arguments.command != "quantise") calibrate(path);
+    project::Data sample = project::read_data(*model_, document.settings, path);
+    for (const std::string& note : sample.notes) print_message("note", note);
+    samples.push_back(std::move(sample.inputs));
   }
-
-  for (const std::string& text : arguments.pins) {
-    const auto [name, schedule] = split_at(text, text.find('='), "--pin KERNEL=SCHEDULE");
-    decisions =
-        project::pin(*compilation_, decisions, require_kernel(*compilation_, name), project::parse_schedule(schedule));
-  }
+  return samples;
 }
 
-void Job::take_found_sizes() {
-  project::Settings settings = measure::with_found_sizes(session, *compilation_, document, data().inputs, progress);
-  if (settings == document.settings) return;
-  document.settings = std::move(settings);
-  import_ = nullptr;
-  compile(compilation_->target);
-}
-
-void Job::calibrate(const std::string& path) {
-  const project::Data sample = project::read_data(*model_, document.settings, path);
-  for (const std::string& note : sample.notes) print_message("note", note);
-  if (!project::stores_float16(*compilation_)) {
-    return print_message("note", "--calibrate has no effect, because nothing is stored in float16");
-  }
-  const auto kept = project::calibrate(session, *compilation_, document, sample.inputs, progress);
-  print_message("note", project::describe(kept));
-  for (const project::OutOfRange& each : kept) document.decisions.keep_in_float32.insert(each.tensor);
-  if (!kept.empty()) compile(compilation_->target);
-}
-
-const Compilation& Job::compilation() {
-  if (compilation_) return *compilation_;
-  onnx::require_supported(import()->onnx);
+void Job::print_assumptions() {
   for (const graph::Port& port : import()->onnx.graph.inputs) {
     if (!document.settings.bindings.contains(port.name)) continue;
     if (data_ && data_->inputs.contains(port.name)) {
@@ -217,31 +162,37 @@ const Compilation& Job::compilation() {
     if (!dimension.assumed) continue;
     print_message("note", fmt::format("assuming --dim {}={}", dimension.name, project::to_string(dimension.extent)));
   }
-  for (const std::string& tensor : arguments.split) {
-    if (arguments.repeats) break;  // Once it is split, its kernel is unlike those of its repeats.
-    document.decisions.fuse.erase(tensor);
-    document.decisions.split.insert(tensor);
+}
+
+const Compilation& Job::compilation() {
+  if (compilation_) return *compilation_;
+  onnx::require_supported(import()->onnx);
+  print_assumptions();
+  project::Requests requests;
+  if (!std::exchange(decided_, true)) {
+    requests = requests_of(arguments);
+    requests.calibration = read_calibration();
   }
-  const Target target = session.target_for(document, progress).target;
-  document.results = recall_choices(session, *import(), document, target, progress);
-  compile(target);
   const bool wants_speed = arguments.command == "tune" || arguments.command == "bench" || arguments.command == "export";
-  if (data_ && wants_speed && !arguments.dry_run) take_found_sizes();
-  compiler::carry_pins(*compilation_, document.decisions);
-  if (!std::exchange(decided_, true)) decide_on_kernels();
+  if (data_ && wants_speed && !arguments.dry_run) requests.sizes_from = data_->inputs;
+
+  const Target target = session.target_for(document, progress).target;
+  const project::Prepared prepared = project::prepare(session, import(), document, target, requests, progress);
+  compilation_ = prepared.compilation;
+  import_ = compilation_->import;
+  for (const std::string& note : prepared.notes) print_message("note", note);
   for (const std::string& sentence : compilation_->stale_decisions) print_message("warning", sentence);
   for (const fusion::Boundary& boundary : compilation_->partition.boundaries) {
     const std::string& tensor = compilation_->graph[boundary.tensor].name;
     if (!document.decisions.fuse.contains(tensor)) continue;
     print_message("warning", fmt::format("cannot fuse across '{}': {}", tensor, boundary.reason));
   }
-  document.results = session.recall(*compilation_, document, progress);
   return *compilation_;
 }
 
 std::vector<KernelId> Job::named_kernels() {
   std::vector<KernelId> kernels;
-  for (const std::string& name : arguments.kernels) kernels.push_back(require_kernel(compilation(), name));
+  for (const std::string& name : arguments.kernels) kernels.push_back(project::require_kernel(compilation(), name));
   return kernels;
 }
 

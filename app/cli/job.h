@@ -52,12 +52,10 @@ class Job {
   void check_destinations() const;
   /// The project that `--save` would replace, unless that is the source.
   std::optional<project::Document> earlier_project() const;
-  void compile(const Target& target);
-  /// Applies the decisions that name kernels, which exist only after a first compilation.
-  void decide_on_kernels();
-  /// Compiles for the sizes that the data leads to.
-  void take_found_sizes();
-  void calibrate(const std::string& path);
+  /// The inputs that `--calibrate` names.
+  std::vector<project::Tensors> read_calibration() const;
+  /// Says which sizes were assumed, and which bindings have no effect.
+  void print_assumptions();
 
   bool decided_ = false;
   project::ModelPtr model_;

@@ -10,6 +10,7 @@
 #include "project/cached_library.h"
 #include "project/fit.h"
 #include "project/triton_export.h"
+#include "quantities.h"
 #include "support/file.h"
 
 namespace weft::cli {

@@ -6,7 +6,7 @@
 
 #include "format.h"
 #include "links.h"
-#include "project/generate.h"
+#include "project/importing.h"
 #include "support/file.h"
 
 namespace weft::workbench {
@@ -114,7 +114,7 @@ void Workspace::cancel() {
 
 void Workspace::open(const Origin& origin) {
   const QString name = to_text(file_name(origin.source));
-  start(files_, "Opening " + name, "open " + name, [this, origin](const Jobs::Job&) -> Jobs::Reply {
+  start(files_, "Opening " + name, "open " + name, [this, origin](const Jobs::Job& job) -> Jobs::Reply {
     project::Document document = project::open_document(origin.source);
     if (!origin.model.empty()) document.model = canonical_path(origin.model);
     if (project::is_project_path(origin.source) && !exists(document.model)) {
@@ -122,21 +122,12 @@ void Workspace::open(const Origin& origin) {
         if (on_missing_model) on_missing_model(origin, model);
       };
     }
-    const project::ModelPtr model =
-        quantise::quantised(project::open_model(document.model, onnx::Faults::mark), document.settings);
-    project::ImportPtr import;
-    std::optional<Error> refusal;
-    if (!project::is_project_path(origin.source) && project::takes_cache(*model)) {
-      refusal = error_of([&] {
-        document.settings.context = project::usual_context(*model);
-        import = project::import_model(model, document.settings);
-      });
-      if (refusal) document.settings.context = 0;
-    }
-    if (!import) import = project::import_model(model, document.settings, {}, onnx::Faults::mark);
+    const project::Opened opened =
+        project::open_to_view(document, !project::is_project_path(origin.source), job.progress);
     return [=, this] {
-      adopt(origin, document, import);
-      if (refusal) tell("The model keeps its cache as inputs and outputs: " + prose(refusal->what()), Tone::warning);
+      adopt(origin, document, opened.import);
+      if (!opened.cache_refusal) return;
+      tell("The model keeps its cache as inputs and outputs: " + prose(opened.cache_refusal->what()), Tone::warning);
     };
   });
 }
@@ -241,16 +232,8 @@ void Workspace::swap_version(Version& version, const QString& description) {
 
 void Workspace::change_settings(const QString& description, const project::Settings& settings) {
   if (!import_ || settings == document_.settings) return;
-  // Sizes that would break a sound model are refused. Another part of the model is shown with whatever faults it has.
-  const bool shows_faults = std::ranges::any_of(import_->onnx.unsupported, &onnx::Unsupported::fault) ||
-                            settings.cut != document_.settings.cut || settings.start != document_.settings.start;
-  const bool requantises = settings.quantisation != document_.settings.quantisation;
-  const auto work = [=, this, old = import_->model](const Jobs::Job& job) -> Jobs::Reply {
-    const project::ModelPtr model =
-        requantises ? quantise::quantised(old->unquantised ? old->unquantised : old, settings, job.progress) : old;
-    return [=, this,
-            import =
-                project::import_model(model, settings, {}, shows_faults ? onnx::Faults::mark : onnx::Faults::refuse)] {
+  const auto work = [=, this, old = import_, before = document_.settings](const Jobs::Job& job) -> Jobs::Reply {
+    return [=, this, import = project::import_again(*old, before, settings, job.progress)] {
       edit(description, {settings, document_.decisions, import});
     };
   };

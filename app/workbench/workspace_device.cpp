@@ -2,13 +2,15 @@
 
 #include <QScopedValueRollback>
 
-#include "compiler/earlier_kernels.h"
 #include "format.h"
 #include "links.h"
 #include "measure/check.h"
 #include "measure/check_data.h"
 #include "measure/found_sizes.h"
+#include "project/importing.h"
+#include "project/prepare.h"
 #include "project/reduce.h"
+#include "project/runs.h"
 #include "retiming.h"
 #include "support/file.h"
 #include "tuner/client/worker.h"
@@ -48,9 +50,7 @@ void take_found_sizes(Workspace& workspace, bool has_data) {
       !workspace.device_obstacle().empty())
     return;
   const auto work = [&workspace](Workspace::Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-    for (auto& [name, extent] : now.document.settings.dimensions) {
-      if (name.starts_with('@')) extent.typical.reset();  // Earlier inputs led to it.
-    }
+    project::forget_found_sizes(now.document.settings);
     return [&workspace, settings = measure::with_found_sizes(*now.session, *now.compilation, now.document,
                                                              now.data().inputs, job.progress)] {
       workspace.change_settings("Take the sizes that the inputs lead to", settings);
@@ -67,9 +67,8 @@ project::Data Workspace::Snapshot::data() const {
 
 void Workspace::Snapshot::add_run(const Progress& progress) {
   const project::Tensors inputs = inputs_to_time(*this);
-  document.results.runs.push_back(project::bench(*session, *compilation, document, progress, inputs));
-  if (!inputs.empty()) document.results.runs.back().label += " on your inputs";
-  project::raise_ceilings(*compilation, document.results);
+  project::Run& run = project::add_run(*session, *compilation, document, inputs, progress);
+  if (!inputs.empty()) run.label += " on your inputs";
 }
 
 void Workspace::start_on_device(const QString& title, const QString& what, DeviceWork work) {
@@ -114,12 +113,10 @@ void Workspace::compile(const QString& decision) {
       device_obstacle_ = target.obstacle;
       notify(changed::document);
     });
-    now.document.results = recall_choices(*now.session, *import, now.document, target.target, job.progress);
-    now.compilation = project::compile(import, now.document, target.target, job.progress);
-    const bool pins_moved = compiler::carry_pins(*now.compilation, now.document.decisions);
-    now.document.results = now.session->recall(*now.compilation, now.document);
+    const auto pins = now.document.decisions.pins;
+    now.compilation = project::prepare(*now.session, import, now.document, target.target, {}, job.progress).compilation;
     return [=, this] {
-      if (pins_moved) document_.decisions.pins = now.document.decisions.pins;
+      if (now.document.decisions.pins != pins) document_.decisions.pins = now.document.decisions.pins;
       document_.results = now.document.results;
       if (document_.model_hash != import->model->source().hash) {
         const std::vector<std::string>& stale = now.compilation->stale_decisions;
@@ -218,7 +215,7 @@ project::TuneOptions Workspace::streaming(const std::vector<KernelId>& kernels, 
 void Workspace::judge_error(const QString& decision, bool trace) {
   if (!device_obstacle_.empty()) return tell(decision + ": the error is not measured.");
   start_on_device("Verifying", "verify", [=, this](Snapshot& now, const Jobs::Job& job) -> Jobs::Reply {
-    const project::Data data = now.data();
+    const project::Data data = project::for_check(now.data(), *now.compilation);
     const auto result = project::verify(*now.session, *now.compilation, now.document, data, 0, job.progress);
     std::optional<project::AccuracyTrace> traced;
     if (trace) traced = project::trace_accuracy(*now.session, *now.compilation, now.document, data, 0, job.progress);
@@ -345,10 +342,7 @@ void Workspace::use_data(const std::string& path) {
     project::ImportPtr import = old;
     if (!path.empty()) {
       data = std::make_shared<const project::Data>(project::read_data(*old->model, settings, path));
-      release_shapes(*old, fitted);
-      std::erase_if(fitted.dimensions, [](const auto& entry) { return entry.second.min == entry.second.max; });
-      import = project::import_model(old->model, fitted, data->inputs);
-      for (const auto& dimension : import->onnx.dimensions) fitted.dimensions[dimension.name] = dimension.extent;
+      import = project::import_for_inputs(*old, data->inputs, fitted);
     }
     return [=, this] {
       data_ = data;

@@ -2,6 +2,7 @@
 
 #include "compiler/earlier_kernels.h"
 #include "project/models.h"
+#include "project/prepare.h"
 
 namespace weft::project {
 namespace {
@@ -10,11 +11,10 @@ namespace {
 // which changes their keys.
 TEST(Upgrade, CarriesPinsAndChosenSchedulesToKernelsWithNewKeys) {
   Document document = open_document("tests/project/version_1_rejoined.weftproj");
-  const CompilationPtr compilation = compile_for(open_model(document.model), document, typical_gpu("sm_90"));
-  EXPECT_TRUE(compilation->stale_decisions.empty());
-  EXPECT_TRUE(compiler::carry_pins(*compilation, document.decisions));
   Session session;
-  document.results = session.recall(*compilation, document);
+  const ImportPtr import = import_model(open_model(document.model), document.settings);
+  const CompilationPtr compilation = prepare(session, import, document, typical_gpu("sm_90")).compilation;
+  EXPECT_TRUE(compilation->stale_decisions.empty());
 
   const Choice pinned = choice_of(*compilation, document, *find_kernel(*compilation, "conv"));
   EXPECT_EQ(pinned.basis, Basis::pinned);
