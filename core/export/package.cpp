@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "export/python_module.h"
 #include "export/templates.h"
 #include "runtime/checksum.h"
 #include "runtime/shapes.h"
@@ -43,13 +44,9 @@ void remove_abandoned_stagings(const std::string& place) {
   }
 }
 
-/// Each template, and the file that it becomes.
-std::map<std::string, std::string> text_files(const std::string& name) {
-  return {{"header.h.in", name + ".h"},
-          {"bindings.py", name + ".py"},
-          {"config.cmake.in", name + "Config.cmake"},
-          {"package.pc.in", name + ".pc"},
-          {"example.c.in", "example.c"}};
+/// Those that come from templates.
+std::vector<std::string> text_files(const std::string& name) {
+  return {name + ".py", name + "Config.cmake", "example.c", name + ".h", name + ".pc"};
 }
 
 /// Lines of a C comment. They are the only place where the model's names meet code, so most characters stay out.
@@ -167,10 +164,12 @@ LibrarySource Package::write_sources(const plan::Build& build, const std::functi
                                                      {"TARGET", targets_},
                                                      {"PORTS", list_ports(plan_)},
                                                      {"TYPES", std::string(shipped_source("export/shipped/types.h"))}};
-  for (const auto& [source, file] : text_files(name_)) {
-    const bool generates = file == "example.c" && plan_.generation.context > 0;
-    write_file(staging_ / file, fill_template(generates ? "generate.c.in" : source, values));
-  }
+  write_file(staging_ / (name_ + ".py"), python_module(values));
+  write_file(staging_ / (name_ + "Config.cmake"), fill_template("config.cmake.in", values));
+  write_file(staging_ / "example.c",
+             fill_template(plan_.generation.context > 0 ? "generate.c.in" : "example.c.in", values));
+  write_file(staging_ / (name_ + ".h"), fill_template("header.h.in", values));
+  write_file(staging_ / (name_ + ".pc"), fill_template("package.pc.in", values));
   return {name_, runtime::serialize(build.plan), write_weights(build, weights_path(), progress, replaced)};
 }
 
@@ -189,7 +188,7 @@ std::vector<std::string> Package::commit(std::string_view library, const Manifes
   write_file(staging_ / files[1], manifest_text(name_, plan_, manifest));
   const std::vector<std::string> weights = weights_apart_.empty() ? std::vector{name_ + ".weights"} : weights_apart_;
   files.insert(files.begin() + 1, weights.begin(), weights.end());
-  for (const auto& [source, file] : text_files(name_)) files.push_back(file);
+  for (const std::string& file : text_files(name_)) files.push_back(file);
 
   // A process that has the old files open keeps them: nothing is written in place.
   make_folders(folder_);
