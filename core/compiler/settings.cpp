@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "compiler/settings.h"
+#include "schedule/candidate.h"
 #include "support/error.h"
 #include "support/process.h"
 
@@ -30,9 +31,7 @@ std::vector<std::string_view> split_unquoted(std::string_view text, char separat
 }  // namespace
 
 std::string to_string(const Schedule& schedule) {
-  std::string text = schedule.name;
-  for (const auto& [name, value] : schedule.choices) text += fmt::format(" {}={}", name, value);
-  return text;
+  return schedule::to_string(schedule::Candidate{schedule.name, schedule.choices});
 }
 
 Schedule parse_schedule(std::string_view text) {

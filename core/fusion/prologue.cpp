@@ -8,6 +8,7 @@
 
 #include "fusion/draft.h"
 #include "ir/rewrite.h"
+#include "support/product.h"
 
 namespace weft::fusion {
 namespace {
@@ -102,11 +103,7 @@ std::vector<Reads> reads_of(const Operator& op, const Demand& demand) {
   return reads;
 }
 
-double elements_of(const graph::Tensor& tensor) {
-  double count = 1;
-  for (const int64_t extent : ir::values_of(tensor.shape)) count *= static_cast<double>(extent);
-  return count;
-}
+double elements_of(const graph::Tensor& tensor) { return product_of<double>(ir::values_of(tensor.shape)); }
 
 bool is_costly(const Operator& op) {
   return ir::any_of(op.body, [](const ir::Expr& node) {

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "support/error.h"
+#include "support/product.h"
 
 namespace weft::graph {
 namespace {
@@ -49,11 +50,7 @@ Array Array::random(DType type, std::vector<int64_t> shape, uint64_t seed, doubl
   return array;
 }
 
-int64_t Array::size() const {
-  int64_t count = 1;
-  for (const int64_t extent : shape_) count *= extent;
-  return count;
-}
+int64_t Array::size() const { return product_of(shape_); }
 
 std::span<const std::byte> Array::bytes() const {
   return {bytes_.get(), bytes_ ? static_cast<size_t>(size() * size_of(type_)) : 0};

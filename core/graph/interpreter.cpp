@@ -7,18 +7,13 @@
 #include "graph/program.h"
 #include "ir/shape.h"
 #include "support/error.h"
+#include "support/product.h"
 
 namespace weft::graph {
 namespace {
 
 using ir::Expr;
 using ir::Op;
-
-double count_of(const std::vector<int64_t>& shape) {
-  double count = 1;
-  for (const int64_t extent : shape) count *= static_cast<double>(extent);
-  return count;
-}
 
 }  // namespace
 
@@ -128,7 +123,7 @@ class Interpreter::Compiler {
     const auto [entry, fresh] = operands_.try_emplace({&input, indices});
     if (!fresh) return entry->second;
     // Padding makes a packed weight a little larger than its source.
-    const bool read_once = demand_ * trips(depths_of(indices)) < 2 * count_of(input.shape);
+    const bool read_once = demand_ * trips(depths_of(indices)) < 2 * product_of<double>(input.shape);
     if (input.body.defined() && read_once && depths_.size() < most_instructions) {
       Scope scope{&input, indices};
       return entry->second = compile(input.body, scope);
@@ -145,7 +140,7 @@ class Interpreter::Compiler {
       const auto position = ir::axis_position(free);
       table.shape.push_back(position ? scope.recipe->shape[*position] : extent_of(free));
     }
-    const double entries = count_of(table.shape);
+    const double entries = product_of<double>(table.shape);
     if (entries == 0 || demand_ * trips(depths_of(slots)) < 2 * entries) return loop(expr, scope, depths_of(slots));
     table.body = ir::substitute(expr, variables, ir::axes_of(ir::make_shape(table.shape)));
     return load(interpreter_.run(table, true), slots);
@@ -178,7 +173,7 @@ class Interpreter::Compiler {
 Array Interpreter::run(const Constant& recipe, bool guarded) {
   Array values(recipe.type, recipe.shape);
   if (values.size() == 0) return values;
-  Program program = Compiler(*this, count_of(recipe.shape)).compile(recipe);
+  Program program = Compiler(*this, product_of<double>(recipe.shape)).compile(recipe);
   program.guarded = guarded;
   fill(program, values, keep_finite_);
   return values;

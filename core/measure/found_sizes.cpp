@@ -43,10 +43,8 @@ Settings with_found_sizes(Session& session, const Compilation& compilation, cons
   const fusion::Partition partition =
       fusion::partition(graph, compilation.target, compilation.registry,
                         {.split = document.decisions.split, .fuse = document.decisions.fuse});
-  const std::vector<graph::Array> ordered = ordered_inputs(graph, inputs);
-  client::RemoteBuild model(build_plan(compilation, document, graph, partition, ordered));
   const std::vector<graph::Array> outputs =
-      session.parts().runner_for(compilation.target, progress).run(model, ordered, progress);
+      run_partition(session, compilation, document, graph, partition, inputs, progress);
 
   for (size_t i = 0; i < symbols.size(); ++i) {
     // Nothing can be tuned at 0, which is also what a branch that did not run leaves.

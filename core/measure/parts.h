@@ -12,6 +12,11 @@ namespace weft::measure {
 plan::Build build_plan(const Compilation& compilation, const Document& document, const graph::Graph& graph,
                        const fusion::Partition& partition, const std::vector<graph::Array>& inputs = {});
 
+/// Runs that plan on the worker, and returns the graph's outputs.
+std::vector<graph::Array> run_partition(Session& session, const Compilation& compilation, const Document& document,
+                                        const graph::Graph& graph, const fusion::Partition& partition,
+                                        const Tensors& inputs, const Progress& progress);
+
 /// The graph's inputs, in order and in its types.
 std::vector<graph::Array> ordered_inputs(const graph::Graph& graph, const Tensors& inputs);
 

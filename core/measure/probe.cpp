@@ -70,11 +70,9 @@ std::pair<graph::Graph, fusion::Partition> with_probes(const Compilation& compil
 std::vector<graph::Array> run_probes(Session& session, const Compilation& compilation, const Document& document,
                                      const Tensors& inputs, const std::vector<graph::TensorId>& tensors, bool sketches,
                                      const Progress& progress) {
-  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
-  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
   const auto [graph, partition] = with_probes(compilation, tensors, sketches);
-  client::RemoteBuild model(build_plan(compilation, document, graph, partition, ordered));
-  const std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
+  const std::vector<graph::Array> outputs =
+      run_partition(session, compilation, document, graph, partition, inputs, progress);
   return {outputs.end() - std::ssize(tensors), outputs.end()};
 }
 

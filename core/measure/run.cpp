@@ -62,13 +62,20 @@ plan::Build build_model(const Compilation& compilation, const Document& document
   return build;
 }
 
+std::vector<graph::Array> run_partition(Session& session, const Compilation& compilation, const Document& document,
+                                        const graph::Graph& graph, const fusion::Partition& partition,
+                                        const Tensors& inputs, const Progress& progress) {
+  const std::vector<graph::Array> ordered = ordered_inputs(graph, inputs);
+  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
+  client::RemoteBuild model(build_plan(compilation, document, graph, partition, ordered));
+  return runner.run(model, ordered, progress);
+}
+
 std::vector<graph::Array> run(Session& session, const Compilation& compilation, const Document& document,
                               const Tensors& inputs, const Progress& progress) {
-  const std::vector<graph::Array> ordered = ordered_inputs(compilation.graph, inputs);
-  client::Worker& runner = session.parts().runner_for(compilation.target, progress);
   progress.report("Generating kernels");
-  client::RemoteBuild model(build_plan(compilation, document, compilation.graph, compilation.partition, ordered));
-  std::vector<graph::Array> outputs = runner.run(model, ordered, progress);
+  std::vector<graph::Array> outputs =
+      run_partition(session, compilation, document, compilation.graph, compilation.partition, inputs, progress);
   compilation.import->model->require_unchanged();
   return outputs;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "support/error.h"
+#include "support/product.h"
 
 namespace weft::plan {
 namespace {
@@ -35,11 +36,7 @@ size_t fingerprint(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-int64_t bytes_of(const Constant& constant) {
-  int64_t bytes = size_of(constant.type);
-  for (const int64_t extent : constant.shape) bytes *= extent;
-  return bytes;
-}
+int64_t bytes_of(const Constant& constant) { return product_of(constant.shape) * size_of(constant.type); }
 
 int64_t WeightTable::add(const ConstantPtr& constant, bool looked_up) {
   const auto [entry, is_new] = places_.emplace(representative(constant), weights_.size());

@@ -9,6 +9,7 @@
 #include "ir/shape.h"
 #include "support/half.h"
 #include "support/parallel.h"
+#include "support/product.h"
 
 namespace weft::protocol {
 namespace {
@@ -39,12 +40,6 @@ ir::Scalar draw(const Fill& fill, uint64_t bits) {
   if (fill.distribution == Distribution::positive) return {.real = fill.scale * (0.5 + part(0))};
   // The sum of four uniform values is close to normal, and needs no function that differs between machines.
   return {.real = fill.scale * (part(0) + part(1) + part(2) + part(3) - 2) * 1.7320508075688772};
-}
-
-int64_t count_of(const std::vector<int64_t>& shape) {
-  int64_t count = 1;
-  for (const int64_t extent : shape) count *= extent;
-  return count;
 }
 
 /// Writes the row-major elements from `begin` to below `end` at their strides.
@@ -149,7 +144,7 @@ Tally tally_integers(const graph::Array& actual, const graph::Array& expected, i
 }  // namespace
 
 graph::Array make_period(const Fill& fill) {
-  graph::Array pool(fill.type, {std::min(period, count_of(fill.shape))});
+  graph::Array pool(fill.type, {std::min(period, product_of(fill.shape))});
   uint64_t state = fill.seed;
   for (int64_t i = 0; i < pool.size(); ++i) {
     pool.set(i, fill.distribution == Distribution::counting ? ir::Scalar{.integer = i} : draw(fill, split_mix(state)));
@@ -170,14 +165,14 @@ graph::Array make_values(const Fill& fill) {
 
 graph::ConstantPtr make_recipe(const Fill& fill) {
   constexpr int64_t most_stored = int64_t{1} << 22;
-  if (count_of(fill.shape) <= most_stored) return graph::make_constant(make_values(fill));
+  if (product_of(fill.shape) <= most_stored) return graph::make_constant(make_values(fill));
   const ir::Shape shape = ir::make_shape(fill.shape);
   const ir::Expr element = ir::operand(0, fill.type, {ir::flatten(ir::axes_of(shape), shape) % period});
   return graph::derive_constant(fill.type, fill.shape, element, {graph::make_constant(make_period(fill))});
 }
 
 graph::Array make_memory(const Fill& fill, int64_t span) {
-  const int64_t count = count_of(fill.shape);
+  const int64_t count = product_of(fill.shape);
   int64_t last = 0;
   for (size_t axis = 0; axis < fill.shape.size(); ++axis) last += (fill.shape[axis] - 1) * fill.strides.at(axis);
   ensure(count == 0 || last < span, "a tensor reaches element {} of a span of {}", last, span);

@@ -7,6 +7,7 @@
 #include "plan/sim_device.h"
 #include "protocol/data.h"
 #include "support/hash.h"
+#include "support/product.h"
 #include "worker/baseline.h"
 #include "worker/benchmark.h"
 #include "worker/child.h"
@@ -33,8 +34,7 @@ class DeviceTensors {
   explicit DeviceTensors(runtime::Device& device) : device_(&device) {}
 
   void add(DType type, std::vector<int64_t> shape) {
-    size_t size = size_of(type);
-    for (const int64_t extent : shape) size *= extent;
+    const size_t size = product_of<size_t>(shape) * size_of(type);
     memory_.push_back(device_->allocate(std::max<size_t>(size, 1)));
     sizes_.push_back(size);
     tensors_.push_back({memory_.back().get(), type, shapes_.emplace_back(std::move(shape)), runtime::Memory::device});

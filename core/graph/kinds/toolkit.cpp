@@ -8,17 +8,14 @@
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
+#include "support/product.h"
 
 namespace weft::graph {
 
 using ir::Expr;
 using ir::Op;
 
-double count_of(const ir::Shape& shape) {
-  double count = 1;
-  for (const int64_t extent : ir::values_of(shape)) count *= static_cast<double>(extent);
-  return count;
-}
+double count_of(const ir::Shape& shape) { return product_of<double>(ir::values_of(shape)); }
 
 std::string times_text(const ir::Shape& shape) {
   std::string text;
