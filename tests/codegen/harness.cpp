@@ -9,6 +9,7 @@
 #include "ir/shape.h"
 #include "support/error.h"
 #include "support/process.h"
+#include "worker/nvrtc.h"
 
 namespace weft::codegen::test {
 namespace {
@@ -206,29 +207,12 @@ std::vector<Target> host_levels() {
 }
 
 std::optional<std::string> compile_to_ptx(const ir::Kernel& kernel, const Target& target) {
-  void* nvrtc = dlopen("libnvrtc.so", RTLD_NOW);
-  if (nvrtc == nullptr) nvrtc = dlopen("/usr/local/cuda/lib64/libnvrtc.so", RTLD_NOW);
-  if (nvrtc == nullptr) return std::nullopt;
-
+  if (worker::serve_compiler({target, protocol::Describe{}}).device.toolchain.empty()) return std::nullopt;
   const Source source = emit_cuda(kernel, target);
-  const std::vector<std::string> flags = compiler_flags(target);
-  std::vector<const char*> options;
-  options.reserve(flags.size());
-  for (const std::string& flag : flags) options.push_back(flag.c_str());
-
-  void* program = nullptr;
-  symbol_in<int(void**, const char*, const char*, int, const char**, const char**)>(nvrtc, "nvrtcCreateProgram")(
-      &program, source.text.c_str(), "kernel.cu", 0, nullptr, nullptr);
-  const int status = symbol_in<int(void*, int, const char**)>(nvrtc, "nvrtcCompileProgram")(
-      program, static_cast<int>(options.size()), options.data());
-  const std::string getter = status == 0 ? "nvrtcGetPTX" : "nvrtcGetProgramLog";
-  size_t size = 0;
-  symbol_in<int(void*, size_t*)>(nvrtc, getter + "Size")(program, &size);
-  std::string text(size, '\0');
-  symbol_in<int(void*, char*)>(nvrtc, getter)(program, text.data());
-  symbol_in<int(void**)>(nvrtc, "nvrtcDestroyProgram")(&program);
-  ensure(status == 0, "{}\n{}", text, source.text);
-  return text;
+  const protocol::Reply reply = worker::serve_compiler(
+      {target, protocol::Compile{.module = {.sources = {source}}, .listing = protocol::Listing::ptx}});
+  ensure(!reply.binaries.empty(), "{}\n{}", reply.measurement.reason, source.text);
+  return reply.binaries[0];
 }
 
 }  // namespace weft::codegen::test
