@@ -210,8 +210,8 @@ class Layer {
     Tensors inputs = {c_.reshape(given, {steps, batch, directions_, width}), recurrence_};
     if (!resets_first) inputs.push_back(c_.slice(bias_, 1, width * 2 - hidden_, hidden_));
     inputs.insert(inputs.end(), {move_axis(c_, stack(c_, initial_state(0, directions_), 0), 1, 2), lengths});
-    const TensorId all = c_.recurrence(std::move(inputs), {cell, direction_ == "reverse"});
     if (kind_.quantised) inputs.push_back(c_.constant(graph::Array::of(DType::i32, {1}, {255})));
+    const TensorId all = c_.recurrence(std::move(inputs), {cell, direction_ == "reverse"});
     const TensorId outputs = c_.slice(all, 0, 0, steps);
     Values results = {batch_first_ ? move_axis(c_, outputs, 1, 0) : move_axis(c_, outputs, 1, 2)};
     for (size_t i = 0; i < kind_.states; ++i) {
