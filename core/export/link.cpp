@@ -33,8 +33,7 @@ std::string run_compiler(const Toolchain& toolchain, const Command& arguments, c
 }
 
 const Command& runtime_arguments() {
-  static const Command arguments =
-      split_command("-std=c++20 -O1 -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections -pthread -I. -c");
+  static const Command arguments = split_command(WEFT_RUNTIME_FLAGS " -I. -c");
   return arguments;
 }
 
@@ -59,7 +58,14 @@ std::string compile_runtime(const Toolchain& toolchain) {
   return read_file(folder / "runtime.o");
 }
 
+/// A compiler's macros tell its make, version and target.
+bool is_prebuilt_for(const Toolchain& toolchain) {
+  return toolchain.flags.empty() &&
+         run_compiler(toolchain, split_command("-dM -E -x c++ /dev/null")) == prebuilt_runtime()[0].content;
+}
+
 std::string runtime_object(const Toolchain& toolchain) {
+  if (is_prebuilt_for(toolchain)) return std::string(prebuilt_runtime()[1].content);
   if (toolchain.cache.empty()) return compile_runtime(toolchain);
   Hasher key;
   key.add(run_compiler(toolchain, {"--version"})).add(run_compiler(toolchain, {"-dumpmachine"}));

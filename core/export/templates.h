@@ -10,6 +10,8 @@ namespace weft {
 /// The runtime and export/shipped, by their paths under core.
 std::span<const EmbeddedFile> shipped_sources();
 std::span<const EmbeddedFile> export_templates();
+/// The predefined macros of the compiler that built Weft, and then the object that it made of `shipped_sources`.
+std::span<const EmbeddedFile> prebuilt_runtime();
 
 namespace exporting {
 
