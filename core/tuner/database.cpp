@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <ctime>
 #include <mutex>
+#include <set>
 #include <sstream>
 #include <utility>
 
@@ -51,6 +52,22 @@ std::string template_hash(const script::Registry& registry, const std::string& s
   if (schedule == schedule::rule_based) return "";
   const script::Template* found = registry.find(schedule);
   return found != nullptr ? fmt::format("{:016x}", found->hash) : "missing";
+}
+
+bool is_current(const Entry& entry, const script::Registry& registry) {
+  return entry.template_hash == template_hash(registry, entry.record.candidate.schedule);
+}
+
+std::vector<Record> records_on(const protocol::Device& device, std::vector<Entry> entries) {
+  const std::string name = device_name(device.target);
+  std::erase_if(entries, [&](const Entry& entry) { return entry.device != name; });
+  std::vector<Record> found;
+  if (entries.empty()) return found;
+  const std::string toolchain = device.toolchain.empty() ? entries.back().toolchain : device.toolchain;
+  for (Entry& entry : entries) {
+    if (entry.toolchain == toolchain) found.push_back(std::move(entry.record));
+  }
+  return found;
 }
 
 std::string to_text(const script::Choices& choices) {
@@ -313,17 +330,20 @@ void Database::serve(const Progress& progress) {
 std::vector<Record> Database::records(const std::string& workload_key, const protocol::Device& device,
                                       const script::Registry& registry) {
   std::vector<Entry> entries = state_->entries_of(workload_key);
+  std::erase_if(entries, [&](const Entry& entry) { return !is_current(entry, registry); });
+  return records_on(device, std::move(entries));
+}
+
+std::vector<Record> Database::outdated_records(const std::string& workload_key, const protocol::Device& device,
+                                               const script::Registry& registry) {
+  std::vector<Entry> entries = state_->entries_of(workload_key);
   const std::string name = device_name(device.target);
-  std::erase_if(entries, [&](const Entry& entry) {
-    return entry.device != name || entry.template_hash != template_hash(registry, entry.record.candidate.schedule);
-  });
-  std::vector<Record> found;
-  if (entries.empty()) return found;
-  const std::string toolchain = device.toolchain.empty() ? entries.back().toolchain : device.toolchain;
-  for (Entry& entry : entries) {
-    if (entry.toolchain == toolchain) found.push_back(std::move(entry.record));
+  std::set<std::string> renewed;
+  for (const Entry& entry : entries) {
+    if (entry.device == name && is_current(entry, registry)) renewed.insert(entry.record.candidate.schedule);
   }
-  return found;
+  std::erase_if(entries, [&](const Entry& entry) { return renewed.contains(entry.record.candidate.schedule); });
+  return records_on(device, std::move(entries));
 }
 
 schedule::Candidate Database::best(const schedule::Workload& workload, const protocol::Device& device,

@@ -37,7 +37,10 @@ class Database {
   /// worker runs, stands for the one that measured this workload last.
   std::vector<Record> records(const std::string& workload_key, const protocol::Device& device,
                               const script::Registry& registry);
-  /// The fastest of those, else the untuned default; the rule-based kernel if all that were tried have failed.
+  /// Likewise, what was tried with other texts of the templates of which today's has no record.
+  std::vector<Record> outdated_records(const std::string& workload_key, const protocol::Device& device,
+                                       const script::Registry& registry);
+  /// The fastest of `records`, else the untuned default; the rule-based kernel if all that were tried have failed.
   schedule::Candidate best(const schedule::Workload& workload, const protocol::Device& device,
                            const script::Registry& registry);
   /// The winners under other versions of the templates, other toolchains and other devices, newest first.

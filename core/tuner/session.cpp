@@ -53,6 +53,23 @@ bool only_default_timed(const ModelKernel& kernel, const std::vector<Record>& re
   return std::ssize(records) < std::min<int64_t>(viable, 3) && std::ranges::all_of(records, &Record::finalist);
 }
 
+/// Once the winner's template has changed, today's records hold only those that lost to it. A schedule of Weft's own
+/// then stays the choice, as it does in a project, and the rule-based kernel does not win for want of rivals.
+void choose_recalled(Results& results, const Compilation& compilation, const ModelKernel& kernel,
+                     const std::vector<Record>& records, const std::vector<Record>& outdated) {
+  const Record* best = fastest(records);
+  const Record* former = fastest(outdated);
+  if (former != nullptr && (best == nullptr || former->measurement.microseconds < best->measurement.microseconds)) {
+    // One record alone is of a default that was timed.
+    if (edition_of(compilation, former->candidate.schedule) == "built-in" && records.size() + outdated.size() > 1) {
+      return choose_fastest(results, compilation, kernel, outdated);
+    }
+    const auto is_rule_based = [](const Record& record) { return record.candidate.schedule == schedule::rule_based; };
+    if (std::ranges::all_of(records, is_rule_based)) return;
+  }
+  if (!only_default_timed(kernel, records)) choose_fastest(results, compilation, kernel, records);
+}
+
 /// Drops what was measured with another text of a template than the compilation's.
 void forget_edited(Results& results, const Compilation& compilation, const ModelKernel& kernel) {
   const KernelResults& known = results_of(compilation, results, kernel);
@@ -205,7 +222,9 @@ Results Session::recall(const Compilation& compilation, const Document& document
                                              to_string(locked->second), obstacle));
       results.chosen.erase(locked);
     }
-    if (!only_default_timed(kernel, records)) choose_fastest(results, compilation, kernel, records);
+    const std::vector<Record> outdated =
+        parts_->database(progress).outdated_records(kernel.workload.key, device, compilation.registry);
+    choose_recalled(results, compilation, kernel, records, outdated);
   }
   raise_ceilings(compilation, results);
   return results;

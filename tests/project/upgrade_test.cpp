@@ -3,6 +3,7 @@
 #include "compiler/earlier_kernels.h"
 #include "project/models.h"
 #include "project/prepare.h"
+#include "support/file.h"
 
 namespace weft::project {
 namespace {
@@ -27,6 +28,31 @@ TEST(Upgrade, CarriesPinsAndChosenSchedulesToKernelsWithNewKeys) {
   ASSERT_EQ(warnings.size(), 1);
   EXPECT_TRUE(mentions(warnings[0], "chose for concat no longer applies"));
   EXPECT_FALSE(compiler::carry_pins(*compilation, document.decisions));
+}
+
+// The first release tuned two of this model's kernels. The templates have changed since, and the rule-based kernel's
+// time, which is ten times the winner's, still holds.
+TEST(Upgrade, KeepsTheWinnersOfAReleasedCache) {
+  const TemporaryFolder cache;
+  write_file(cache / "results.sqlite", read_file("tests/project/version_1_convnet.sqlite"));
+  Session session({.cache = cache.path()});
+  Document document{.model = "resources/samples/convnet.onnx", .settings = {.dimensions = {{"batch", {1, 8, 2}}}}};
+  const Target measured = {.name = "AMD EPYC",
+                           .architecture = "avx2",
+                           .processors = 2,
+                           .shared_bytes = host_cpu().shared_bytes,
+                           .vector_bytes = 32,
+                           .l1_bytes = 32 << 10,
+                           .l2_bytes = 512 << 10};
+  const ImportPtr import = import_model(open_model(document.model), document.settings);
+  const CompilationPtr compilation = prepare(session, import, document, measured).compilation;
+  const auto choice = [&](const char* name) {
+    return choice_of(*compilation, document, *find_kernel(*compilation, name));
+  };
+  EXPECT_EQ(choice("conv_add_relu.4").basis, Basis::tuned);
+  EXPECT_EQ(to_string(choice("conv_add_relu.4").schedule), "convolution_direct vectors=2 down_tile=16 columns=64");
+  EXPECT_EQ(to_string(choice("matmul_add").schedule), "rule_based lanes=16");
+  EXPECT_EQ(choice("conv_add_relu.5").basis, Basis::untuned);
 }
 
 TEST(Upgrade, CarriesAPinToTheMatmulThatHasTakenInItsNorm) {
