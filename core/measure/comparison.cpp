@@ -81,13 +81,20 @@ Comparison compare_pairs(const std::vector<std::pair<double, double>>& pairs, do
 
 Comparison compare(const Timer& subject, const Timer& other, const ComparisonOptions& options,
                    const Progress& progress) {
+  const std::string stage = "Timing in turns";
   // A coin picks who goes first, so that no periodic disturbance favours a side.
   std::mt19937 coin(std::random_device{}());
   std::vector<std::pair<double, double>> pairs;
+  progress.report(stage);
   subject(turn_seconds);
   other(turn_seconds);
   for (const Stopwatch watch;;) {
     progress.checkpoint();
+    if (const double elapsed = watch.seconds(); !pairs.empty()) {
+      const double longest =
+          std::max({options.seconds, elapsed, elapsed * fewest_pairs / static_cast<double>(pairs.size())});
+      progress.report(stage, elapsed / longest, longest - elapsed);
+    }
     auto& [subject_us, other_us] = pairs.emplace_back();
     const bool subject_first = coin() % 2 == 0;
     if (subject_first) subject_us = subject(turn_seconds);

@@ -41,6 +41,15 @@ TEST(Comparison, IsRightOnABusyMachine) {
   EXPECT_GE(count_verdicts(87, Verdict::faster, 0.03), 38);
 }
 
+TEST(Comparison, SaysHowFarItHasCome) {
+  std::vector<ProgressReport> reports;
+  const Progress progress([&](const ProgressReport& report) { reports.push_back(report); });
+  const Timer steady = [](double /*seconds*/) { return 100.0; };
+  EXPECT_EQ(compare(steady, steady, {.seconds = 0}, progress).pairs, 6);
+  ASSERT_EQ(reports.size(), 6);
+  for (int pairs = 1; pairs < 6; ++pairs) EXPECT_NEAR(reports[pairs].fraction, pairs / 6.0, 1e-9);
+}
+
 TEST(Comparison, TakesItsIntervalFromTheSignTest) {
   std::vector<std::pair<double, double>> pairs;
   for (int i = 1; i <= 20; ++i) pairs.emplace_back(100 + i, 100);

@@ -137,6 +137,8 @@ QString activity_text(const Workspace& workspace, size_t before_job) {
   const Activity& activity = workspace.activity();
   QStringList parts{activity.report.stage.empty() ? activity.title + "…" : to_text(activity.report.stage)};
   if (activity.candidates > 0 && !parts[0].contains("candidate")) parts << count_text(activity.candidates, "candidate");
+  // A long job has many stages, and the bar and the time left are those of one.
+  if (!parts[0].startsWith(activity.title)) parts.prepend(activity.title);
   if (activity.report.seconds_left >= 0) parts << "about " + duration_text(activity.report.seconds_left) + " left";
   return (workspace.paused() ? "Paused: " : "") + parts.join(" · ");
 }

@@ -23,7 +23,7 @@ void HeldModel::load(const Progress& progress) {
 }
 
 double HeldModel::time(double seconds, const Progress& progress) {
-  const auto ask = [&] { return worker_.call({target_, TimeHeld{name_, seconds}}, "Timing in turns", progress); };
+  const auto ask = [&] { return worker_.call({target_, TimeHeld{name_, seconds}}, "", progress); };
   Reply reply = ask();
   if (reply.status == Status::missing_weights) {  // The worker, or its executor, has started again.
     load(progress);

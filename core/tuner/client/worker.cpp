@@ -5,6 +5,7 @@
 
 #include "codegen/stamps.h"
 #include "runtime/weights_file.h"
+#include "support/countdown.h"
 #include "support/hash.h"
 #include "tuner/client/connection.h"
 #include "tuner/client/trial.h"
@@ -16,6 +17,43 @@ namespace {
 constexpr size_t smallest_stored_piece = size_t{16} << 10;
 constexpr size_t largest_piece = size_t{16} << 20;
 constexpr size_t batch_bytes = size_t{32} << 20;
+
+std::future<Reply> send(Worker& worker, Job job, const Progress& progress) {
+  const auto promise = std::make_shared<std::promise<Reply>>();
+  worker.submit(
+      std::move(job), [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress);
+  return promise->get_future();
+}
+
+/// Has the worker compile a model's kernels into its cache. They go in several jobs, whose ends show the progress.
+std::vector<std::future<Reply>> start_compiling(Worker& worker, const Target& target, const plan::Build& build,
+                                                const Progress& progress) {
+  constexpr int64_t most_jobs = 64;
+  const int64_t count = std::ssize(build.sources);
+  const int64_t size = (count + most_jobs - 1) / most_jobs;
+  std::vector<std::future<Reply>> jobs;
+  for (int64_t begin = 0; begin < count; begin += size) {
+    const int64_t end = std::min(begin + size, count);
+    runtime::Plan part;
+    part.kernels = {build.plan.kernels.begin() + begin, build.plan.kernels.begin() + end};
+    const Module module = {runtime::serialize(part), {build.sources.begin() + begin, build.sources.begin() + end}};
+    jobs.push_back(send(worker, {target, Compile{module}}, progress));
+  }
+  return jobs;
+}
+
+/// A failure is left to the job that needs the kernels.
+void await_compiling(std::vector<std::future<Reply>> jobs, const Progress& progress) {
+  const auto is_done = [](const std::future<Reply>& job) {
+    return job.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  };
+  std::erase_if(jobs, is_done);
+  Countdown countdown(progress, "Compiling kernels", std::ssize(jobs));
+  for (const std::future<Reply>& job : jobs) {
+    countdown.step();
+    job.wait();
+  }
+}
 
 /// Cuts weights into pieces, and sends those that the worker lacks. It asks about many at once, to save round trips.
 class Uploader {
@@ -48,13 +86,6 @@ class Uploader {
   }
 
  private:
-  std::future<Reply> send(Job job) {
-    const auto promise = std::make_shared<std::promise<Reply>>();
-    worker_.submit(
-        std::move(job), [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress_);
-    return promise->get_future();
-  }
-
   void await_stores() {
     for (std::future<Reply>& store : std::exchange(stores_, {})) expect_done(store.get());
   }
@@ -64,10 +95,10 @@ class Uploader {
     await_stores();
     FindPieces question;
     for (const auto& [name, bytes] : held_) question.digests.push_back(name);
-    const Reply answer = send({.request = std::move(question)}).get();
+    const Reply answer = send(worker_, {.request = std::move(question)}, progress_).get();
     expect_done(answer);
     for (const std::string& name : answer.missing)
-      stores_.push_back(send({.request = StorePiece{std::move(held_.at(name))}}));
+      stores_.push_back(send(worker_, {.request = StorePiece{std::move(held_.at(name))}}, progress_));
     held_.clear();
     held_bytes_ = 0;
   }
@@ -179,7 +210,8 @@ Reply Worker::call(const Job& job, const std::string& stage, const Progress& pro
         job, [promise](Reply reply) { promise->set_value(std::move(reply)); }, progress);
     do {
       const std::string reason = line->started() ? "" : line->waiting_reason();
-      progress.report(reason.empty() ? stage : fmt::format("Waiting for {} ({})", name_, reason));
+      const std::string text = reason.empty() ? stage : fmt::format("Waiting for {} ({})", name_, reason);
+      if (!text.empty()) progress.report(text);
     } while (future.wait_for(std::chrono::milliseconds(500)) != std::future_status::ready);
     Reply reply = future.get();
     if (reply.status == Status::lost && line->started() && may_retry) continue;
@@ -220,18 +252,20 @@ std::vector<std::string> Worker::binaries(const plan::Build& build, const Progre
 Reply Worker::call_with_weights(Job job, RemoteBuild& model, const Progress& progress) {
   Run& run = std::get<Run>(job.request);
   send_equal_inputs_once(run);
+  // Whoever runs a model again and again reports how far that has come.
+  const std::string stage = run.benchmark ? "Timing the model" : model.sent ? "" : "Running the model";
   for (bool fresh = false;; model.sent = nullptr) {
     if (!model.sent) {
       // The worker compiles while this side computes the weights.
-      submit(
-          {job.target, Compile{run.module}}, [](const Reply&) {}, progress);
+      std::vector<std::future<Reply>> compiling = start_compiling(*this, job.target, model.build, progress);
       Uploader uploader(*this, model.build.plan.weight_bytes, progress);
       plan::compute_weights(model.build,
                             [&](int64_t offset, std::span<const std::byte> bytes) { uploader.add(offset, bytes); });
       model.sent = std::make_shared<const std::vector<Piece>>(uploader.finish());
+      await_compiling(std::move(compiling), progress);
     }
     run.weights = *model.sent;
-    Reply reply = call(job, run.benchmark ? "Compiling and timing" : "Compiling and running", progress);
+    Reply reply = call(job, stage, progress);
     if (reply.status == Status::missing_weights && !std::exchange(fresh, true)) continue;
     expect_done(reply);
     return reply;
