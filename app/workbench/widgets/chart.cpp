@@ -31,18 +31,50 @@ double column_width(const Series& series) {
 /// On a logarithmic axis, a count of one must still show.
 double floor_of_columns(const Plot& plot) { return plot.y.logarithmic ? 0.5 : 0; }
 
-QSharedPointer<QCPAxisTicker> ticker_for(const Axis& axis, const QCPRange& range, const QFontMetrics& metrics) {
-  auto ticker = QSharedPointer<QCPAxisTickerText>::create();
-  for (int i = 0; i < axis.categories.size(); ++i) {
-    ticker->addTick(i, metrics.elidedText(axis.categories[i], Qt::ElideMiddle, 170));
+/// Leaves out each label that would touch the one before it.
+template <class Ticker>
+class Sparse : public Ticker {
+ public:
+  explicit Sparse(const QCPAxis& axis) : axis_(axis) {}
+
+  void generate(const QCPRange& range, const QLocale& locale, QChar format, int precision, QVector<double>& ticks,
+                QVector<double>* sub_ticks, QVector<QString>* labels) override {
+    Ticker::generate(range, locale, format, precision, ticks, sub_ticks, labels);
+    const QFontMetrics metrics(axis_.tickLabelFont());
+    const bool across = axis_.orientation() == Qt::Horizontal;
+    double taken = -HUGE_VAL;
+    for (int i = 0; labels != nullptr && i < labels->size(); ++i) {
+      // A power of ten is drawn about one letter wider than it is written.
+      const double half = (across ? metrics.horizontalAdvance(labels->at(i) + 'M') : metrics.ascent()) / 2.0;
+      const double middle = axis_.coordToPixel(ticks[i]) * axis_.pixelOrientation();
+      if (middle - half < taken) {
+        (*labels)[i].clear();
+      } else {
+        taken = middle + half;
+      }
+    }
   }
-  if (!axis.categories.isEmpty()) return ticker;
+
+ private:
+  const QCPAxis& axis_;
+};
+
+QSharedPointer<QCPAxisTicker> ticker_for(const QCPAxis& target, const Axis& axis, const QCPRange& range,
+                                         const QFontMetrics& metrics) {
+  if (!axis.categories.isEmpty()) {
+    auto names = QSharedPointer<QCPAxisTickerText>::create();
+    for (int i = 0; i < axis.categories.size(); ++i) {
+      names->addTick(i, metrics.elidedText(axis.categories[i], Qt::ElideMiddle, 170));
+    }
+    return names;
+  }
   if (axis.whole && !axis.logarithmic) {
-    auto whole = QSharedPointer<QCPAxisTickerFixed>::create();
+    auto whole = QSharedPointer<Sparse<QCPAxisTickerFixed>>::create(target);
     whole->setScaleStrategy(QCPAxisTickerFixed::ssMultiples);
     return whole;
   }
-  if (!axis.logarithmic) return QSharedPointer<QCPAxisTicker>::create();
+  if (!axis.logarithmic) return QSharedPointer<Sparse<QCPAxisTicker>>::create(target);
+  auto ticker = QSharedPointer<Sparse<QCPAxisTickerText>>::create(target);
   // QCustomPlot marks only powers of ten, of which a short axis may have none.
   const double decades = std::log10(range.upper / range.lower);
   const std::vector<double> steps = decades < 1     ? std::vector<double>{1, 1.5, 2, 3, 5, 7}
@@ -81,7 +113,7 @@ double set_up(QCPAxis& target, const Axis& axis, Span span, double room_at_end, 
   const bool logarithmic = axis.logarithmic && axis.categories.isEmpty();
   target.setScaleType(logarithmic ? QCPAxis::stLogarithmic : QCPAxis::stLinear);
   target.setRange(range);
-  target.setTicker(ticker_for(axis, range, QFontMetrics(font)));
+  target.setTicker(ticker_for(target, axis, range, QFontMetrics(font)));
   target.ticker()->setTickCount(4);
   target.setLabel(units.isEmpty() ? axis.label : axis.label + " (" + units[unit] + ')');
   target.setLabelFont(font);
