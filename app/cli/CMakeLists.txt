@@ -13,7 +13,8 @@ endif()
 
 weft_tests(cli weft_report nlohmann_json::nlohmann_json)
 # These tests run the program, as a user does or as their worker.
-foreach(tests weft_advice_tests weft_cli_tests weft_decoder_tests weft_measure_tests weft_project_tests weft_report_tests weft_tuner_tests)
+foreach(tests weft_advice_tests weft_cli_tests weft_decoder_tests weft_measure_tests weft_project_tests weft_quantise_tests
+              weft_report_tests weft_tuner_tests)
   if(TARGET ${tests})
     add_dependencies(${tests} weft)
   endif()

@@ -125,6 +125,7 @@ void add_quantise_command(CLI::App& app, Arguments& arguments) {
   options.add("--max-error", "ERROR", to.max_error, "Search for the fastest mix of layers within this relative error")
       ->check(CLI::PositiveNumber);
   options.flag("--survey", to.survey, "Show each layer's error and time, and the Pareto front of mixed precisions");
+  options.add("--budget", "TIME", arguments.budget, "For those two: the time for measuring errors; by default, 10m");
   options.add("--keep-float", "LAYER", to.keep_float, "Leave this layer in floats");
   options.add("--ranges", "METHOD", to.ranges, "maximum, percentile or least-error (the default)")
       ->check(CLI::IsMember({"maximum", "percentile", "least-error"}));

@@ -69,6 +69,7 @@ Json kernel_summary(const Compilation& compilation, const Document& document, Ke
           {"bytes", kernel.bytes},
           {"schedule", to_string(choice.schedule)},
           {"choice", name_of(choice.basis)},
+          {"choice_text", basis_text(compilation, document, id)},
           {"legal_schedules", coverage.legal},
           {"tried_schedules", coverage.tried},
           {"us", nullable(choice.time)},
@@ -365,7 +366,8 @@ std::string quantise_json(const quantise::Outcome& outcome, const std::vector<st
                 {"weights", layer.weights},
                 {"limit", coding.limit > 0 ? Json(coding.limit) : Json()},
                 {"smoothed", !coding.smoothing.empty()},
-                {"error", nullable(layer.error)},
+                {"error", layer.estimated ? Json() : nullable(layer.error)},
+                {"estimated_error", layer.estimated ? nullable(layer.error) : Json()},
                 {"saved_us", nullable(layer.saved_us)}};
   };
   const auto mix_json = [](const quantise::Mix& mix) {
@@ -378,6 +380,7 @@ std::string quantise_json(const quantise::Outcome& outcome, const std::vector<st
                {"files", files},
                {"verdict", outcome.verdict},
                {"error", measured(result.error)},
+               {"measured_on", result.measured_on},
                {"agreement", nullable(result.agreement)},
                {"calibration_samples", outcome.calibration_samples},
                {"held_out_samples", result.held_out ? result.samples : 0},

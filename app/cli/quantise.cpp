@@ -35,6 +35,10 @@ quantise::Options options_of(const Arguments& arguments) {
   }
   if (given.ranges == "maximum") options.ranges = quantise::RangeMethod::maximum;
   if (given.ranges == "percentile" || given.percentile) options.ranges = quantise::RangeMethod::percentile;
+  if (!arguments.budget.empty()) {
+    if (!given.survey && given.max_error == 0) fail(ErrorKind::invalid, "--budget is for --survey and --max-error");
+    options.budget_seconds = parse_seconds(arguments.budget);
+  }
   options.percentile = given.percentile.value_or(options.percentile);
   options.block = given.block.value_or(options.block);
   return options;
@@ -53,7 +57,7 @@ quantise::Outcome recall_quantisation(Job& job) {
   const Arguments& arguments = job.arguments;
   const Arguments::Quantise& given = arguments.quantise;
   if (given.max_error > 0 || given.survey || !given.keep_float.empty() || !given.ranges.empty() || given.percentile ||
-      given.no_smoothing || given.block) {
+      given.no_smoothing || given.block || !arguments.budget.empty()) {
     fail(ErrorKind::invalid, "the project is quantised already; to decide anew, give --to and --calibrate");
   }
   if (arguments.calibration.size() > 1 || (arguments.output.empty() && arguments.calibration.empty())) {

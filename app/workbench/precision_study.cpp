@@ -64,10 +64,11 @@ void PrecisionStudy::survey(quantise::Options options) {
       const Layers layers = layers_of(outcome->chosen.get());
       if (outcome->assessment) assessed_[layers] = *outcome->assessment;
       on_change_();
-      for (const std::string& note : outcome->notes) workspace_.tell(prose(note), Tone::warning, false);
+      QStringList sentences{"Measured " + count_text(std::ssize(outcome->layers), "layer") + '.'};
+      for (const std::string& note : outcome->notes) sentences << prose(note);
+      workspace_.tell(sentences.join(' '), Tone::normal, !outcome->notes.empty());
       if (!outcome->chosen) return workspace_.tell(prose(outcome->verdict), Tone::warning);
-      if (options.max_error > 0) return choose(layers);
-      workspace_.tell("Measured " + count_text(std::ssize(outcome->layers), "layer") + '.', Tone::normal, false);
+      if (options.max_error > 0) choose(layers);
     };
   };
   workspace_.start_on_device("Quantising", "quantise", work);

@@ -352,8 +352,10 @@ Imported import_model(const Model& model, const ImportOptions& options) {
   if (options.faults == Faults::mark) return import_with_marks(model, options);
   Imported imported = import_at_some_shapes(model, options);
   if (!imported.unsupported.empty()) return imported;
+  // A part of a model may lack the operator that finds such a dimension.
+  const bool is_part = !options.cut.empty() || !options.start.empty();
   for (const auto& [name, extent] : options.dimensions) {
-    if (!name.starts_with('@') || imported.graph.found.contains(name) ||
+    if (is_part || !name.starts_with('@') || imported.graph.found.contains(name) ||
         std::ranges::count(imported.dimensions, name, &BoundDimension::name) > 0) {
       continue;
     }

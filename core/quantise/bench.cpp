@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "ir/rewrite.h"
+#include "ir/shape.h"
 #include "quantise/layers.h"
 #include "support/error.h"
+#include "support/parallel.h"
 
 namespace weft::quantise {
 namespace {
@@ -54,45 +57,63 @@ Bench::Bench(Session& session, const Document& document, const Options& options,
       model_(open_whole_model(document)),
       samples_(model_->onnx, options.data, options.most_samples, progress),
       first_(samples_.first()),
-      float_import_(compiler::import_model(model_, samples_.covering(document.settings), first_)) {
+      float_import_(compiler::import_model(model_, samples_.covering(document.settings), first_)),
+      observed_bytes_(options.observed_bytes),
+      observers_(1) {
   onnx::require_supported(float_import_->onnx);
+  yardstick_ = find_yardstick(Topology(model_->onnx), float_import_->onnx);
   const tuner::TargetOption option = session.target_for(document, progress);
   obstacle_ = option.target.backend == Backend::sim ? "the simulator measures no times" : option.obstacle;
   target_ = obstacle_.empty() ? option.target : session.target_for({.settings = {.target = "cpu"}}, progress).target;
 }
 
 void Bench::watch(const std::vector<std::string>& tensors) {
-  watched_ = tensors;
-  observer_ = nullptr;
+  observers_ = {Observer()};
+  int64_t bytes = 0;
+  for (const std::string& tensor : tensors) {
+    const onnx::TensorInfo& info = float_import_->onnx.tensors.at(tensor);
+    const int64_t own = ir::value_of(ir::element_count(info.shape)) * size_of(info.type);
+    if (bytes > 0 && bytes + own > observed_bytes_) {
+      observers_.emplace_back();
+      bytes = 0;
+    }
+    observers_.back().watched.push_back(tensor);
+    bytes += own;
+  }
 }
 
-std::vector<graph::Array> Bench::run_in_float32(const Tensors& inputs) {
-  std::vector<std::string> wanted = watched_;
-  for (const graph::Port& port : float_import_->onnx.graph.outputs) wanted.push_back(port.name);
-  if (!observer_) {
+std::vector<graph::Array> Bench::run_in_float32(Observer& observer, const Tensors& inputs,
+                                                const std::vector<std::string>& wanted) {
+  if (!observer.runner) {
+    std::set<std::string> distinct(observer.watched.begin(), observer.watched.end());
+    if (&observer == &observers_.back()) distinct.insert(yardstick_.tensors.begin(), yardstick_.tensors.end());
     compiler::Settings settings = samples_.covering(document_.settings);
-    const std::set<std::string> distinct(wanted.begin(), wanted.end());
-    settings.cut = observed_ = {distinct.begin(), distinct.end()};
+    settings.cut = observer.outputs = {distinct.begin(), distinct.end()};
     settings.precision = passes::Precision::fp32;
     const Target cpu = session_.target_for({.settings = {.target = "cpu"}}, progress_).target;
     const compiler::CompilationPtr compilation =
         compiler::compile(compiler::import_model(model_, settings, first_), settings, {}, cpu, progress_);
-    observer_ = measure::observer_for(session_, compilation->graph, compilation->registry, progress_);
+    observer.runner = measure::observer_for(session_, compilation->graph, compilation->registry, progress_);
   }
-  const std::vector<graph::Array> outputs = observer_(inputs);
+  const std::vector<graph::Array> outputs = observer.runner(inputs);
   std::vector<graph::Array> values;
   values.reserve(wanted.size());
   for (const std::string& name : wanted)
-    values.push_back(outputs[std::ranges::lower_bound(observed_, name) - observed_.begin()]);
+    values.push_back(outputs[std::ranges::lower_bound(observer.outputs, name) - observer.outputs.begin()]);
   return values;
 }
 
-void Bench::observe(const std::string& stage, const std::function<void(const std::vector<graph::Array>&)>& see) {
-  double done = 0;
-  samples_.read(samples_.calibration(), [&](int64_t /*sample*/, const Tensors& inputs) {
-    progress_.report(stage, done++ / static_cast<double>(samples_.calibration().size()));
-    see(run_in_float32(inputs));
-  });
+void Bench::observe(const std::string& stage, const std::function<void(size_t, const graph::Array&)>& see) {
+  Countdown countdown(progress_, stage, std::ssize(samples_.calibration()) * std::ssize(observers_));
+  size_t first = 0;
+  for (Observer& observer : observers_) {
+    samples_.read(samples_.calibration(), [&](int64_t /*sample*/, const Tensors& inputs) {
+      countdown.step();
+      const std::vector<graph::Array> values = run_in_float32(observer, inputs, observer.watched);
+      parallel_for(std::ssize(values), [&](int64_t i) { see(first + i, values[i]); });
+    });
+    first += observer.watched.size();
+  }
 }
 
 ModelPtr Bench::make(const std::shared_ptr<const Quantisation>& decisions, bool switches, Rewritten* rewritten) const {
@@ -112,7 +133,9 @@ measure::Contender Bench::compile(const ModelPtr& model, compiler::Settings sett
 }
 
 measure::Runner Bench::runner_for(const ModelPtr& model) {
-  const measure::Contender built = compile(model, samples_.covering(document_.settings), target_);
+  compiler::Settings settings = samples_.covering(document_.settings);
+  if (!yardstick_.selection.empty()) settings.cut = yardstick_.tensors;
+  const measure::Contender built = compile(model, settings, target_);
   return measure::runner_for(session_, *built.compilation, built.document, progress_);
 }
 
@@ -120,21 +143,24 @@ std::string Bench::reference_path(int64_t sample, size_t output) const {
   return references_ / fmt::format("{}_{}.pb", sample, output);
 }
 
-ErrorMeter Bench::error_of(const measure::Runner& runner, const std::vector<int64_t>& samples) {
-  const size_t count = float_import_->onnx.graph.outputs.size();
+ErrorMeter Bench::error_of(const measure::Runner& runner, const std::vector<int64_t>& samples, Countdown& countdown) {
+  const size_t count = yardstick_.tensors.size();
   // First all the references, so that the worker changes models once.
   std::vector<int64_t> missing;
   std::ranges::copy_if(samples, std::back_inserter(missing),
                        [&](int64_t sample) { return !remembered_.contains(sample); });
+  Countdown references(progress_, "Running the model in float32", std::ssize(missing));
   samples_.read(missing, [&](int64_t sample, const Tensors& inputs) {
-    const std::vector<graph::Array> values = run_in_float32(inputs);
-    for (size_t i = 0; i < count; ++i) onnx::write_tensor(reference_path(sample, i), {"", values[watched_.size() + i]});
+    references.step();
+    const std::vector<graph::Array> values = run_in_float32(observers_.back(), inputs, yardstick_.tensors);
+    for (size_t i = 0; i < count; ++i) onnx::write_tensor(reference_path(sample, i), {"", values[i]});
     remembered_.insert(sample);
   });
-  ErrorMeter meter(find_classifier(*float_import_));
+  ErrorMeter meter(yardstick_.selection.empty() ? find_classifier(*float_import_) : std::nullopt, yardstick_.row_axes);
   samples_.read(samples, [&](int64_t sample, const Tensors& inputs) {
     std::vector<graph::Array> reference(count);
     for (size_t i = 0; i < count; ++i) reference[i] = onnx::read_tensor(reference_path(sample, i)).values;
+    countdown.step();
     meter.add(runner(inputs), reference);
   });
   return meter;
@@ -147,21 +173,27 @@ const measure::Contender& Bench::float_contender() {
   return *float_contender_;
 }
 
-tuner::Run Bench::time(const measure::Contender& contender) {
-  return measure::bench(session_, *contender.compilation, contender.document, progress_);
+Tensors Bench::inputs_to_time() {
+  const graph::Graph& graph = float_contender().compilation->graph;
+  const auto is_given = [&](const graph::Port& port) {
+    const auto given = first_.find(port.name);
+    return given != first_.end() && given->second.shape() == ir::values_of(graph[port.tensor].shape);
+  };
+  return !graph.controls.empty() && std::ranges::all_of(graph.inputs, is_given) ? first_ : Tensors();
 }
 
-tuner::Comparison Bench::compare_with_floats(const measure::Contender& contender) {
-  return measure::compare(session_, contender, float_contender(), {}, measure::ComparisonOptions().seconds, progress_);
+tuner::Run Bench::time(const measure::Contender& contender) {
+  return measure::bench(session_, *contender.compilation, contender.document, progress_, inputs_to_time());
 }
 
 Assessment Bench::assess(const ModelPtr& model) {
   const bool held_out = !samples_.held_out().empty();
   const std::vector<int64_t>& samples = held_out ? samples_.held_out() : samples_.calibration();
   const measure::Runner runner = runner_for(model);
-  progress_.report("Measuring the error");
-  const ErrorMeter meter = error_of(runner, samples);
+  Countdown countdown(progress_, "Measuring the error", std::ssize(samples));
+  const ErrorMeter meter = error_of(runner, samples, countdown);
   return {.error = meter.error(),
+          .measured_on = yardstick_.selection.empty() ? std::vector<std::string>() : yardstick_.tensors,
           .agreement = meter.agreement(),
           .samples = std::ssize(samples),
           .held_out = held_out,
@@ -171,11 +203,17 @@ Assessment Bench::assess(const ModelPtr& model) {
 
 void Bench::add_speed(const ModelPtr& model, Assessment& assessment) {
   if (!obstacle_.empty()) return;
-  const measure::Contender contender = contender_for(model);
-  assessment.comparison = compare_with_floats(contender);
-  assessment.timed_at =
-      fmt::format("{} ({}{})", tuner::device_label(target_), describe(*contender.compilation),
-                  measure::unequally_tuned(contender, float_contender()) ? "; only one side is tuned" : "");
+  if (compared_ != model) {
+    const measure::Contender contender = contender_for(model);
+    speed_.comparison = measure::compare(session_, contender, float_contender(), inputs_to_time(),
+                                         measure::ComparisonOptions().seconds, progress_);
+    speed_.timed_at =
+        fmt::format("{} ({}{})", tuner::device_label(target_), describe(*contender.compilation),
+                    measure::unequally_tuned(contender, float_contender()) ? "; only one side is tuned" : "");
+    compared_ = model;
+  }
+  assessment.comparison = speed_.comparison;
+  assessment.timed_at = speed_.timed_at;
 }
 
 }  // namespace weft::quantise

@@ -151,9 +151,7 @@ void calibrate(Bench& bench, const Options& options, Outcome& outcome) {
   bench.watch(tensors);
 
   const auto observe = [&](const std::string& stage, const std::function<void(Watch&, const graph::Array&)>& see) {
-    bench.observe(stage, [&](const std::vector<graph::Array>& values) {
-      parallel_for(std::ssize(watches), [&](int64_t i) { see(watches[i], values[i]); });
-    });
+    bench.observe(stage, [&](size_t i, const graph::Array& values) { see(watches[i], values); });
   };
   observe("Calibrating", [](Watch& watch, const graph::Array& array) {
     const std::vector<float> values = floats_of(array);
@@ -164,9 +162,9 @@ void calibrate(Bench& bench, const Options& options, Outcome& outcome) {
     watch.channels.add(values, watch.layout(array));
   });
 
-  bench.progress().report("Balancing activations and weights");
+  Countdown countdown(bench.progress(), "Balancing activations and weights", std::ssize(watches));
   parallel_for(std::ssize(watches), [&](int64_t i) {
-    bench.progress().checkpoint();
+    countdown.step();
     if (watches[i].layer != nullptr) decide_channels(watches[i], topology, options);
   });
   const auto is_smoothed = [](const Watch& watch) { return !watch.coding.smoothing.empty(); };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "quantise/codes.h"
 
@@ -11,6 +12,32 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
+/// The squared distance between two rows, or at least `limit` if it is more.
+double distance(std::span<const float> first, std::span<const float> second, double limit) {
+  double sum = 0;
+  for (size_t i = 0; i < first.size() && sum < limit; ++i) {
+    if (first[i] != second[i]) sum += std::pow(double{first[i]} - second[i], 2);
+  }
+  return std::isnan(sum) ? infinity : sum;
+}
+
+/// The sum of squared distances from each expected row to the nearest actual one. With none, that is a row of zeros.
+double distance_by_rows(std::vector<float> actual, const std::vector<float>& expected, size_t length) {
+  if (actual.empty()) actual.resize(length);
+  const size_t rows = actual.size() / length;
+  double sum = 0;
+  for (size_t row = 0; row < expected.size() / length; ++row) {
+    double nearest = infinity;
+    // It is most likely at the same place, and finding it early cuts the other sums short.
+    for (size_t other = row; other < row + rows; ++other) {
+      nearest = std::min(nearest, distance(std::span(expected).subspan(row * length, length),
+                                           std::span(actual).subspan(other % rows * length, length), nearest));
+    }
+    sum += nearest;
+  }
+  return sum;
+}
+
 }  // namespace
 
 void ErrorMeter::add(const std::vector<graph::Array>& outputs, const std::vector<graph::Array>& reference) {
@@ -18,6 +45,14 @@ void ErrorMeter::add(const std::vector<graph::Array>& outputs, const std::vector
   for (size_t i = 0; i < reference.size(); ++i) {
     Sums& sums = outputs_[i];
     sums.is_float = is_float(reference[i].type());
+    if (row_axes_.contains(i) && sums.is_float) {
+      const std::vector<float> expected = floats_of(reference[i]);
+      if (expected.empty()) continue;
+      const size_t length = expected.size() / reference[i].shape()[row_axes_.at(i)];
+      sums.difference += distance_by_rows(floats_of(outputs[i]), expected, length);
+      for (const double value : expected) sums.reference += std::isfinite(value) ? value * value : 0;
+      continue;
+    }
     if (outputs[i].shape() != reference[i].shape()) {
       sums.difference = infinity;
       continue;

@@ -1,9 +1,11 @@
 #include "quantise/quantise.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "quantise/calibrate.h"
 #include "quantise/search.h"
@@ -15,6 +17,7 @@ namespace {
 /// Each layer costs a run of the model for each of these, and each mix a run for each of those.
 constexpr int64_t samples_per_layer = 3;
 constexpr int64_t samples_per_mix = 12;
+constexpr int64_t fewest_groups = 8;
 /// Each time that the held-out samples refuse a mix, the search aims lower.
 constexpr int most_rounds = 6;
 
@@ -48,31 +51,68 @@ class Switchboard {
   measure::Runner runner_;
 };
 
-/// Against the same build with no layer quantised, so that the error of float16 counts toward none of them.
-void measure_layer_errors(Bench& bench, const Switchboard& board, std::vector<LayerReport>& layers) {
-  std::vector<ErrorMeter> meters(layers.size());
-  const std::vector<int64_t> samples = spread(bench.samples().calibration(), samples_per_layer);
-  double done = 0;
-  bench.samples().read(samples, [&](int64_t /*sample*/, const Tensors& inputs) {
-    const std::vector<graph::Array> reference = board.runner_for({})(inputs);
-    for (size_t i = 0; i < layers.size(); ++i) {
-      bench.progress().report("Measuring each layer's error",
-                              done++ / static_cast<double>(samples.size() * layers.size()));
-      meters[i].add(board.runner_for({layers[i].tensor})(inputs), reference);
-    }
-  });
-  for (size_t i = 0; i < layers.size(); ++i) layers[i].error = meters[i].error();
+/// About how many mixes will be measured.
+int64_t mixes_for(const Options& options) {
+  constexpr int64_t of_a_search = 16;
+  return (options.survey ? int64_t{Search::front_steps} + 2 : 0) + (options.max_error > 0 ? of_a_search : 0);
 }
 
-/// Returns the float model's latency.
-std::optional<double> measure_layer_times(Bench& bench, Outcome& outcome) {
-  if (!bench.obstacle().empty()) return std::nullopt;
-  Rewritten rewritten;
-  const measure::Contender all =
-      bench.contender_for(bench.make(select(outcome.calibrated, all_layers(outcome)), false, &rewritten));
+/// How many runs of the model the budget affords.
+struct Effort {
+  int64_t layer_samples = samples_per_layer;
+  int64_t groups = 0;  ///< Of layers, each of which is measured on those samples.
+  int64_t mix_samples = samples_per_mix;
+};
+
+Effort effort_for(Bench& bench, const Switchboard& board, const Options& options, int64_t layers) {
+  if (options.budget_seconds == 0) return {.groups = layers};
+  const Tensors inputs = bench.samples().first();
+  board.runner_for({})(inputs);  // This one compiles and loads.
+  const Stopwatch watch;
+  board.runner_for({})(inputs);
+  const double runs = options.budget_seconds / std::max(watch.seconds(), 1e-6);
+  const auto within = [](double count, int64_t least, int64_t most) {
+    return static_cast<int64_t>(std::clamp(count, static_cast<double>(least), static_cast<double>(most)));
+  };
+  const int64_t mixes = mixes_for(options);
+  Effort effort{.mix_samples = within(runs / 3 / static_cast<double>(mixes), 1, samples_per_mix)};
+  const double left = runs - static_cast<double>(mixes * effort.mix_samples);
+  effort.layer_samples = within(left / static_cast<double>(layers + 1), 1, samples_per_layer);
+  effort.groups = within(left, std::min(fewest_groups, layers), layers);
+  return effort;
+}
+
+/// Against the same build with no layer quantised, so that the error of float16 counts toward none of them.
+void measure_layer_errors(Bench& bench, const Switchboard& board, const Effort& effort, Outcome& outcome) {
+  const std::vector<int64_t> numbers = spread(bench.samples().calibration(), effort.layer_samples);
+  Countdown countdown(bench.progress(), "Measuring each layer's error", std::ssize(numbers) * (effort.groups + 1));
+  std::vector<std::pair<Tensors, std::vector<graph::Array>>> samples;
+  bench.samples().read(numbers, [&](int64_t /*sample*/, const Tensors& inputs) {
+    countdown.step();
+    samples.emplace_back(inputs, board.runner_for({})(inputs));
+  });
+  measure_errors(outcome.layers, effort.groups, [&](const LayerSet& layers) {
+    ErrorMeter meter(std::nullopt, bench.yardstick().row_axes);
+    for (const auto& [inputs, reference] : samples) {
+      countdown.step();
+      meter.add(board.runner_for(layers)(inputs), reference);
+    }
+    return meter.error();
+  });
+  if (const auto estimated = std::ranges::count_if(outcome.layers, &LayerReport::estimated); estimated > 0) {
+    outcome.notes.push_back(
+        fmt::format("For lack of time, {} of {} layers were measured in groups, so their own errors are estimates.",
+                    estimated, outcome.layers.size()));
+  }
+}
+
+/// Returns the float model's latency. `all` has every layer quantised.
+double measure_layer_times(Bench& bench, const ModelPtr& all, const Rewritten& rewritten, Outcome& outcome) {
   const tuner::Run floats = bench.time(bench.float_contender());
-  const tuner::Run run = bench.time(all);
-  attribute_time(floats, run, bench.compare_with_floats(all).ratio, rewritten.layer_of_node, outcome.layers);
+  const tuner::Run run = bench.time(bench.contender_for(all));
+  Assessment speed;
+  bench.add_speed(all, speed);
+  attribute_time(floats, run, speed.comparison.value().ratio, rewritten.layer_of_node, outcome.layers);
   return floats.median_us;
 }
 
@@ -95,7 +135,6 @@ std::string explain_failure(Search& search, const Outcome& outcome, const Option
 ModelPtr meet_limit(Bench& bench, Search& search, double limit, Outcome& outcome) {
   double aim = limit;
   for (int round = 0; round < most_rounds; ++round) {
-    bench.progress().report("Searching for a mix");
     const LayerSet layers = search.within(aim);
     if (layers.empty()) break;
     const std::shared_ptr<const Quantisation> decisions = select(outcome.calibrated, layers);
@@ -121,15 +160,31 @@ Outcome quantise(Session& session, const Document& document, const Options& opti
     outcome.notes.push_back(fmt::format("Nothing is timed, and errors are measured on the CPU: {}.", bench.obstacle()));
   }
 
+  if (const Yardstick& yardstick = bench.yardstick(); !yardstick.selection.empty()) {
+    const std::span named(yardstick.tensors.data(), std::min<size_t>(yardstick.tensors.size(), 3));
+    outcome.notes.push_back(fmt::format(
+        "Any error can change which rows '{}' selects, so errors are measured before it, on '{}'{}.",
+        yardstick.selection, fmt::join(named, "', '"), named.size() < yardstick.tensors.size() ? " and others" : ""));
+  }
+
+  const std::shared_ptr<const Quantisation> every_layer = select(outcome.calibrated, all_layers(outcome));
+  ModelPtr all;
   ModelPtr model;
   if (options.survey || options.max_error > 0) {
-    const std::optional<double> float_us = measure_layer_times(bench, outcome);
+    std::optional<double> float_us;
+    if (bench.obstacle().empty()) {
+      Rewritten rewritten;
+      all = bench.make(every_layer, false, &rewritten);
+      float_us = measure_layer_times(bench, all, rewritten, outcome);
+    }
     const Switchboard board(bench, outcome);
-    measure_layer_errors(bench, board, outcome.layers);
-    const std::vector<int64_t> samples = spread(bench.samples().calibration(), samples_per_mix);
-    Search search(outcome.layers, float_us,
-                  [&](const LayerSet& layers) { return bench.error_of(board.runner_for(layers), samples).error(); });
-    progress.report("Measuring the front");
+    const Effort effort = effort_for(bench, board, options, std::ssize(outcome.layers));
+    measure_layer_errors(bench, board, effort, outcome);
+    const std::vector<int64_t> samples = spread(bench.samples().calibration(), effort.mix_samples);
+    Countdown countdown(progress, "Measuring the errors of mixes", mixes_for(options) * std::ssize(samples));
+    Search search(outcome.layers, float_us, [&](const LayerSet& layers) {
+      return bench.error_of(board.runner_for(layers), samples, countdown).error();
+    });
     if (options.survey) outcome.front = search.front();
     if (options.max_error > 0) {
       model = meet_limit(bench, search, options.max_error, outcome);
@@ -142,8 +197,8 @@ Outcome quantise(Session& session, const Document& document, const Options& opti
     }
   }
   if (!model) {
-    outcome.chosen = select(outcome.calibrated, all_layers(outcome));
-    model = bench.make(outcome.chosen);
+    outcome.chosen = every_layer;
+    model = all ? all : bench.make(every_layer);
     outcome.assessment = bench.assess(model);
   }
   bench.add_speed(model, *outcome.assessment);
@@ -169,7 +224,9 @@ std::shared_ptr<const Quantisation> select(const Quantisation& calibrated, const
 
 std::string describe(const Assessment& assessment) {
   const auto size = [](int64_t bytes) { return format_value(static_cast<double>(bytes), Unit::bytes); };
-  std::string text = fmt::format("The error is {} on ", error_text(assessment.error));
+  std::string text =
+      fmt::format("The error {}is {} on ", assessment.measured_on.empty() ? "" : "before the final selection ",
+                  error_text(assessment.error));
   text += !assessment.held_out
               ? "the only sample, which also calibrated it, so expect more on others"
               : fmt::format("{} held-out sample{}", assessment.samples, assessment.samples == 1 ? "" : "s");
@@ -179,6 +236,7 @@ std::string describe(const Assessment& assessment) {
   if (!assessment.comparison) return text;
   text += fmt::format(" On {}, it is {}.", assessment.timed_at, describe(*assessment.comparison));
   if (assessment.comparison->verdict() == tuner::Verdict::faster) return text;
+  if (!assessment.comparison->decided) return text + " So no gain in time can be shown.";
   return text + (assessment.bytes < assessment.float_bytes ? " So nothing is gained in time, only in size."
                                                            : " So nothing is gained.");
 }

@@ -26,6 +26,12 @@ struct Options {
   std::set<std::string> keep_float;  ///< Layers, each by its tensor or by one of its nodes.
   double max_error = 0;              ///< If not 0, the fastest mix within it is searched for.
   bool survey = false;               ///< Measures each layer and the front, even without `max_error`.
+  /// About how long to spend on the errors of layers and of mixes. A slow model gets fewer samples for each, and then
+  /// has its layers measured in groups. 0 sets no limit.
+  double budget_seconds = 600;
+  /// The most activations that one run returns for calibration. A model that has more is run once for each part of
+  /// them.
+  int64_t observed_bytes = int64_t{1} << 30;
 };
 
 struct LayerReport {
@@ -38,6 +44,7 @@ struct LayerReport {
   double least = 0;
   double greatest = 0;
   std::optional<double> error;     ///< Of the outputs, with this layer alone quantised.
+  bool estimated = false;          ///< Whether `error` is only its share of the error of a group of layers.
   std::optional<double> saved_us;  ///< Its kernels' time in floats, less their time when quantised.
 };
 
@@ -53,6 +60,8 @@ struct Assessment {
   /// ‖output − reference‖ / ‖reference‖ over all the samples, with the model in float32 as the reference. It is that of
   /// the worst output.
   double error = 0;
+  /// If the outputs are selected rows, as a detector's are: the tensors before that, on which `error` was measured.
+  std::vector<std::string> measured_on;
   std::optional<double> agreement;  ///< For a classifier: the share of top answers that are the reference's.
   int64_t samples = 0;
   bool held_out = false;                        ///< False if the only sample also calibrated it.

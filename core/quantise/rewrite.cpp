@@ -7,6 +7,7 @@
 #include "quantise/codes.h"
 #include "quantise/destination.h"
 #include "quantise/placement.h"
+#include "support/countdown.h"
 #include "support/error.h"
 #include "support/file.h"
 #include "support/hash.h"
@@ -94,17 +95,19 @@ class Rewriter {
       if (!switches_ && !coding_of(layer).smoothing.empty() && fold_smoothing(layer)) folded_.insert(layer.tensor);
     }
     const std::vector<onnx::Node>& nodes = topology_.nodes();
+    Countdown countdown(progress, "Quantising the weights", std::ssize(products_));
     for (size_t id = 0; id < nodes.size(); ++id) {
-      progress.checkpoint();
       editor_.insert_before(id);
       if (const auto found = products_.find(id); found != products_.end()) {
         const auto [layer, product] = found->second;
+        countdown.step();
         layer_ = layer->tensor;
         layer->kind == LayerKind::table ? rewrite_lookup(*product) : rewrite_product(*layer, *product);
       } else {
         rewrite_other(id);
       }
     }
+    progress.report("Writing the quantised model");
     editor_.raise_opset(needed_opset(), facts_);
     result_.files = editor_.write(path, most_inline_bytes);
     return std::move(result_);

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <span>
 #include <unordered_map>
 
 namespace weft::quantise {
 namespace {
 
-constexpr size_t front_steps = 12;
 /// Layers beyond the longest run that fits, which are tried one by one.
 constexpr int most_extra_tries = 8;
 /// Of the latency: a layer that loses less than this is not known to be slower, and makes the model smaller.
@@ -56,6 +57,31 @@ void attribute_time(const tuner::Run& floats, const tuner::Run& quantised, doubl
     }
   }
   for (const auto& [node, owner] : owner_of) *owner->saved_us += saved[node];
+}
+
+void measure_errors(std::vector<LayerReport>& layers, int64_t most_calls,
+                    const std::function<double(const LayerSet&)>& measure) {
+  std::multimap<double, std::span<LayerReport>, std::greater<>> groups;
+  const auto measure_group = [&](std::span<LayerReport> group) {
+    LayerSet set;
+    for (const LayerReport& layer : group) set.insert(layer.tensor);
+    const double error = measure(set);
+    for (LayerReport& layer : group) {
+      layer.error = error / std::sqrt(group.size());  // Independent errors add as squares.
+      layer.estimated = group.size() > 1;
+    }
+    if (group.size() > 1) groups.emplace(error, group);
+  };
+  const int64_t count = std::ssize(layers);
+  const int64_t parts = most_calls >= count ? count : std::max<int64_t>(most_calls / 2, 1);
+  for (int64_t part = 0; part < parts; ++part) {
+    measure_group({layers.begin() + part * count / parts, layers.begin() + (part + 1) * count / parts});
+  }
+  for (int64_t calls = parts + 2; calls <= most_calls && !groups.empty(); calls += 2) {
+    const std::span<LayerReport> worst = groups.extract(groups.begin()).mapped();
+    measure_group(worst.first(worst.size() / 2));
+    measure_group(worst.subspan(worst.size() / 2));
+  }
 }
 
 Search::Search(std::vector<LayerReport> layers, std::optional<double> float_us,

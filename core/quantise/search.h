@@ -15,8 +15,16 @@ using LayerSet = std::set<std::string>;
 void attribute_time(const tuner::Run& floats, const tuner::Run& quantised, double ratio,
                     const std::map<std::string, std::string>& layer_of_added_node, std::vector<LayerReport>& layers);
 
+/// Sets each layer's `error`, in at most `most_calls` calls of `measure`, which gives the error of a set of layers. If
+/// those are too few, neighbours are measured together, and the groups with the most error are halved.
+void measure_errors(std::vector<LayerReport>& layers, int64_t most_calls,
+                    const std::function<double(const LayerSet&)>& measure);
+
 class Search {
  public:
+  /// `front` measures up to two more mixes than this.
+  static constexpr size_t front_steps = 12;
+
   /// The layers have their `error`, and if times could be measured their `saved_us`. `measure` gives a mix's error.
   Search(std::vector<LayerReport> layers, std::optional<double> float_us,
          std::function<double(const LayerSet&)> measure);

@@ -25,12 +25,14 @@ Table layer_table(const quantise::Outcome& outcome, const Quantisation* chosen) 
               {{"Layer"},
                {"Type"},
                {"Error alone", Unit::error},
+               {"Estimated error", Unit::error},
                {"Time saved", Unit::microseconds},
                {"Weights", Unit::count},
                {"Smoothed"}}};
   for (const quantise::LayerReport& layer : outcome.layers) {
     const bool smoothed = !outcome.calibrated.layers.at(layer.tensor).smoothing.empty();
-    table.rows.push_back({layer_name(layer), layer_type(layer, chosen), cell_of(layer.error), cell_of(layer.saved_us),
+    table.rows.push_back({layer_name(layer), layer_type(layer, chosen), layer.estimated ? Cell() : cell_of(layer.error),
+                          layer.estimated ? cell_of(layer.error) : Cell(), cell_of(layer.saved_us),
                           static_cast<double>(layer.weights), smoothed ? Cell("yes") : Cell()});
   }
   return table;

@@ -87,6 +87,47 @@ TEST_F(Quantising, TheSearchLeavesAFragileLayerInFloatsOrSaysThatNothingFits) {
   EXPECT_FALSE(exists(folder / "none.onnx"));
 }
 
+TEST_F(Quantising, ADetectorIsJudgedBeforeItSelectsRows) {
+  write_file(folder / "model.onnx", onnx::GraphWriter()
+                                        .input("x", {"64", "32"})
+                                        .weight("w", Array::random(DType::f32, {32, 64}, 1, 0.2))
+                                        .weight("zero", onnx::floats({}, {0}))
+                                        .node("scores = MatMul(x, w)")
+                                        .node("turned = Transpose(scores)")
+                                        .node("good = Greater(turned, zero)")
+                                        .node("places = NonZero(good)")
+                                        .node("rows = Transpose(places)")
+                                        .node("kept = GatherND(turned, rows)")
+                                        .output("kept")
+                                        .model());
+  onnx::write_tensor(folder / "data.npy", {"", Array::random(DType::f32, {4, 64, 32}, 2)});
+  const nlohmann::json report =
+      json(command("int8", {"-o", "q.onnx", "--max-error", "0.05", "--dim", "@places=0..4096@9"}));
+  EXPECT_EQ(report["measured_on"], nlohmann::json({"scores"}));
+  EXPECT_GT(report["error"], 0.002);
+  EXPECT_LT(report["error"], 0.03);
+  EXPECT_NEAR(report["layers"][0]["error"], report["error"], 0.005);
+}
+
+TEST_F(Quantising, AShortBudgetMarksTheErrorsThatAreEstimates) {
+  onnx::GraphWriter chain;
+  chain.input("x0", {"batch", "32"});
+  for (int i = 0; i < 12; ++i) {
+    chain.weight(fmt::format("w{}", i), Array::random(DType::f32, {32, 32}, i, 0.18));
+    chain.node(fmt::format("x{} = MatMul(x{}, w{})", i + 1, i, i));
+  }
+  write_file(folder / "model.onnx", chain.output("x12").model());
+  const nlohmann::json report =
+      json(command("int8", {"--survey", "--budget", "0.001ms", "--samples", "4", "--no-smoothing"}));
+  int estimates = 0;
+  for (const nlohmann::json& layer : report["layers"]) {
+    EXPECT_NE(layer["error"].is_null(), layer["estimated_error"].is_null());
+    estimates += layer["error"].is_null() ? 1 : 0;
+  }
+  EXPECT_GE(estimates, 9);
+  EXPECT_GT(report["front"].back()["error"], 0.01);
+}
+
 TEST_F(Quantising, AProjectKeepsTheDecisionsWithoutTheData) {
   const nlohmann::json made = json(command("int8", {"-o", "q.onnx", "--save", "m.weftproj"}));
   EXPECT_EQ(json({"quantise", "m.weftproj", "--calibrate", "data.npy"})["error"], made["error"]);

@@ -109,6 +109,19 @@ TEST(Errors, ArePooledOverSamplesAndTopAnswersAreCounted) {
   EXPECT_TRUE(std::isinf(meter.error()));
 }
 
+TEST(Errors, RowsThatASelectionOrderedAreMatchedFirst) {
+  const auto error_of = [](const std::vector<double>& values) {
+    ErrorMeter meter(std::nullopt, {{0, 1}});
+    meter.add({Array::of(DType::f32, {1, std::ssize(values) / 2, 2}, values)},
+              {Array::of(DType::f32, {1, 2, 2}, {3, 0, 0, 4})});
+    return meter.error();
+  };
+  EXPECT_EQ(error_of({0, 4, 9, 9, 3, 0}), 0);
+  EXPECT_DOUBLE_EQ(error_of({0, 5, 3, 0}), 0.2);
+  EXPECT_DOUBLE_EQ(error_of({}), 1);
+  EXPECT_TRUE(std::isinf(error_of({NAN, 4, 3, NAN})));
+}
+
 LayerReport layer(const std::string& name, double error, std::optional<double> saved_us, int64_t weights = 1) {
   return {.tensor = name, .nodes = {name + "_product"}, .weights = weights, .error = error, .saved_us = saved_us};
 }
@@ -134,6 +147,25 @@ TEST(Search, TakesTheMostTimeForTheErrorAndNoSlowerLayer) {
   ASSERT_EQ(front.size(), 5);
   EXPECT_EQ(front[1].estimated_us, 70);
   EXPECT_DOUBLE_EQ(front[1].error, 0.03);
+}
+
+TEST(Search, WithFewRunsItFindsTheFragileLayerAndEstimatesTheOthers) {
+  std::vector<LayerReport> truth;
+  truth.reserve(64);
+  for (int i = 0; i < 64; ++i) truth.push_back(layer(std::to_string(i), i == 37 ? 0.5 : 0.01, {}));
+  Search exact = search_among(truth, {});
+  for (const int most_calls : {16, 64}) {
+    std::vector<LayerReport> layers = truth;
+    int calls = 0;
+    measure_errors(layers, most_calls, [&](const LayerSet& set) {
+      ++calls;
+      return exact.error_of(set);
+    });
+    EXPECT_EQ(calls, most_calls);
+    for (int i = 0; i < 64; ++i) EXPECT_NEAR(*layers[i].error, *truth[i].error, 1e-12) << i;
+    EXPECT_FALSE(layers[37].estimated);
+    EXPECT_EQ(std::ranges::count_if(layers, &LayerReport::estimated), most_calls == 64 ? 0 : 62);
+  }
 }
 
 TEST(Search, WithoutTimesItSavesBytes) {

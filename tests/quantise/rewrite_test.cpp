@@ -9,6 +9,7 @@
 #include "project/project.h"
 #include "quantise/layers.h"
 #include "quantise/samples.h"
+#include "quantise/yardstick.h"
 #include "support/file.h"
 
 // These run no kernel: models are evaluated by the reference evaluator.
@@ -49,6 +50,33 @@ class Rewriting : public ::testing::Test {
   TemporaryFolder folder;
   ModelPtr model;
 };
+
+TEST_F(Rewriting, ErrorsAreMeasuredAfterTheLastLayerAndBeforeTheLastSelection) {
+  GraphWriter graph;
+  graph.input("x", {"16", "8"}).weight("w", random({8, 8}, 1)).list("four", {4}).list("last", {1});
+  graph.node("first = MatMul(x, w)").node("merit = ReduceMax(first, last)", attribute("keepdims", 0));
+  graph.node("best, places = TopK(merit, four)");
+  const auto yardstick_for = [&](GraphWriter ended) {
+    open(ended.model());
+    return find_yardstick(Topology(model->onnx), onnx::import_model(model->onnx));
+  };
+  using Names = std::vector<std::string>;
+  const Yardstick classifier = yardstick_for(GraphWriter(graph).output("best").output("places"));
+  EXPECT_EQ(classifier.tensors, (Names{"best", "places"}));
+  EXPECT_EQ(classifier.selection, "");
+
+  graph.node("proposals = Gather(first, places)");
+  const Yardstick one_stage = yardstick_for(GraphWriter(graph).output("proposals"));
+  EXPECT_EQ(one_stage.tensors, (Names{"merit", "first"}));
+  EXPECT_EQ(one_stage.selection, "best");
+  EXPECT_TRUE(one_stage.row_axes.empty());
+
+  const Yardstick two_stages =
+      yardstick_for(graph.node("second = MatMul(proposals, w)").node("kept = NonZero(second)").output("kept"));
+  EXPECT_EQ(two_stages.tensors, Names{"second"});
+  EXPECT_EQ(two_stages.selection, "kept");
+  EXPECT_EQ(two_stages.row_axes, (RowAxes{{0, 0}}));
+}
 
 std::string residual_network() {
   GraphWriter graph;

@@ -119,6 +119,7 @@ TEST_F(MainJob, SurvivesKernelsThatAreWrongCrashOrHang) {
   const nlohmann::json tuning = json({"tune", "--budget=1h"});
   const nlohmann::json& product = tuning["kernels"].back();
   EXPECT_EQ(product["choice"], "tuned");
+  EXPECT_EQ(product["choice_text"], "tuned, best of " + product["tried_schedules"].dump());
   std::map<std::string, nlohmann::json> trials;
   const nlohmann::json explained = json({"explain", "--kernel", product["name"]});
   for (const nlohmann::json& trial : explained.at("candidates")) trials[trial["schedule"]] = trial;

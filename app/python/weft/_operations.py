@@ -79,12 +79,13 @@ def quantise(
     block: int | None = None,
     samples: int | None = None,
     survey: bool = False,
+    budget: float | str | None = None,
     **options: Unpack[Options],
 ) -> Report:
     """Makes an "int8", "fp8" or "int4" model from the inputs `calibrate`, as the ONNX file `output` or in `save`."""
     flags = ["--no-smoothing"] * (not smoothing) + ["--survey"] * survey
     how = {"to": to, "ranges": ranges, "percentile": percentile, "block": block, "samples": samples}
-    more: dict[str, Any] = {"output": output, "max_error": max_error, "keep_float": keep_float, **how}
+    more: dict[str, Any] = {"output": output, "max_error": max_error, "keep_float": keep_float, "budget": budget, **how}
     return call("quantise", model, options, *flags, **more)
 
 

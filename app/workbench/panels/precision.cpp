@@ -32,6 +32,10 @@ class PrecisionPanel : public Panel {
     limit_->setPlaceholderText("any");
     limit_->setToolTip("If you give one, such as 0.02, Weft chooses the fastest mix within it");
     limit_->setMaximumWidth(64);
+    budget_ = make_choice("Time for the errors", {"for 10 min", "for 1 min", "for 1 h", "until done"}, [](int) {});
+    budget_->setToolTip(
+        "The most time to spend on the errors of layers and mixes. If it is too short to measure each layer alone, "
+        "some are measured in groups, and their errors are estimates");
     measure_ =
         make_button("Measure Layers", "Calibrate, and measure each layer's error and time", [this] { survey(); });
     connect(limit_, &QLineEdit::returnPressed, measure_, &QPushButton::click);
@@ -46,8 +50,8 @@ class PrecisionPanel : public Panel {
     };
     QSplitter* charts = side_by_side(layers_, side_by_side(range_, front_, 0.5), 0.333);
     results_ = side_by_side(table_, charts, 0.36);
-    auto* layout = column({control_row({format_, samples_, new QLabel("Largest error"), limit_, measure_, toggle_,
-                                        floats_, save_, state_}),
+    auto* layout = column({control_row({format_, samples_, new QLabel("Largest error"), limit_, measure_, budget_,
+                                        toggle_, floats_, save_, state_}),
                            results_, nothing_});
     layout->setStretch(1, 1);
     layout->setStretch(2, 1);
@@ -78,7 +82,8 @@ class PrecisionPanel : public Panel {
     }
     study_.survey({.format = project::parse_code_format(format_->currentText().toStdString()),
                    .data = data_,
-                   .max_error = limit});
+                   .max_error = limit,
+                   .budget_seconds = std::array{600., 60., 3600., 0.}.at(budget_->currentIndex())});
   }
 
   void save() {
@@ -136,7 +141,7 @@ class PrecisionPanel : public Panel {
               .current = selected_,
               .dispensable = {"Smoothed", "Weights"}};
     for (int row = 0; row < std::ssize(outcome->layers); ++row) {
-      if (outcome->layers[row].saved_us.value_or(0) < 0) rows.cell_tones[{row, 3}] = Tone::bad;
+      if (outcome->layers[row].saved_us.value_or(0) < 0) rows.cell_tones[{row, 4}] = Tone::bad;
       if (study_.is_stale()) rows.tones[row] = Tone::muted;
     }
     table_->show_rows(std::move(rows));
@@ -183,6 +188,7 @@ class PrecisionPanel : public Panel {
   int selected_ = -1;  ///< Among the outcome's layers.
   QComboBox* format_;
   QComboBox* samples_;
+  QComboBox* budget_;
   QLineEdit* limit_ = new QLineEdit;
   QPushButton* measure_;
   QPushButton* toggle_;

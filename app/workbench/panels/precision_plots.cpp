@@ -38,6 +38,8 @@ Plot layer_plot(const PrecisionStudy& study, int selected) {
   const bool timed = outcome.layers[0].saved_us.has_value();
   Series quantised{"quantised", Form::points, theme().hue(0)};
   Series floats{"in floats", Form::points, theme().hue(1)};
+  Series quantised_estimates{"", Form::points, theme().hue(0), true};
+  Series float_estimates{"error estimated", Form::points, theme().hue(1), true};
   Series ring{"", Form::rings, theme().text};
   for (int id = 0; id < std::ssize(outcome.layers); ++id) {
     const quantise::LayerReport& layer = outcome.layers[id];
@@ -45,20 +47,24 @@ Plot layer_plot(const PrecisionStudy& study, int selected) {
     const QString gain = !timed      ? count_text(layer.weights, "weight")
                          : saved < 0 ? "loses " + time_text(-saved)
                                      : "saves " + time_text(saved);
-    const Point point{
-        std::max(plotted(layer.error.value_or(0)), 1e-7), timed ? saved : static_cast<double>(layer.weights),
-        QString("%1: error %2, %3").arg(to_text(report::layer_name(layer)), error_text(layer.error.value_or(0)), gain),
-        id};
-    (chosen.contains(layer.tensor) ? quantised : floats).points.push_back(point);
+    const Point point{std::max(plotted(layer.error.value_or(0)), 1e-7),
+                      timed ? saved : static_cast<double>(layer.weights),
+                      QString("%1: %2 %3, %4")
+                          .arg(to_text(report::layer_name(layer)), layer.estimated ? "estimated error" : "error",
+                               error_text(layer.error.value_or(0)), gain),
+                      id};
+    Series& measured = chosen.contains(layer.tensor) ? quantised : floats;
+    Series& estimates = chosen.contains(layer.tensor) ? quantised_estimates : float_estimates;
+    (layer.estimated ? estimates : measured).points.push_back(point);
     if (id == selected) ring.points.push_back(point);
   }
   const auto [least, most] = std::ranges::minmax_element(outcome.layers, {}, &quantise::LayerReport::error);
   const bool spans_decades = most->error > 20 * least->error.value_or(0);
   return {.title = "Each layer alone in " + format_text(outcome),
           .x = {.label = "Error", .logarithmic = spans_decades, .from_zero = !spans_decades},
-          .y = timed ? Axis{.label = "Time saved", .time = true, .from_zero = true}
+          .y = timed ? Axis{.label = "Saved", .time = true, .from_zero = true}
                      : Axis{.label = "Weights", .logarithmic = true},
-          .series = {quantised, floats, ring}};
+          .series = {quantised, floats, quantised_estimates, float_estimates, ring}};
 }
 
 Plot range_plot(const quantise::Outcome& outcome, int layer) {
