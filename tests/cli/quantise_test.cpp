@@ -102,7 +102,7 @@ TEST_F(Quantising, ADetectorIsJudgedBeforeItSelectsRows) {
                                         .model());
   onnx::write_tensor(folder / "data.npy", {"", Array::random(DType::f32, {4, 64, 32}, 2)});
   const nlohmann::json report =
-      json(command("int8", {"-o", "q.onnx", "--max-error", "0.05", "--dim", "@places=0..4096@9"}));
+      json(command("int8", {"-o", "q.onnx", "--max-error", "0.05", "--dim", "@places/NonZero=0..4096@9"}));
   EXPECT_EQ(report["measured_on"], nlohmann::json({"scores"}));
   EXPECT_GT(report["error"], 0.002);
   EXPECT_LT(report["error"], 0.03);
