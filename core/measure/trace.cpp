@@ -1,6 +1,7 @@
 // Comparing what each kernel stores with the reference, to find the first that goes wrong.
 
 #include <algorithm>
+#include <future>
 #include <unordered_map>
 
 #include "graph/builder.h"
@@ -77,10 +78,19 @@ AccuracyTrace trace_accuracy(Session& session, const Compilation& compilation, c
     }
   }
 
-  const std::vector<graph::Array> actual =
-      probe_for_trace(session, compilation, document, data.inputs, stored, progress);
+  const auto run_kernels = [&] {
+    return probe_for_trace(session, compilation, document, data.inputs, stored, progress);
+  };
+  // A GPU has a worker of its own, and the reference needs it only for ties, so there both sides can run at once.
+  const bool overlaps = compilation.target.backend == Backend::cuda && !has_ties(compilation);
+  if (overlaps) {
+    session.parts().runner_for(compilation.target, progress);
+    session.parts().runner_for(session.target_for({.settings = {.target = "cpu"}}, progress).target, progress);
+  }
+  auto probed = std::async(overlaps ? std::launch::async : std::launch::deferred, run_kernels);
   const Expectation expected =
       expect(session, compilation, document, reference_for(compilation, stored), data.inputs, trace.limit, progress);
+  const std::vector<graph::Array> actual = probed.get();
 
   progress.report("Comparing tensors");
   parallel_for(std::ssize(stored), [&](int64_t i) {

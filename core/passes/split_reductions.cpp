@@ -21,6 +21,8 @@ using ir::Op;
 
 /// Results that keep a device busy, where neighbours share a vector and threads share a reduction.
 constexpr int64_t wanted_results = 1 << 15;
+/// The same of a norm whose rows lie along memory. More would make its moments slow to combine.
+constexpr int64_t wanted_row_parts = 1 << 11;
 constexpr int64_t most_parts = 1024;
 constexpr int64_t least_part_terms = 256;
 /// Below this many elements, one more kernel costs more than it saves.
@@ -31,11 +33,11 @@ constexpr int64_t most_terms = 1 << 16;
 /// The terms of a reduction over `extents`, with the largest of those cut into parts.
 class Cut {
  public:
-  Cut(ir::Shape extents, int64_t results) : extents_(std::move(extents)) {
+  Cut(ir::Shape extents, int64_t results, int64_t wanted_in_all = wanted_results) : extents_(std::move(extents)) {
     const std::vector<int64_t> sizes = ir::values_of(extents_);
     along_ = static_cast<size_t>(std::ranges::max_element(sizes) - sizes.begin());
     const int64_t terms = ir::value_of(ir::element_count(extents_));
-    const int64_t wanted = std::max(wanted_results / results, 4 * terms / most_terms);
+    const int64_t wanted = std::max(wanted_in_all / results, 4 * terms / most_terms);
     const int64_t parts = std::clamp<int64_t>(wanted, 1, std::clamp<int64_t>(terms / least_part_terms, 1, most_parts));
     length_ = (sizes[along_] + parts - 1) / parts;
     // Parts that divide the extent need no guard, and so keep their vector loads.
@@ -177,7 +179,7 @@ void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is
   if (!is_never_empty(slice) || !splits(graph, op, chooser, ir::value_of(length), pays)) return;
 
   const DType type = arithmetic_type(result.type);
-  const Cut cut(slice, count_of(slices));
+  const Cut cut(slice, count_of(slices), rows.channels_last ? wanted_results : wanted_row_parts);
   const auto pivot = [&](const Source& x, const ir::Indices& at, const Expr& part) {
     return norm.centred ? x(joined(at, cut.first_of(part))) : ir::real(0, type);
   };
