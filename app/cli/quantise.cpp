@@ -6,6 +6,7 @@
 #include "console.h"
 #include "json.h"
 #include "quantise/destination.h"
+#include "quantities.h"
 #include "report/quantisation_tables.h"
 #include "support/error.h"
 #include "support/file.h"
