@@ -346,6 +346,13 @@ Imported import_with_marks(const Model& model, const ImportOptions& options) {
   }
 }
 
+/// Whether a recurrent layer has that dimension on the targets where it is a loop.
+bool counts_recurrent_steps(const graph::Graph& graph, const std::string& name) {
+  const auto is_named = [&](const char* type) { return name.find(type, name.rfind('/')) != std::string::npos; };
+  const auto recurs = [](const graph::Operator& op) { return op.as<graph::Recurrence>() != nullptr; };
+  return (is_named("LSTM") || is_named("GRU") || is_named("RNN")) && std::ranges::any_of(graph.operators, recurs);
+}
+
 }  // namespace
 
 Imported import_model(const Model& model, const ImportOptions& options) {
@@ -356,6 +363,7 @@ Imported import_model(const Model& model, const ImportOptions& options) {
   const bool is_part = !options.cut.empty() || !options.start.empty();
   for (const auto& [name, extent] : options.dimensions) {
     if (is_part || !name.starts_with('@') || imported.graph.found.contains(name) ||
+        counts_recurrent_steps(imported.graph, name) ||
         std::ranges::count(imported.dimensions, name, &BoundDimension::name) > 0) {
       continue;
     }

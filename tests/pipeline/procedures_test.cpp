@@ -74,6 +74,15 @@ TEST(RecurrentLayers, AQuantisedOneRoundsItsStateInOneKernelAsTheLoopDoes) {
   EXPECT_LT(model.error(), 1e-5);
 }
 
+TEST(RecurrentLayers, OneKernelTakesTheSizesThatWereFoundForTheLoop) {
+  TextModel model("(float[n, 1, 4] x, float[1, 8, 4] w, float[1, 8, 8] wr) => (float y) { y = RNN(x, w, wr) }");
+  model.ranges = {{"n", {1, 100, 4}}, {"@y/RNN", {0, 100, 4}}};
+  for (const bool loops : {true, false}) {
+    model.recurrent_loops = loops;
+    EXPECT_EQ(model.groups().find("rnn") != std::string::npos, !loops);
+  }
+}
+
 TEST(RecurrentLayers, WeightsMayOverflowTheRegistersAndSharedMemory) {
   TextModel model(R"((float[3, 1, 4] x, float[1, 330, 4] w, float[1, 330, 330] wr) => (float y) {
     y = RNN<hidden_size = 330, direction = "reverse">(x, w, wr) })");
