@@ -10,6 +10,7 @@
 #include "ir/rewrite.h"
 #include "measure/tied_tables.h"
 #include "plan/entries.h"
+#include "protocol/data.h"
 #include "runtime/generator.h"
 #include "tuner/packing.h"
 
@@ -177,7 +178,9 @@ Data entry_data(const Import& import) {
     } else if (type == DType::i32) {
       values = random_ids(shape, port.name == "source" ? generation.source_vocabulary : generation.vocabulary, 1);
     } else {
-      if (!drawn.contains({type, shape})) drawn[{type, shape}] = Array::random(type, shape, drawn.size());
+      if (!drawn.contains({type, shape})) {
+        drawn[{type, shape}] = protocol::make_values({.type = type, .shape = shape, .seed = drawn.size()});
+      }
       values = drawn[{type, shape}];
     }
   }

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "compiler/candidates.h"
+#include "compiler/points.h"
 #include "decoder/models.h"
 #include "graph/evaluate.h"
 #include "measure/generation.h"
@@ -176,6 +178,27 @@ TEST_F(Decoders, ATiedTableIsStoredOnceAndLayersShareTheirKernels) {
     ASSERT_NE(attention, compilation->kernels.end());
     EXPECT_EQ(attention->groups.size(), 2) << target;
   }
+}
+
+TEST_F(Decoders, EntriesWhoseWinnersPackOtherwiseStillShareTheirWeights) {
+  precision = passes::Precision::fp16;
+  open(Form::group_query, 24, 4);
+  const plan::Build untuned = build();
+  std::vector<compiler::CompilationPtr> entries = other_points(*compilation, document.settings, {}, {});
+  entries.resize(2);  // The step of one sequence, and the prompt.
+  entries.push_back(compilation);
+  for (const compiler::CompilationPtr& entry : entries) {
+    document.results = {};
+    for (const compiler::ModelKernel& kernel : entry->kernels) {
+      const auto other = std::ranges::find(kernel.candidates, "matmul_mma", &schedule::Candidate::schedule);
+      if (other == kernel.candidates.end() || !other->rejection.empty()) continue;
+      document.results.chosen[kernel.key] = compiler::schedule_of(*other);
+    }
+    ASSERT_FALSE(document.results.chosen.empty());
+    EXPECT_EQ(build().weights.size(), untuned.weights.size()) << describe(*entry);
+  }
+  // One step alone does not force its packing on the others.
+  EXPECT_EQ(build().plan.weight_bytes, untuned.plan.weight_bytes);
 }
 
 TEST_F(Decoders, TiedCodesAreStoredOnceToo) {
