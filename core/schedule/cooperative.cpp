@@ -93,7 +93,7 @@ class Collector {
     for (; reduction.term->op == Op::reduce && reduction.term->integer == whole->integer;
          reduction.term = reduction.term->args[1]) {
       const Expr& extent = ir::extent_of(reduction.variables.emplace_back(reduction.term->args[0]));
-      can_share = can_share && extent->bounds.min > 0;
+      can_share = can_share && extent->bounds.max > 0;
     }
     visit(reduction.term, false);
     can_share = can_share && !guarded && whole->type != DType::index &&

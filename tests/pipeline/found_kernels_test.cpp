@@ -106,6 +106,23 @@ TEST(FoundKernels, ExtentsThatDoNotDependOnEachOtherShareAWait) {
   EXPECT_EQ(model.error(), 0);
 }
 
+TEST(FoundKernels, ThreadsShareAReductionThatMayBeEmpty) {
+  TextModel model(R"((float[3000, 4] x, float least) => (float greatest, float sums) {
+    first = Constant<value_ints = [0]>()
+    column = Constant<value_int = 0>()
+    scores = Gather<axis = 1>(x, column)
+    passes = Greater(scores, least)
+    rows = Compress<axis = 0>(x, passes)
+    all = ReduceMax(rows)
+    greatest = Relu(all)
+    sums = ReduceSum(rows, first) })");
+  EXPECT_GT(kernel_named(model, "reduce_max").shared_bytes, 0);
+  for (const double least : {-9.0, 3.0, 9.0}) {
+    model.values["least"] = Array::of(DType::f32, {}, {least});
+    EXPECT_LT(model.error(), 1e-5) << least;
+  }
+}
+
 TEST(FoundKernels, BoxesStayInFloat32) {
   // Boxes of different classes are moved apart, as `batched_nms` does, by more than float16 holds.
   TextModel model(R"((float[1, 2, 16] x, float[16, 4] w, float[1, 2, 4] anchors, float[1, 1, 2] scores,
