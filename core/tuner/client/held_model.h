@@ -14,6 +14,9 @@ class HeldModel {
   ~HeldModel();
 
   /// The median microseconds of the runs that fit in about so many seconds.
+  ///
+  /// On a GPU, two loads of a small model differ by up to 1%, through where their memory lies. So it is loaded anew
+  /// between some turns, and a long comparison sees several placements of each side.
   double time(double seconds, const Progress& progress);
 
  private:
@@ -24,6 +27,7 @@ class HeldModel {
   std::vector<graph::Array> inputs_;
   std::string name_;
   Target target_;
+  double seconds_until_reload_;  ///< Of turns.
 };
 
 }  // namespace weft::client
