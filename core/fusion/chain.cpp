@@ -83,7 +83,7 @@ class LinkWriter {
   }
 
   Expr element(TensorId tensor, const ir::Indices& indices) {
-    const Expr read = ir::operand(static_cast<size_t>(tensor), graph_[tensor].type, ir::simplify(indices));
+    Expr read = ir::operand(static_cast<size_t>(tensor), graph_[tensor].type, ir::simplify(indices));
     if (const auto known = done_.find(read); known != done_.end()) return known->second;
     if (tensor == kept_.tensor) kept_.place = read->args;
     if (tensor == from_.tensor) {
@@ -148,6 +148,17 @@ std::map<std::string, Expr> attributes_of(const Roles& roles, const Form& first,
   take(&first, "centred", ir::boolean(false));
   take(&first, "epsilon", ir::real(0));
   return attributes;
+}
+
+/// About how many instructions a link takes for each element.
+int64_t operations_in(const Expr& link) {
+  int64_t count = 0;
+  if (!link.defined()) return count;
+  ir::visit(link, [&](const Expr& node) {
+    if (!is_float(node->type) || node->args.empty() || node->op == ir::Op::operand) return;
+    count += node->op >= ir::Op::sqrt || node->op == ir::Op::div ? 4 : 1;
+  });
+  return count;
 }
 
 }  // namespace
@@ -223,6 +234,7 @@ std::optional<Chain> chain_of(const Graph& graph, const graph::Uses& uses, const
                 attributes_of(*roles, forms[0], window)};
   chain.form.attributes["has_side"] = ir::boolean(side.tensor >= 0);
   chain.form.attributes["keeps"] = ir::boolean(kept >= 0);
+  chain.form.attributes["link_operations"] = std::max(operations_in(chain.links[0]), operations_in(chain.links[1]));
   return chain;
 }
 

@@ -23,10 +23,16 @@ using Stages = std::vector<OperatorId>;
 /// The estimates are fitted to this generation. Elsewhere, only tuning turns a chain on.
 constexpr int64_t measured_capability = 90;
 /// A chain is the default if it is estimated at less than this share of its stages' own kernels.
-constexpr double safe_share = 0.0;
-// What a kernel takes at least: in microseconds, and then for its bytes, on each multiprocessor and microsecond.
+constexpr double safe_share = 0.85;
+/// It must also save this many microseconds. Estimates of the smallest kernels err by nearly as much.
+constexpr double safe_gain = 0.8;
+/// The templates of a single stage estimate about this much more than an H100 takes.
+constexpr double stage_excess = 0.4;
+/// In microseconds, beside the time for its bytes.
 constexpr double least_kernel_time = 1;
-constexpr double byte_rate = 24e3;
+// Bytes for each multiprocessor and microsecond.
+constexpr double memory_rate = 22e3;
+constexpr double cache_rate = 45e3;
 
 constexpr double never = std::numeric_limits<double>::infinity();
 
@@ -218,8 +224,10 @@ class Chaining {
       estimate.obstacle = offer.rejection;
     }
     // A stage alone always has the rule-based kernel.
-    if (stages.size() == 1 && estimate.time == never) estimate.time = 0;
-    const double moving = bytes_moved(stages, sizes) / (byte_rate * static_cast<double>(target_.processors));
+    if (stages.size() == 1) estimate.time = estimate.time == never ? 0 : estimate.time - stage_excess;
+    const double bytes = bytes_moved(stages, sizes);
+    const double rate = 1.5 * bytes < static_cast<double>(target_.l2_bytes) ? cache_rate : memory_rate;
+    const double moving = bytes / (rate * static_cast<double>(target_.processors));
     estimate.time = std::max(estimate.time, least_kernel_time + moving);
     return estimate;
   }
@@ -243,8 +251,10 @@ class Chaining {
     std::vector<double> shares(ways.size());
     for (const ir::SymbolValues& sizes : ends_of_ranges(draft_.graph)) {
       const std::vector<Estimate> there = sizes.empty() ? ways : ways_of(stages, sizes);
-      for (size_t way = 0; way < ways.size(); ++way)
-        shares[way] = ways[way].time == never ? never : std::max(shares[way], there[way].time / there[0].time);
+      for (size_t way = 0; way < ways.size(); ++way) {
+        const bool gains = ways[way].time != never && there[way].time + safe_gain < there[0].time;
+        shares[way] = gains ? std::max(shares[way], there[way].time / there[0].time) : never;
+      }
     }
     const auto best = std::ranges::min_element(shares);
     return *best < safe_share ? static_cast<size_t>(best - shares.begin()) : 0;

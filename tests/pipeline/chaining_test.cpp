@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "pipeline/text_model.h"
 
 // Which operators are chained, and why others are not.
@@ -31,6 +33,37 @@ TEST(Chaining, TakesEachLinkOrBoth) {
     EXPECT_EQ(model.groups(), groups[way]);
     EXPECT_LT(model.error(), 2e-3) << way;
   }
+}
+
+/// An inverted residual of six times the `channels`, with no choice made.
+TextModel by_default(const std::string& batch, int channels, int side) {
+  return chained_at({},
+                    fmt::format(R"((float[{0}, {1}, {3}, {3}] image, float[{2}, {1}, 1, 1] w1, float[{2}, 1, 3, 3] w2,
+      float[{1}, {2}, 1, 1] w3) => (float y) {{ x = Abs(image) a = Conv(x, w1) e = Relu(a)
+        b = Conv<group = {2}, pads = [1, 1, 1, 1]>(e, w2) f = Relu(b) y = Conv(f, w3) }})",
+                                batch, channels, 6 * channels, side));
+}
+
+TEST(Chaining, IsTheDefaultOnlyWhereTensorsAreLargeBesideTheWeights) {
+  const auto on = [](const char* architecture, TextModel model) {
+    model.target = typical_gpu(architecture);
+    return model;
+  };
+  EXPECT_EQ(on("sm_90", by_default("32", 24, 56)).groups(), "abs conv_conv_conv");
+  EXPECT_EQ(on("sm_80", by_default("32", 24, 56)).groups(), "abs conv_relu conv_relu conv");
+  const TextModel heavy = on("sm_90", by_default("32", 160, 7));
+  EXPECT_TRUE(mentions(heavy.reason("f"), "no safe gain: the estimate is")) << heavy.reason("f");
+}
+
+TEST(Chaining, DecidesAlikeAtAllPointsOfARange) {
+  std::set<std::string> groups;
+  for (const int64_t typical : {1, 8, 64}) {
+    TextModel model = by_default("n", 64, 14);
+    model.target = typical_gpu("sm_90");
+    model.ranges["n"] = {1, 64, typical};
+    groups.insert(model.groups());
+  }
+  EXPECT_EQ(groups.size(), 1);
 }
 
 TEST(Chaining, StopsAtASplitAndAtAnOutput) {

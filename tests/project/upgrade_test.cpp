@@ -102,6 +102,23 @@ TEST(Upgrade, CarriesAPinToAKernelThatNowFindsARange) {
   EXPECT_EQ(document.decisions.pins.size(), 2);
 }
 
+TEST(Upgrade, KeepsAPinnedKernelOutOfItsChain) {
+  Document document;
+  document.settings = {.precision = passes::Precision::fp16, .dimensions = {{"batch", onnx::Extent::fixed(1000000)}}};
+  const Target target = typical_gpu("sm_90");
+  const CompilationPtr chained = compile_for(perceptron(), document, target);
+  ASSERT_EQ(chained->kernels.back().name, "matmul_matmul");
+  const std::vector<compiler::EarlierKernel> earlier = compiler::earlier_kernels(*chained, {});
+  const auto first = std::ranges::find(earlier, "matmul_add_relu", &compiler::EarlierKernel::name);
+  ASSERT_NE(first, earlier.end());
+  const Schedule schedule = {"rule_based", {{"lanes", 2}, {"threads", 128}}};
+  document.decisions.pins[first->key] = {first->name, schedule};
+
+  const CompilationPtr pinned = compile_for(perceptron(), document, target);
+  EXPECT_TRUE(pinned->stale_decisions.empty());
+  EXPECT_EQ(choice_of(*pinned, document, *find_kernel(*pinned, "matmul_add_relu")).schedule, schedule);
+}
+
 TEST(Upgrade, CarriesAPinToAllRepeatsWhereOneStaysAsItWas) {
   // The three square matmuls were one kernel. Now the first sums its rows, and the second takes in the norm.
   ModelFile model = *perceptron();

@@ -154,12 +154,12 @@ TEST(Chain, RunsAlongALine) {
   m.expect_right(3, 4);
 }
 
-// The template computes 32 channels where there are 5, and the reciprocal of the others' zeros is infinite.
+// The template computes 32 channels where there are 5, and x log |x| makes NaN of the others' zeros.
 TEST(Chain, KeepsPaddedChannelsOutOfItsSums) {
   Chained m;
   const auto inverted = [&](TensorId x) {
     return m.link(m.build.elementwise("invert", DType::f16, {x}, [](const std::vector<ir::Expr>& in) {
-      return ir::minimum(ir::real(1) / ir::unary(ir::Op::abs, in[0]), ir::real(2)) + in[0] / in[0];
+      return ir::unary(ir::Op::log, ir::unary(ir::Op::abs, in[0])) * in[0];
     }));
   };
   m.output(m.dense(inverted(m.depthwise(inverted(m.dense(m.image({1, 8, 5, 5}), 5)), 3)), 8));
