@@ -1,5 +1,7 @@
 // The commands that run kernels.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "commands.h"
