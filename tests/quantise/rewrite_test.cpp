@@ -56,7 +56,7 @@ TEST_F(Rewriting, ErrorsAreMeasuredAfterTheLastLayerAndBeforeTheLastSelection) {
   graph.input("x", {"16", "8"}).weight("w", random({8, 8}, 1)).list("four", {4}).list("last", {1});
   graph.node("first = MatMul(x, w)").node("merit = ReduceMax(first, last)", attribute("keepdims", 0));
   graph.node("best, places = TopK(merit, four)");
-  const auto yardstick_for = [&](GraphWriter ended) {
+  const auto yardstick_for = [&](const GraphWriter& ended) {
     open(ended.model());
     return find_yardstick(Topology(model->onnx), onnx::import_model(model->onnx));
   };

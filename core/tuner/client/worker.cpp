@@ -65,7 +65,9 @@ class Uploader {
     for (size_t begin = 0; begin < bytes.size(); begin += largest_piece) {
       progress_.checkpoint();
       const auto place = offset + static_cast<int64_t>(begin);
-      progress_.report("Preparing weights", static_cast<double>(place) / static_cast<double>(total_bytes_));
+      const double share = static_cast<double>(place) / static_cast<double>(total_bytes_);
+      const double elapsed = watch_.seconds();
+      progress_.report("Preparing weights", share, share > 0.05 && elapsed > 1 ? elapsed / share - elapsed : -1);
       std::string part(reinterpret_cast<const char*>(bytes.data()) + begin,
                        std::min(largest_piece, bytes.size() - begin));
       if (part.size() < smallest_stored_piece) {
@@ -106,6 +108,7 @@ class Uploader {
   Worker& worker_;
   int64_t total_bytes_;
   Progress progress_;
+  Stopwatch watch_;
   std::vector<Piece> pieces_;
   std::map<std::string, std::string> held_;
   size_t held_bytes_ = 0;
