@@ -3,8 +3,8 @@
 
     tests/bench/attention.py [--weft PROGRAM] [--budget 5s]
 
-The exported library and cuDNN are each captured in a CUDA graph, and take turns under the timer of peers.py. The error is
-against PyTorch's attention in float32. Needs onnx and torch.
+The exported library and cuDNN are each captured in a CUDA graph, and take turns under the timer of peers.py.
+The error is against PyTorch's attention in float32. Needs onnx and torch.
 """
 
 import argparse
@@ -40,7 +40,8 @@ def measure(options: argparse.Namespace, work: Path, length: int, size: int, *, 
     write_model(work / "model.onnx", shape, causal=causal)
     q, k, v = (torch.randn(shape, device="cuda", dtype=torch.half) for _ in range(3))
     wanted = scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=causal)
-    for file, port, values in zip(("input_0", "input_1", "input_2", "output_0"), "qkvo", (q, k, v, wanted), strict=True):
+    files = ("input_0", "input_1", "input_2", "output_0")
+    for file, port, values in zip(files, "qkvo", (q, k, v, wanted), strict=True):
         onnx.save_tensor(numpy_helper.from_array(values.half().cpu().numpy(), port), work / f"{file}.pb")
     common = [work / "model.onnx", "--target", "cuda"]
     if options.budget:
