@@ -1,6 +1,5 @@
 #include "runtime/thread_pool.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -38,29 +37,11 @@ constexpr std::chrono::microseconds spin_time{1000};
 
 }  // namespace
 
-void leave_processor(int processor, int places) {
-  cpu_set_t allowed;
-  if (processor < 0 || sched_getcpu() != processor || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  while (places > 0) {
-    processor = (processor + 1) % CPU_SETSIZE;
-    if (CPU_ISSET(processor, &allowed)) --places;
-  }
-  cpu_set_t only;
-  CPU_ZERO(&only);
-  CPU_SET(processor, &only);
-  if (sched_setaffinity(0, sizeof only, &only) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
 ThreadPool::ThreadPool(int threads) : size_(std::max(threads, 1)), process_(getpid()), parts_(size_) {
   try {
     for (int thread = 1; thread < size_; ++thread) {
       helpers_.emplace_back([this, thread] {
-        uint64_t seen = 0;
-        if (!await_loop(seen)) return;
-        leave_processor(first_processor_, thread);
-        do {
-          work(thread);
-        } while (await_loop(seen));
+        for (uint64_t seen = 0; await_loop(seen);) work(thread);
       });
     }
   } catch (...) {
@@ -100,7 +81,6 @@ void ThreadPool::share(int64_t first, int64_t count, Body body, const void* data
   body_ = body;
   data_ = data;
   first_ = first;
-  if (first_processor_.load(std::memory_order_relaxed) < 0) first_processor_ = sched_getcpu();
   unfinished_.store(count, std::memory_order_relaxed);
   const auto start = [&](int thread) { return static_cast<uint32_t>((count * thread + size_ - 1) / size_); };
   for (int thread = 0; thread < size_; ++thread) {

@@ -9,13 +9,6 @@
 
 namespace weft::runtime {
 
-/// If the calling thread is on `processor`, moves it so many of its allowed processors further. Its affinity stays as
-/// it was.
-///
-/// Linux may start a thread on its parent's processor, and take over 100 ms to part them. Until then two threads have
-/// the speed of one.
-void leave_processor(int processor, int places);
-
 /// Threads that share a loop with its caller. Between loops they spin briefly, and then sleep.
 ///
 /// Each begins with the same part of every loop, so that it finds in its own cache what it wrote in the loop before.
@@ -55,7 +48,6 @@ class ThreadPool {
 
   const int size_;
   const int process_;
-  std::atomic<int> first_processor_ = -1;  ///< The caller's, in the first loop.
   // The loop. A thread reads these only while it holds unfinished iterations, so they cannot change under it.
   Body body_ = nullptr;
   const void* data_ = nullptr;

@@ -6,16 +6,12 @@
 
 #if DNNL_VERSION_MAJOR == 2
 
-#include <sched.h>
-
 #include <algorithm>
-#include <atomic>
-#include <thread>
 
 #include "runtime/error.h"
-#include "runtime/thread_pool.h"
 #include "support/progress.h"
 #include "worker/import.h"
+#include "worker/threads_apart.h"
 #include "worker/timing.h"
 
 namespace weft::worker {
@@ -70,7 +66,8 @@ class Primitive {
       wait.checked(stream_);
       return watch.seconds() * 1e6 / repeats;
     };
-    time_chain(1);
+    time_chain(1);  // This starts the library's threads.
+    const ThreadsApart apart;
     return time_runs(time_chain, request.length, request.effort);
   }
 
@@ -171,26 +168,11 @@ std::optional<Timing> time_winograd(const runtime::SharedLibrary& library, const
   }
 }
 
-/// Gives OpenMP's threads the start that Weft's own get, each on its own processor.
-void start_threads(const runtime::SharedLibrary& library, int threads) {
-  Import<void(int)>(library, "omp_set_num_threads")(threads);
-  struct Team {
-    std::thread::id caller = std::this_thread::get_id();
-    int processor = sched_getcpu();
-    std::atomic<int> helpers = 0;
-  } team;
-  const auto spread = [](void* data) {
-    Team& own = *static_cast<Team*>(data);
-    if (std::this_thread::get_id() != own.caller) runtime::leave_processor(own.processor, ++own.helpers);
-  };
-  Import<void(void (*)(void*), void*, unsigned, unsigned)>(library, "GOMP_parallel")(spread, &team, 0, 0);
-}
-
 }  // namespace
 
 Baseline time_onednn(const TimeBaseline& request, int64_t threads) {
   static const runtime::SharedLibrary library = load_onednn();
-  start_threads(library, static_cast<int>(threads));
+  Import<void(int)>(library, "omp_set_num_threads")(static_cast<int>(threads));
   const dnnl_version_t* version = WEFT_IMPORT(library, dnnl_version)();
   // Its automatic choice goes by a rule, which passes over Winograd's algorithm at small batches.
   const Timing direct = Primitive(library, request.problem, dnnl_convolution_direct).time(request);

@@ -12,6 +12,7 @@
 #include "worker/benchmark.h"
 #include "worker/child.h"
 #include "worker/store.h"
+#include "worker/threads_apart.h"
 #include "worker/timing.h"
 
 namespace weft::worker {
@@ -301,6 +302,7 @@ Measurement Executor::try_candidate(const Measure& request, Fixture& fixture) {
     context.set_up(fixture.inputs.tensors(), fixture.outputs.tensors());
     context.run(fixture.inputs.tensors(), fixture.outputs.tensors());
   }
+  const auto apart = target_.backend == Backend::cpu ? std::make_unique<ThreadsApart>() : nullptr;
   const auto time_chain = [&](int repeats) {
     const Deadline deadline(patience);
     return context.time(repeats);

@@ -1,5 +1,4 @@
 #include <gtest/gtest.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -74,22 +73,6 @@ TEST(ThreadPool, RunsEachIterationOnceForEveryCaller) {
     }
   };
   const std::array<std::jthread, 3> callers = {std::jthread(caller), std::jthread(caller), std::jthread(caller)};
-}
-
-TEST(ThreadPool, AThreadThatLeavesAProcessorKeepsItsAffinity) {
-  cpu_set_t before;
-  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
-  // The scheduler may move it at any moment, so one success shows that it can leave.
-  bool left = false;
-  for (int attempt = 0; attempt < 10 && !left; ++attempt) {
-    const int processor = sched_getcpu();
-    leave_processor(processor, 1);
-    left = sched_getcpu() != processor;
-  }
-  EXPECT_EQ(left, CPU_COUNT(&before) > 1);
-  cpu_set_t after;
-  ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
-  EXPECT_TRUE(CPU_EQUAL(&before, &after));
 }
 
 TEST(ThreadPool, WakesItsSleepingThreads) {
