@@ -9,13 +9,12 @@
 namespace weft::client {
 namespace {
 
-/// Long enough for a clear difference to be decided without a reload.
-constexpr double least_seconds_in_one_place = 0.2;
+/// On a GPU, long enough for a clear difference to be decided without a reload. On a CPU one placement can itself look
+/// like a clear difference, so even the shortest comparison must see several.
+double least_seconds_in_one_place(const Target& target) { return target.is_gpu() ? 0.2 : 0.01; }
 
 /// A large model would take long to load, and both of its copies might not fit.
-bool is_worth_moving(const Target& target, const runtime::Plan& plan) {
-  return target.backend == Backend::cuda && plan.weight_bytes + plan.arena_bytes < int64_t{128} << 20;
-}
+bool is_worth_moving(const runtime::Plan& plan) { return plan.weight_bytes + plan.arena_bytes < int64_t{128} << 20; }
 
 }  // namespace
 
@@ -24,7 +23,7 @@ HeldModel::HeldModel(Worker& worker, plan::Build build, std::vector<graph::Array
       model_(std::move(build)),
       inputs_(std::move(inputs)),
       target_(worker.usable_target(progress)),
-      seconds_until_reload_(is_worth_moving(target_, model_.build.plan) ? least_seconds_in_one_place : HUGE_VAL) {
+      seconds_until_reload_(is_worth_moving(model_.build.plan) ? least_seconds_in_one_place(target_) : HUGE_VAL) {
   static std::atomic<uint64_t> count = 0;
   name_ = std::to_string(++count);
   load(progress);
@@ -43,7 +42,7 @@ double HeldModel::time(double seconds, const Progress& progress) {
   if (seconds_until_reload_ <= 0) {
     const Stopwatch watch;
     load(progress);  // The worker frees the old copy after it has made the new one, which therefore lies elsewhere.
-    seconds_until_reload_ = std::max(least_seconds_in_one_place, watch.seconds());
+    seconds_until_reload_ = std::max(least_seconds_in_one_place(target_), watch.seconds());
   }
   seconds_until_reload_ -= seconds;
   const auto ask = [&] { return worker_.call({target_, TimeHeld{name_, seconds}}, "", progress); };

@@ -15,8 +15,8 @@ class HeldModel {
 
   /// The median microseconds of the runs that fit in about so many seconds.
   ///
-  /// On a GPU, two loads of a small model differ by up to 1%, through where their memory lies. So it is loaded anew
-  /// between some turns, and a long comparison sees several placements of each side.
+  /// Two loads of a small model differ by up to 1% on a GPU and 10% on a CPU, through where their memory lies. So it is
+  /// loaded anew between some turns, and a comparison sees several placements of each side.
   double time(double seconds, const Progress& progress);
 
  private:
