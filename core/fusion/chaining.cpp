@@ -26,6 +26,8 @@ constexpr int64_t measured_capability = 90;
 constexpr double safe_share = 0.85;
 /// It must also save this many microseconds. Estimates of the smallest kernels err by nearly as much.
 constexpr double safe_gain = 0.8;
+/// If the first stage alone would move fewer bytes, the estimates have not been checked against times.
+constexpr double fewest_bytes = 128 << 10;
 /// The templates of a single stage estimate about this much more than an H100 takes.
 constexpr double stage_excess = 0.4;
 /// In microseconds, beside the time for its bytes.
@@ -250,6 +252,7 @@ class Chaining {
   size_t default_way(const Stages& stages, const std::vector<Estimate>& ways) {
     std::vector<double> shares(ways.size());
     for (const ir::SymbolValues& sizes : ends_of_ranges(draft_.graph)) {
+      if (bytes_moved({stages.front()}, sizes) < fewest_bytes) return 0;
       const std::vector<Estimate> there = sizes.empty() ? ways : ways_of(stages, sizes);
       for (size_t way = 0; way < ways.size(); ++way) {
         const bool gains = ways[way].time != never && there[way].time + safe_gain < there[0].time;
