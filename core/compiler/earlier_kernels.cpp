@@ -95,7 +95,9 @@ void renew_divided_keys(Compilation& compilation) {
   }
   for (ModelKernel& kernel : compilation.kernels) {
     const schedule::Workload& workload = kernel.workload;
-    if ((workload.anchor_op().as<graph::Matmul>() != nullptr && !is_folded(workload) &&
+    const graph::Operator& anchor = workload.anchor_op();
+    const bool can_sum = anchor.as<graph::Matmul>() != nullptr || anchor.as<graph::Convolution>() != nullptr;
+    if ((can_sum && !is_folded(workload) &&
          std::ranges::count(folded, weight_shape(workload)) > 0) ||
         (schedule::range_of(workload) == nullptr && ranged.contains(work_of(workload)))) {
       kernel.key = Hasher().add(kernel.key).digest().substr(0, key_digits);

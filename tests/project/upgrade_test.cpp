@@ -153,5 +153,32 @@ TEST(Upgrade, CarriesAPinToAllRepeatsWhereOneStaysAsItWas) {
   EXPECT_EQ(document.decisions.pins.size(), 3);
 }
 
+TEST(Upgrade, CarriesAPinToAConvolutionThatSumsItsImageAndToItsRepeat) {
+  ModelFile model = *perceptron();
+  onnx::Body& graph = model.onnx.graph;
+  graph.inputs = {{"x", DType::f32, "f32", {{{1, ""}, {512, ""}, {128, ""}, {128, ""}}}}};
+  graph.outputs = {{"y", DType::f32, "f32", {{{1, ""}, {512, ""}, {1, ""}, {1, ""}}}}};
+  graph.nodes = {{.name = "plain", .type = "Conv", .inputs = {"x", "w1"}, .outputs = {"a"}},
+                 {.name = "summing", .type = "Conv", .inputs = {"a", "w2"}, .outputs = {"b"}},
+                 {.name = "mean", .type = "GlobalAveragePool", .inputs = {"b"}, .outputs = {"y"}}};
+  graph.initializers.clear();
+  const std::vector<int64_t> shape = {512, 512, 1, 1};
+  for (const char* name : {"w1", "w2"}) {
+    graph.initializers.push_back({name, 1, shape, graph::Array::random(DType::f32, shape, graph.initializers.size(), 0.1)});
+  }
+  Document document;
+  document.settings.precision = passes::Precision::fp16;
+  const CompilationPtr compilation =
+      compile_for(std::make_shared<const ModelFile>(std::move(model)), document, typical_gpu("sm_90"));
+  const std::vector<compiler::EarlierKernel> earlier = compiler::earlier_kernels(*compilation, {});
+  const auto repeated = std::ranges::find(earlier, 2U, [](const auto& kernel) { return kernel.successors.size(); });
+  ASSERT_NE(repeated, earlier.end());
+  const script::Choices choices = {{"rows", 128}, {"columns", 128}, {"split", 1}, {"stages", 3}, {"staged", 0}};
+  document.decisions.pins[repeated->key] = {repeated->name, {"matmul_wgmma", choices}};
+
+  EXPECT_TRUE(compiler::carry_pins(*compilation, document.decisions));
+  EXPECT_EQ(document.decisions.pins.size(), 2);
+}
+
 }  // namespace
 }  // namespace weft::project
