@@ -97,8 +97,7 @@ void renew_divided_keys(Compilation& compilation) {
     const schedule::Workload& workload = kernel.workload;
     const graph::Operator& anchor = workload.anchor_op();
     const bool can_sum = anchor.as<graph::Matmul>() != nullptr || anchor.as<graph::Convolution>() != nullptr;
-    if ((can_sum && !is_folded(workload) &&
-         std::ranges::count(folded, weight_shape(workload)) > 0) ||
+    if ((can_sum && !is_folded(workload) && std::ranges::count(folded, weight_shape(workload)) > 0) ||
         (schedule::range_of(workload) == nullptr && ranged.contains(work_of(workload)))) {
       kernel.key = Hasher().add(kernel.key).digest().substr(0, key_digits);
     }

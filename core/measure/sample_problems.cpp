@@ -26,7 +26,7 @@ class SampleBuilder {
     const auto pick = [&](std::array<int64_t, sample_count> sizes) { return sizes.at(number); };
     TensorId result = -1;
     if (form == "matmul") {
-      const int64_t depth = pick({sample_.type == DType::f32 ? 21 : 277, 200, 64});
+      const int64_t depth = pick({277, 200, 64});
       const TensorId a = input({pick({1, 1, 3}), pick({37, 70, 33}), depth});
       const int64_t columns = pick({13, 136, 40});
       // Some templates are for a right operand that is computed, and shared by all the batches.

@@ -164,7 +164,8 @@ TEST(Upgrade, CarriesAPinToAConvolutionThatSumsItsImageAndToItsRepeat) {
   graph.initializers.clear();
   const std::vector<int64_t> shape = {512, 512, 1, 1};
   for (const char* name : {"w1", "w2"}) {
-    graph.initializers.push_back({name, 1, shape, graph::Array::random(DType::f32, shape, graph.initializers.size(), 0.1)});
+    graph.initializers.push_back(
+        {name, 1, shape, graph::Array::random(DType::f32, shape, graph.initializers.size(), 0.1)});
   }
   Document document;
   document.settings.precision = passes::Precision::fp16;
