@@ -80,8 +80,6 @@ double default_tolerance(const Compilation& compilation) {
   };
   if (stores(DType::bf16) || compilation.precision == passes::Precision::bf16) return 1e-1;
   if (std::ranges::any_of(compilation.graph.operators, graph::rounds_in_blocks)) return 2e-2;
-  // Ties inside a kernel cannot be followed.
-  if (std::ranges::any_of(compilation.graph.operators, graph::rounds_its_state)) return 2e-2;
   if (stores(DType::f16) || stores(DType::e4m3) || compilation.precision == passes::Precision::fp16) return 2e-2;
   return compilation.precision == passes::Precision::tf32 ? 1e-2 : 1e-4;
 }
