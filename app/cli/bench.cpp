@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "console.h"
 #include "json.h"
+#include "measure/launch_overhead.h"
 #include "project/runs.h"
 #include "quantities.h"
 #include "report/chrome_trace.h"
@@ -113,10 +114,12 @@ int bench(Job& job) {
     print_line();
     print_table(report::step_table(extras.steps));
   }
-  print_line(fmt::format("\n{}.\nLatency {} (p99 {}), in {} of memory. The kernels' times are of one run, of {}.",
+  const double overhead = project::launch_overhead(run.timeline);
+  print_line(fmt::format("\n{}.\nLatency {} (p99 {}), in {} of memory. The kernels' times are of one run, of {}{}.",
                          headline(compilation), time_text(run.median_us), time_text(run.p99_us),
                          format_value(static_cast<double>(run.memory_bytes), Unit::bytes),
-                         time_text(project::length_of(run.timeline))));
+                         time_text(overhead + project::length_of(run.timeline)),
+                         overhead > 0 ? fmt::format(" with {} of launch overhead", time_text(overhead)) : ""));
   if (extras.comparison) {
     print_line(fmt::format("In turns with '{}', it is {}.", arguments.other, describe(*extras.comparison)));
   }

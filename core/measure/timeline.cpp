@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "measure/launch_overhead.h"
+
 namespace weft::measure {
 namespace {
 
@@ -15,7 +17,7 @@ std::vector<size_t> order_by(const std::vector<Span>& timeline, double Span::*ti
 
 Frame& child_of(Frame& parent, const std::string& name, fusion::GroupId group) {
   const auto found = std::find_if(parent.children.rbegin(), parent.children.rend(), [&](const Frame& child) {
-    return child.name == name && (child.group < 0) == (group < 0);
+    return child.name == name && (group < 0 ? !child.children.empty() : child.group >= 0);
   });
   return found != parent.children.rend() ? *found : parent.children.emplace_back(Frame{name, 0, group});
 }
@@ -24,8 +26,7 @@ Frame& child_of(Frame& parent, const std::string& name, fusion::GroupId group) {
 
 double length_of(const std::vector<Span>& timeline) {
   if (timeline.empty()) return 0;
-  return std::ranges::max(timeline, {}, &Span::end_us).end_us -
-         std::ranges::min(timeline, {}, &Span::start_us).start_us;
+  return std::ranges::max(timeline, {}, &Span::end_us).end_us - launch_overhead(timeline);
 }
 
 std::vector<double> contributions(const std::vector<Span>& timeline) {
@@ -66,7 +67,9 @@ std::vector<int> lanes_of(const std::vector<Span>& timeline) {
 Frame flame_graph(const Compilation& compilation, const Run& run) {
   const std::vector<onnx::Node>& nodes = compilation.import->model->onnx.graph.nodes;
   const std::vector<std::string> no_scope;
-  Frame root{"the whole run"};
+  const double overhead = launch_overhead(run.timeline);
+  Frame root{"the whole run", overhead};
+  if (overhead > 0) root.children.push_back({launch_overhead_name, overhead});
   for (fusion::GroupId group = 0; group < std::ssize(run.kernels); ++group) {
     const tuner::KernelTime& kernel = run.kernels[group];
     const std::vector<graph::NodeId>& origins =
@@ -79,7 +82,7 @@ Frame flame_graph(const Compilation& compilation, const Run& run) {
     }
     child_of(*frame, kernel.name, group).us += kernel.us;
   }
-  if (const double gaps = length_of(run.timeline) - root.us; gaps > 1e-3) {
+  if (const double gaps = overhead + length_of(run.timeline) - root.us; gaps > 1e-3) {
     root.children.push_back({"between kernels", gaps});
     root.us += gaps;
   }

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "measure/launch_overhead.h"
 #include "measure/timeline.h"
 
 namespace weft::report {
@@ -10,6 +11,15 @@ std::string chrome_trace(const tuner::Run& run) {
   using Json = nlohmann::json;
   Json events = Json::array();
   events.push_back({{"ph", "M"}, {"name", "process_name"}, {"pid", 0}, {"args", {{"name", run.device}}}});
+  if (const double overhead = measure::launch_overhead(run.timeline); overhead > 0) {
+    events.push_back({{"ph", "X"},
+                      {"cat", "overhead"},
+                      {"name", measure::launch_overhead_name},
+                      {"ts", 0},
+                      {"dur", overhead},
+                      {"pid", 0},
+                      {"tid", 0}});
+  }
   const std::vector<int> lanes = measure::lanes_of(run.timeline);
   for (size_t launch = 0; launch < run.timeline.size(); ++launch) {
     const tuner::Span& span = run.timeline[launch];

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <span>
 #include <utility>
 
@@ -45,33 +47,73 @@ Timeline typical_of(const std::vector<Timeline>& runs, double length) {
   });
 }
 
+/// Each launch's time in all the iterations of a loop that lasts `length`, going by the last iteration.
+std::vector<double> times_in(std::span<const Stamp> loop, double length) {
+  std::vector<double> times;
+  for (const Stamp& stamp : loop) {
+    // It may have started early, to wait for those that end before it.
+    uint64_t start = stamp.start;
+    for (const Stamp& other : loop) {
+      if (std::pair(other.end, &other) < std::pair(stamp.end, &stamp)) start = std::max(start, other.end);
+    }
+    times.push_back(static_cast<double>((stamp.end - start) * stamp.count) / 1000);
+  }
+  // The first to end may have waited for the iteration before, whose ends are overwritten.
+  double& first = times[std::ranges::min_element(loop, {}, &Stamp::end) - loop.begin()];
+  const double left = length - (std::reduce(times.begin(), times.end()) - first);
+  if (left > 0) first = std::min(first, left);
+  // The last iteration may be the longest, as when a cache grows.
+  const double busy = std::reduce(times.begin(), times.end());
+  for (double& time : times) time *= busy > length ? length / busy : 1;
+  return times;
+}
+
+/// Times many runs, and traces some among them, since a device's speed drifts with its load, and within a second. With
+/// no trace to give, `trace_one` returns an empty one.
+Benchmark time_and_trace(runtime::Context& context, const std::function<Timeline()>& trace_one) {
+  constexpr size_t most_runs = 2000;
+  warm_up(context);
+  std::vector<double> times;
+  const auto wants_more = [&](double seconds) {
+    return times.size() < 3 || (times.size() < 10 && seconds < 5) || (times.size() < most_runs && seconds < 1);
+  };
+  std::vector<Timeline> traces;
+  bool can_trace = true;
+  for (const Stopwatch watch; wants_more(watch.seconds());) {
+    const double done = std::max(watch.seconds(), static_cast<double>(times.size()) / most_runs);
+    if (can_trace && times.size() > traces.size() && static_cast<double>(traces.size()) < done * most_traces) {
+      can_trace = !traces.emplace_back(trace_one()).empty();
+    }
+    times.push_back(context.time(1));
+  }
+  const double median = quantile(times, 0.5);
+  return {median, quantile(times, 0.99), std::ssize(times), typical_of(traces, median)};
+}
+
 }  // namespace
 
-std::vector<Span> timeline_of(const std::vector<Stamp>& stamps) {
+std::vector<Span> timeline_of(const std::vector<Stamp>& stamps, double run_us) {
   if (stamps.empty()) return {};
   const uint64_t origin = std::ranges::min(stamps, {}, &Stamp::first_start).first_start;
-  const auto microseconds = [&](uint64_t time) { return static_cast<double>(time - origin) / 1000; };
-  const auto duration = [](const Stamp& stamp) {
-    return static_cast<double>((stamp.end - stamp.start) * stamp.count) / 1000;
-  };
+  const auto since_origin = [&](uint64_t time) { return static_cast<double>(time - origin) / 1000; };
+  const double overhead = std::max(run_us - since_origin(std::ranges::max(stamps, {}, &Stamp::end).end), 0.0);
   Timeline timeline;
   for (auto next = stamps.begin(); next != stamps.end();) {
     const auto end = next->count < 2
                          ? next + 1
                          : std::find_if(next, stamps.end(), [](const Stamp& stamp) { return stamp.count < 2; });
     const std::span<const Stamp> loop(std::exchange(next, end), end);
-    double now = microseconds(std::ranges::min(loop, {}, &Stamp::first_start).first_start);
-    const double length = microseconds(std::ranges::max(loop, {}, &Stamp::end).end) - now;
+    double now = overhead + since_origin(std::ranges::min(loop, {}, &Stamp::first_start).first_start);
+    const double length = overhead + since_origin(std::ranges::max(loop, {}, &Stamp::end).end) - now;
     if (loop.size() == 1) {
       timeline.push_back({loop[0].group, now, now + length});
       continue;
     }
-    double busy = 0;
-    for (const Stamp& stamp : loop) busy += duration(stamp);
-    const double scale = busy > length ? length / busy : 1;
-    for (const Stamp& stamp : loop) {
-      timeline.push_back({stamp.group, now, now + scale * duration(stamp)});
-      now = timeline.back().end + (length - scale * busy) / static_cast<double>(loop.size() - 1);
+    const std::vector<double> times = times_in(loop, length);
+    const double gap = (length - std::reduce(times.begin(), times.end())) / static_cast<double>(loop.size() - 1);
+    for (size_t i = 0; i < loop.size(); ++i) {
+      timeline.push_back({loop[i].group, now, now + times[i]});
+      now = timeline.back().end + gap;
     }
   }
   return timeline;
@@ -84,7 +126,6 @@ Stamps::Stamps(runtime::Device& device, runtime::Plan& plan) : device_(&device) 
     may_loop_.resize(launches.size(), !variant.steps.empty());
   }
   memory_ = device.allocate(launches.size() * slot_bytes);
-  device.fill(memory_.get(), {}, launches.size() * slot_bytes);
   for (runtime::Launch* launch : launches) {
     launch->symbols.push_back(static_cast<runtime::ExprId>(plan.expressions.size()));
     plan.expressions.push_back({.value = reinterpret_cast<intptr_t>(memory_.get() + groups_.size() * slot_bytes)});
@@ -92,7 +133,9 @@ Stamps::Stamps(runtime::Device& device, runtime::Plan& plan) : device_(&device) 
   }
 }
 
-std::vector<Span> Stamps::read() const {
+std::vector<Span> Stamps::trace(runtime::Context& context) const {
+  device_->fill(memory_.get(), {}, groups_.size() * slot_bytes);
+  const double run_us = context.time(1);
   std::vector<uint64_t> times(groups_.size() * codegen::stamp_slots);
   device_->copy(times.data(), memory_.get(), groups_.size() * slot_bytes);
   std::vector<Stamp> stamps;
@@ -106,45 +149,20 @@ std::vector<Span> Stamps::read() const {
     stamp.first_start = ~slots[codegen::stamp_ends + 1];
     stamp.count = slots.back();
   }
-  device_->fill(memory_.get(), {}, groups_.size() * slot_bytes);
-  return timeline_of(stamps);
+  return timeline_of(stamps, run_us);
 }
 
 Benchmark benchmark(runtime::Context& context) {
-  constexpr size_t most_runs = 2000;
-  warm_up(context);
-  std::vector<double> times;
-  const auto wants_more = [&](double seconds) {
-    return times.size() < 3 || (times.size() < 10 && seconds < 5) || (times.size() < most_runs && seconds < 1);
-  };
-  std::vector<Timeline> traces;
-  bool can_trace = true;
-  for (const Stopwatch watch; wants_more(watch.seconds());) {
-    // A shared CPU's speed drifts within a second, so the traces are spread among the timed runs.
-    const double done = std::max(watch.seconds(), static_cast<double>(times.size()) / most_runs);
-    if (can_trace && times.size() > traces.size() && static_cast<double>(traces.size()) < done * most_traces) {
-      Timeline& timeline = traces.emplace_back();
-      for (const runtime::Interval& launch : context.trace()) {
-        timeline.push_back({launch.group, launch.start, launch.end});
-      }
-      can_trace = !timeline.empty();
-    }
-    times.push_back(context.time(1));
-  }
-  const double median = quantile(times, 0.5);
-  return {median, quantile(times, 0.99), std::ssize(times), typical_of(traces, median)};
+  return time_and_trace(context, [&] {
+    Timeline timeline;
+    for (const runtime::Interval& launch : context.trace())
+      timeline.push_back({launch.group, launch.start, launch.end});
+    return timeline;
+  });
 }
 
 Benchmark trace(runtime::Context& context, const Stamps& stamps) {
-  warm_up(context);
-  stamps.read();
-  std::vector<Timeline> traces;
-  std::vector<double> lengths;
-  for (const Stopwatch watch; traces.size() < 3 || (traces.size() < most_traces && watch.seconds() < 0.5);) {
-    context.time(1);
-    lengths.push_back(length_of(traces.emplace_back(stamps.read())));
-  }
-  return {.timeline = typical_of(traces, quantile(lengths, 0.5))};
+  return time_and_trace(context, [&] { return stamps.trace(context); });
 }
 
 Benchmark time_turn(runtime::Context& context, double seconds) {

@@ -101,7 +101,12 @@ class Checks:
             latency = self.weft("bench", model, "--timeline", trace, *self.settings)["latency_us"]["median"]
             events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
             span = max(event["ts"] + event["dur"] for event in events) - min(event["ts"] for event in events)
-            print(f"{model}: a span of {span:.1f} µs, {span / latency:.3f} of the latency", flush=True)
+            overhead = sum(event["dur"] for event in events if event["cat"] != "kernel")
+            print(
+                f"{model}: a span of {span:.1f} µs, {span / latency:.3f} of the latency;"
+                f" {overhead:.1f} µs of it is launch overhead",
+                flush=True,
+            )
 
     def spoilers(self, base: Path) -> dict[str, Callable[[Path], Any]]:
         """For each kind of finding, what saves a copy of the project that deserves it."""

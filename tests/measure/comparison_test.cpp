@@ -92,6 +92,12 @@ TEST(Timeline, TheFlameGraphAddsUpToTheRun) {
   EXPECT_EQ(root.children[0].children.at(0).children.at(0).name, "a");
   EXPECT_EQ(root.children[0].children.at(1).group, 1);
   EXPECT_EQ(root.children[1].name, "between kernels");
+
+  const Frame late = flame_graph(*compilation, {.kernels = run.kernels, .timeline = {{0, 3, 13}, {1, 13, 17}}});
+  EXPECT_EQ(late.us, 17);
+  ASSERT_EQ(late.children.size(), 2);
+  EXPECT_EQ(late.children[0].name, "launch overhead");
+  EXPECT_EQ(late.children[0].us, 3);
 }
 
 TEST(Roofline, RisesAboveEveryKernelThatIsMeasured) {

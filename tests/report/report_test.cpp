@@ -1,5 +1,6 @@
 #include "report/report.h"
 #include "project/models.h"
+#include "report/chrome_trace.h"
 
 namespace weft::report {
 namespace {
@@ -15,6 +16,13 @@ TEST(Report, FormatsNumbersWithUnits) {
 TEST(Report, KeepsNamesAsTextInCsv) {
   const Table table{"t", "", {{"Name"}, {"Change", Unit::microseconds}}, {{"=1+1", -2.5}, {"a,\"b\"", {}}}};
   EXPECT_EQ(to_csv(table), "Name,Change (us)\r\n\"'=1+1\",-2.5\r\n\"a,\"\"b\"\"\",\r\n");
+}
+
+TEST(Report, ATraceShowsLaunchOverheadApartFromTheKernels) {
+  const std::string late = chrome_trace({.kernels = {{.name = "a"}}, .timeline = {{0, 2.5, 10}}});
+  EXPECT_TRUE(mentions(late, R"({"cat":"overhead","dur":2.5,"name":"launch overhead")"));
+  EXPECT_TRUE(mentions(late, R"("cat":"kernel","dur":7.5,"name":"a")"));
+  EXPECT_FALSE(mentions(chrome_trace({.kernels = {{.name = "a"}}, .timeline = {{0, 0, 10}}}), "overhead"));
 }
 
 TEST(Report, KeepsNamesAsTextInHtml) {

@@ -23,14 +23,30 @@ TEST(Timing, GivesTheMedianOfOneRun) {
   EXPECT_EQ(calls, 2U) << "a hopeless candidate gets no samples";
 }
 
+using Spans = std::vector<std::pair<double, double>>;
+
+Spans spans_of(const std::vector<Stamp>& stamps, double run_us) {
+  Spans spans;
+  for (const Span& span : timeline_of(stamps, run_us)) spans.emplace_back(span.start, span.end);
+  return spans;
+}
+
+TEST(Stamps, WhatTheyDoNotCoverOfARunComesBeforeTheFirstLaunch) {
+  const std::vector<Stamp> stamps = {{0, 1000, 1000, 6000}, {1, 2000, 2000, 9000}};
+  EXPECT_EQ(spans_of(stamps, 11), (Spans{{3, 8}, {4, 11}}));
+  EXPECT_EQ(spans_of(stamps, 7.5), (Spans{{0, 5}, {1, 8}})) << "no launch is shortened to fit";
+}
+
 TEST(Stamps, ALoopsLaunchesShareItsTimeByTheirCounts) {
   // Ten iterations of 1 µs and 3 µs take from 6 to 56 µs, between two launches that run once.
-  const std::vector<Span> timeline = timeline_of(
-      {{0, 1000, 1000, 6000}, {1, 7000, 52000, 53000, 10}, {2, 8000, 54000, 57000, 10}, {3, 56000, 56000, 60000}});
-  std::vector<std::pair<double, double>> spans;
-  spans.reserve(timeline.size());
-  for (const Span& span : timeline) spans.emplace_back(span.start, span.end);
-  EXPECT_EQ(spans, (std::vector<std::pair<double, double>>{{0, 5}, {6, 16}, {26, 56}, {55, 59}}));
+  const std::vector<Stamp> stamps = {
+      {0, 1000, 1000, 6000}, {1, 7000, 52000, 53000, 10}, {2, 8000, 54000, 57000, 10}, {3, 56000, 56000, 60000}};
+  EXPECT_EQ(spans_of(stamps, 59), (Spans{{0, 5}, {6, 16}, {26, 56}, {55, 59}}));
+}
+
+TEST(Stamps, ALaunchInALoopIsNotChargedForWaiting) {
+  // Ten iterations of 9 µs and 1 µs, in which each launch starts early and waits for the one before it.
+  EXPECT_EQ(spans_of({{0, 1000, 82000, 100000, 10}, {1, 2000, 91000, 101000, 10}}, 100), (Spans{{0, 90}, {90, 100}}));
 }
 
 TEST(Occupancy, IsLimitedByRegistersSharedMemoryOrWarps) {

@@ -2,6 +2,7 @@
 
 #include "format.h"
 #include "links.h"
+#include "measure/launch_overhead.h"
 #include "panels/panel.h"
 #include "report/chrome_trace.h"
 #include "support/file.h"
@@ -45,12 +46,11 @@ class TimelinePanel : public Panel {
                                          : "The last run is out of date. Press Time the Model."));
     if (!shows) return caption_->clear();
 
-    caption_->setText(
-        QString("One run of %1, by launch and by module (%2; timed %3).")
-            .arg(time_text(project::length_of(run->timeline)), to_text(run->description), to_text(run->label)));
     selected_ = counterparts(&compilation(), workspace_.selection());
     show_launches(*run);
     const project::Frame root = project::flame_graph(compilation(), *run);
+    caption_->setText(QString("One run of %1, by launch and by module (%2; timed %3).")
+                          .arg(time_text(root.us), to_text(run->description), to_text(run->label)));
     std::vector<Bar> bars;
     subjects_.clear();
     add_frames(root, 0, 0, "", root.us, bars);
@@ -62,6 +62,10 @@ class TimelinePanel : public Panel {
   void show_launches(const project::Run& run) {
     const std::vector<int> lanes = project::lanes_of(run.timeline);
     std::vector<Bar> bars;
+    if (const double overhead = project::launch_overhead(run.timeline); overhead > 0) {
+      const QString tooltip = QString("Launch overhead\n%1, in which the GPU starts the run, and signals its end.");
+      bars.push_back({0, overhead, 0, project::launch_overhead_name, tooltip.arg(time_text(overhead)), theme().edge});
+    }
     for (size_t launch = 0; launch < run.timeline.size(); ++launch) {
       const auto& [kernel, start, end] = run.timeline[launch];
       const auto group = static_cast<int>(kernel);
