@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <map>
 #include <tuple>
 
@@ -53,6 +54,14 @@ class Engine {
     int64_t bytes = 0;
   };
 
+  /// What `trace` has seen of a launch, in microseconds.
+  struct Traced {
+    double first_start = -1;
+    double total = 0;
+    double latest = 0;
+    int64_t brief_runs = 0;  ///< Of a step's first launch: how many times in a row the step was brief.
+  };
+
   Growing* growing_of(const Buffer& buffer);
   void reserve(BufferId id, const Step& step);
   void reserve(std::span<const Launch> launches, const Step& step);
@@ -66,6 +75,7 @@ class Engine {
   std::span<const Launch> launches_of(const Step& step) const;
   void follow_steps();
   void launch(size_t number);
+  void launch_traced(const Step& step, const Bound& bound);
   void give(const Step& step, const int64_t* values);
   /// Starts the next iteration of the loop at `number`, if it has one. Returns the step to go on from.
   size_t iterate(size_t number);
@@ -84,7 +94,8 @@ class Engine {
   /// Several iterations of a loop as one sequence: by variant, step, first iteration and number of iterations.
   std::map<std::tuple<size_t, size_t, int64_t, int64_t>, Bound> unrolled_;
   std::map<std::vector<size_t>, Joined> joined_;
-  std::vector<double> traced_;  ///< During `trace`: the microseconds of each launch so far, or -1.
+  std::vector<Traced> traced_;  ///< During `trace`, one for each launch.
+  std::chrono::steady_clock::time_point trace_start_;
 
   std::vector<Growing> growing_;  ///< One for each output, and then the plan's.
   uint64_t growths_ = 0;

@@ -14,6 +14,10 @@ namespace {
 constexpr int64_t iterations_at_once = 32;
 constexpr int64_t iterations_kept = 4096;
 
+double microseconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+}
+
 }  // namespace
 
 std::span<const Launch> Engine::launches_of(const Step& step) const {
@@ -32,15 +36,31 @@ void Engine::launch(size_t number) {
       bound = prepare(launches_of(step), shapes_);
     }
   }
-  if (traced_.empty()) return bound.sequence->run();
-  const std::vector<Interval> intervals = bound.sequence->trace();
-  auto interval = intervals.begin();
-  for (size_t i = 0; i < bound.calls.size() && interval != intervals.end(); ++i) {
-    if (bound.calls[i].empty() && intervals.size() < bound.calls.size()) continue;
-    double& total = traced_[step.first + i];
-    total = std::max(total, 0.0) + interval->end - interval->start;
-    ++interval;
+  if (traced_.empty() || step.count == 0) return bound.sequence->run();
+  launch_traced(step, bound);
+}
+
+void Engine::launch_traced(const Step& step, const Bound& bound) {
+  // Reading the clock would slow a loop of brief steps, so only some of those are timed, and stand for the next ones.
+  constexpr double brief_us = 2;
+  constexpr int64_t timed_at_first = 4;
+  constexpr int64_t timed_one_in = 16;
+  const std::span<Traced> traced = std::span(traced_).subspan(step.first, step.count);
+  int64_t& brief_runs = traced[0].brief_runs;
+  if (brief_runs >= timed_at_first && brief_runs % timed_one_in != 0) {
+    bound.sequence->run();
+    ++brief_runs;
+  } else {
+    const double start = traced[0].first_start < 0 ? microseconds_since(trace_start_) : 0;
+    const std::vector<Interval> intervals = bound.sequence->trace();
+    if (intervals.empty()) return;
+    for (size_t i = 0; i < traced.size(); ++i) {
+      if (traced[i].first_start < 0) traced[i].first_start = start + intervals[i].start;
+      traced[i].latest = intervals[i].end - intervals[i].start;
+    }
+    brief_runs = intervals.back().end < brief_us ? brief_runs + 1 : 0;
   }
+  for (Traced& launch : traced) launch.total += launch.latest;
 }
 
 void Engine::give(const Step& step, const int64_t* values) {
@@ -176,20 +196,30 @@ double Engine::time(int repeats) {
   const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < repeats; ++i) run();
   queue_.end(true);
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / repeats;
+  return microseconds_since(start) / repeats;
 }
 
 std::vector<Interval> Engine::trace() {
   if (variant().steps.empty()) return bounds_[current_][0].sequence->trace();
   if (!model_.device().uses_host_memory()) return {};
-  traced_.assign(variant().launches.size(), -1);
+  traced_.assign(variant().launches.size(), {});
   const std::shared_ptr<void> reset(nullptr, [this](void*) { traced_.clear(); });
+  trace_start_ = std::chrono::steady_clock::now();
   run();
+  double idle = microseconds_since(trace_start_);
+  for (const Traced& launch : traced_) idle = std::max(idle - launch.total, 0.0);
   std::vector<Interval> intervals;
+  double end = 0;
   for (size_t i = 0; i < traced_.size(); ++i) {
-    const double start = intervals.empty() ? 0 : intervals.back().end;
-    if (traced_[i] >= 0) intervals.push_back({variant().launches[i].group, start, start + traced_[i]});
+    if (traced_[i].first_start < 0) continue;
+    // In a loop's branch, a launch may first run long after those that follow it.
+    const double gap = std::clamp(traced_[i].first_start - end, 0.0, idle);
+    idle -= gap;
+    intervals.push_back({variant().launches[i].group, end + gap, end + gap + traced_[i].total});
+    end = intervals.back().end;
   }
+  // As on a GPU, what follows the last launch is shown before the first one of the next run.
+  for (Interval& interval : intervals) interval = {interval.group, interval.start + idle, interval.end + idle};
   return intervals;
 }
 

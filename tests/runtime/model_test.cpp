@@ -191,6 +191,33 @@ TEST(Steps, FollowTheDataAndGrowTheirMemory) {
   EXPECT_EQ(refusal([&] { run_loop(context, 1, 65); }), "3: node `read`: '@kept' is 65, outside its range 0..64");
 }
 
+void add_rows_slowly(void* const* globals, const int64_t* symbols, void* shared, int64_t begin, int64_t end) {
+  usleep(200);
+  add_rows(globals, symbols, shared, begin, end);
+}
+
+TEST(Steps, ATraceHasAllOfALoopsIterationsAndTheHostsTime) {
+  for (const auto& [kernel, least_us] : {std::pair(&add_rows, 0), {&add_rows_slowly, 40 * 200}}) {
+    const Plan plan = looping_plan("cpu", cpu_plan().architecture);
+    Context context(load_sample(open_cpu(1), plan, {{.entry = reinterpret_cast<void*>(kernel)}}));
+    std::vector<float> x = ramp(max_rows, 1);
+    std::array<int64_t, 2> arguments = {40, 1};
+    const std::array<int64_t, 3> shapes = {max_rows, columns, 2};
+    const std::array<TensorRef, 2> inputs = {{{x.data(), DType::f32, std::span(shapes).first(2)},
+                                              {arguments.data(), DType::i64, std::span(shapes).last(1)}}};
+    context.run_into(inputs, std::array<OutputBuffer, 1>{});
+    const std::vector<Interval> intervals = context.trace();
+    ASSERT_EQ(intervals.size(), 1U);
+    EXPECT_GT(intervals[0].end - intervals[0].start, least_us);
+    if (least_us > 0) {
+      EXPECT_GT(intervals[0].start, 0);
+    }
+    std::vector<float> y(columns);
+    context.fetch(0, {y.data(), 16});
+    EXPECT_EQ(y, expected_of_loop(40, 1));
+  }
+}
+
 TEST(Steps, EndAtTheLimitsAndRunAfterwards) {
   Context context(load_loop());
   context.set_limits({.bytes = 1000, .iterations = 10});

@@ -63,7 +63,7 @@ class TimelinePanel : public Panel {
     const std::vector<int> lanes = project::lanes_of(run.timeline);
     std::vector<Bar> bars;
     if (const double overhead = project::launch_overhead(run.timeline); overhead > 0) {
-      const QString tooltip = QString("Launch overhead\n%1, in which the GPU starts the run, and signals its end.");
+      const QString tooltip = QString("Launch overhead\n%1 of the run is before its first kernel, or after its last.");
       bars.push_back({0, overhead, 0, project::launch_overhead_name, tooltip.arg(time_text(overhead)), theme().edge});
     }
     for (size_t launch = 0; launch < run.timeline.size(); ++launch) {
