@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "compiler/choice_meanings.h"
 #include "report/quantisation_tables.h"
 #include "tuner/kernel_status.h"
 
@@ -161,7 +162,11 @@ std::string explain_json(const Compilation& compilation, const Document& documen
     return {{"pass", change.pass}, {"description", change.description}, {"nodes", array_of(change.nodes, name)}};
   };
   const auto family_json = [](const project::ChoiceFamily& family) -> Json {
-    return {{"kind", family.kind}, {"on", family.on}, {"tensors", family.tensors}, {"groups", family.groups}};
+    return {{"kind", family.kind},
+            {"on", family.on},
+            {"meaning", compiler::meaning_of_choice(family.kind, family.on)},
+            {"tensors", family.tensors},
+            {"groups", family.groups}};
   };
   return text({{"device", project::device_label(compilation.target)},
                {"library_key", project::library_key(compilation, document)},

@@ -24,7 +24,7 @@ class StoreTracer {
     for (const Expr& block : kernel.block) bind(block, 0);
     counts_tiles_ = kernel.threads == 1;
     for (int thread = 0; thread < kernel.threads; ++thread) {
-      bind(kernel.thread, owner_ = thread);
+      bind(kernel.thread, owner_ = thread_ = thread);
       budget_ = most_elements / kernel.threads;
       run(kernel.body);
     }
@@ -44,6 +44,7 @@ class StoreTracer {
     if (is_float(expr->type)) return std::nullopt;
     if (expr->op == Op::constant || ir::is_symbol(expr)) return expr->value.integer;
     if (expr->op == Op::variable) return values_[expr->integer];
+    if (expr->op == Op::call && expr->name == "shuffle") return shuffle(expr);
     if (expr->op != Op::select && expr->op != Op::cast && !is_binary(expr->op) && !is_unary(expr->op))
       return std::nullopt;
     const auto first = value(expr->args[0]);
@@ -56,11 +57,24 @@ class StoreTracer {
     return second ? std::optional(ir::apply(expr->op, type, {*first}, {*second}).integer) : std::nullopt;
   }
 
+  /// Threads run in order, so only the values of the earlier lanes are known.
+  std::optional<int64_t> shuffle(const Expr& call) {
+    const auto own = value(call->args[0]);
+    const auto lane = value(call->args[1]);
+    auto& by_thread = shuffled_[call.get()];
+    by_thread[thread_].push_back(own);
+    if (!lane) return std::nullopt;
+    const auto& offered = by_thread[thread_ / 32 * 32 + (*lane & 31)];
+    const size_t turn = by_thread[thread_].size() - 1;
+    return turn < offered.size() ? offered[turn] : std::nullopt;
+  }
+
   const ir::Indices* place_written(const ir::Statement& statement) const {
     if (const auto* store = std::get_if<ir::Store>(&statement.node))
       return store->buffer == output_ ? &store->indices : nullptr;
     const auto* perform = std::get_if<ir::Perform>(&statement.node);
-    return perform && perform->call->name.starts_with("finish") ? &perform->call->args[0]->args : nullptr;
+    const bool finishes = perform && (perform->call->name == "finish" || perform->call->name == "finish_and_keep");
+    return finishes ? &perform->call->args[0]->args : nullptr;
   }
 
   bool writes(const ir::Block& block) {
@@ -112,6 +126,9 @@ class StoreTracer {
   ir::Buffer output_;
   std::unordered_map<int64_t, std::optional<int64_t>> values_;  ///< By a variable's serial number.
   std::unordered_map<const ir::Block*, bool> writes_;
+  /// What each thread has passed to each `shuffle`, in order.
+  std::map<const ir::Node*, std::map<int64_t, std::vector<std::optional<int64_t>>>> shuffled_;
+  int32_t thread_ = 0;
   int32_t owner_ = 0;
   size_t budget_ = 0;
   bool counts_tiles_ = false;

@@ -30,5 +30,27 @@ kernel plain(a: in T[B, M, K], b: in U[B, K, N], c: out f32[B, M, N]) for matmul
   EXPECT_EQ(tile->owners[47 + 46], 16);
 }
 
+TEST(OutputTile, KnowsTheWarpThatAShuffleNames) {
+  const TemporaryFolder folder;
+  write_file(folder / "second.weft", R"(
+kernel second(a: in T[B, M, K], b: in U[B, K, N], c: out f32[B, M, N]) for matmul on cuda {
+  launch grid(M, N / 16) block(96)
+  let warp = shuffle(i32(thread), 0) / 32
+  if warp == 1 and thread % 32 < 16 {
+    let n = 16 * block.y + thread % 16
+    var sum: f32 = 0.0
+    for k in range(K) { sum += a[0, block.x, k] * b[0, k, n] }
+    c[0, block.x, n] = sum
+  }
+})");
+  Document document;
+  document.settings.plugins = {folder / "second.weft"};
+  const auto tile = output_tile(*compile_for(perceptron(), document, typical_gpu("sm_90")), 0, {"second"});
+  ASSERT_TRUE(tile);
+  ASSERT_EQ(tile->owners.size(), 16U);
+  EXPECT_EQ(tile->owners[0], 32);
+  EXPECT_EQ(tile->owners[15], 47);
+}
+
 }  // namespace
 }  // namespace weft::project

@@ -3,6 +3,7 @@
 #include <QTableView>
 #include <QTest>
 
+#include "compiler/output_tile.h"
 #include "format.h"
 #include "onnx/chains.h"
 #include "onnx/tensor_file.h"
@@ -169,6 +170,7 @@ TEST_F(Looking, SetsAChoicePointAndListsIt) {
   const size_t merged = kernel_count();
   user->click_in_graph(Subject::group(0));
   EXPECT_TRUE(mentions(user->text("Inspector"), "merge_siblings is on"));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "Matmuls of one input run as one."));
   user->click_link("Turn it off");
   user->settle();
   EXPECT_EQ(kernel_count(), merged + 1);
@@ -179,6 +181,26 @@ TEST_F(Looking, SetsAChoicePointAndListsIt) {
   user->settle();
   EXPECT_EQ(kernel_count(), merged);
   EXPECT_EQ(user->workspace().document().decisions, project::Decisions());
+}
+
+TEST_F(Looking, ExplainsAChainAndDrawsOnlyItsResults) {
+  onnx::GraphWriter graph;
+  graph.input("x", {"8192", "32"}).weight("up", graph::Array::random(DType::f32, {32, 128}, 1, 0.1));
+  graph.weight("down", graph::Array::random(DType::f32, {128, 32}, 2, 0.1));
+  graph.node("wide = MatMul(x, up)").node("hidden = Relu(wide)").node("y = MatMul(hidden, down)").output("y");
+  open(graph.model());
+  choose("Target", "cuda:sm_90");
+  choose("Precision", "fp16");
+  user->workspace().choose("chain", "hidden", true, project::Reach::here);
+  user->settle();
+  user->click_in_graph(group_with("hidden"));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "Why it is a chain"));
+  const auto tile = compiler::output_tile(*user->workspace().compilation(), user->workspace().kernel(),
+                                          user->workspace().choices().at(user->workspace().kernel()).schedule);
+  ASSERT_TRUE(tile);
+  EXPECT_EQ(std::ranges::count(tile->owners, -1), 0);
+  user->workspace().select(Subject::tensor("hidden"));
+  EXPECT_TRUE(mentions(user->text("Inspector"), "passes through shared memory"));
 }
 
 TEST_F(Looking, TheExportPanelSaysWhatIsLeftToDo) {

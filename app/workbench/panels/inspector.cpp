@@ -1,5 +1,7 @@
 #include "panels/inspector.h"
 
+#include "compiler/chains.h"
+#include "compiler/choice_meanings.h"
 #include "compiler/regions.h"
 #include "format.h"
 #include "ir/print.h"
@@ -19,6 +21,21 @@ constexpr size_t longest_list = 40;
 
 QString kernel_name(const project::Compilation& compilation, fusion::GroupId group) {
   return to_text(compilation.kernels[compilation.kernel_of[group]].name);
+}
+
+/// What an operator does in its group.
+QString role_text(const project::Compilation& compilation, fusion::GroupId group, const fusion::Member& member) {
+  switch (member.role) {
+    case fusion::Role::anchor: return "The anchor: it decides the kernel's schedule.";
+    case fusion::Role::statistic: return "A statistic: the anchor's kernel finds it on its way, and stores it too.";
+    case fusion::Role::epilogue: return "An epilogue: it is computed from the anchor's result, before that is stored.";
+    case fusion::Role::prologue: break;
+  }
+  if (!compilation.graph.operators[member.op].injective())
+    return "An earlier stage of a chain: its result stays in shared memory for the next.";
+  return compiler::links_in(compilation, group).empty()
+             ? "A prologue: it is computed where the kernel reads it, and is not stored."
+             : "Part of a chain: it is computed where the next stage or the epilogue reads it.";
 }
 
 /// Writes the page about the selection.
@@ -214,15 +231,7 @@ class Description {
       page_.paragraph("It launches nothing: its producers write straight into their slices of its result.");
     } else {
       for (const fusion::Member& member : compilation_->partition.groups[owner].members) {
-        if (member.op != id) continue;
-        page_.paragraph(member.role == fusion::Role::anchor ? "The anchor: it decides the kernel's schedule."
-                        : member.role == fusion::Role::statistic
-                            ? "A statistic: the anchor's kernel finds it on its way, and stores it too."
-                        : member.role == fusion::Role::prologue && !op.injective()
-                            ? "An earlier stage of a chain: its result stays in shared memory for the next."
-                        : member.role == fusion::Role::prologue
-                            ? "A prologue: it is computed where the anchor reads it."
-                            : "An epilogue: it is computed from the anchor's result, before that is stored.");
+        if (member.op == id) page_.paragraph(role_text(*compilation_, owner, member));
       }
       page_.buttons(offers_for(workspace_, Subject::op(id)));
       page_.heading("Runs in");
@@ -264,6 +273,10 @@ class Description {
                                to_text(to_string(choice.schedule)),
                                to_text(basis_text(*compilation_, workspace_.document(), compilation_->kernel_of[id]))));
     page_.buttons(offers_for(workspace_, Subject::group(id)));
+    list("Why it is a chain", compiler::links_in(*compilation_, id), [&](const graph::ChoicePoint& point) {
+      link(short_name(to_text(point.tensor)), Subject::tensor(point.tensor));
+      page_.explanation(to_text(compiler::why_chained(*compilation_, point)));
+    });
     boundaries("Why it ends here", group.outputs);
     list("From the nodes", project::nodes_of(*compilation_, id), [&](graph::NodeId origin) { link_node(origin); });
     boundaries("Why it begins here", group.inputs);
@@ -296,6 +309,7 @@ class Description {
                         : trial->kept           ? "set by tuning"
                                                 : "left so by tuning";
       link(to_text(point.kind) + (point.on ? " is on" : " is off"), Subject::tensor(point.tensor), who);
+      page_.paragraph(to_text(compiler::meaning_of_choice(point.kind, point.on)), Tone::muted);
       if (trial != trials.end())
         page_.paragraph(QString("Tuning tried it %1. %2").arg(trial->on ? "on" : "off", prose(outcome_of(*trial))),
                         Tone::muted);
@@ -314,10 +328,20 @@ class Description {
     });
   }
 
+  QString why_fused(const std::string& name, fusion::GroupId owner) const {
+    if (owner >= 0) {
+      for (const graph::ChoicePoint& point : compiler::links_in(*compilation_, owner)) {
+        if (point.tensor == name) return to_text(compiler::why_chained(*compilation_, point));
+      }
+    }
+    return "It is fused: it passes from one operator to the next, and never goes through memory.";
+  }
+
   void tensor(const std::string& name) {
     const graph::TensorId id = compilation_ ? find_tensor(*compilation_, name) : -1;
     const fusion::Boundary* boundary = compilation_ ? boundary_at(*compilation_, id) : nullptr;
     const bool fused = compilation_ && is_fused(*compilation_, id);
+    const fusion::GroupId owner = fused ? group_of(*compilation_, Subject::tensor(name)) : -1;
     page_.title(short_name(to_text(name)),
                 boundary || fused ? type_text(compilation_->graph[id]) : type_text(import_, name));
     if (short_name(to_text(name)) != to_text(name)) page_.paragraph(to_text(name), Tone::muted);
@@ -325,14 +349,14 @@ class Description {
       page_.heading("Why it is not fused");
       page_.explanation(to_text(boundary->reason));
     } else if (fused) {
-      page_.paragraph("It is fused: it passes from one operator to the next, and never goes through memory.");
+      page_.explanation(why_fused(name, owner));
     }
     page_.buttons(offers_for(workspace_, Subject::tensor(name)));
     if (compilation_) choice_points([&](const graph::ChoicePoint& point) { return point.tensor == name; });
     if (boundary) {
       list("Written by", boundary->writers, [&](fusion::GroupId found) { link_group(found); });
       list("Read by", boundary->readers, [&](fusion::GroupId found) { link_group(found); });
-    } else if (const fusion::GroupId owner = fused ? group_of(*compilation_, Subject::tensor(name)) : -1; owner >= 0) {
+    } else if (owner >= 0) {
       page_.heading("Inside");
       link_group(owner);
     } else {

@@ -219,6 +219,7 @@ class MappingPanel : public CandidatePanel {
     layout->setStretch(1, 1);
     picture->setLayout(layout);
     owner_->setObjectName("Owner");
+    description_->setText("Generating the kernel…");
     set_content(headed(control_row({description_}), side_by_side(table_, picture, 0.34)));
     table_->on_chosen = [this](int mapping) { draw(mapping); };
     drawing_->on_described = [this](const QString& text) { owner_->setText(text); };
