@@ -1,6 +1,8 @@
 #include "ir/rewrite.h"
 
 #include <algorithm>
+#include <array>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -12,8 +14,25 @@ namespace {
 
 bool is_leaf(const Expr& expr) { return expr->op == Op::variable || expr->args.empty(); }
 
-bool search(const Expr& expr, const std::function<bool(const Expr&)>& found, std::unordered_set<const Node*>& seen) {
-  if (!seen.insert(expr.get()).second) return false;
+/// The nodes that a walk has met. Most expressions have few, for which a hash table would cost more than the walk.
+class Seen {
+ public:
+  /// Whether it is new.
+  bool insert(const Node* node) {
+    if (std::find(first_.begin(), first_.begin() + count_, node) != first_.begin() + count_) return false;
+    if (count_ == std::ssize(first_)) return others_.insert(node).second;
+    first_[count_++] = node;
+    return true;
+  }
+
+ private:
+  std::array<const Node*, 32> first_ = {};
+  ptrdiff_t count_ = 0;
+  std::unordered_set<const Node*> others_;
+};
+
+bool search(const Expr& expr, const std::function<bool(const Expr&)>& found, Seen& seen) {
+  if (!seen.insert(expr.get())) return false;
   if (!is_leaf(expr)) {
     for (const Expr& arg : expr->args) {
       if (search(arg, found, seen)) return true;
@@ -23,11 +42,12 @@ bool search(const Expr& expr, const std::function<bool(const Expr&)>& found, std
 }
 
 Expr rebuild(const Expr& expr, const std::function<Expr(const Expr&)>& rule,
-             std::unordered_map<const Node*, Expr>& done) {
+             std::pmr::unordered_map<const Node*, Expr>& done) {
   if (const auto known = done.find(expr.get()); known != done.end()) return known->second;
   Expr result = expr;
   if (!is_leaf(expr)) {
     std::vector<Expr> args;
+    args.reserve(expr->args.size());
     bool changed = false;
     for (const Expr& arg : expr->args) {
       args.push_back(rebuild(arg, rule, done));
@@ -54,7 +74,7 @@ void visit(const Expr& expr, const std::function<void(const Expr&)>& visitor) {
 
 bool any_of(const Expr& expr, const std::function<bool(const Expr&)>& predicate) {
   if (is_leaf(expr)) return predicate(expr);
-  std::unordered_set<const Node*> seen;
+  Seen seen;
   return search(expr, predicate, seen);
 }
 
@@ -64,7 +84,9 @@ bool uses(const Expr& expr, const Expr& variable) {
 
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& rule) {
   if (is_leaf(expr)) return rule(expr);
-  std::unordered_map<const Node*, Expr> done;
+  std::array<std::byte, 1024> room;
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::unordered_map<const Node*, Expr> done(&memory);
   return rebuild(expr, rule, done);
 }
 
@@ -85,8 +107,10 @@ Expr at(const Expr& body, const Indices& indices) {
 
 std::vector<Expr> free_variables(const Expr& expr) {
   std::vector<Expr> variables;
-  std::unordered_set<Expr, ExprHash> seen;
-  std::unordered_set<Expr, ExprHash> bound;
+  std::array<std::byte, 512> room;
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::unordered_set<Expr, ExprHash> seen(&memory);
+  std::pmr::unordered_set<Expr, ExprHash> bound(&memory);
   const std::function<void(const Expr&)> note = [&](const Expr& node) {
     if (node->op == Op::variable && seen.insert(node).second) variables.push_back(node);
     if (node->op != Op::reduce) return;

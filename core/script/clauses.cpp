@@ -13,8 +13,8 @@ using Kind = Clause::Kind;
 void Elaborator::execute(const std::vector<Clause>& block) {
   const Binding* outer = scope_;
   for (const Clause& clause : block) {
-    execute(clause);
-    if (returned_) break;
+    surveying_ ? execute_once(clause) : execute(clause);
+    if (is_leaving()) break;
   }
   scope_ = outer;
 }
@@ -47,12 +47,13 @@ void Elaborator::execute_kind(const Clause& clause) {
     case Kind::require: return require(clause);
     case Kind::cost: return cost(clause);
     case Kind::launch: return launch(clause);
-    case Kind::perform: evaluate(clause.terms[0]);
+    case Kind::perform: evaluate_whole(clause.terms[0]);
   }
 }
 
 void Elaborator::let(const Clause& clause) {
-  const Value value = evaluate(clause.terms[0]);
+  const Value value = evaluate_whole(clause.terms[0]);
+  if (stopped_) return;
   if (value.get<std::monostate>() != nullptr) mistake("this function returns nothing");
   if (clause.names.size() == 1) return define(clause.names[0], emitter_.bind(clause.names[0], value));
   const Values& elements = *expect<List>(value, "what several names are given", "a list");
@@ -89,14 +90,14 @@ void Elaborator::give_back(const Clause& clause) {
   if (emitter_.run_time_depth() != (frames_.empty() ? 0 : frames_.back().run_time_depth)) {
     mistake("`return` may stand only under conditions and loops of compile time");
   }
-  returned_ = clause.terms.empty() ? Value() : evaluate(clause.terms[0]);
+  returned_ = clause.terms.empty() ? Value() : evaluate_whole(clause.terms[0]);
 }
 
 void Elaborator::branch(const Clause& clause) {
   const Value condition = to_condition(evaluate(clause.terms[0]));
-  if (const auto* known = condition.get<bool>()) return execute(*known ? clause.body : clause.otherwise);
+  if (const auto* known = condition.get<bool>()) return execute(*known ? clause.body.clauses() : clause.otherwise);
   emitter_.branch(
-      *condition.get<ir::Expr>(), [&] { execute(clause.body); }, [&] { execute(clause.otherwise); });
+      *condition.get<ir::Expr>(), [&] { execute(clause.body.clauses()); }, [&] { execute(clause.otherwise); });
 }
 
 void Elaborator::loop(const Clause& clause) {
@@ -104,19 +105,19 @@ void Elaborator::loop(const Clause& clause) {
   const auto run_with = [&](const Value& value) {
     const Binding* outer = scope_;
     define(clause.names[0], value);
-    execute(clause.body);
+    execute(clause.body.clauses());
     scope_ = outer;
   };
   const Value domain = evaluate(clause.terms[0]);
   if (const auto* list = domain.get<List>()) {
-    for (size_t i = 0; i < (*list)->size() && !returned_; ++i) run_with((**list)[i]);
+    for (size_t i = 0; i < (*list)->size() && !is_leaving(); ++i) run_with((**list)[i]);
     return;
   }
   if (domain.get<Mapping>() != nullptr) mistake("a loop over a task mapping needs `on` and a worker");
   const auto& range = expect<Range>(domain, "what `for` runs over", "a range or a list");
   const int64_t count = range.extent->bounds.max;
   if (!range.kind) {
-    for (int64_t i = 0; i < count && !returned_; ++i) run_with(i);
+    for (int64_t i = 0; i < count && !is_leaving(); ++i) run_with(i);
   } else if (count > 0) {
     const ir::Expr variable = ir::range_variable(clause.names[0], range.extent);
     emitter_.loop(variable, *range.kind, [&] { run_with(from_expr(variable)); });
@@ -135,7 +136,7 @@ void Elaborator::tasks(const Clause& clause) {
     const Binding* outer = scope_;
     for (size_t d = 0; d < task.size(); ++d) define(clause.names[d], from_expr(task[d]));
     define(clause.names.back(), from_expr(slot));
-    execute(clause.body);
+    execute(clause.body.clauses());
     scope_ = outer;
   });
 }
@@ -170,7 +171,7 @@ void Elaborator::tune(const Clause& clause) {
   const std::string& name = clause.names[0];
   if (std::ranges::count(point_.choices, name, &Choices::value_type::first) > 0) mistake("`{}` is tuned twice", name);
   const Values& values = *expect<List>(evaluate(clause.terms[0]), "the options", "a list");
-  if (values.empty()) reject(fmt::format("there is no option for `{}`", name));
+  if (values.empty()) return stop(fmt::format("there is no option for `{}`", name));
 
   // Options that are computed may come out equal, and would then be measured twice.
   std::vector<int64_t> options;
@@ -192,7 +193,7 @@ void Elaborator::require(const Clause& clause) {
   const Value condition = to_condition(evaluate(clause.terms[0]));
   if (const auto* holds = condition.get<bool>(); holds != nullptr && *holds) return;
   const std::string reason = message(clause.terms[1]);
-  reject(reason.empty() ? fmt::format("line {} requires otherwise", clause.location.line) : reason);
+  stop(reason.empty() ? fmt::format("line {} requires otherwise", clause.location.line) : reason);
 }
 
 void Elaborator::cost(const Clause& clause) {
@@ -219,8 +220,8 @@ void Elaborator::launch(const Clause& clause) {
     }
   }
   require_header("launch");  // Its own arguments may have launched.
-  if (std::string objection = emitter_.objection_to(settings); !objection.empty()) reject(std::move(objection));
-  if (surveying_) throw Stop();
+  std::string objection = emitter_.objection_to(settings);
+  if (surveying_ || !objection.empty()) return stop(std::move(objection));
   emitter_.launch(settings);
 }
 

@@ -41,7 +41,7 @@ class TuneFinder {
       if (clause.kind == Clause::Kind::tune)
         comments.try_emplace(clause.names.at(0), comment_at(module.source, clause.location.line));
       for (const Term& term : clause.terms) note_names(term);
-      visit(clause.body, module);
+      visit(clause.body.clauses(), module);
       visit(clause.otherwise, module);
     }
   }
@@ -51,7 +51,7 @@ class TuneFinder {
       const std::string name = pending_.extract(pending_.begin()).value();
       for (const auto& module : modules_) {
         for (const Clause& definition : module->definitions) {
-          if (definition.kind == Clause::Kind::function && definition.names[0] == name) visit(definition.body, *module);
+          if (definition.kind == Clause::Kind::function && definition.names[0] == name) visit(definition.body.clauses(), *module);
         }
       }
     }
@@ -74,7 +74,7 @@ class TuneFinder {
 
 std::map<std::string, std::string> parameter_comments(const Template& kernel) {
   TuneFinder finder(kernel.syntax->modules);
-  finder.visit(kernel.syntax->definition->body, *kernel.syntax->modules.back());
+  finder.visit(kernel.syntax->definition->body.clauses(), *kernel.syntax->modules.back());
   finder.follow_calls();
   return std::move(finder.comments);
 }

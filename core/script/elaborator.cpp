@@ -103,16 +103,14 @@ void Elaborator::match(const Term& pattern, const Value& actual, const std::stri
 void Elaborator::run(const Chooser& chooser) {
   chooser_ = &chooser;
   running_ = true;
-  point_ = {.rejection = mismatch_};
+  point_.rejection = mismatch_;
   if (!mismatch_.empty()) return;
   const Location* kernel = here_;
   const Binding* parameters = scope_;
-  const size_t kept_bindings = bindings_.size();
-  const size_t kept_lists = emitter_.lists().size();
   guarded([&] {
     try {
-      execute(definition_.body);
-      if (!emitter_.launched()) mistake("this kernel has no `launch`");
+      execute(definition_.body.clauses());
+      if (!stopped_ && !emitter_.launched()) mistake("this kernel has no `launch`");
     } catch (const Stop&) {
       frames_.clear();
       depth_ = 0;
@@ -120,14 +118,9 @@ void Elaborator::run(const Chooser& chooser) {
   });
   here_ = kernel;
   scope_ = parameters;
-  bindings_.resize(kept_bindings);
-  emitter_.lists().resize(kept_lists);
-}
-
-Point Elaborator::survey(const Chooser& chooser) {
-  surveying_ = true;
-  run(chooser);
-  return std::move(point_);
+  stopped_ = false;
+  returned_.reset();
+  whole_ = nullptr;
 }
 
 Instance Elaborator::instantiate(const Chooser& chooser) && {
@@ -141,9 +134,11 @@ void Elaborator::step() {
   if (++depth_ > max_depth) mistake("calls and blocks are nested more than {} deep", max_depth);
 }
 
-void Elaborator::reject(std::string reason) {
-  point_.rejection = std::move(reason);
-  throw Stop();
+// A survey stops at every point, where throwing would take a quarter of its time.
+void Elaborator::stop(std::string rejection) {
+  point_.rejection = std::move(rejection);
+  if (!surveying_) throw Stop();
+  stopped_ = true;
 }
 
 const Value* Elaborator::find(std::string_view name) const {

@@ -20,8 +20,8 @@ class Elaborator {
   /// `use` has the inputs, and the attributes that are given.
   Elaborator(const Formula& formula, const Problem& use);
 
-  /// Runs up to `launch`. It may be called for one point after another, and all of them share a budget of steps.
-  Point survey(const Chooser& chooser);
+  /// Runs up to `launch` for the next point of the tuning space, if there is one. All share a budget of steps.
+  std::optional<Point> survey();
   /// Runs it all.
   Instance instantiate(const Chooser& chooser) &&;
   /// Runs a formula.
@@ -49,9 +49,15 @@ class Elaborator {
   void match(const Term& pattern, const Value& actual, const std::string& what);
   void run(const Chooser& chooser);
   void step();
-  [[noreturn]] void reject(std::string reason);
+  /// Ends the run. In a survey it returns, and the caller must do nothing more.
+  void stop(std::string rejection);
+  bool is_leaving() const { return returned_ || stopped_; }
   const Value* find(std::string_view name) const;
   void define(std::string_view name, Value value);
+
+  // survey.cpp
+  bool backtrack();
+  void execute_once(const Clause& clause);
 
   // formula.cpp
   Declaration declare(const AttributeSyntax& attribute);
@@ -63,6 +69,8 @@ class Elaborator {
 
   // terms.cpp
   Value evaluate(const Term& term);
+  /// For the only term of a statement, which must do nothing more if that has `stopped_`.
+  Value evaluate_whole(const Term& term);
   Value evaluate_kind(const Term& term);
   Values evaluate_all(std::span<const Term> terms);
   Value read_name(const std::string& name);
@@ -125,8 +133,27 @@ class Elaborator {
   const Chooser* chooser_ = nullptr;
   bool running_ = false;  ///< False while constants and parameters are bound.
   bool surveying_ = false;
+  bool stopped_ = false;
+  const Term* whole_ = nullptr;  ///< What `evaluate_whole` is at.
   Point point_;
   std::string mismatch_;  ///< Why the operands do not fit the parameters.
+
+  /// A statement that a survey has begun, and what it left.
+  struct Executed {
+    size_t choices = SIZE_MAX;  ///< How many had been made at its end, if it has ended.
+    size_t next = 0;            ///< Its place in `trail_`, plus one for it and for each statement within it.
+    const Binding* scope = nullptr;
+    std::optional<Value> returned;
+  };
+  /// A `tune` on the way to the present point, and how far the run had come there.
+  struct Fork {
+    size_t taken, options;
+    size_t trail, bindings, lists;
+    double cost;
+  };
+  std::vector<Executed> trail_;
+  size_t place_in_trail_ = 0;
+  std::vector<Fork> forks_;
 };
 
 }  // namespace weft::script

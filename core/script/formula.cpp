@@ -40,7 +40,7 @@ Application Elaborator::apply() && {
     bind_outputs();
     running_ = true;
     try {
-      execute(definition_.body);
+      execute(definition_.body.clauses());
     } catch (const Stop&) {
       fail(ErrorKind::unsupported, "{}", point_.rejection);
     }

@@ -1,5 +1,6 @@
 #include "script/lexer.h"
 
+#include <algorithm>
 #include <array>
 
 namespace weft::script {
@@ -13,7 +14,8 @@ bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z')
 
 class Lexer {
  public:
-  Lexer(std::string_view source, Location start) : rest_(source), here_(std::move(start)) {}
+  Lexer(std::string_view source, Location start, bool whole_bodies)
+      : rest_(source), here_(std::move(start)), whole_bodies_(whole_bodies) {}
 
   std::vector<Token> run() && {
     while (!rest_.empty()) step();
@@ -29,6 +31,7 @@ class Lexer {
     if (c == '\n') return line_break();
     if (c == ';') return take(TokenKind::end_of_statement, 1);
     if (c == '"') return text();
+    if (c == '{' && whole_bodies_) return body();
     if (is_digit(c)) return number();
     if (is_letter(c)) return take(TokenKind::word, end_of_word(0));
     symbol();
@@ -72,6 +75,23 @@ class Lexer {
     skip(end + 1);
   }
 
+  void body() {
+    size_t end = 1;
+    for (int depth = 1; depth > 0; ++end) {
+      if (end >= rest_.size()) fail_at(here_, "this `{{` has no closing `}}`");
+      const char c = rest_[end];
+      if (c == '#' || c == '"') end = std::min(rest_.find(c == '#' ? '\n' : '"', end + 1), rest_.size());
+      if (c == '{') ++depth;
+      if (c == '}') --depth;
+    }
+    const std::string_view text = rest_.substr(0, end);
+    take(TokenKind::body, end);
+    if (const size_t last_break = text.rfind('\n'); last_break != std::string_view::npos) {
+      here_.line += static_cast<int>(std::ranges::count(text, '\n'));
+      here_.column = static_cast<int>(end - last_break);
+    }
+  }
+
   // Takes all that could belong to a number; the parser finds out whether it is one.
   void number() {
     size_t end = end_of_word(0);
@@ -98,6 +118,7 @@ class Lexer {
 
   std::string_view rest_;
   Location here_;
+  bool whole_bodies_;
   int open_brackets_ = 0;
   std::vector<Token> tokens_;
 };
@@ -108,6 +129,8 @@ void throw_script_error(const Location& location, fmt::string_view format, fmt::
   throw ScriptError(location, fmt::vformat(format, arguments));
 }
 
-std::vector<Token> tokenize(std::string_view source, const Location& start) { return Lexer(source, start).run(); }
+std::vector<Token> tokenize(std::string_view source, const Location& start, bool whole_bodies) {
+  return Lexer(source, start, whole_bodies).run();
+}
 
 }  // namespace weft::script

@@ -7,7 +7,7 @@
 
 namespace weft::script {
 
-enum class TokenKind : uint8_t { word, integer, real, text, symbol, end_of_statement, end_of_file };
+enum class TokenKind : uint8_t { word, integer, real, text, symbol, body, end_of_statement, end_of_file };
 
 struct Token {
   TokenKind kind = TokenKind::end_of_file;
@@ -16,6 +16,7 @@ struct Token {
 };
 
 /// Splits `source`, which begins at `start`. A line break becomes a token only where it ends a statement.
-std::vector<Token> tokenize(std::string_view source, const Location& start);
+/// With `whole_bodies`, a pair of braces and all between them is one token, a `body`.
+std::vector<Token> tokenize(std::string_view source, const Location& start, bool whole_bodies = false);
 
 }  // namespace weft::script

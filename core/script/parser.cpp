@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <mutex>
 
 #include "script/term_parser.h"
 
@@ -30,6 +31,18 @@ class Parser : private TermParser {
       }
       end_statement();
     }
+  }
+
+  std::vector<Clause> block() {
+    const Nesting nesting(*this);
+    if (!accept_after_breaks("{")) fail_expecting("`{`");
+    std::vector<Clause> clauses;
+    while (skip_breaks(), !accept("}")) {
+      if (peek().kind == TokenKind::end_of_file) fail_expecting("`}`");
+      clauses.push_back(clause());
+      end_statement();
+    }
+    return clauses;
   }
 
  private:
@@ -72,7 +85,7 @@ class Parser : private TermParser {
     expect("on");
     definition.gpu = accept("cuda");
     if (!definition.gpu && !accept("cpu")) fail_expecting("`cuda` or `cpu`");
-    definition.body = block();
+    definition.body = body();
     return definition;
   }
 
@@ -85,7 +98,7 @@ class Parser : private TermParser {
       if (!accept("=") && !accept(":")) fail_expecting("`=` and a default, or `:` and a type");
       definition.attributes.push_back({std::move(attribute), term()});
     }
-    definition.body = block();
+    definition.body = body();
     return definition;
   }
 
@@ -129,16 +142,10 @@ class Parser : private TermParser {
     return result;
   }
 
-  std::vector<Clause> block() {
-    const Nesting nesting(*this);
-    if (!accept_after_breaks("{")) fail_expecting("`{`");
-    std::vector<Clause> clauses;
-    while (skip_breaks(), !accept("}")) {
-      if (peek().kind == TokenKind::end_of_file) fail_expecting("`}`");
-      clauses.push_back(clause());
-      end_statement();
-    }
-    return clauses;
+  Body body() {
+    if (peek().kind != TokenKind::body) return Body(block());
+    const Token& token = next();
+    return {token.text, token.location};
   }
 
   Clause clause() {
@@ -197,7 +204,7 @@ class Parser : private TermParser {
     clause.names.push_back(name());
     expect("(");
     items_until(")", [&] { clause.names.push_back(name()); });
-    clause.body = block();
+    clause.body = body();
   }
 
   void give_back(Clause& clause) {
@@ -207,7 +214,7 @@ class Parser : private TermParser {
   void branch(Clause& clause) {
     const Nesting nesting(*this);
     clause.terms.push_back(term());
-    clause.body = block();
+    clause.body = body();
     if (!accept_after_breaks("else")) return;
     if (sees("if")) {
       clause.otherwise.push_back(this->clause());
@@ -225,7 +232,7 @@ class Parser : private TermParser {
       clause.terms.push_back(term());
       clause.names.push_back(accept("with") ? name() : "");
     }
-    clause.body = block();
+    clause.body = body();
   }
 
   void tensor_head(Clause& clause) {
@@ -304,6 +311,38 @@ class Parser : private TermParser {
 };
 
 }  // namespace
+
+struct Body::Content {
+  std::vector<Clause> clauses;
+  std::string unparsed;
+  Location start;
+  std::once_flag parsed;
+};
+
+Body::Body(std::vector<Clause> clauses) : content_(std::make_shared<Content>()) {
+  content_->clauses = std::move(clauses);
+}
+
+Body::Body(std::string_view text, Location start)
+    : content_(std::make_shared<Content>()) {
+  content_->unparsed = text;
+  content_->start = std::move(start);
+}
+
+const std::vector<Clause>& Body::clauses() const {
+  static const std::vector<Clause> none;
+  if (!content_) return none;
+  Content& content = *content_;
+  if (!content.unparsed.empty())
+    std::call_once(content.parsed, [&] { content.clauses = Parser(content.unparsed, content.start).block(); });
+  return content.clauses;
+}
+
+Module parse_built_in(const std::string& file, const std::string& source) {
+  Module module{.file = file, .source = source, .built_in = true};
+  Parser(source, {std::make_shared<const std::string>(file)}, true).read(module);
+  return module;
+}
 
 Module parse(const std::string& file, const std::string& source) {
   const Location start{std::make_shared<const std::string>(file)};

@@ -41,8 +41,7 @@ struct Registry::Files {
     for (size_t i = 0; i < source.size(); ++i) {
       if (source[i] == '\r' && source[i + 1] != '\n') source[i] = '\n';
     }
-    auto module = std::make_shared<Module>(parse(file, source));
-    module->built_in = is_built_in;
+    auto module = std::make_shared<Module>(is_built_in ? parse_built_in(file, source) : parse(file, source));
     if (const auto own = std::ranges::find(built_in, file, &Module::file); own != built_in.end()) {
       remainders[file] = remainder_of(**own, *module);
     }

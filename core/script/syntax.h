@@ -38,6 +38,23 @@ struct Term {
   int height = 1;  ///< Of the tree. The parser bounds it, so that walks may recurse.
 };
 
+struct Clause;
+
+/// Statements in braces. Any thread may read them.
+class Body {
+ public:
+  Body() = default;
+  explicit Body(std::vector<Clause> clauses);
+  /// From its text with the braces, which is parsed when the statements are first asked for.
+  Body(std::string_view text, Location start);
+
+  const std::vector<Clause>& clauses() const;
+
+ private:
+  struct Content;
+  std::shared_ptr<Content> content_;
+};
+
 /// A statement. Each kind lists what its `names` and `terms` are.
 struct Clause {
   enum class Kind : uint8_t {
@@ -64,7 +81,7 @@ struct Clause {
   Location location;
   std::vector<std::string> names;
   std::vector<Term> terms;
-  std::vector<Clause> body;
+  Body body;
   std::vector<Clause> otherwise;
   ir::Op op = ir::Op::constant;
 };
@@ -92,7 +109,7 @@ struct KernelDefinition {
   bool gpu = false;
   std::vector<ParameterSyntax> parameters;
   std::vector<AttributeSyntax> attributes;
-  std::vector<Clause> body;
+  Body body;
 };
 
 struct Import {
@@ -121,5 +138,7 @@ struct KernelSyntax {
 
 /// Throws a `ScriptError` at the first mistake.
 Module parse(const std::string& file, const std::string& source);
+/// A model runs few of the built-in functions and kernels, so this leaves each one's body for when it is needed.
+Module parse_built_in(const std::string& file, const std::string& source);
 
 }  // namespace weft::script

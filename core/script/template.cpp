@@ -46,29 +46,17 @@ std::string key_of(const Template& schedule, const Problem& problem) {
   return hasher.digest();
 }
 
-// A depth-first walk of the tree of choices. Each run replays the path so far, and takes first options beyond it.
 std::vector<Point> survey_all(const Template& schedule, const Problem& problem) {
-  struct Fork {
-    size_t taken;
-    size_t count;
-  };
-  std::vector<Fork> path;
-  size_t depth = 0;
-  const Elaborator::Chooser replay = [&](const std::string& /*name*/, const std::vector<int64_t>& options) {
-    if (depth == path.size()) path.push_back({0, options.size()});
-    return path[depth++].taken;
-  };
-
   Elaborator elaborator(schedule, problem);
   std::vector<Point> points;
-  while (points.size() < max_points) {
-    depth = 0;
-    points.push_back(elaborator.survey(replay));
-    while (!path.empty() && ++path.back().taken == path.back().count) path.pop_back();
-    if (path.empty()) return points;
+  while (std::optional<Point> point = elaborator.survey()) {
+    if (points.size() == max_points) {
+      fail_at(schedule.syntax->definition->location, "the tuning space of `{}` has more than {} points", schedule.name,
+              max_points);
+    }
+    points.push_back(std::move(*point));
   }
-  fail_at(schedule.syntax->definition->location, "the tuning space of `{}` has more than {} points", schedule.name,
-          max_points);
+  return points;
 }
 
 }  // namespace

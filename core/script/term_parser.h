@@ -8,7 +8,8 @@ namespace weft::script {
 /// A cursor over tokens that can read expressions.
 class TermParser {
  public:
-  TermParser(std::string_view source, const Location& start) : tokens_(tokenize(source, start)) {}
+  TermParser(std::string_view source, const Location& start, bool whole_bodies = false)
+      : tokens_(tokenize(source, start, whole_bodies)) {}
 
   const Token& peek(size_t ahead = 0) const { return tokens_[std::min(position_ + ahead, tokens_.size() - 1)]; }
   const Token& next();

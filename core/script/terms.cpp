@@ -24,6 +24,13 @@ Value Elaborator::evaluate(const Term& term) {
   return value;
 }
 
+Value Elaborator::evaluate_whole(const Term& term) {
+  const Term* outer = std::exchange(whole_, &term);
+  Value value = evaluate(term);
+  whole_ = outer;
+  return value;
+}
+
 Value Elaborator::evaluate_kind(const Term& term) {
   switch (term.kind) {
     case Kind::integer: return term.number.integer;
@@ -46,7 +53,10 @@ Value Elaborator::evaluate_kind(const Term& term) {
       const Values values = evaluate_all(term.parts);
       const auto arguments = std::span(values).subspan(1);
       const auto* closure = values[0].get<Closure>();
-      return closure != nullptr ? call(*closure, arguments) : call_predefined(values[0], arguments, emitter_);
+      if (closure == nullptr) return call_predefined(values[0], arguments, emitter_);
+      Value result = call(*closure, arguments);
+      if (stopped_ && &term != whole_) throw Stop();
+      return result;
     }
     default: mistake("a text is not a value");
   }
@@ -182,7 +192,7 @@ Value Elaborator::call(const Closure& closure, std::span<const Value> arguments)
   const Binding* outer = std::exchange(scope_, closure.scope);
   for (size_t i = 0; i < arguments.size(); ++i) define(names[i + 1], emitter_.bind(names[i + 1], arguments[i]));
   frames_.push_back({here_, emitter_.run_time_depth()});
-  execute(closure.definition->body);
+  execute(closure.definition->body.clauses());
   frames_.pop_back();
   scope_ = outer;
   return std::exchange(returned_, std::nullopt).value_or(Value());

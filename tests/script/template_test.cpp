@@ -1,5 +1,6 @@
 #include <random>
 
+#include "script/comments.h"
 #include "scripts.h"
 
 namespace weft::script {
@@ -23,6 +24,38 @@ TEST(Template, EnumeratesItsSpace) {
   EXPECT_EQ(points[2].cost, 1.5);
   EXPECT_EQ(points[2].rejection, "");
   EXPECT_EQ(points[3].rejection, "it needs 2048 threads, and a block may have 1024");
+}
+
+TEST(Template, SurveysChoicesWithinFunctionsLoopsAndExpressions) {
+  const std::string source = R"(
+fn pick(most) {
+  let least = most - 2
+  tune inner in [least, most]
+  require inner != 18, "not {inner}"
+  return inner
+}
+fn options(n) {
+  tune first in [n, 2 * n]
+  return [first, first + 1]
+}
+)" + head + R"(
+  cost 1
+  tune outer in options(10)
+  for i in [0, 1] {
+    if i == 1 and outer != 11 {
+      let sum = outer + pick(outer) + i
+      cost sum
+    }
+  }
+  launch grid(1)
+})";
+  std::string text;
+  for (const Point& point : enumerate(template_of(source), rows_of())) {
+    for (const auto& [name, value] : point.choices) text += fmt::format("{} ", value);
+    text += fmt::format("= {} {};", point.cost, point.rejection);
+  }
+  EXPECT_EQ(text,
+            "10 10 8 = 19 ;10 10 10 = 21 ;10 11 = 1 ;20 20 18 = 1 not 18;20 20 20 = 41 ;20 21 19 = 41 ;20 21 21 = 43 ;");
 }
 
 TEST(Template, RejectsAClusterThatTheDeviceCannotHold) {
@@ -59,6 +92,15 @@ TEST(Template, RefusesAHugeSpace) {
   for (int i = 0; i < 20; ++i) source += fmt::format("tune t{} in [1, 2, 3]\n", i);
   EXPECT_EQ(error_of([&] { enumerate(template_of(source + "launch grid(1) }"), rows_of()); }),
             "k.weft:1:1: the tuning space of `k` has more than 20000 points");
+}
+
+// The built-in registry reads a body only when it runs.
+TEST(Registry, AllOfTheBuiltInFilesParse) {
+  Registry registry;
+  registry.load("resources/kernels");
+  ASSERT_EQ(registry.templates().size(), Registry::built_in().templates().size());
+  for (const Template& kernel : Registry::built_in().templates())
+    EXPECT_EQ(parameter_comments(kernel), parameter_comments(*registry.find(kernel.name))) << kernel.name;
 }
 
 TEST(Registry, ReplacingAnImportChangesOnlyItsUsers) {
