@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "console.h"
+#include "support/allocator.h"
 #include "support/error.h"
 #include "worker/serve.h"
 
@@ -33,6 +34,7 @@ int status_of(ErrorKind kind) {
 
 int dispatch(const Arguments& arguments) {
   if (arguments.command == "worker") return worker::serve(arguments.gpu);
+  keep_freed_memory();
   if (arguments.command == "cache") return cache(arguments);
   if (arguments.command == "sample") return sample(arguments);
   if (arguments.command == "compare") return compare(arguments);

@@ -128,9 +128,13 @@ void read_pieces(const Setup& setup, const std::vector<Piece>& pieces,
                  const std::function<void(int64_t, std::span<const std::byte>)>& receive) {
   const Store store(weights_folder(setup));
   for (const Piece& piece : pieces) {
-    const std::optional<std::string> bytes = piece.digest.empty() ? piece.bytes : store.find(piece.digest);
-    if (!bytes) throw MissingWeights();
-    receive(piece.offset, std::as_bytes(std::span(*bytes)));
+    if (piece.digest.empty()) {
+      receive(piece.offset, std::as_bytes(std::span(piece.bytes)));
+      continue;
+    }
+    const std::optional<MappedFile> stored = store.map(piece.digest);
+    if (!stored) throw MissingWeights();
+    receive(piece.offset, stored->bytes());
   }
 }
 

@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <ctime>
 
+#include "support/allocator.h"
 #include "worker/executor.h"
 #include "worker/nvrtc.h"
 #include "worker/supervisor.h"
@@ -165,6 +166,8 @@ int serve(int gpu) {
     if (!first) return 0;
     if (!std::holds_alternative<Setup>(first->request)) fail(ErrorKind::failed, "the first message is no setup");
     Setup setup = std::get<Setup>(first->request);
+    // An executor's buffers must get fresh pages, as an exported library's do, or its times would differ.
+    if (setup.role != Role::executor) keep_freed_memory();
     if (setup.role != Role::supervisor) serve_as_child(setup, inbox, input, output);
     setup.gpu = gpu;
     serve_as_supervisor(std::move(setup), inbox, output);

@@ -37,6 +37,8 @@ std::vector<Entry> entries_of(const std::string& cache, const std::string& kind)
 /// With the key in it, a file under another's name counts as damaged.
 uint64_t checksum_of(const std::string& key, std::string_view bytes) { return hash64(key) ^ hash64(bytes); }
 
+std::string_view text_of(const MappedFile& file) { return {reinterpret_cast<const char*>(file.data.get()), file.size}; }
+
 Descriptor open_folder(const std::string& path) {
   return Descriptor(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
@@ -56,14 +58,19 @@ bool Store::has(const std::string& key) const {
 }
 
 std::optional<std::string> Store::find(const std::string& key) const {
+  const std::optional<MappedFile> file = map(key);
+  return file ? std::optional<std::string>(text_of(*file)) : std::nullopt;
+}
+
+std::optional<MappedFile> Store::map(const std::string& key) const {
   if (!has(key)) return std::nullopt;
   try {
     const MappedFile file = map_file(path_of(key));
     uint64_t checksum = 0;
     if (file.size >= sizeof checksum) {
-      std::string bytes(reinterpret_cast<const char*>(file.data.get()) + sizeof checksum, file.size - sizeof checksum);
+      MappedFile content = {{file.data, file.data.get() + sizeof checksum}, file.size - sizeof checksum};
       std::memcpy(&checksum, file.data.get(), sizeof checksum);
-      if (checksum == checksum_of(key, bytes)) return bytes;
+      if (checksum == checksum_of(key, text_of(content))) return content;
     }
   } catch (const Error&) {
     return std::nullopt;  // Another process has pruned it.

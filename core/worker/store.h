@@ -13,9 +13,11 @@ class Store {
  public:
   explicit Store(std::string folder) : folder_(std::move(folder)) {}
 
-  /// These two count as a use, which keeps a file from being pruned. A damaged file is removed, and is not found.
+  /// These three count as a use, which keeps a file from being pruned. A damaged file is removed, and is not found.
   bool has(const std::string& key) const;
   std::optional<std::string> find(const std::string& key) const;
+  /// What `find` gives, without a copy.
+  std::optional<MappedFile> map(const std::string& key) const;
   void put(const std::string& key, std::string_view bytes) const;
 
  private:
