@@ -266,8 +266,10 @@ CompilationPtr compile(ImportPtr import, const Settings& settings, const Decisio
   if (effort == Effort::reference) drop_winograd(compilation);
   find_fates(compilation);
   Decisions applicable = decisions;
-  if (effort == Effort::full) carry_pins(compilation, applicable);
+  std::vector<std::string> gaps;
+  if (effort == Effort::full) carry_pins(compilation, applicable, &gaps);
   compilation.stale_decisions = remove_stale(compilation, applicable);
+  std::ranges::move(gaps, std::back_inserter(compilation.stale_decisions));
   compilation.import->model->require_unchanged();
   return std::make_shared<const Compilation>(std::move(compilation));
 }

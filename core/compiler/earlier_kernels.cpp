@@ -53,9 +53,12 @@ std::vector<EarlierKernel> kernels_of(const graph::Graph& graph, const fusion::P
     std::vector<KernelId>& successors = kernels[number->second].successors;
     const auto follow = [&](const auto& places, const std::string& tensor) {
       const auto found = places.find(tensor);
-      if (found != places.end() && std::ranges::count(successors, found->second) == 0)
-        successors.push_back(found->second);
-      return found != places.end();
+      if (found == places.end()) return false;
+      // A copy's schedule says nothing of the matmul that now writes the copy's result itself.
+      const bool was_absorbed = graph.operators[group.anchor].injective() &&
+                                !compilation.kernels[found->second].workload.anchor_op().injective();
+      if (!was_absorbed && std::ranges::count(successors, found->second) == 0) successors.push_back(found->second);
+      return true;
     };
     // A matmul that has taken in a norm has a new anchor.
     if (!follow(by_anchor, anchor_name(graph, group)) && !group.outputs.empty())
@@ -146,7 +149,7 @@ std::optional<Schedule> carried(const Compilation& compilation, const ModelKerne
   return schedule;
 }
 
-bool carry_pins(const Compilation& compilation, Decisions& decisions) {
+bool carry_pins(const Compilation& compilation, Decisions& decisions, std::vector<std::string>* gaps) {
   if (std::ranges::all_of(decisions.pins, [&](const auto& pin) { return has_kernel(compilation, pin.first); })) {
     return false;
   }
@@ -162,7 +165,14 @@ bool carry_pins(const Compilation& compilation, Decisions& decisions) {
       decisions.pins.try_emplace(kernel.key, Pin{kernel.name, *schedule});
       moved = any_moved = true;
     }
-    if (moved) decisions.pins.erase(pin);
+    if (!moved) continue;
+    for (const KernelId id : earlier.successors) {
+      const ModelKernel& kernel = compilation.kernels[id];
+      if (gaps == nullptr || decisions.pins.contains(kernel.key)) continue;
+      gaps->push_back(fmt::format("The pin of {} to '{}' does not apply to {}, which now does some of its work.",
+                                  pin->second.kernel, to_string(pin->second.schedule), kernel.name));
+    }
+    decisions.pins.erase(pin);
   }
   return any_moved;
 }

@@ -21,7 +21,8 @@ std::vector<EarlierKernel> earlier_kernels(const Compilation& compilation, const
 std::optional<Schedule> carried(const Compilation& compilation, const ModelKernel& successor, Schedule schedule);
 
 /// Moves each pin of an earlier kernel to those of its successors that can run the schedule. Returns whether any moved.
-bool carry_pins(const Compilation& compilation, Decisions& decisions);
+/// If a pin moves to only some of them, `gaps` gets a sentence for each of the others.
+bool carry_pins(const Compilation& compilation, Decisions& decisions, std::vector<std::string>* gaps = nullptr);
 
 /// Folding norms divides the repeats of a matmul: the first or the last layer may stay as it was. With its earlier key,
 /// that one would keep a project's pin or schedule to itself. This gives it a new key, so they are carried to all.

@@ -8,6 +8,7 @@
 #include "compiler/points.h"
 #include "measure/parts.h"
 #include "passes/filter_codes.h"
+#include "passes/slice_early.h"
 #include "support/error.h"
 #include "support/units.h"
 
@@ -50,7 +51,7 @@ double own_time(const Contender& side, const Contender& other) {
 
 /// Whether the user has left all of the family's points alone, and tuning has not tried it.
 bool is_open(const ChoiceFamily& family, const Decisions& decisions, const std::vector<ChoiceTrial>& trials) {
-  if (family.kind == passes::codes_choice) return false;
+  if (family.kind == passes::codes_choice || family.kind == passes::slice_choice) return false;
   return std::ranges::none_of(family.tensors, [&](const std::string& tensor) {
     const auto covers = [&](const ChoiceTrial& trial) {
       return trial.kind == family.kind && std::ranges::count(trial.tensors, tensor) > 0;

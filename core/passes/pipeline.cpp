@@ -5,6 +5,7 @@
 #include "passes/filter_codes.h"
 #include "passes/join_reads.h"
 #include "passes/passes.h"
+#include "passes/slice_early.h"
 #include "support/error.h"
 
 namespace weft::passes {
@@ -23,8 +24,6 @@ bool decodes_in_float32(const graph::Graph& graph, Precision precision) {
 
 }  // namespace
 
-/// Operators whose result is read only in a thin slice compute only that slice.
-void slice_early(graph::Graph& graph);
 /// On Hopper, a norm or a mean over a large image takes its sums from the epilogue of the convolution before it.
 void sum_pixels(graph::Graph& graph, graph::Chooser& chooser);
 

@@ -1,7 +1,10 @@
 // A classifier reads one token of its last layer, and most operators treat each token by itself. So they need compute
 // only that one. The slice moves up the graph until something needs all the tokens, as attention does of its keys.
 
+#include "passes/slice_early.h"
+
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "graph/quantiser.h"
@@ -130,25 +133,45 @@ std::optional<Narrowing> narrowing_of(const Graph& graph, const Operator& op, co
   return need ? std::optional(Narrowing{window, {need}, true}) : std::nullopt;
 }
 
-/// For each operator, readers first. A window may use symbols that an earlier block does not know yet.
-std::vector<std::optional<Narrowing>> find_narrowings(const Graph& graph) {
+using Narrowings = std::vector<std::optional<Narrowing>>;  ///< For each operator.
+
+/// Readers come first. A window may use symbols that an earlier block does not know yet. The views that give `late`
+/// slice their input where they are.
+Narrowings find_narrowings(const Graph& graph, const std::set<TensorId>& late = {}) {
   const graph::Uses uses(graph);
   std::vector<std::optional<Need>> needs(graph.tensors.size());
-  std::vector<std::optional<Narrowing>> narrowings(graph.operators.size());
+  Narrowings narrowings(graph.operators.size());
   for (size_t id = graph.operators.size(); id-- > 0;) {
     const Operator& op = graph.operators[id];
-    const Need need = uses.is_output[op.output] ? Need() : needs[op.output].value_or(Need());
+    const bool is_late = late.contains(op.output);
+    const Need need = uses.is_output[op.output] || is_late ? Need() : needs[op.output].value_or(Need());
     if (need) narrowings[id] = narrowing_of(graph, op, *need);
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       const graph::OperatorId producer = uses.producer[op.inputs[i]];
       if (producer < 0) continue;
       Need wanted = narrowings[id] ? narrowings[id]->inputs[i] : window_of_view(graph, op);
       std::optional<Need>& known = needs[op.inputs[i]];
-      if (graph.operators[producer].block != op.block || (known && *known != wanted)) wanted.reset();
+      if (is_late || graph.operators[producer].block != op.block || (known && *known != wanted)) wanted.reset();
       known = wanted;
     }
   }
   return narrowings;
+}
+
+/// Asks about each slice that would shorten an operator, and returns those that are to stay where they are.
+std::set<TensorId> late_slices(const Graph& graph, const Narrowings& narrowings, graph::Chooser& chooser) {
+  std::set<TensorId> shortened;
+  std::set<TensorId> late;
+  for (size_t id = 0; id < narrowings.size(); ++id) {
+    const Operator& op = graph.operators[id];
+    const bool reads_shortened = std::ranges::any_of(op.inputs, [&](TensorId x) { return shortened.contains(x); });
+    if (narrowings[id] && (!op.injective() || reads_shortened)) {
+      shortened.insert(op.output);
+    } else if (reads_shortened && !chooser.choose(slice_choice, graph, op, true)) {
+      late.insert(op.output);
+    }
+  }
+  return late;
 }
 
 TensorId slice(graph::Builder& builder, TensorId x, const Window& window) {
@@ -185,11 +208,13 @@ void shorten(Graph& graph, graph::Builder& builder, Operator& op, const Narrowin
 
 }  // namespace
 
-void slice_early(Graph& graph) {
+void slice_early(Graph& graph, graph::Chooser& chooser) {
   // A language model's step takes the same weights as its prompt, packed for the same kernels.
   const auto has_cache = [](const Operator& op) { return op.as<graph::CachedAttention>() != nullptr; };
   if (std::ranges::any_of(graph.operators, has_cache)) return;
-  const std::vector<std::optional<Narrowing>> narrowings = find_narrowings(graph);
+  Narrowings narrowings = find_narrowings(graph);
+  if (const std::set<TensorId> late = late_slices(graph, narrowings, chooser); !late.empty())
+    narrowings = find_narrowings(graph, late);
   std::vector<Need> narrowed(graph.tensors.size());
   std::vector<Operator> operators = std::exchange(graph.operators, {});
   graph::Builder builder(graph);

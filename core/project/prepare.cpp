@@ -4,6 +4,7 @@
 
 #include "compiler/earlier_kernels.h"
 #include "measure/found_sizes.h"
+#include "project/earlier_choices.h"
 #include "support/error.h"
 #include "tuner/choice_trials.h"
 
@@ -99,6 +100,12 @@ Prepared prepare(Session& session, ImportPtr import, Document& document, const T
   Preparation preparation(session, document, target, progress);
   preparation.compile_from(std::move(import));
   if (requests.sizes_from) preparation.take_found_sizes(*requests.sizes_from);
+  std::vector<std::string> notes;
+  for (const auto keep : {keep_pinned_repeats, keep_chosen_kernels}) {
+    preparation.decide([&](const Compilation& compilation, Decisions& /*of_document*/) {
+      if (std::string note = keep(compilation, document, progress); !note.empty()) notes.push_back(std::move(note));
+    });
+  }
   carry_pins(*preparation.compilation(), document.decisions);
 
   preparation.decide([&](const Compilation& compilation, Decisions& decisions) {
@@ -106,8 +113,7 @@ Prepared prepare(Session& session, ImportPtr import, Document& document, const T
   });
   preparation.decide(std::bind_front(move_boundaries, std::cref(requests)));
   preparation.decide(std::bind_front(forget_and_widen, std::cref(requests)));
-  std::vector<std::string> notes;
-  notes.reserve(requests.calibration.size());
+  notes.reserve(notes.size() + requests.calibration.size());
   for (const Tensors& inputs : requests.calibration) notes.push_back(preparation.calibrate_on(inputs));
 
   const Compilation& compilation = *preparation.compilation();

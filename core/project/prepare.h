@@ -28,7 +28,7 @@ struct Requests {
 
 struct Prepared {
   CompilationPtr compilation;
-  std::vector<std::string> notes;  ///< What calibration did.
+  std::vector<std::string> notes;  ///< What calibration did, and what was decided to keep an earlier release's kernels.
 };
 
 /// Compiles the model with the choices that tuning found, moves an earlier release's pins to today's kernels, makes the

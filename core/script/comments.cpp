@@ -51,7 +51,8 @@ class TuneFinder {
       const std::string name = pending_.extract(pending_.begin()).value();
       for (const auto& module : modules_) {
         for (const Clause& definition : module->definitions) {
-          if (definition.kind == Clause::Kind::function && definition.names[0] == name) visit(definition.body.clauses(), *module);
+          if (definition.kind == Clause::Kind::function && definition.names[0] == name)
+            visit(definition.body.clauses(), *module);
         }
       }
     }

@@ -323,8 +323,7 @@ Body::Body(std::vector<Clause> clauses) : content_(std::make_shared<Content>()) 
   content_->clauses = std::move(clauses);
 }
 
-Body::Body(std::string_view text, Location start)
-    : content_(std::make_shared<Content>()) {
+Body::Body(std::string_view text, Location start) : content_(std::make_shared<Content>()) {
   content_->unparsed = text;
   content_->start = std::move(start);
 }

@@ -5,6 +5,7 @@
 
 #include "compiler/candidates.h"
 #include "compiler/regions.h"
+#include "passes/slice_early.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "tuner/roofline.h"
@@ -84,6 +85,10 @@ bool has_alternatives(const ModelKernel& kernel) {
 Decisions pin(const Compilation& compilation, Decisions decisions, KernelId id, const Schedule& schedule) {
   const ModelKernel& kernel = compilation.kernels[id];
   decisions.pins[kernel.key] = {kernel.name, schedule_of(require_candidate(compilation, kernel, schedule))};
+  // This tells the pin from one of the first release, which held for the repeats that are now sliced too.
+  for (const graph::ChoicePoint& point : compilation.choice_points) {
+    if (point.kind == passes::slice_choice) decisions.choices[point.kind].try_emplace(point.tensor, point.on);
+  }
   return decisions;
 }
 

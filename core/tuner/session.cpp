@@ -5,6 +5,7 @@
 
 #include "compiler/candidates.h"
 #include "compiler/earlier_kernels.h"
+#include "passes/slice_early.h"
 #include "tuner/parts.h"
 #include "tuner/roofline.h"
 
@@ -95,7 +96,13 @@ void carry_choices(const Compilation& compilation, const Decisions& decisions, R
   const auto is_unknown = [&](const ModelKernel& kernel) {
     return !results.chosen.contains(kernel.key) && !results.kernels.contains(kernel.key);
   };
-  if (std::ranges::none_of(results.chosen, is_orphan) || std::ranges::none_of(compilation.kernels, is_unknown)) return;
+  // Slicing takes one repeat from a kernel, which may keep its key.
+  const auto is_slice = [](const graph::ChoicePoint& point) { return point.on && point.kind == passes::slice_choice; };
+  const auto may_have_lost = [&] {
+    return std::ranges::any_of(results.chosen, is_orphan) ||
+           (!results.chosen.empty() && std::ranges::any_of(compilation.choice_points, is_slice));
+  };
+  if (!may_have_lost() || std::ranges::none_of(compilation.kernels, is_unknown)) return;
   for (const compiler::EarlierKernel& earlier : compiler::earlier_kernels(compilation, decisions)) {
     const auto chosen = results.chosen.extract(earlier.key);
     if (chosen.empty()) continue;
@@ -120,7 +127,7 @@ void carry_choices(const Compilation& compilation, const Decisions& decisions, R
   const bool is_tuned = 2 * std::ranges::count_if(compilation.kernels, is_unknown) <= std::ssize(compilation.kernels);
   const bool is_plain = compilation.graph.symbols.empty() && decisions.split.empty() && decisions.fuse.empty() &&
                         decisions.keep_in_float32.empty();
-  if (!unknown.empty() && is_tuned && is_plain && std::ranges::any_of(results.chosen, is_orphan)) {
+  if (!unknown.empty() && is_tuned && is_plain && may_have_lost()) {
     warnings.push_back(
         fmt::format("The project was tuned with other kernels in place of {}, and their schedules do not "
                     "apply. Tune it again.",

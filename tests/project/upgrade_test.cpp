@@ -119,6 +119,83 @@ TEST(Upgrade, KeepsAPinnedKernelOutOfItsChain) {
   EXPECT_EQ(choice_of(*pinned, document, *find_kernel(*pinned, "matmul_add_relu")).schedule, schedule);
 }
 
+TEST(Upgrade, KeepsAKernelWithAChosenScheduleOutOfItsChain) {
+  Session session;
+  Document document;
+  document.settings = {.precision = passes::Precision::fp16, .dimensions = {{"batch", onnx::Extent::fixed(1000000)}}};
+  const Target target = typical_gpu("sm_90");
+  const CompilationPtr chained = compile_for(perceptron(), document, target);
+  const std::vector<compiler::EarlierKernel> earlier = compiler::earlier_kernels(*chained, {});
+  const auto first = std::ranges::find(earlier, "matmul_add_relu", &compiler::EarlierKernel::name);
+  ASSERT_NE(first, earlier.end());
+  const Schedule schedule = {"rule_based", {{"lanes", 2}, {"threads", 128}}};
+  document.results.chosen[first->key] = schedule;
+
+  const auto [apart, notes] = prepare(session, chained->import, document, target);
+  EXPECT_EQ(choice_of(*apart, document, require_kernel(*apart, "matmul_add_relu")).schedule, schedule);
+  EXPECT_TRUE(mentions(notes.at(0), "--choose chain=on"));
+  EXPECT_TRUE(prepare(session, chained->import, document, target).notes.empty());
+
+  const Prepared again = prepare(session, chained->import, document, target, {.choices = {"chain=on"}});
+  EXPECT_EQ(again.compilation->kernels.back().name, "matmul_matmul");
+}
+
+/// Two equal layers, of whose result only the first row is read.
+ModelPtr classifier() {
+  ModelFile model = *perceptron();
+  onnx::Body& graph = model.onnx.graph;
+  graph.inputs = {{"x", DType::f32, "f32", {{{16, ""}, {32, ""}}}}};
+  graph.outputs = {{"y", DType::f32, "f32", {{{32, ""}}}}};
+  graph.nodes = {{.name = "first", .type = "Softmax", .inputs = {"x"}, .outputs = {"a"}},
+                 {.name = "mix", .type = "MatMul", .inputs = {"w", "a"}, .outputs = {"b"}},
+                 {.name = "second", .type = "Softmax", .inputs = {"b"}, .outputs = {"c"}},
+                 {.name = "mix_again", .type = "MatMul", .inputs = {"w", "c"}, .outputs = {"d"}},
+                 {.name = "take", .type = "Gather", .inputs = {"d", "row"}, .outputs = {"y"}}};
+  graph.initializers = {{"w", 1, {16, 16}, graph::Array::random(DType::f32, {16, 16}, 1)},
+                        {"row", 7, {}, graph::Array::of(DType::i64, {}, {0})}};
+  return std::make_shared<const ModelFile>(std::move(model));
+}
+
+TEST(Upgrade, KeepsAllRepeatsOfAPinnedKernelWhole) {
+  Session session;
+  Document document;
+  const CompilationPtr sliced = compile_for(classifier(), document, host_cpu());
+  const ModelKernel& first = sliced->kernels[1];
+  ASSERT_EQ(first.groups.size(), 1);
+  const Schedule schedule = schedule_of(first.candidates.front());
+  document.decisions.pins[first.key] = {first.name, schedule};
+
+  const auto [whole, notes] = prepare(session, sliced->import, document, host_cpu());
+  EXPECT_EQ(whole->kernels[1].key, first.key);
+  EXPECT_EQ(whole->kernels[1].groups.size(), 2);
+  EXPECT_TRUE(whole->stale_decisions.empty());
+  EXPECT_TRUE(mentions(notes.at(0), "--choose slice_early=on"));
+
+  // The same pin, made today, is of the one repeat that is left.
+  document = {};
+  prepare(session, sliced->import, document, host_cpu(), {.pins = {{first.name, schedule}}});
+  const Prepared reopened = prepare(session, sliced->import, document, host_cpu());
+  EXPECT_EQ(reopened.compilation->kernels[1].groups.size(), 1);
+  EXPECT_TRUE(reopened.notes.empty());
+}
+
+TEST(Upgrade, ListsTheSlicedKernelsThatATunedProjectLacks) {
+  Session session;
+  Document document;
+  const ImportPtr import = import_model(classifier(), document.settings);
+  const CompilationPtr whole =
+      prepare(session, import, document, host_cpu(), {.choices = {"slice_early=off"}}).compilation;
+  document = {};
+  for (const ModelKernel& kernel : whole->kernels)
+    document.results.chosen[kernel.key] = schedule_of(kernel.candidates.front());
+  const CompilationPtr sliced = prepare(session, import, document, host_cpu()).compilation;
+  EXPECT_EQ(choice_of(*sliced, document, 0).basis, Basis::tuned);
+  EXPECT_EQ(choice_of(*sliced, document, 2).basis, Basis::untuned);
+  const std::vector<std::string> warnings = session.take_warnings();
+  ASSERT_FALSE(warnings.empty());
+  EXPECT_TRUE(mentions(warnings.back(), "in place of " + sliced->kernels.back().name));
+}
+
 TEST(Upgrade, CarriesAPinToAllRepeatsWhereOneStaysAsItWas) {
   // The three square matmuls were one kernel. Now the first sums its rows, and the second takes in the norm.
   ModelFile model = *perceptron();

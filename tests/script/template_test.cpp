@@ -54,8 +54,9 @@ fn options(n) {
     for (const auto& [name, value] : point.choices) text += fmt::format("{} ", value);
     text += fmt::format("= {} {};", point.cost, point.rejection);
   }
-  EXPECT_EQ(text,
-            "10 10 8 = 19 ;10 10 10 = 21 ;10 11 = 1 ;20 20 18 = 1 not 18;20 20 20 = 41 ;20 21 19 = 41 ;20 21 21 = 43 ;");
+  EXPECT_EQ(
+      text,
+      "10 10 8 = 19 ;10 10 10 = 21 ;10 11 = 1 ;20 20 18 = 1 not 18;20 20 20 = 41 ;20 21 19 = 41 ;20 21 21 = 43 ;");
 }
 
 TEST(Template, RejectsAClusterThatTheDeviceCannotHold) {
