@@ -52,6 +52,7 @@ Json trial_json(const project::Trial& trial) {
   return {{"schedule", to_string(trial.schedule)},
           {"outcome", name_of(trial.outcome)},
           {"us", measured ? Json(trial.time.median) : Json()},
+          {"sustained_us", trial.sustained_us > 0 ? Json(trial.sustained_us) : Json()},
           {"registers", trial.registers},
           {"shared_bytes", trial.shared_bytes},
           {"occupancy", trial.occupancy},

@@ -167,11 +167,14 @@ std::vector<Finding> Survey::schedules() const {
     const ModelKernel& kernel = compilation_.kernels[id];
     const Choice now = choice(id);
     std::optional<Trial> best;
+    double sustained_us = 0;  // Of the present schedule.
     for (const Trial& trial : results_of(compilation_, document_.results, kernel).trials) {
       if (trial.outcome == tuner::Outcome::measured && (!best || trial.time.median < best->time.median)) best = trial;
+      if (trial.schedule == now.schedule) sustained_us = trial.sustained_us;
     }
     const bool pinned = now.basis == Basis::pinned;
-    const bool beaten = best && now.time && best->time.median < 0.9 * now.time->median;
+    const bool outlasts = best && sustained_us > 0 && sustained_us < best->sustained_us;
+    const bool beaten = best && now.time && best->time.median < 0.9 * now.time->median && !outlasts;
     if (!pinned && (now.basis == Basis::untuned || (now.time && !beaten))) continue;
 
     Finding finding{pinned ? "pin" : "schedule", (pinned ? "Unpin " : "Choose the schedule again for ") + kernel.name,

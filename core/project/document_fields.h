@@ -103,6 +103,7 @@ void fields(Archive& archive, Trial& trial) {
   archive("registers", trial.registers);
   archive("shared_bytes", trial.shared_bytes);
   archive("occupancy", trial.occupancy);
+  archive("sustained_us", trial.sustained_us);
 }
 
 template <class Archive>

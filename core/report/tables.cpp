@@ -88,10 +88,14 @@ Table candidate_table(const Compilation& compilation, const Document& document, 
                {"Shared memory", Unit::bytes},
                {"Occupancy", Unit::percent},
                {"Reason"}}};
-  for (const Trial& trial : trials_of(compilation, document, kernel)) {
+  const std::vector<Trial> trials = trials_of(compilation, document, kernel);
+  const bool sustained = std::ranges::any_of(trials, [](const Trial& trial) { return trial.sustained_us > 0; });
+  if (sustained) table.columns.push_back({"Sustained", Unit::microseconds});
+  for (const Trial& trial : trials) {
     table.rows.push_back({to_string(trial.schedule), std::string(name_of(trial.outcome)), if_known(trial.time.median),
                           if_known(trial.time.low), if_known(trial.time.high), if_known(trial.registers),
                           if_known(trial.shared_bytes), if_known(trial.occupancy), trial.reason});
+    if (sustained) table.rows.back().push_back(if_known(trial.sustained_us));
   }
   return table;
 }

@@ -33,6 +33,9 @@ constexpr const char* columns =
 /// The `schedule` of a row whose `reason` holds a model's trials of choice points. No template can have this name.
 constexpr const char* choices_row = "choice points";
 
+/// Follows the `workload` of a row whose `microseconds` are the sustained time of the like row without it.
+constexpr const char* sustained_suffix = " sustained";
+
 /// A row of that table.
 struct Entry {
   std::string workload;
@@ -42,6 +45,14 @@ struct Entry {
   Record record;
   int64_t measured = 0;
 };
+
+bool same_candidate(const Entry& a, const Entry& b) {
+  const auto key = [](const Entry& entry) {
+    const schedule::Candidate& candidate = entry.record.candidate;
+    return std::tie(entry.device, entry.toolchain, entry.template_hash, candidate.schedule, candidate.choices);
+  };
+  return key(a) == key(b);
+}
 
 std::string device_name(const Target& target) {
   return fmt::format("{} ({}, {} {})", target.name, target.architecture, target.processors,
@@ -286,9 +297,15 @@ struct Database::State {
     if (!exists(path)) return {};
     std::vector<Entry> found = use([&](Sqlite& from) {
       std::vector<Entry> entries;
-      read(from, "WHERE workload = ? ORDER BY id", {workload}, entries);
+      read(from, "WHERE workload IN (?, ?) ORDER BY id", {workload, workload + sustained_suffix}, entries);
       return entries;
     });
+    for (const Entry& held : found) {
+      if (held.workload != workload + sustained_suffix) continue;
+      for (Entry& entry : found) {
+        if (same_candidate(entry, held)) entry.record.sustained = held.record.measurement.microseconds;
+      }
+    }
     // A damaged index may lead to other rows.
     std::erase_if(found, [&](const Entry& entry) { return entry.workload != workload; });
     return found;
@@ -309,7 +326,12 @@ const Record* fastest(const std::vector<Record>& records) {
     if (record.timed() && (best == nullptr || record.measurement.microseconds < best->measurement.microseconds))
       best = &record;
   }
-  return best;
+  std::vector<const Record*> contenders;
+  for (const Record& record : records) {
+    if (!record.timed() || record.sustained == 0) continue;
+    if (record.measurement.microseconds <= contender_factor * best->measurement.microseconds) contenders.push_back(&record);
+  }
+  return contenders.size() < 2 ? best : std::ranges::min(contenders, {}, &Record::sustained);
 }
 
 Database::Database(const std::string& folder, const Progress& progress) : state_(std::make_unique<State>()) {
@@ -376,8 +398,13 @@ std::vector<schedule::Candidate> Database::former_winners(const std::string& wor
 
 void Database::store(const schedule::Workload& workload, const protocol::Device& device,
                      const script::Registry& registry, const Record& record) {
-  state_->put({workload.key, device_name(device.target), device.toolchain,
-               template_hash(registry, record.candidate.schedule), record, std::time(nullptr)});
+  Entry entry = {workload.key, device_name(device.target), device.toolchain,
+               template_hash(registry, record.candidate.schedule), record, std::time(nullptr)};
+  state_->put(entry);
+  if (record.sustained == 0) return;
+  entry.workload += sustained_suffix;
+  entry.record.measurement.microseconds = record.sustained;
+  state_->put(entry);
 }
 
 std::string Database::choices(const std::string& key, const Target& target) {
@@ -398,7 +425,8 @@ std::vector<Database::Summary> Database::summaries() {
   if (!exists(path())) return {};
   const std::vector<Entry> entries = state_->use([&](Sqlite& file) {
     std::vector<Entry> all;
-    state_->read(file, "WHERE schedule != ? ORDER BY device, toolchain, workload", {std::string(choices_row)}, all);
+    state_->read(file, "WHERE schedule != ? AND workload NOT LIKE '%' || ? ORDER BY device, toolchain, workload",
+                 {std::string(choices_row), std::string(sustained_suffix)}, all);
     return all;
   });
   std::vector<Summary> found;

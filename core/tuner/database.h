@@ -13,11 +13,15 @@ struct Record {
   schedule::Candidate candidate;
   protocol::Measurement measurement;
   bool finalist = false;  ///< It was timed again, and longer, for being among the fastest or the default.
+  double sustained = 0;   ///< Its microseconds when it has run long enough to reach the power limit; 0 if unknown.
 
   bool timed() const { return measurement.outcome == protocol::Outcome::passed && measurement.microseconds > 0; }
 };
 
-/// The fastest that passed, or null.
+/// A candidate that is more than this much slower than another in a burst never beats it at the power limit.
+constexpr double contender_factor = 1.2;
+
+/// The fastest that passed, or null. Among the contenders, sustained times decide if two or more have one.
 const Record* fastest(const std::vector<Record>& records);
 
 /// Tuning results, in SQLite in a cache folder. Several programs and threads may use one at once.

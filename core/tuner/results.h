@@ -48,6 +48,7 @@ struct Trial {
   int64_t registers = 0;     ///< Of a thread. This and the next two are 0 where unknown.
   int64_t shared_bytes = 0;  ///< Of a block.
   double occupancy = 0;      ///< From 0 to 1.
+  double sustained_us = 0;   ///< Its time at the GPU's power limit, if that was measured. It then outranks `time`.
   bool operator==(const Trial&) const = default;
 };
 

@@ -13,6 +13,7 @@ constexpr double hopeless_factor = 4;  // A candidate that is predicted to be th
 constexpr int64_t failures_before_fallback = 4;
 constexpr size_t finalists = 3;
 constexpr double finalist_factor = 1.1;
+constexpr size_t most_contenders = 10;
 
 std::vector<Candidate> live_ones(std::vector<Candidate> space) {
   std::erase_if(space, [](const Candidate& candidate) { return !candidate.rejection.empty(); });
@@ -84,25 +85,47 @@ std::optional<Candidate> Search::next(int64_t patience) {
       *std::min_element(untried_.begin(), untried_.end(), [&](size_t a, size_t b) { return rank(a) < rank(b); }));
 }
 
-std::optional<Candidate> Search::next_finalist() {
-  std::vector<const Record*> leaders;
+std::vector<const Record*> Search::leaders(size_t most, double factor) const {
+  std::vector<const Record*> found;
   for (const Record& record : records_) {
-    if (record.timed()) leaders.push_back(&record);
+    if (record.timed() && record.measurement.microseconds <= factor * best_) found.push_back(&record);
   }
-  if (leaders.size() < 2) return std::nullopt;
-  std::stable_sort(leaders.begin(), leaders.end(), [](const Record* a, const Record* b) {
-    return a->measurement.microseconds < b->measurement.microseconds;
-  });
-  leaders.resize(std::min(leaders.size(), finalists));
-  const auto claim = [&](const Record& record) {
-    return !record.finalist && pending_.insert(to_string(record.candidate)).second;
-  };
-  for (const Record* leader : leaders) {
-    if (leader->measurement.microseconds > finalist_factor * best_) break;
-    if (claim(*leader)) return leader->candidate;
-  }
+  std::ranges::stable_sort(found, {}, [](const Record* record) { return record->measurement.microseconds; });
+  found.resize(std::min(found.size(), most));
+  return found;
+}
+
+const Record* Search::timed_default() const {
   const Record* untuned = surrogate_.space().empty() ? nullptr : find(surrogate_.space().front());
-  if (untuned != nullptr && untuned->timed() && claim(*untuned)) return untuned->candidate;
+  return untuned != nullptr && untuned->timed() ? untuned : nullptr;
+}
+
+std::optional<Candidate> Search::next_finalist() {
+  if (std::ranges::count_if(records_, &Record::timed) < 2) return std::nullopt;
+  std::vector<const Record*> wanted = leaders(finalists, finalist_factor);
+  if (const Record* untuned = timed_default()) wanted.push_back(untuned);
+  for (const Record* record : wanted) {
+    if (!record->finalist && pending_.insert(to_string(record->candidate)).second) return record->candidate;
+  }
+  return std::nullopt;
+}
+
+std::vector<const Record*> Search::contenders() const {
+  std::vector<const Record*> found = leaders(most_contenders, contender_factor);
+  const Record* untuned = timed_default();
+  if (untuned != nullptr && untuned->measurement.microseconds <= contender_factor * best_ &&
+      std::ranges::count(found, untuned) == 0) {
+    found.push_back(untuned);
+  }
+  if (found.size() < 2) return {};
+  std::erase_if(found, [](const Record* record) { return record->sustained > 0; });
+  return found;
+}
+
+std::optional<Candidate> Search::next_contender() {
+  for (const Record* record : contenders()) {
+    if (pending_.insert(to_string(record->candidate)).second) return record->candidate;
+  }
   return std::nullopt;
 }
 
@@ -127,12 +150,15 @@ void Search::add(Record record) {
   if (earlier == nullptr) {
     learn_from(records_.emplace_back(std::move(record)));
   } else {
+    if (record.sustained == 0) record.sustained = earlier->sustained;
     records_[earlier - records_.data()] = std::move(record);
     surrogate_.forget();
     for (const Record& each : records_) learn_from(each);
   }
-  const Record* winner = fastest(records_);
-  best_ = winner != nullptr ? winner->measurement.microseconds : 0;
+  best_ = 0;
+  for (const Record& each : records_) {
+    if (each.timed() && (best_ == 0 || each.measurement.microseconds < best_)) best_ = each.measurement.microseconds;
+  }
 }
 
 void Search::abandon(const Candidate& candidate) { pending_.erase(to_string(candidate)); }

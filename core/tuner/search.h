@@ -32,12 +32,18 @@ class Search {
   /// One of the fastest that has not been timed again, so that a lucky time never wins. Then the default, so that an
   /// unlucky one does not pass for a gain.
   std::optional<schedule::Candidate> next_finalist();
+  /// The fastest few and the default, if they are contenders and have no sustained time yet. The fastest comes first.
+  std::vector<const Record*> contenders() const;
+  /// The first of those that has not been given out.
+  std::optional<schedule::Candidate> next_contender();
 
   void add(Record record);
   /// Takes back a candidate that was given out, for good.
   void abandon(const schedule::Candidate& candidate);
 
  private:
+  std::vector<const Record*> leaders(size_t most, double factor) const;
+  const Record* timed_default() const;
   void learn_from(const Record& record);
   schedule::Candidate give_out(size_t candidate);
 

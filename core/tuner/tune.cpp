@@ -23,7 +23,8 @@ Trial trial_of(const Record& record) {
               .outcome = record.timed() ? Outcome::measured : Outcome::checked,
               .registers = measurement.resources.registers,
               .shared_bytes = measurement.resources.shared_bytes,
-              .occupancy = measurement.resources.occupancy};
+              .occupancy = measurement.resources.occupancy,
+.sustained_us = record.sustained};
   if (record.timed()) {
     const double reach = std::min(measurement.spread / 2, measurement.microseconds);
     trial.time = {measurement.microseconds, measurement.microseconds - reach, measurement.microseconds + reach};

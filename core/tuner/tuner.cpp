@@ -21,11 +21,25 @@ using schedule::Candidate;
 constexpr double search_share = 0.9;     // Of a budget. The rest is for the finalists.
 constexpr double hopeless_factor = 1.5;  // A candidate this much slower than the best gets one sample.
 
+// A GPU that is kept busy with large matmuls lowers its clock to stay within its power limit. The schedule that takes
+// the least energy is then the fastest, and only a long run shows which that is.
+constexpr double hot_flops = 2.5e6;         // For each multiprocessor and microsecond.
+constexpr double hot_model_share = 0.5;     // Of the model's time, in kernels of that rate.
+constexpr double sustained_share = 0.05;    // Of the model's time, for a kernel to be worth the long runs.
+constexpr double sustained_seconds = 0.5;   // Of each.
+constexpr int64_t sustained_samples = 20;
+constexpr double most_sustained_budget = 0.7;  // A budget that they would take more of goes without them.
+constexpr double least_sustained_budget = 10;  // In seconds; likewise.
+
+/// Why a candidate is timed.
+enum class Round : uint8_t { search, final, sustained };
+
 /// A task, as far as it has come.
 struct Subject {
   std::optional<Search> search;
   std::deque<Candidate> requested;
   double rough_time = 0;
+  double flops = 0;
   plan::Chain chain;
   std::optional<protocol::Problem> problem;  ///< Made when it is first needed, which with a full cache is never.
   std::string fault;
@@ -35,7 +49,7 @@ struct Subject {
 struct Trial {
   size_t task = 0;
   Candidate candidate;
-  bool finalist = false;
+  Round round = Round::search;
   std::optional<protocol::Module> chain;
   std::optional<protocol::Measurement> refusal;  ///< In place of the chain, if it did not lower.
   bool out = false;
@@ -84,13 +98,17 @@ class Tuning {
     subject.search.emplace(searched ? schedule::candidates(workload, target_, registry_) : std::vector<Candidate>(),
                            std::move(known), database_.former_winners(workload.key));
     subject.rough_time = client::rough_time(workload, target_);
+    subject.flops = schedule::flops(workload);
     subject.chain = client::chain_for(workload, target_, model_weights);
   }
 
   /// False when nothing is left to do.
   bool step() {
     if (progress_.paused()) wait_while_paused();
-    if (past(search_share) && std::exchange(searching_, false)) pool_.recall();
+    if (searching_ && past(search_share - budget_for_sustaining())) {
+      searching_ = false;
+      pool_.recall();
+    }
     if (const int64_t room = pool_.room(); room > 0 && !interrupted()) {
       while (std::ssize(trials_) - pool_.jobs_out() < room && begin_trial()) continue;
       if (trials_.empty()) return false;
@@ -119,6 +137,38 @@ class Tuning {
     const Subject& subject = subjects_[task];
     const double time = subject.search->best() > 0 ? subject.search->best() : subject.rough_time;
     return time * tasks_[task].trips * static_cast<double>(std::max<size_t>(1, tasks_[task].groups.size()));
+  }
+
+  /// The tasks whose contenders are timed at the power limit.
+  std::vector<size_t> hot_tasks() const {
+    if (!target_.is_gpu()) return {};
+    std::vector<size_t> hot;
+    std::map<size_t, double> totals;
+    std::map<size_t, double> hot_totals;
+    for (size_t task = 0; task < tasks_.size(); ++task) {
+      const double time = subjects_[task].search->best();
+      totals[tasks_[task].point] += weight(task);
+      if (time == 0 || subjects_[task].flops < hot_flops * time * static_cast<double>(target_.processors)) continue;
+      hot_totals[tasks_[task].point] += weight(task);
+      hot.push_back(task);
+    }
+    std::erase_if(hot, [&](size_t task) {
+      const Task& own = tasks_[task];
+      return !own.selected || !own.requested.empty() || own.importance < 1 || !subjects_[task].fault.empty() ||
+             hot_totals[own.point] < hot_model_share * totals[own.point] ||
+             weight(task) < sustained_share * totals[own.point];
+    });
+    return hot;
+  }
+
+  /// The share of the budget that the long runs need; 0 if there are to be none.
+  double budget_for_sustaining() {
+    if (options_.budget == 0) return 0;
+    size_t runs = 0;
+    for (const size_t task : hot_tasks()) runs += subjects_[task].search->contenders().size();
+    const double share = static_cast<double>(runs) * sustained_seconds / options_.budget;
+    sustains_ = share <= most_sustained_budget && options_.budget >= least_sustained_budget;
+    return sustains_ ? share : 0;
   }
 
   /// How many fruitless candidates in a row end each task's search: more for a larger share of the model's time, and
@@ -157,29 +207,40 @@ class Tuning {
 
   bool begin_trial() {
     const std::vector<int64_t> patience = patiences();
-    return std::ranges::any_of(by_urgency(), [&](const auto& point) { return begin_trial(point.second, patience); });
+    const auto begins = [&](const auto& point) { return begin_trial(point.second, patience); };
+    return std::ranges::any_of(by_urgency(), begins) || begin_sustained_trial();
+  }
+
+  bool begin(size_t task, std::optional<Candidate> candidate, Round round) {
+    if (candidate) trials_.emplace(++last_ticket_, Trial{task, std::move(*candidate), round});
+    return candidate.has_value();
+  }
+
+  /// These come last and back to back, so that the GPU stays at its limit, and no burst is timed on a lowered clock.
+  bool begin_sustained_trial() {
+    const auto is_sustained = [](const auto& entry) { return entry.second.round == Round::sustained; };
+    if (!sustains_ || !std::ranges::all_of(trials_, is_sustained)) return false;
+    return std::ranges::any_of(hot_tasks(), [&](size_t task) {
+      return begin(task, subjects_[task].search->next_contender(), Round::sustained);
+    });
   }
 
   bool begin_trial(const std::vector<size_t>& order, const std::vector<int64_t>& patience) {
-    const auto begin = [&](size_t task, std::optional<Candidate> candidate, bool finalist) {
-      if (candidate) trials_.emplace(++last_ticket_, Trial{task, std::move(*candidate), finalist});
-      return candidate.has_value();
-    };
     for (const size_t task : order) {
       Subject& subject = subjects_[task];
       if (!subject.requested.empty()) {
-        begin(task, std::move(subject.requested.front()), true);
+        begin(task, std::move(subject.requested.front()), Round::final);
         subject.requested.pop_front();
         return true;
       }
-      if (searching_ && begin(task, subject.search->next(patience[task]), false)) return true;
+      if (searching_ && begin(task, subject.search->next(patience[task]), Round::search)) return true;
     }
     for (const size_t task : order) {
-      const auto searches = [&](const auto& entry) { return entry.second.task == task && !entry.second.finalist; };
+      const auto searches = [&](const auto& entry) { return entry.second.task == task && entry.second.round == Round::search; };
       if (!tasks_[task].selected || !tasks_[task].requested.empty() ||
           std::any_of(trials_.begin(), trials_.end(), searches))
         continue;
-      if (begin(task, subjects_[task].search->next_finalist(), true)) return true;
+      if (begin(task, subjects_[task].search->next_finalist(), Round::final)) return true;
     }
     return false;
   }
@@ -218,21 +279,31 @@ class Tuning {
     });
   }
 
+  protocol::Effort effort_for(const Trial& trial) const {
+    if (trial.round == Round::final) return client::final_effort(target_);
+    protocol::Effort effort = client::search_effort(target_);
+    if (trial.round == Round::search) {
+      effort.hopeless = hopeless_factor * subjects_[trial.task].search->best();
+    } else {
+      effort.samples = sustained_samples;
+      effort.sample_microseconds = 1e6 * sustained_seconds / sustained_samples;
+    }
+    return effort;
+  }
+
   void send_trials() {
     for (auto next = trials_.begin(); next != trials_.end();) {
       auto& [ticket, trial] = *next++;
       const Subject& subject = subjects_[trial.task];
       if (trial.out) continue;
-      if (!subject.fault.empty() || (!searching_ && !trial.finalist)) {
+      if (!subject.fault.empty() || (!searching_ && trial.round == Round::search)) {
         subjects_[trial.task].search->abandon(trial.candidate);
         trials_.erase(uint64_t{ticket});
       } else if (trial.refusal) {
         conclude(ticket, *trial.refusal);
       } else if (trial.chain && subject.problem && !interrupted()) {
-        protocol::Effort effort = trial.finalist ? client::final_effort(target_) : client::search_effort(target_);
-        if (!trial.finalist) effort.hopeless = hopeless_factor * subject.search->best();
-        const protocol::Measure request = {*subject.problem, *trial.chain, subject.chain.length, effort};
-        trial.out = pool_.send(ticket, {target_, request}, trial.finalist);
+        const protocol::Measure request = {*subject.problem, *trial.chain, subject.chain.length, effort_for(trial)};
+        trial.out = pool_.send(ticket, {target_, request}, trial.round != Round::search);
       }
     }
   }
@@ -252,10 +323,15 @@ class Tuning {
   void conclude(uint64_t ticket, protocol::Measurement measurement) {
     Trial trial = std::move(trials_.extract(ticket).mapped());
     Search& search = *subjects_[trial.task].search;
-    Record record = {std::move(trial.candidate), std::move(measurement), trial.finalist};
+    Record record = {std::move(trial.candidate), std::move(measurement), trial.round != Round::search};
     const Outcome outcome = record.measurement.outcome;
-    // Whatever else runs on a CPU only ever slows a kernel, so of two times from one machine the lower is the truer.
     const Record* earlier = search.find(record.candidate);
+    if (trial.round == Round::sustained && record.timed()) {
+      const double sustained = record.measurement.microseconds;
+      record = *earlier;
+      record.sustained = sustained;
+    }
+    // Whatever else runs on a CPU only ever slows a kernel, so of two times from one machine the lower is the truer.
     if (one_cpu_ && !tasks_[trial.task].afresh && earlier != nullptr && earlier->timed() && record.timed() &&
         earlier->measurement.microseconds < record.measurement.microseconds) {
       record.measurement = earlier->measurement;
@@ -320,7 +396,7 @@ class Tuning {
           failed.size() == 1 ? "1 candidate" : fmt::format("{} candidates", failed.size()),
           to_string(failed[0].candidate), to_string(failed[0].measurement.outcome), failed[0].measurement.reason));
     }
-    const bool complete = !result_.cancelled && !past(search_share);
+    const bool complete = !result_.cancelled && searching_;
     for (size_t task = 0; task < tasks_.size(); ++task) {
       Subject& subject = subjects_[task];
       const bool searched = complete && tasks_[task].selected && tasks_[task].requested.empty();
@@ -348,6 +424,7 @@ class Tuning {
   Stopwatch reported_;
   double paused_seconds_ = 0;
   bool searching_ = true;
+  bool sustains_ = true;
   std::vector<Subject> subjects_;
   std::map<uint64_t, Trial> trials_;
   uint64_t last_ticket_ = 0;

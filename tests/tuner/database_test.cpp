@@ -65,6 +65,20 @@ TEST_F(Results, ATimeTakenAgainKeepsItsPlace) {
   EXPECT_TRUE(read(database)[0].finalist);
 }
 
+TEST_F(Results, ASustainedTimeOutlivesANewBurst) {
+  Database database(folder.path());
+  fill(database, 1, 3);
+  Record held = record(2);
+  held.sustained = 150;
+  database.store({.key = "key"}, device, registry, held);
+  fill(database, 1, 3);
+  ASSERT_EQ(read(database).size(), 2U);
+  EXPECT_EQ(read(database)[0].sustained, 0);
+  EXPECT_EQ(read(database)[1].sustained, 150);
+  EXPECT_EQ(read(database)[1].measurement.microseconds, 102);
+  EXPECT_EQ(database.summaries().at(0).workloads, 1);
+}
+
 TEST_F(Results, UnlikeDevicesAndToolchainsStayApart) {
   Database database(folder.path());
   fill(database, 1, 3);

@@ -84,6 +84,25 @@ TEST(Search, ALuckyTimeDoesNotWin) {
   EXPECT_EQ(search.records().size(), 4U);
 }
 
+TEST(Search, SustainedTimesDecideAmongTheContenders) {
+  const std::vector<Candidate> all = space();
+  Search search(all, {timed(all[0], 11.5), timed(all[1], 10), timed(all[2], 11), timed(all[3], 12.5)}, {});
+  const std::map<std::string, double> truth = {{to_string(all[0]), 13}, {to_string(all[1]), 14}, {to_string(all[2]), 12}};
+  while (const std::optional<Candidate> next = search.next_contender()) {
+    Record record = *search.find(*next);
+    record.sustained = truth.at(to_string(*next));
+    search.add(record);
+  }
+  EXPECT_EQ(to_string(fastest(search.records())->candidate), to_string(all[2]));
+  EXPECT_EQ(search.best(), 10);
+
+  search.add(timed(all[2], 11.2, true));
+  EXPECT_FALSE(search.next_contender());
+  EXPECT_EQ(to_string(fastest(search.records())->candidate), to_string(all[2]));
+  search.add(timed(all[4], 8));
+  EXPECT_EQ(to_string(fastest(search.records())->candidate), to_string(all[4]));
+}
+
 TEST(Search, AnUnluckyDefaultIsTimedAgain) {
   const std::vector<Candidate> all = space();
   Search search(all, {timed(all[0], 18), timed(all[1], 10, true), timed(all[2], 17)}, {});

@@ -145,6 +145,8 @@ class CandidatesPanel : public Panel {
     Rows rows{.table = {"candidates_" + kernel().name, "Candidates"}};
     auto& columns = rows.table.columns;
     columns = {{"Template"}, {"Status"}, {"Time", Unit::microseconds}, {"Spread", Unit::percent}};
+    const bool sustained = std::ranges::any_of(trials_, [](const Trial& trial) { return trial.sustained_us > 0; });
+    if (sustained) columns.push_back({"Sustained", Unit::microseconds});
     for (const std::string& name : parameters_) columns.push_back({name, Unit::count});
     // Before the other templates' parameters, which most rows leave empty.
     const ptrdiff_t resources = std::ssize(columns) - std::ssize(parameters_) + std::ssize(choice().schedule.choices);
@@ -160,6 +162,7 @@ class CandidatesPanel : public Panel {
       const project::Timing& time = trial.time;
       std::vector<report::Cell> row{trial.schedule.name, status_of(trial), known(time.median),
                                     time.high > time.low ? (time.high - time.low) / time.median : report::Cell()};
+      if (sustained) row.push_back(known(trial.sustained_us));
       for (const std::string& name : parameters_) row.push_back(cell_of(parameter_of(trial, name)));
       if (gpu) {
         row.insert(row.begin() + resources,
