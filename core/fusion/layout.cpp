@@ -59,20 +59,9 @@ bool can_write_in_place(const Draft& draft, const Operator& op) {
 }  // namespace
 
 void choose_dimension_orders(Draft& draft) {
-  const auto spread = [&](const Operator& op, TensorId input, TensorId from, TensorId to) {
-    if (!draft.tensor(from).channels_last || !shares_channel_order(draft.graph, op, input)) return;
-    if (!draft.overrides.row_major_signals || !changes_signal_rank(draft.graph, op))
-      draft.tensor(to).channels_last = true;
-  };
-  for (const Operator& op : draft.graph.operators) {
-    if (channel_order(op) == graph::ChannelOrder::last) {
-      draft.tensor(op.inputs[0]).channels_last = draft.tensor(op.output).channels_last = true;
-    }
-    for (const TensorId input : op.inputs) spread(op, input, input, op.output);
-  }
-  for (OperatorId id = draft.operator_count(); id-- > 0;) {
-    const Operator& op = draft.op(id);
-    for (const TensorId input : op.inputs) spread(op, input, op.output, input);
+  const std::vector<bool> is_last = graph::channels_last_tensors(draft.graph, draft.overrides.row_major_signals);
+  for (TensorId id = 0; id < std::ssize(is_last); ++id) {
+    if (is_last[id]) draft.tensor(id).channels_last = true;
   }
 }
 

@@ -58,7 +58,7 @@ void reduce_strength(graph::Graph& graph);
 void recognise_norms(graph::Graph& graph, int generation);
 
 /// Lets a norm over groups of an image's channels walk its elements in the order that channels-last storage has them.
-void reorder_group_norms(graph::Graph& graph);
+void reorder_group_norms(graph::Graph& graph, int generation);
 
 /// Finds softmax(scale * q kᵀ + bias) v, with its guard against masked rows and its repeated key heads.
 /// Generation 1 misses a scale for each head, and a reshape after the softmax.
@@ -96,8 +96,8 @@ void fuse_appends(graph::Graph& graph);
 /// On Hopper, a matmul of many rows takes in the norm before it, whose gain and shift go into its weight and bias.
 void fold_norms(graph::Graph& graph, graph::Chooser& chooser);
 
-/// Computes norms and reductions with few, long rows in parts, across the whole device.
-void split_reductions(graph::Graph& graph, graph::Chooser& chooser);
+/// Computes norms and reductions with few, long rows in parts, across the whole device. `capability` is the GPU's, or 0.
+void split_reductions(graph::Graph& graph, int64_t capability, graph::Chooser& chooser);
 
 /// Shares a GPU's few, long rows of sorts and scans among many blocks, and sorts the updates of its scatters.
 void split_procedures(graph::Graph& graph);

@@ -79,7 +79,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
       apply("simplify_quantisers", simplify_quantisers);
       apply("note_stray_quantisers", note_stray_quantisers);
     }
-    apply("reorder_group_norms", reorder_group_norms);
+    apply("reorder_group_norms", [&](graph::Graph& all) { reorder_group_norms(all, options.generation); });
     apply("reduce_strength", reduce_strength);
     apply("fold_scales", [&](graph::Graph& all) { fold_scales(all, options.precision); });
     choose_block_matmuls(graph, keeps_bytes && !options.gpu && options.precision == Precision::model);
@@ -106,7 +106,7 @@ graph::Graph run(graph::Graph graph, const Options& options, graph::Chooser& cho
     if (options.capability == 90) apply("sum_pixels", sum_pixels);
     if (!options.gpu) apply("bound_codes", bound_codes);
     apply("multiply_blocks", multiply_blocks);
-    apply("split_reductions", split_reductions);
+    apply("split_reductions", [&](graph::Graph& all) { split_reductions(all, options.capability, chooser); });
     apply("narrow_masks", narrow_masks);
     apply("find_key_spans", find_key_spans);
   }

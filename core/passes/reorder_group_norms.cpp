@@ -1,7 +1,7 @@
 #include "ir/shape.h"
 #include "ir/simplify.h"
+#include "passes/image_rows.h"
 #include "passes/passes.h"
-#include "passes/rewriter.h"
 #include "support/error.h"
 
 namespace weft::passes {
@@ -23,9 +23,7 @@ TensorId grouped_image(const Rewriter& graph, const Operator& op) {
   return reshapes ? view->inputs[0] : -1;
 }
 
-void reorder(Rewriter& graph, const Operator& op) {
-  const TensorId image = grouped_image(graph, op);
-  if (image < 0) return;
+void reorder(Rewriter& graph, const Operator& op, TensorId image) {
   const graph::Tensor result = graph[op.output];
   const ir::Shape shape = graph[image].shape;
   graph::Builder& builder = graph.build();
@@ -39,6 +37,12 @@ void reorder(Rewriter& graph, const Operator& op) {
 
 }  // namespace
 
-void reorder_group_norms(Graph& graph) { Rewriter::sweep(graph, "reorder_group_norms", reorder); }
+void reorder_group_norms(Graph& graph, int generation) {
+  const std::set<TensorId> images = images_of(graph);
+  Rewriter::sweep(graph, "reorder_group_norms", [&](Rewriter& rewriter, const Operator& op) {
+    const TensorId image = grouped_image(rewriter, op);
+    if (image >= 0 && (generation < 2 || images.contains(image))) reorder(rewriter, op, image);
+  });
+}
 
 }  // namespace weft::passes

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/part_moments.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
@@ -29,6 +30,15 @@ constexpr int64_t least_part_terms = 256;
 constexpr int64_t least_elements = 1 << 20;
 /// Longer sums are split whatever their number, since float32 loses their last terms.
 constexpr int64_t most_terms = 1 << 16;
+/// Of a norm's kernels on a GPU: two for each multiprocessor of a large one.
+constexpr int64_t wanted_blocks = 264;
+/// Of a pixel, since a thread of those kernels keeps to one.
+constexpr int64_t most_vectors = 512;
+/// Each block that normalises can join so many moments for itself. More take a kernel of their own.
+constexpr int64_t most_moments_for_a_block = 8 * wanted_blocks;
+/// A cluster keeps a row of this size in its shared memory and its share of L2, and so many clusters fill a GPU.
+constexpr int64_t cluster_bytes = 5 << 19;
+constexpr int64_t least_clusters = 14;
 
 /// The terms of a reduction over `extents`, with the largest of those cut into parts.
 class Cut {
@@ -48,16 +58,7 @@ class Cut {
   }
 
   Expr parts() const { return ir::simplify(ir::ceil_div(extents_[along_], length_)); }
-  Expr terms_in(const Expr& part) const {
-    ir::Shape extents = extents_;
-    extents[along_] = ir::minimum(extents_[along_] - part * length_, length_);
-    return ir::element_count(extents);
-  }
-  ir::Indices first_of(const Expr& part) const {
-    ir::Indices indices(extents_.size(), 0);
-    indices[along_] = part * length_;
-    return indices;
-  }
+  int64_t length() const { return length_; }
 
   /// Reduces `term` of each position within a part.
   Expr reduce(Op combine, const Expr& part, const std::function<Expr(const ir::Indices&)>& term) const {
@@ -150,87 +151,73 @@ void split_reduce(Rewriter& graph, const Operator& op, graph::Chooser& chooser) 
                                               result.name, terms, ir::value_of(cut.parts())));
 }
 
-bool is_worth_splitting(const Rows& rows, size_t rank, int64_t count, int64_t length) {
+bool is_worth_splitting(const Rows& rows, const graph::Tensor& source, int64_t count, int64_t length, int64_t capability) {
   // One kernel would read a row of an image in vectors no wider than its channels allow, and only if
   // `reorder_group_norms` has it go pixel by pixel.
-  const int64_t lanes = rank == 4 ? std::gcd(ir::value_of(rows.group), 8) : 1;
+  const int64_t lanes = source.shape.size() == 4 ? std::gcd(ir::value_of(rows.group), 8) : 1;
   const int64_t slowdown = 16 / (rows.channels_last ? lanes : 8);
   if (length < 8 * least_part_terms || count * length * slowdown < 8 * least_elements) {
     return length > 16 * most_terms;
   }
-  return rows.channels_last || length > most_terms;
+  const bool suits_clusters = capability >= 90 && count >= least_clusters && length * size_of(source.type) <= cluster_bytes;
+  return rows.channels_last || (length > most_terms && !suits_clusters);
 }
 
-/// Each part sums the distances from its own first element, and their squares. The difference of those two moments
-/// then stays accurate where the mean is large.
-void split_norm(Rewriter& graph, const Operator& op, const std::vector<bool>& is_image, graph::Chooser& chooser) {
+void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& images, int64_t capability,
+                graph::Chooser& chooser) {
   const graph::Norm norm = *op.as<graph::Norm>();
-  const graph::Tensor result = graph[op.output];
-  const auto leading = [](const ir::Shape& shape, size_t count) {
-    return ir::Shape(shape.begin(), shape.begin() + static_cast<ptrdiff_t>(count));
-  };
-  const Rows rows = rows_of(graph, op, is_image);
-  const ir::Shape source = graph[rows.source].shape;
-  const ir::Shape slices = leading(source, rows.axis);
-  const ir::Shape slice(source.begin() + static_cast<ptrdiff_t>(rows.axis), source.end());
-  const ir::Shape row_shape = leading(result.shape, norm.axis);
+  const Rows rows = rows_of(graph, op, images);
+  const graph::Tensor source = graph[rows.source];
+  const ir::Shape slice(source.shape.begin() + static_cast<ptrdiff_t>(rows.axis), source.shape.end());
   const Expr length = ir::simplify(ir::element_count(slice) * rows.group);
-  const bool pays = is_worth_splitting(rows, source.size(), count_of(row_shape), ir::value_of(length));
-  if (!is_never_empty(slice) || !splits(graph, op, chooser, ir::value_of(length), pays)) return;
+  const int64_t terms = ir::value_of(length);
+  const int64_t count = count_of(source.shape) / std::max<int64_t>(terms, 1);
+  if (count == 0 || !rows.group.as_integer() || !is_never_empty(slice)) return;
+  const bool pays = is_worth_splitting(rows, source, count, terms, capability);
+  const bool has_alternative = capability >= 90 && terms * size_of(source.type) <= cluster_bytes;
+  if (!(has_alternative && terms > most_terms ? chooser.choose("split_reductions", graph.tensors(), op, pays)
+                                              : splits(graph, op, chooser, terms, pays))) {
+    return;
+  }
 
-  const DType type = arithmetic_type(result.type);
-  const Cut cut(slice, count_of(slices), rows.channels_last ? wanted_results : wanted_row_parts);
-  const auto pivot = [&](const Source& x, const ir::Indices& at, const Expr& part) {
-    return norm.centred ? x(joined(at, cut.first_of(part))) : ir::real(0, type);
-  };
+  // A GPU's templates take a vector at a time, and sum the channels of a group together. A CPU's vectors run along
+  // the row, or across all the channels.
+  const int64_t all_channels = rows.channels_last ? ir::value_of(source.shape[1]) : 1;
+  const bool gpu = capability > 0 && arithmetic_type(source.type) == DType::f32 && all_channels / std::gcd(all_channels, 8) <= most_vectors;
+  int64_t width = gpu ? 8 : 1;
+  while (!ir::provably_multiple(length, width)) width /= 2;
+  const int64_t group = rows.channels_last ? ir::value_of(rows.group) : width;
+  const int64_t channels = gpu ? group : 1;
+  const std::string name = graph[op.output].name;
   graph::Builder& builder = graph.build();
-  builder.set_origin(op.origins, result.name + "_parts");
-  const TensorId parts =
-      builder.compute("partial_moments", type, joined({2, cut.parts()}, slices), {rows.source},
-                      [&](const std::vector<Source>& in, const ir::Indices& axes) {
-                        const ir::Indices at(axes.begin() + 2, axes.end());
-                        return cut.reduce(Op::add, axes[1], [&](const ir::Indices& within) {
-                          const Expr distance = in[0](joined(at, within)) - pivot(in[0], at, axes[1]);
-                          return distance * ir::select(ir::equal(axes[0], 0), ir::real(1, type), distance);
-                        });
-                      });
+  builder.set_origin(op.origins, name + "_pixels");
+  const TensorId pixels = pixels_of(builder, rows, width);
+  const ir::Shape shape = graph[pixels].shape;
+  const int64_t batch = ir::value_of(shape[0]);
+  const int64_t sets = ir::value_of(shape[2]) / channels;
+  const int64_t part_length =
+      gpu ? ir::value_of(ir::ceil_div(shape[1], std::max<int64_t>(wanted_blocks / batch, 1)))
+          : Cut({shape[1]}, batch * sets, rows.channels_last ? wanted_results : wanted_row_parts).length();
 
-  builder.set_origin(op.origins, result.name + "_moments");
-  const TensorId moments = builder.compute(
-      "moments", type, joined({2}, row_shape), {parts, rows.source},
-      [&](const std::vector<Source>& in, const ir::Indices& axes) {
-        using Term = std::function<Expr(const Expr& count, const Expr& start, const Expr& sum, const Expr& squares)>;
-        const auto average = [&](const Term& term) {
-          const Expr part = ir::range_variable("part", cut.parts());
-          const Expr member = ir::range_variable("member", rows.group);
-          ir::Indices at(axes.begin() + 1, axes.end());
-          if (!at.empty()) at.back() = at.back() * rows.group + member;
-          const Expr value = term(ir::cast(type, cut.terms_in(part)), pivot(in[1], at, part),
-                                  in[0](joined({0, part}, at)), in[0](joined({1, part}, at)));
-          return ir::reduce(Op::add, {part, member}, value) / ir::cast(type, length);
-        };
-        const Expr mean = !norm.centred ? ir::real(0, type)
-                                        : average([](const Expr& count, const Expr& start, const Expr& sum,
-                                                     const Expr&) { return count * start + sum; });
-        const Expr variance = average([&](const Expr& count, const Expr& start, const Expr& sum, const Expr& squares) {
-          const Expr offset = start - mean;
-          return norm.centred ? squares + offset * (2 * sum + count * offset) : squares;
-        });
-        const Expr deviation = ir::unary(Op::sqrt, ir::maximum(variance, 0) + ir::real(norm.epsilon, type));
-        return ir::select(ir::equal(axes[0], 0), mean, 1 / deviation);
-      });
-
-  normalise_by(graph, op, moments,
-               fmt::format("`{}` has {} rows of {} elements, so their moments are summed in parts, across the device.",
-                           result.name, count_of(row_shape), ir::value_of(length)));
+  builder.set_origin(op.origins, name + "_parts");
+  TensorId moments = graph::part_moments(builder, pixels, norm, part_length, channels);
+  const bool joined = !gpu || ir::value_of(graph[moments].shape[2]) * sets > most_moments_for_a_block;
+  builder.set_origin(op.origins, name + "_moments");
+  if (joined) moments = graph::joined_moments(builder, moments, norm, part_length, shape[1], group / channels);
+  std::string description = fmt::format(
+      "`{}` has {} rows of {} elements, so their moments are summed in parts, across the device.", name, count, terms);
+  builder.set_origin(op.origins, name);
+  if (!gpu) return normalise_by(graph, op, moments, std::move(description));
+  const TensorId normalised = graph::normalised_pixels(builder, pixels, moments, {norm, graph[op.output].type, part_length, joined});
+  replace_by_pixels(graph, op, rows, normalised, std::move(description));
 }
 
 }  // namespace
 
-void split_reductions(Graph& graph, graph::Chooser& chooser) {
-  const std::vector<bool> is_image = images_of(graph);
+void split_reductions(Graph& graph, int64_t capability, graph::Chooser& chooser) {
+  const std::set<TensorId> images = images_of(graph);
   Rewriter::sweep(graph, "split_reductions", [&](Rewriter& rewriter, const Operator& op) {
-    if (op.as<graph::Norm>() != nullptr) split_norm(rewriter, op, is_image, chooser);
+    if (op.as<graph::Norm>() != nullptr) split_norm(rewriter, op, images, capability, chooser);
     if (op.as<graph::Reduce>() != nullptr) split_reduce(rewriter, op, chooser);
   });
 }

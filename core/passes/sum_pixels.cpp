@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "graph/choices.h"
+#include "graph/part_moments.h"
 #include "graph/pixel_sums.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
@@ -29,6 +30,8 @@ constexpr int64_t many_elements = 1 << 23;
 constexpr int64_t hiding_terms = 512;
 /// Results of the kernel that reads the sums.
 constexpr int64_t wanted_results = 1 << 15;
+/// More would be slow to join.
+constexpr int64_t most_parts = 256;
 
 /// The convolution that is likely to have `image` in its epilogue: of several, the last.
 const Operator* convolution_before(const Rewriter& graph, TensorId image, int depth = 0) {
@@ -52,10 +55,10 @@ int64_t size_of_image(const Rewriter& graph, TensorId image) {
 
 class Summing {
  public:
-  Summing(const Graph& graph, graph::Chooser& chooser) : is_image_(images_of(graph)), chooser_(chooser) {}
+  Summing(const Graph& graph, graph::Chooser& chooser) : images_(images_of(graph)), chooser_(chooser) {}
 
   void sum_for_norm(Rewriter& graph, const Operator& op) {
-    const Rows rows = rows_of(graph, op, is_image_);
+    const Rows rows = rows_of(graph, op, images_);
     const int64_t group = rows.group.as_integer().value_or(0);
     if (!rows.channels_last || group == 0) return;
     const PixelSums kind = {std::gcd(group, int64_t{8}), 2};
@@ -66,7 +69,7 @@ class Summing {
     const ir::Shape image = graph[rows.source].shape;
     const Expr columns = graph[sums].shape[1];
     const Expr runs = runs_of(image);
-    const int64_t wanted_parts = std::max<int64_t>(1, wanted_results / ir::value_of(image[0] * columns));
+    const int64_t wanted_parts = std::clamp<int64_t>(wanted_results / ir::value_of(image[0] * columns), 1, most_parts);
     const int64_t length = std::max<int64_t>(16, ir::value_of(ir::ceil_div(runs, wanted_parts)));
     const Expr part_count = ir::simplify(ir::ceil_div(runs, length));
     const std::string name = graph[op.output].name;
@@ -84,12 +87,12 @@ class Summing {
     const int64_t members = group / kind.channels;
     builder.set_origin(op.origins, name + "_moments");
     const TensorId moments = builder.compute(
-        "moments", DType::f32, {2, image[0], graph[op.output].shape[1]}, {parts},
+        "moments", DType::f32, {2, image[0], 1, graph[op.output].shape[1]}, {parts},
         [&](const std::vector<Source>& in, const ir::Indices& at) {
           const auto average = [&](int64_t power) {
             const Expr part = ir::range_variable("part", part_count);
             const Expr member = ir::range_variable("member", members);
-            const Expr sum = in[0]({at[1], part, (at[2] * members + member) * 2 + power});
+            const Expr sum = in[0]({at[1], part, (at[3] * members + member) * 2 + power});
             return ir::reduce(Op::add, {part, member}, sum) / ir::cast(DType::f32, runs * PixelSums::pixels * group);
           };
           // Where the mean is large, this difference loses less than rounding the image to 16 bits already has.
@@ -97,7 +100,9 @@ class Summing {
           const Expr variance = ir::maximum(average(1) - mean * mean, 0);
           return ir::select(ir::equal(at[0], 0), mean, 1 / ir::unary(Op::sqrt, variance + ir::real(norm.epsilon)));
         });
-    normalise_by(graph, op, moments, description(graph, op));
+    builder.set_origin(op.origins, name);
+    const TensorId normalised = graph::normalised_pixels(builder, pixels_of(builder, rows), moments, {norm, graph[op.output].type});
+    replace_by_pixels(graph, op, rows, normalised, description(graph, op));
   }
 
   /// For a function of one sum over all pixels of each channel.
@@ -163,7 +168,7 @@ class Summing {
     return pixel_sums(graph.build(), image, kind);
   }
 
-  std::vector<bool> is_image_;
+  std::set<TensorId> images_;
   graph::Chooser& chooser_;
   std::set<TensorId> summing_;  ///< A convolution has one statistic at most.
 };

@@ -311,10 +311,8 @@ TEST(SumPixels, GivesANormItsMomentsWhereTheMeanIsLarge) {
       passes::Precision::fp16);
   model.options.capability = model.target.capability;
   model.deviations["w_bias"] = 4;
-  const std::vector<graph::Operator> operators = model.optimised().operators;
-  const std::string norm =
-      model.optimised()[std::ranges::find(operators, "normalise", &graph::Operator::label)->output].name;
-  model.overrides.choices = {{"sum_pixels", {{norm, true}}}};
+  const graph::Graph plain = model.optimised();
+  for (const graph::Tensor& tensor : plain.tensors) model.overrides.choices["sum_pixels"][tensor.name] = true;
   EXPECT_EQ(model.groups(), "cast conv_add partial_moments moments normalise_mul_add");
   EXPECT_NE(model.changes("sum_pixels"), "");
   EXPECT_LT(model.error(), 3e-3);

@@ -48,6 +48,10 @@ TEST(Range, ComesFromAttentionAndFromANorm) {
   Model norm;
   output_with_range(norm, norm.build.norm(norm.input(DType::f32, {301, 200}), {.axis = 1}));
   expect_right(norm.graph, small_hopper(), "norm_rows", 4);
+
+  Model long_norm;
+  output_with_range(long_norm, long_norm.build.norm(long_norm.input(DType::f32, {3, 2100}), {.axis = 1}));
+  expect_right(long_norm.graph, small_hopper(), "norm_cluster", 3);
 }
 
 }  // namespace

@@ -39,6 +39,24 @@ TEST(Rows, ALongRowIsSharedInACluster) {
   }
 }
 
+TEST(Rows, AClusterKeepsWhatItCanOfARow) {
+  for (const DType type : {DType::f16, DType::f32}) {
+    Model model;
+    model.output(model.build.norm(model.input(type, {2, 70'008}), {1, 1e-5, type == DType::f16}));
+    for (const char* candidate : {"parts=1 wanted=256 resident=4", "parts=8 wanted=512 resident=1"}) {
+      EXPECT_LT(error_of(model.graph, {.wanted = candidate}), type == DType::f16 ? 4e-4 : 1e-6) << candidate;
+    }
+  }
+}
+
+TEST(Rows, AShortRowLeavesBlocksOfAClusterIdle) {
+  Model model;
+  model.output(model.build.norm(model.input(DType::f32, {2, ir::symbol("length", {1, 100000}, 70000)}), {1, 1e-5}));
+  for (const int64_t length : {3, 9, 2501}) {
+    EXPECT_LT(error_of(model.graph, {.wanted = "norm_cluster parts=8", .symbols = {{"length", length}}}), 1e-6);
+  }
+}
+
 TEST(Rows, ARowTooLongForRegistersIsReadAgain) {
   Model model;
   model.output(model.build.norm(model.input(DType::f32, {2, ir::symbol("length", {1, 100000}, 3000)}), {1, 1e-5}));
