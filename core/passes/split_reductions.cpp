@@ -196,7 +196,7 @@ void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& i
   const int64_t batch = ir::value_of(shape[0]);
   const int64_t sets = ir::value_of(shape[2]) / channels;
   const int64_t part_length =
-      gpu ? ir::value_of(ir::ceil_div(shape[1], std::max<int64_t>(wanted_blocks / batch, 1)))
+      gpu ? ir::value_of(ir::ceil_div(shape[1], std::max<int64_t>(wanted_blocks / batch, 1) * 8) * 8)
           : Cut({shape[1]}, batch * sets, rows.channels_last ? wanted_results : wanted_row_parts).length();
 
   builder.set_origin(op.origins, name + "_parts");
