@@ -97,7 +97,7 @@ void explain_kernel(Job& job, project::KernelId kernel) {
   if (arguments.json) {
     print_line(kernel_json(compilation, job.document, kernel, schedule, listing));
   } else if (!listing.empty()) {
-    print_line(listing);
+    print_text(listing + "\n");
   } else if (arguments.show == "script") {
     if (view.script.empty()) fail(ErrorKind::invalid, "the rule-based kernel has no script; try --show ir");
     print_line(view.script);

@@ -86,6 +86,7 @@ TEST_F(Codes, NvrtcCompilesThemForEachTensorCore) {
     const ProcessResult shown =
         weft({"explain", "m.onnx", "--target", target, "--kernel", kernel, "--show", "ptx", "--cubin", "k.cubin"});
     EXPECT_PRED_FORMAT2(testing::IsSubstring, instruction, shown.output + shown.errors);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "\n\t.reg ", shown.output);
     EXPECT_TRUE(read_file(folder / "k.cubin").starts_with("\177ELF"));
   }
 }
