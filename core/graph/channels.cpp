@@ -20,7 +20,8 @@ std::vector<bool> channels_last_tensors(const Graph& graph, bool row_major_signa
   std::vector<bool> is_last(graph.tensors.size());
   const auto spread = [&](const Operator& op, TensorId input, TensorId from, TensorId to) {
     if (!is_last[from]) return;
-    const bool keeps = channel_order(op) == ChannelOrder::kept && graph[input].shape.size() == graph[op.output].shape.size();
+    const bool keeps =
+        channel_order(op) == ChannelOrder::kept && graph[input].shape.size() == graph[op.output].shape.size();
     if (changes_signal_rank(graph, op) ? !row_major_signals : keeps) is_last[to] = true;
   };
   for (const Operator& op : graph.operators) {

@@ -56,9 +56,9 @@ TensorId part_moments(Builder& builder, TensorId pixels, const Norm& norm, int64
     const Expr variance = norm.centred ? ir::maximum(average(true) - offset * offset, 0) : average(true);
     return ir::select(ir::equal(at[0], 0), pivot + offset, variance);
   };
-  const TensorId parts =
-      builder.compute("partial_moments", type, ir::simplify({2, shape[0], ir::ceil_div(count, length), shape[2] / channels}),
-                      {pixels}, definition);
+  const TensorId parts = builder.compute("partial_moments", type,
+                                         ir::simplify({2, shape[0], ir::ceil_div(count, length), shape[2] / channels}),
+                                         {pixels}, definition);
   builder.graph().operators.back().kind =
       Reduce{"partial_moments", {{"length", length}, {"centred", ir::boolean(norm.centred)}}};
   return parts;
@@ -79,8 +79,9 @@ TensorId normalised_pixels(Builder& builder, TensorId pixels, TensorId moments, 
   const Expr channels = ir::simplify(shape[2] / builder[moments].shape[3]);
   const auto definition = [&](const std::vector<Source>& in, const ir::Indices& at) {
     const Expr group = ir::simplify(at[2] / channels);
-    const auto [mean, scale] = attributes.joined ? std::pair(in[1]({0, at[0], 0, group}), in[1]({1, at[0], 0, group}))
-                                                 : join(in[1], at[0], group, attributes.norm, attributes.length, shape[1], 1);
+    const auto [mean, scale] = attributes.joined
+                                   ? std::pair(in[1]({0, at[0], 0, group}), in[1]({1, at[0], 0, group}))
+                                   : join(in[1], at[0], group, attributes.norm, attributes.length, shape[1], 1);
     return (in[0](at) - mean) * scale;
   };
   const TensorId result = builder.compute("normalise", attributes.type, shape, {pixels, moments}, definition);

@@ -62,7 +62,8 @@ class SampleBuilder {
     } else if (form == "range") {
       result = range(pick({45, 4100, 6144}));
     } else if (form == "partial_moments" || form == "normalise") {
-      result = step_of_norm(form == "normalise", {2, pick({701, 90, 3000}), pick({6, 48, 8})}, pick({3, 12, 8}), number);
+      result =
+          step_of_norm(form == "normalise", {2, pick({701, 90, 3000}), pick({6, 48, 8})}, pick({3, 12, 8}), number);
     } else if (form == "attention") {
       result = attention(pick({19, 70, 33}), pick({23, 150, 33}), pick({10, 64, 40}), number != 1);
     } else if (form == "cached_attention") {
@@ -215,11 +216,13 @@ class SampleBuilder {
   }
 
   TensorId step_of_norm(bool is_last, const ir::Shape& pixels, int64_t group, size_t number) {
-    const graph::Normalising attributes = {{2, 1e-5, number != 2}, sample_.type, ir::value_of(pixels[1]) / 3 + 2, number == 1};
+    const graph::Normalising attributes = {
+        {2, 1e-5, number != 2}, sample_.type, ir::value_of(pixels[1]) / 3 + 2, number == 1};
     const TensorId x = input(pixels);
     TensorId moments = graph::part_moments(builder_, x, attributes.norm, attributes.length, group);
     if (!is_last) return moments;
-    if (attributes.joined) moments = graph::joined_moments(builder_, moments, attributes.norm, attributes.length, pixels[1], 1);
+    if (attributes.joined)
+      moments = graph::joined_moments(builder_, moments, attributes.norm, attributes.length, pixels[1], 1);
     return graph::normalised_pixels(builder_, x, moments, attributes);
   }
 

@@ -96,7 +96,8 @@ void fuse_appends(graph::Graph& graph);
 /// On Hopper, a matmul of many rows takes in the norm before it, whose gain and shift go into its weight and bias.
 void fold_norms(graph::Graph& graph, graph::Chooser& chooser);
 
-/// Computes norms and reductions with few, long rows in parts, across the whole device. `capability` is the GPU's, or 0.
+/// Computes norms and reductions with few, long rows in parts, across the whole device. `capability` is the GPU's, or
+/// 0.
 void split_reductions(graph::Graph& graph, int64_t capability, graph::Chooser& chooser);
 
 /// Shares a GPU's few, long rows of sorts and scans among many blocks, and sorts the updates of its scatters.

@@ -151,7 +151,8 @@ void split_reduce(Rewriter& graph, const Operator& op, graph::Chooser& chooser) 
                                               result.name, terms, ir::value_of(cut.parts())));
 }
 
-bool is_worth_splitting(const Rows& rows, const graph::Tensor& source, int64_t count, int64_t length, int64_t capability) {
+bool is_worth_splitting(const Rows& rows, const graph::Tensor& source, int64_t count, int64_t length,
+                        int64_t capability) {
   // One kernel would read a row of an image in vectors no wider than its channels allow, and only if
   // `reorder_group_norms` has it go pixel by pixel.
   const int64_t lanes = source.shape.size() == 4 ? std::gcd(ir::value_of(rows.group), 8) : 1;
@@ -159,7 +160,8 @@ bool is_worth_splitting(const Rows& rows, const graph::Tensor& source, int64_t c
   if (length < 8 * least_part_terms || count * length * slowdown < 8 * least_elements) {
     return length > 16 * most_terms;
   }
-  const bool suits_clusters = capability >= 90 && count >= least_clusters && length * size_of(source.type) <= cluster_bytes;
+  const bool suits_clusters =
+      capability >= 90 && count >= least_clusters && length * size_of(source.type) <= cluster_bytes;
   return rows.channels_last || (length > most_terms && !suits_clusters);
 }
 
@@ -183,7 +185,8 @@ void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& i
   // A GPU's templates take a vector at a time, and sum the channels of a group together. A CPU's vectors run along
   // the row, or across all the channels.
   const int64_t all_channels = rows.channels_last ? ir::value_of(source.shape[1]) : 1;
-  const bool gpu = capability > 0 && arithmetic_type(source.type) == DType::f32 && all_channels / std::gcd(all_channels, 8) <= most_vectors;
+  const bool gpu = capability > 0 && arithmetic_type(source.type) == DType::f32 &&
+                   all_channels / std::gcd(all_channels, 8) <= most_vectors;
   int64_t width = gpu ? 8 : 1;
   while (!ir::provably_multiple(length, width)) width /= 2;
   const int64_t group = rows.channels_last ? ir::value_of(rows.group) : width;
@@ -208,7 +211,8 @@ void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& i
       "`{}` has {} rows of {} elements, so their moments are summed in parts, across the device.", name, count, terms);
   builder.set_origin(op.origins, name);
   if (!gpu) return normalise_by(graph, op, moments, std::move(description));
-  const TensorId normalised = graph::normalised_pixels(builder, pixels, moments, {norm, graph[op.output].type, part_length, joined});
+  const TensorId normalised =
+      graph::normalised_pixels(builder, pixels, moments, {norm, graph[op.output].type, part_length, joined});
   replace_by_pixels(graph, op, rows, normalised, std::move(description));
 }
 

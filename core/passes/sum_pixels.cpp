@@ -101,7 +101,8 @@ class Summing {
           return ir::select(ir::equal(at[0], 0), mean, 1 / ir::unary(Op::sqrt, variance + ir::real(norm.epsilon)));
         });
     builder.set_origin(op.origins, name);
-    const TensorId normalised = graph::normalised_pixels(builder, pixels_of(builder, rows), moments, {norm, graph[op.output].type});
+    const TensorId normalised =
+        graph::normalised_pixels(builder, pixels_of(builder, rows), moments, {norm, graph[op.output].type});
     replace_by_pixels(graph, op, rows, normalised, description(graph, op));
   }
 

@@ -329,7 +329,8 @@ const Record* fastest(const std::vector<Record>& records) {
   std::vector<const Record*> contenders;
   for (const Record& record : records) {
     if (!record.timed() || record.sustained == 0) continue;
-    if (record.measurement.microseconds <= contender_factor * best->measurement.microseconds) contenders.push_back(&record);
+    if (record.measurement.microseconds <= contender_factor * best->measurement.microseconds)
+      contenders.push_back(&record);
   }
   return contenders.size() < 2 ? best : std::ranges::min(contenders, {}, &Record::sustained);
 }
@@ -398,8 +399,9 @@ std::vector<schedule::Candidate> Database::former_winners(const std::string& wor
 
 void Database::store(const schedule::Workload& workload, const protocol::Device& device,
                      const script::Registry& registry, const Record& record) {
-  Entry entry = {workload.key, device_name(device.target), device.toolchain,
-               template_hash(registry, record.candidate.schedule), record, std::time(nullptr)};
+  Entry entry = {workload.key,     device_name(device.target),
+                 device.toolchain, template_hash(registry, record.candidate.schedule),
+                 record,           std::time(nullptr)};
   state_->put(entry);
   if (record.sustained == 0) return;
   entry.workload += sustained_suffix;

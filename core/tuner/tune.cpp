@@ -24,7 +24,7 @@ Trial trial_of(const Record& record) {
               .registers = measurement.resources.registers,
               .shared_bytes = measurement.resources.shared_bytes,
               .occupancy = measurement.resources.occupancy,
-.sustained_us = record.sustained};
+              .sustained_us = record.sustained};
   if (record.timed()) {
     const double reach = std::min(measurement.spread / 2, measurement.microseconds);
     trial.time = {measurement.microseconds, measurement.microseconds - reach, measurement.microseconds + reach};

@@ -23,10 +23,10 @@ constexpr double hopeless_factor = 1.5;  // A candidate this much slower than th
 
 // A GPU that is kept busy with large matmuls lowers its clock to stay within its power limit. The schedule that takes
 // the least energy is then the fastest, and only a long run shows which that is.
-constexpr double hot_flops = 2.5e6;         // For each multiprocessor and microsecond.
-constexpr double hot_model_share = 0.5;     // Of the model's time, in kernels of that rate.
-constexpr double sustained_share = 0.05;    // Of the model's time, for a kernel to be worth the long runs.
-constexpr double sustained_seconds = 0.5;   // Of each.
+constexpr double hot_flops = 2.5e6;        // For each multiprocessor and microsecond.
+constexpr double hot_model_share = 0.5;    // Of the model's time, in kernels of that rate.
+constexpr double sustained_share = 0.05;   // Of the model's time, for a kernel to be worth the long runs.
+constexpr double sustained_seconds = 0.5;  // Of each.
 constexpr int64_t sustained_samples = 20;
 constexpr double most_sustained_budget = 0.7;  // A budget that they would take more of goes without them.
 constexpr double least_sustained_budget = 10;  // In seconds; likewise.
@@ -236,7 +236,9 @@ class Tuning {
       if (searching_ && begin(task, subject.search->next(patience[task]), Round::search)) return true;
     }
     for (const size_t task : order) {
-      const auto searches = [&](const auto& entry) { return entry.second.task == task && entry.second.round == Round::search; };
+      const auto searches = [&](const auto& entry) {
+        return entry.second.task == task && entry.second.round == Round::search;
+      };
       if (!tasks_[task].selected || !tasks_[task].requested.empty() ||
           std::any_of(trials_.begin(), trials_.end(), searches))
         continue;

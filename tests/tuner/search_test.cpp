@@ -87,7 +87,8 @@ TEST(Search, ALuckyTimeDoesNotWin) {
 TEST(Search, SustainedTimesDecideAmongTheContenders) {
   const std::vector<Candidate> all = space();
   Search search(all, {timed(all[0], 11.5), timed(all[1], 10), timed(all[2], 11), timed(all[3], 12.5)}, {});
-  const std::map<std::string, double> truth = {{to_string(all[0]), 13}, {to_string(all[1]), 14}, {to_string(all[2]), 12}};
+  const std::map<std::string, double> truth = {
+      {to_string(all[0]), 13}, {to_string(all[1]), 14}, {to_string(all[2]), 12}};
   while (const std::optional<Candidate> next = search.next_contender()) {
     Record record = *search.find(*next);
     record.sustained = truth.at(to_string(*next));

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times large norms and means in float16 on an H100, and prints the table of docs/performance.md.
 
-    tests/bench/norms.py [--budget 2s]
+    tests/bench/large_norms.py [--budget 2s]
 
 A case that stands alone is timed as a whole model. One on an "image" lies between two pointwise convolutions, and its
 time is that of its own kernels within the model. The share is the time in which memory would move the input and the
