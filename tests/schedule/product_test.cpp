@@ -42,6 +42,16 @@ TEST(Matmul, InPersistentBlocksIsRightAtOddSizes) {
   expect_right(dense_layer(DType::f16, 600, 251, 203), small_hopper(2), "matmul_persistent staged=1", 3);
 }
 
+TEST(Matmul, OnACpuAccumulatesItsTileInPlace) {
+  const Target target = host_cpu();
+  if (target.architecture != "avx2" && target.architecture != "avx512") GTEST_SKIP() << "it needs x86's multiply-add";
+  const graph::Graph graph = dense_layer(DType::f32, 64, 96, 300);
+  const script::Registry& registry = script::Registry::built_in();
+  const auto choose = [&](const Workload& workload) { return candidates(workload, target, registry).front(); };
+  const plan::Build build = plan::build(graph, fusion::partition(graph, target, registry), target, registry, choose);
+  EXPECT_NE(build.sources.back().text.find("vfmadd231ps"), std::string::npos);
+}
+
 TEST(Matmul, StillRunsUnderAPluginThatReplacesAFileWithAnEarlierOne) {
   // The first release's hopper.weft had no `pitched_descriptor`.
   Trial trial{.wanted = "matmul_wgmma"};
