@@ -27,7 +27,7 @@ std::pair<Expr, Expr> join(const Source& parts, const Expr& image, const Expr& g
   const Expr variance = average([&](const Expr& own, const Expr& spread) {
     return norm.centred ? spread + (own - mean) * (own - mean) : spread;
   });
-  return {mean, 1 / ir::unary(Op::sqrt, variance + ir::real(norm.epsilon, parts.type))};
+  return {mean, 1 / ir::unary(Op::sqrt, ir::maximum(variance, 0) + ir::real(norm.epsilon, parts.type))};
 }
 
 }  // namespace
@@ -43,18 +43,20 @@ TensorId part_moments(Builder& builder, TensorId pixels, const Norm& norm, int64
     const Expr zero = ir::real(0, type);
     const Expr pivot = norm.centred ? in[0]({at[1], at[2] * length, at[3] * channels}) : zero;
     const auto average = [&](bool squared) {
-      const Expr within = ir::range_variable("pixel", length);
-      const Expr channel = ir::range_variable("channel", channels);
-      const Expr pixel = at[2] * length + within;
-      const Expr distance =
-          in[0]({at[1], is_even ? pixel : ir::minimum(pixel, count - 1), at[3] * channels + channel}) - pivot;
+      ir::Indices terms = {ir::range_variable("pixel", length)};
+      const Expr pixel = at[2] * length + terms[0];
+      const Expr channel = at[3] * channels + (channels > 1 ? terms.emplace_back(ir::range_variable("channel", channels)) : 0);
+      const Expr distance = in[0]({at[1], is_even ? pixel : ir::minimum(pixel, count - 1), channel}) - pivot;
       const Expr term = squared ? distance * distance : distance;
-      return ir::reduce(Op::add, {within, channel}, is_even ? term : ir::select(pixel < count, term, zero)) /
+      return ir::reduce(Op::add, terms, is_even ? term : ir::select(pixel < count, term, zero)) /
              ir::cast(type, pixels_in(at[2], length, count) * channels);
     };
-    const Expr offset = norm.centred ? average(false) : zero;
-    const Expr variance = norm.centred ? ir::maximum(average(true) - offset * offset, 0) : average(true);
-    return ir::select(ir::equal(at[0], 0), pivot + offset, variance);
+    const Expr is_mean = ir::equal(at[0], 0);
+    const Expr plain = ir::select(is_mean, pivot, average(true));
+    if (!norm.centred) return plain;
+    // Outside the branches, the offset is summed once for both.
+    const Expr offset = average(false);
+    return offset * ir::select(is_mean, ir::real(1, type), -offset) + plain;
   };
   const TensorId parts = builder.compute("partial_moments", type,
                                          ir::simplify({2, shape[0], ir::ceil_div(count, length), shape[2] / channels}),

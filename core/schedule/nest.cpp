@@ -16,17 +16,22 @@ namespace {
 using ir::Expr;
 
 /// Whether a long reduction varies along `axis`, and all that it loads for that lies in runs along its own variable.
+/// Beside such a run, it may load one value for each row.
 bool reduces_rows(const Workload& workload, const Fused& fused, const Expr& value, const Expr& axis) {
   return ir::any_of(value, [&](const Expr& reduction) {
     if (reduction->op != ir::Op::reduce || !ir::uses(reduction, axis) || !can_spread(reduction)) return false;
-    return std::ranges::none_of(fused.buffers(), [&](const auto& entry) {
-      return ir::any_of(reduction, [&](const Expr& node) {
-        if (node->buffer != entry.second || !ir::uses(node, axis)) return false;
+    std::set<int64_t> strides;  // -1 for any other load.
+    for (const auto& entry : fused.buffers()) {
+      ir::visit(reduction, [&](const Expr& node) {
+        if (node->buffer != entry.second || !ir::uses(node, axis)) return;
         const Expr offset = ir::offset_of(node->args, workload.layouts.at(entry.first).strides);
         const auto view = ir::as_affine(offset, {reduction->args[0]});
-        return workload.graph[entry.first].constant || !view || view->strides[0].as_integer() != 1;
+        strides.insert(workload.graph[entry.first].constant || !view ? -1 : view->strides[0].as_integer().value_or(-1));
       });
-    });
+    }
+    if (strides.contains(1)) strides.erase(0);
+    strides.erase(1);
+    return strides.empty();
   });
 }
 
