@@ -2,6 +2,7 @@
 
 #include "codegen/vector_loop.h"
 #include "ir/intrinsics.h"
+#include "ir/mailboxes.h"
 #include "ir/rewrite.h"
 #include "ir/simplify.h"
 #include "ir/statistic.h"
@@ -22,8 +23,9 @@ int64_t offset_of(const ir::Kernel& kernel, const ir::Buffer& buffer) {
 /// A kernel that stores only floats of 16 bits or fewer may use functions that are as accurate as those, and much
 /// cheaper. So may one that multiplies such floats. A statistic only sums up such floats, and so does not count.
 std::vector<std::string_view> features_of(const ir::Kernel& kernel, const Target& target) {
-  const auto is_long = [](const ir::GlobalBuffer& global) {
-    return global.written && !is_only_stored(global.buffer->type) && global.buffer->name != ir::statistic_name;
+  const auto is_long = [mailboxes = ir::mailboxes_of(kernel)](const ir::GlobalBuffer& global) {
+    return global.written && !is_only_stored(global.buffer->type) && global.buffer->name != ir::statistic_name &&
+           !mailboxes.contains(global.buffer);
   };
   std::vector<std::string_view> features;
   if (std::ranges::none_of(kernel.globals, is_long)) features.emplace_back("short_results");

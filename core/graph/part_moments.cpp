@@ -45,7 +45,8 @@ TensorId part_moments(Builder& builder, TensorId pixels, const Norm& norm, int64
     const auto average = [&](bool squared) {
       ir::Indices terms = {ir::range_variable("pixel", length)};
       const Expr pixel = at[2] * length + terms[0];
-      const Expr channel = at[3] * channels + (channels > 1 ? terms.emplace_back(ir::range_variable("channel", channels)) : 0);
+      const Expr channel =
+          at[3] * channels + (channels > 1 ? terms.emplace_back(ir::range_variable("channel", channels)) : 0);
       const Expr distance = in[0]({at[1], is_even ? pixel : ir::minimum(pixel, count - 1), channel}) - pivot;
       const Expr term = squared ? distance * distance : distance;
       return ir::reduce(Op::add, terms, is_even ? term : ir::select(pixel < count, term, zero)) /

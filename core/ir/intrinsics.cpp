@@ -164,6 +164,15 @@ std::vector<Intrinsic> make_table() {
        "cp.async.cg.shared.global [$0], [$1], 16, $2;",
        ampere},
       {"load_words", {matrices, {"from", global_address}}, "ld.global.v4.u32 {$0}, [$1];"},
+      // The last bit of `y` says that the pair is there. A wait of many seconds can only be a deadlock.
+      {"post",
+       {{"to", global_address}, real("x"), real("y")},
+       "{ .reg .b64 w; mov.b64 w, {$1, $2}; or.b64 w, w, 0x100000000; st.relaxed.gpu.global.b64 [$0], w; }"},
+      {"collect",
+       {run("to", DType::f32, Access::write, 2), {"from", global_address}},
+       "{ .reg .pred p; .reg .b64 w; .reg .b32 n; mov.b32 n, 0; again: add.s32 n, n, 1; setp.eq.s32 p, n, 0x4000000; "
+       "@p trap; ld.relaxed.gpu.global.b64 w, [$1]; setp.eq.b64 p, w, 0; @p bra again; xor.b64 w, w, 0x100000000; "
+       "mov.b64 {$0}, w; }"},
       {"copy_commit", {}, "cp.async.commit_group;", ampere},
       {"copy_wait", {pending}, "cp.async.wait_group $0;", ampere},
       {"load_matrices", {matrices, from}, "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0}, [$1];", ampere},

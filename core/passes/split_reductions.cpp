@@ -36,9 +36,10 @@ constexpr int64_t wanted_blocks = 264;
 constexpr int64_t most_vectors = 512;
 /// Each block that normalises can join so many moments for itself. More take a kernel of their own.
 constexpr int64_t most_moments_for_a_block = 8 * wanted_blocks;
-/// A cluster keeps a row of this size in its shared memory and its share of L2, and so many clusters fill a GPU.
-constexpr int64_t cluster_bytes = 5 << 19;
-constexpr int64_t least_clusters = 14;
+/// A GPU's L2 cache holds a tensor of this size between two kernels. Of a larger one, a norm's own templates read rows
+/// up to the second size only once.
+constexpr int64_t cached_bytes = 24 << 20;
+constexpr int64_t cached_row_bytes = 12 << 20;
 
 /// The terms of a reduction over `extents`, with the largest of those cut into parts.
 class Cut {
@@ -160,9 +161,9 @@ bool is_worth_splitting(const Rows& rows, const graph::Tensor& source, int64_t c
   if (length < 8 * least_part_terms || count * length * slowdown < 8 * least_elements) {
     return length > 16 * most_terms;
   }
-  const bool suits_clusters =
-      capability >= 90 && count >= least_clusters && length * size_of(source.type) <= cluster_bytes;
-  return rows.channels_last || (length > most_terms && !suits_clusters);
+  const int64_t row_bytes = length * size_of(source.type);
+  const bool reads_once = capability > 0 && row_bytes <= cached_row_bytes && count * row_bytes > cached_bytes;
+  return rows.channels_last || (length > most_terms && !reads_once);
 }
 
 void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& images, int64_t capability,
@@ -176,7 +177,7 @@ void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& i
   const int64_t count = count_of(source.shape) / std::max<int64_t>(terms, 1);
   if (count == 0 || !rows.group.as_integer() || !is_never_empty(slice)) return;
   const bool pays = is_worth_splitting(rows, source, count, terms, capability);
-  const bool has_alternative = capability >= 90 && terms * size_of(source.type) <= cluster_bytes;
+  const bool has_alternative = capability > 0;
   if (!(has_alternative && terms > most_terms ? chooser.choose("split_reductions", graph.tensors(), op, pays)
                                               : splits(graph, op, chooser, terms, pays))) {
     return;

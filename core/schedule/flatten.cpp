@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/index_width.h"
+#include "ir/mailboxes.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "ir/simplify.h"
@@ -48,6 +49,7 @@ void list_arguments(ir::Kernel& kernel, const std::map<ir::Buffer, Flat>& flats)
   ir::visit_statements(kernel.body, [&](const ir::Statement& statement) {
     if (const auto* store = std::get_if<ir::Store>(&statement.node)) global(store->buffer, true);
   });
+  for (const ir::Buffer& mailbox : ir::mailboxes_of(kernel)) global(mailbox, true);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/index_width.h"
+#include "ir/mailboxes.h"
 #include "ir/rewrite.h"
 #include "ir/shape.h"
 #include "schedule/flatten.h"
@@ -126,10 +127,11 @@ Program lower(const Workload& given, const Candidate& candidate, const Target& t
   for (const graph::FormOperand& operand : form.operands) {
     if (operand.is_settled) globals.at(fused.buffers().at(operand.tensor)).settled = true;
   }
+  const std::set<ir::Buffer> mailboxes = ir::mailboxes_of(main.kernel);
   for (const script::Pack& pack : main.packs) {
     if (globals.contains(pack.buffer)) continue;
-    add(pack.buffer, row_major(pack.buffer), -1,
-        widens_codes(pack, workload, fused) ? nullptr : as_constant(pack, constants));
+    const bool in_each_run = mailboxes.contains(pack.buffer) || widens_codes(pack, workload, fused);
+    add(pack.buffer, row_major(pack.buffer), -1, in_each_run ? nullptr : as_constant(pack, constants));
   }
 
   std::optional<ir::Kernel> finisher;

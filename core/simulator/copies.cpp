@@ -1,3 +1,4 @@
+#include <bit>
 #include <cstring>
 
 #include "simulator/meanings.h"
@@ -190,6 +191,42 @@ int64_t chunk_start(const Step& step, int lane) {
   return start;
 }
 
+constexpr uint64_t posted_bit = uint64_t{1} << 32;
+
+std::byte* mailbox(const Step& step, size_t argument, int lane) {
+  const Array& array = step.array(argument);
+  if (array.buffer->type != DType::u64) step.fault(only(lane), "`{}` must be a pack of u64", array.buffer->name);
+  constexpr int64_t size = sizeof(uint64_t);
+  return step.global_bytes(lane, array.start, step.integer(argument, lane) * size, size);
+}
+
+void post(const Step& step) {
+  for_lanes(step.lanes, [&](int lane) {
+    const std::array pair = {static_cast<float>(step.argument(1)[lane].real),
+                             static_cast<float>(step.argument(2)[lane].real)};
+    const uint64_t word = std::bit_cast<uint64_t>(pair) | posted_bit;
+    std::memcpy(mailbox(step, 0, lane), &word, sizeof word);
+  });
+}
+
+/// The blocks of such a kernel run in order, so what is not there by now would never come.
+void collect(const Step& step) {
+  const Array& registers = step.array(0);
+  for (int64_t i = 0; i < 2; ++i) {
+    step.check_index(step.lanes, registers, step.uniform(0) + i);
+    Warp::Values& values = step.write_register(step.lanes, registers, step.uniform(0) + i);
+    for_lanes(step.lanes, [&](int lane) {
+      uint64_t word = 0;
+      std::memcpy(&word, mailbox(step, 1, lane), sizeof word);
+      if (word == 0) {
+        step.fault(only(lane), "deadlock: no earlier block has posted to `{}[{}]`", step.array(1).buffer->name,
+                   step.integer(1, lane));
+      }
+      values[lane].real = std::bit_cast<std::array<float, 2>>(word ^ posted_bit)[i];
+    });
+  }
+}
+
 void load_words(const Step& step) {
   const Array& registers = step.array(0);
   for (int64_t i = 0; i < 4; ++i) {
@@ -246,6 +283,8 @@ constexpr std::array meanings = {
     Meaning{"store_remote", Party::thread, store_remote},
     Meaning{"send_remote", Party::thread, send_remote},
     Meaning{"load_words", Party::thread, load_words},
+    Meaning{"post", Party::thread, post},
+    Meaning{"collect", Party::thread, collect},
     Meaning{"copy_async", Party::thread, copy_async},
     Meaning{"copy_commit", Party::thread, copy_commit},
     Meaning{"copy_wait", Party::thread, copy_wait},

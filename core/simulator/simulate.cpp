@@ -164,7 +164,8 @@ void run_cluster(const LaunchState& launch, const Grid& first_block, Hardware& h
 void run_grid(const LaunchState& launch, const Grid& grid) {
   constexpr int64_t least_for_a_thread = 8;
   const int64_t clusters = grid[0] / launch.kernel.cluster * grid[1] * grid[2];
-  const int64_t shares = std::clamp<int64_t>(clusters / least_for_a_thread, 1, available_threads());
+  const int64_t threads = ir::calls(launch.kernel.body, "collect") ? 1 : available_threads();
+  const int64_t shares = std::clamp<int64_t>(clusters / least_for_a_thread, 1, threads);
   parallel_for(shares, [&](int64_t share) {
     Hardware hardware(launch);
     for (int64_t i = clusters * share / shares; i < clusters * (share + 1) / shares; ++i) {

@@ -29,7 +29,7 @@ const LongNorm cases[] = {
     {"ARangeOfLengths", "(float[2, n, 8] x, float[8] w) => (float y) { y = LayerNormalization<axis = 1>(x, w) }",
      "partial_moments normalise_mul"},
     {"GroupsThatStraddleVectors", after_convolution("23, 19", "1, 1", 24, 4), "partial_moments normalise_mul_add"},
-    {"ManyGroups", after_convolution("47, 23", "1, 1", 40, 20), "partial_moments moments normalise_mul_add"},
+    {"ManyGroups", after_convolution("67, 31", "1, 1", 40, 20), "partial_moments moments normalise_mul_add"},
     {"ASignal", after_convolution("701", "1", 6, 2), "partial_moments normalise_mul_add"},
     {"AVideo", after_convolution("3, 7, 9", "1, 1, 1", 32, 2), "partial_moments normalise_mul_add"},
     {"ARangeOfImages", after_convolution("n, 9", "1, 1", 16, 2), "partial_moments normalise_mul_add"},

@@ -51,7 +51,8 @@ TEST(Range, ComesFromAttentionAndFromANorm) {
 
   Model long_norm;
   output_with_range(long_norm, long_norm.build.norm(long_norm.input(DType::f32, {3, 2100}), {.axis = 1}));
-  expect_right(long_norm.graph, small_hopper(), "norm_cluster", 3);
+  for (const char* schedule : {"norm_cluster", "norm_relay"})
+    expect_right(long_norm.graph, small_hopper(), schedule, 2);
 }
 
 }  // namespace
