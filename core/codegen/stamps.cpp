@@ -5,8 +5,9 @@
 namespace weft::codegen {
 namespace {
 
-// Only the last blocks can be the last to end, so the others skip the timer. Plain stores, which the multiprocessors
-// spread over the slots, keep thousands of warps from queueing at one atomic.
+// The next kernel waits for whatever a stamp does at the end, so that is a few instructions and one plain store. Only
+// the last blocks can be the last to end, so the others skip it. Neighbouring multiprocessors store to different cache
+// lines. The prefetch loads the parameter, and translates its address, while the kernel still waits for its inputs.
 constexpr std::string_view stamp_type = R"(
 struct WeftStamp {
   unsigned long long* const slots;
@@ -15,20 +16,23 @@ struct WeftStamp {
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) :: "memory");
     return time;
   }
+  __device__ static bool is_late() { return blockIdx.x + 4096 >= gridDim.x; }
+  __device__ unsigned long long* end() const {
+    unsigned processor;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(processor));
+    return slots + 1 + processor * 17 % WEFT_STAMP_ENDS;
+  }
   __device__ WeftStamp(long long address) : slots((unsigned long long*)address) {
-    if ((threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) != 0) return;
+    if (threadIdx.x != 0) return;
+    if (is_late()) asm volatile("prefetch.global.L2 [%0];" :: "l"(end()));
+    if ((blockIdx.x | blockIdx.y | blockIdx.z) != 0) return;
     const unsigned long long time = now();
     slots[0] = time;
     atomicMax(slots + WEFT_STAMP_ENDS + 1, ~time);
     atomicAdd(slots + WEFT_STAMP_ENDS + 2, 1ull);
   }
   __device__ ~WeftStamp() {
-    if (threadIdx.x % 32 != 0) return;
-    const unsigned long long block = ((unsigned long long)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    if (block + 4096 < (unsigned long long)gridDim.z * gridDim.y * gridDim.x) return;
-    unsigned processor;
-    asm volatile("mov.u32 %0, %%smid;" : "=r"(processor));
-    slots[1 + processor % WEFT_STAMP_ENDS] = now();
+    if (threadIdx.x % 32 == 0 && is_late()) *end() = now();
   }
 };
 )";

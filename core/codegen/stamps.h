@@ -6,7 +6,7 @@ namespace weft::codegen {
 
 /// A stamped kernel has 64-bit slots, which begin as zeros: its latest start, an end for each multiprocessor, the
 /// complement of its first start, and how often it ran.
-inline constexpr int stamp_ends = 253;
+inline constexpr int stamp_ends = 256;
 inline constexpr int stamp_slots = stamp_ends + 3;
 
 /// A kernel from `emit_cuda` that also records when it runs, in nanoseconds of the GPU's global timer. It takes one

@@ -126,6 +126,7 @@ Stamps::Stamps(runtime::Device& device, runtime::Plan& plan) : device_(&device) 
     may_loop_.resize(launches.size(), !variant.steps.empty());
   }
   memory_ = device.allocate(launches.size() * slot_bytes);
+  device.fill(memory_.get(), {}, launches.size() * slot_bytes);
   for (runtime::Launch* launch : launches) {
     launch->symbols.push_back(static_cast<runtime::ExprId>(plan.expressions.size()));
     plan.expressions.push_back({.value = reinterpret_cast<intptr_t>(memory_.get() + groups_.size() * slot_bytes)});
@@ -134,7 +135,8 @@ Stamps::Stamps(runtime::Device& device, runtime::Plan& plan) : device_(&device) 
 }
 
 std::vector<Span> Stamps::trace(runtime::Context& context) const {
-  device_->fill(memory_.get(), {}, groups_.size() * slot_bytes);
+  // Without steps, every launch runs and overwrites its stamps, so the run can follow the others undisturbed.
+  if (std::ranges::count(may_loop_, true) > 0) device_->fill(memory_.get(), {}, groups_.size() * slot_bytes);
   const double run_us = context.time(1);
   std::vector<uint64_t> times(groups_.size() * codegen::stamp_slots);
   device_->copy(times.data(), memory_.get(), groups_.size() * slot_bytes);
