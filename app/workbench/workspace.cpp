@@ -19,6 +19,11 @@ Subject same_node(const Subject& subject, const project::Import& from, const pro
   return found == nodes(to).end() ? Subject() : Subject::node(static_cast<int>(found - nodes(to).begin()));
 }
 
+/// Whether a job is one that an edit starts by itself, so that the next edit only replaces it.
+bool follows_an_edit(const QString& title) {
+  return title == "Compiling" || title == "Measuring the change" || title == "Timing the model";
+}
+
 }  // namespace
 
 class Workspace::Edit : public QUndoCommand {
@@ -195,6 +200,7 @@ void Workspace::swap_version(Version& version, const QString& description) {
   if (compilation_ && !compilation_is_stale_) previous_ = {compilation_, document_};
   previous_edit_ = description;
   const bool was_tuning = device_.busy() && device_activity_.tuning;
+  const QString interrupted = device_.busy() && !was_tuning ? device_activity_.title : QString();
   const bool was_traced = accuracy_.has_value();
   std::swap(document_.settings, version.settings);
   std::swap(document_.decisions, version.decisions);
@@ -220,11 +226,16 @@ void Workspace::swap_version(Version& version, const QString& description) {
     if (to_judge && !device_.busy()) judge(description);
     return;
   }
+  // The verdict's message replaces any other, so it too must say what the edit cut short.
+  const bool loses_work = !interrupted.isEmpty() && !follows_an_edit(interrupted);
+  const QString said =
+      loses_work ? description + " (which stopped " + interrupted[0].toLower() + interrupted.mid(1) + ')' : description;
+  if (loses_work) tell(said + '.', Tone::warning);
   if (to_judge && version.decisions.keep_in_float32 != document_.decisions.keep_in_float32) {
     compile();
-    after_compiling_ = [=, this] { judge_error(description, was_traced); };
+    after_compiling_ = [=, this] { judge_error(said, was_traced); };
   } else {
-    compile(to_judge ? description : QString());
+    compile(to_judge ? said : QString());
   }
   if (was_tuning)
     tell(description + ": tuning stopped, since the kernels change. What it found is kept.", Tone::warning);

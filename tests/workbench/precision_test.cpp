@@ -32,6 +32,14 @@ class Precision : public Workbench {
   std::string last_message() { return user->workspace().log().back().text.toStdString(); }
 };
 
+TEST_F(Precision, AnEditSaysThatItStoppedTheMeasuring) {
+  user->press("Measure Layers");
+  ASSERT_TRUE(user->workspace().busy());
+  user->workspace().split("product", project::Reach::here);
+  user->settle();
+  EXPECT_TRUE(mentions(user->text("Notice"), "Split at product (which stopped quantising)"));
+}
+
 TEST_F(Precision, AClickOnTheFrontChoosesAMixThatTheProjectKeeps) {
   press("Measure Layers");
   ASSERT_EQ(user->rows("Layers").size(), 2);

@@ -60,7 +60,7 @@ void add_settings(QToolBar& bar, Workspace& workspace) {
     settings.target = options[index].name;
     workspace.change_settings("Target " + to_text(settings.target), settings);
   });
-  target->setFixedWidth(220);
+  target->setFixedWidth(208);
   target->setPlaceholderText("Target");
 
   QStringList names{"as the model"};
