@@ -9,6 +9,7 @@
 #include "support/parallel.h"
 #include "tuner/client/trial.h"
 #include "tuner/pool.h"
+#include "tuner/power_limit.h"
 #include "tuner/search.h"
 #include "worker/store.h"
 
@@ -21,15 +22,12 @@ using schedule::Candidate;
 constexpr double search_share = 0.9;     // Of a budget. The rest is for the finalists.
 constexpr double hopeless_factor = 1.5;  // A candidate this much slower than the best gets one sample.
 
-// A GPU that is kept busy with large matmuls lowers its clock to stay within its power limit. The schedule that takes
-// the least energy is then the fastest, and only a long run shows which that is.
-constexpr double hot_flops = 2.5e6;        // For each multiprocessor and microsecond.
-constexpr double hot_model_share = 0.5;    // Of the model's time, in kernels of that rate.
-constexpr double sustained_share = 0.05;   // Of the model's time, for a kernel to be worth the long runs.
+// The runs at a GPU's power limit (power_limit.h).
 constexpr double sustained_seconds = 0.5;  // Of each.
 constexpr int64_t sustained_samples = 20;
 constexpr double most_sustained_budget = 0.7;  // A budget that they would take more of goes without them.
 constexpr double least_sustained_budget = 10;  // In seconds; likewise.
+constexpr double latest_sustained_end = 50;    // In seconds, without a budget.
 
 /// Why a candidate is timed.
 enum class Round : uint8_t { search, final, sustained };
@@ -139,36 +137,30 @@ class Tuning {
     return time * tasks_[task].trips * static_cast<double>(std::max<size_t>(1, tasks_[task].groups.size()));
   }
 
-  /// The tasks whose contenders are timed at the power limit.
+  /// The tasks whose contenders are timed at the power limit. They belong to the first point.
   std::vector<size_t> hot_tasks() const {
-    if (!target_.is_gpu()) return {};
-    std::vector<size_t> hot;
-    std::map<size_t, double> totals;
-    std::map<size_t, double> hot_totals;
-    for (size_t task = 0; task < tasks_.size(); ++task) {
-      const double time = subjects_[task].search->best();
-      totals[tasks_[task].point] += weight(task);
-      if (time == 0 || subjects_[task].flops < hot_flops * time * static_cast<double>(target_.processors)) continue;
-      hot_totals[tasks_[task].point] += weight(task);
-      hot.push_back(task);
+    std::vector<Load> loads;
+    for (size_t task = 0; task < tasks_.size() && tasks_[task].point == 0; ++task) {
+      loads.push_back({subjects_[task].flops, subjects_[task].search->best(), weight(task)});
     }
+    std::vector<size_t> hot = worth_sustaining(loads, target_);
     std::erase_if(hot, [&](size_t task) {
-      const Task& own = tasks_[task];
-      return !own.selected || !own.requested.empty() || own.importance < 1 || !subjects_[task].fault.empty() ||
-             hot_totals[own.point] < hot_model_share * totals[own.point] ||
-             weight(task) < sustained_share * totals[own.point];
+      return !tasks_[task].selected || !tasks_[task].requested.empty() || !subjects_[task].fault.empty();
     });
     return hot;
   }
 
-  /// The share of the budget that the long runs need; 0 if there are to be none.
-  double budget_for_sustaining() {
-    if (options_.budget == 0) return 0;
+  double seconds_for_sustaining() const {
     size_t runs = 0;
     for (const size_t task : hot_tasks()) runs += subjects_[task].search->contenders().size();
-    const double share = static_cast<double>(runs) * sustained_seconds / options_.budget;
-    sustains_ = share <= most_sustained_budget && options_.budget >= least_sustained_budget;
-    return sustains_ ? share : 0;
+    return static_cast<double>(runs) * sustained_seconds;
+  }
+
+  /// The share of the budget that those runs are to have; 0 if there are to be none.
+  double budget_for_sustaining() const {
+    if (options_.budget < least_sustained_budget) return 0;
+    const double share = seconds_for_sustaining() / options_.budget;
+    return share <= most_sustained_budget ? share : 0;
   }
 
   /// How many fruitless candidates in a row end each task's search: more for a larger share of the model's time, and
@@ -219,8 +211,12 @@ class Tuning {
   /// These come last and back to back, so that the GPU stays at its limit, and no burst is timed on a lowered clock.
   bool begin_sustained_trial() {
     const auto is_sustained = [](const auto& entry) { return entry.second.round == Round::sustained; };
-    if (!sustains_ || !std::ranges::all_of(trials_, is_sustained)) return false;
-    return std::ranges::any_of(hot_tasks(), [&](size_t task) {
+    if (!std::ranges::all_of(trials_, is_sustained)) return false;
+    if (!sustains_.has_value()) {
+      sustains_ = options_.budget > 0 ? budget_for_sustaining() > 0
+                                      : elapsed() + seconds_for_sustaining() < latest_sustained_end;
+    }
+    return *sustains_ && std::ranges::any_of(hot_tasks(), [&](size_t task) {
       return begin(task, subjects_[task].search->next_contender(), Round::sustained);
     });
   }
@@ -426,7 +422,7 @@ class Tuning {
   Stopwatch reported_;
   double paused_seconds_ = 0;
   bool searching_ = true;
-  bool sustains_ = true;
+  std::optional<bool> sustains_;  ///< Decided when all else is done.
   std::vector<Subject> subjects_;
   std::map<uint64_t, Trial> trials_;
   uint64_t last_ticket_ = 0;
