@@ -198,8 +198,18 @@ class Machine {
   void combine(Op op, DType type, Row& left, Row& right, Row& out) const {
     if (type == DType::index && left.linear && right.linear && combine_linear(op, left, right, out)) return;
     // The commonest operations are spelled out, so that their loops hold no call.
+    const auto in_float32 = [&](auto function) {
+      zip(left, right, out,
+          [=](Scalar x, Scalar y) { return Scalar{.real = static_cast<float>(function(x.real, y.real))}; });
+    };
     if (type == DType::f32 && op == Op::mul) {
-      zip(left, right, out, [](Scalar x, Scalar y) { return Scalar{.real = static_cast<float>(x.real * y.real)}; });
+      in_float32(std::multiplies());
+    } else if (type == DType::f32 && op == Op::add) {
+      in_float32(std::plus());
+    } else if (type == DType::f32 && op == Op::sub) {
+      in_float32(std::minus());
+    } else if (type == DType::f32 && op == Op::div) {
+      in_float32(std::divides());
     } else if (type == DType::index && op == Op::add) {
       zip(left, right, out, [](Scalar x, Scalar y) { return Scalar{.integer = x.integer + y.integer}; });
     } else if (!is_whole_number(type) || !combine_integers(op, type, left, right, out)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <numeric>
 
 #include "codegen/stamps.h"
 #include "runtime/weights_file.h"
@@ -31,12 +32,19 @@ std::vector<std::future<Reply>> start_compiling(Worker& worker, const Target& ta
   constexpr int64_t most_jobs = 64;
   const int64_t count = std::ssize(build.sources);
   const int64_t size = (count + most_jobs - 1) / most_jobs;
+  // The longest go first, so that no processor is left alone with one of them at the end.
+  std::vector<size_t> order(build.sources.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t kernel) { return build.sources[kernel].text.size(); });
   std::vector<std::future<Reply>> jobs;
   for (int64_t begin = 0; begin < count; begin += size) {
-    const int64_t end = std::min(begin + size, count);
     runtime::Plan part;
-    part.kernels = {build.plan.kernels.begin() + begin, build.plan.kernels.begin() + end};
-    const Module module = {runtime::serialize(part), {build.sources.begin() + begin, build.sources.begin() + end}};
+    Module module;
+    for (const size_t kernel : std::span(order).subspan(begin, std::min(size, count - begin))) {
+      part.kernels.push_back(build.plan.kernels[kernel]);
+      module.sources.push_back(build.sources[kernel]);
+    }
+    module.plan = runtime::serialize(part);
     jobs.push_back(send(worker, {target, Compile{module}}, progress));
   }
   return jobs;
