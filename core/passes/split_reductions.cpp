@@ -40,6 +40,9 @@ constexpr int64_t most_moments_for_a_block = 8 * wanted_blocks;
 /// up to the second size only once.
 constexpr int64_t cached_bytes = 24 << 20;
 constexpr int64_t cached_row_bytes = 12 << 20;
+/// A small cluster's shared memory holds a row of this size, and so many fill a GPU.
+constexpr int64_t cluster_bytes = 768 << 10;
+constexpr int64_t least_clusters = 32;
 
 /// The terms of a reduction over `extents`, with the largest of those cut into parts.
 class Cut {
@@ -163,7 +166,8 @@ bool is_worth_splitting(const Rows& rows, const graph::Tensor& source, int64_t c
   }
   const int64_t row_bytes = length * size_of(source.type);
   const bool reads_once = capability > 0 && row_bytes <= cached_row_bytes && count * row_bytes > cached_bytes;
-  return rows.channels_last || (length > most_terms && !reads_once);
+  const bool fills_clusters = capability >= 90 && row_bytes <= cluster_bytes && count >= least_clusters;
+  return rows.channels_last || (length > most_terms && !reads_once && !fills_clusters);
 }
 
 void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& images, int64_t capability,
