@@ -53,7 +53,7 @@ TensorId part_moments(Builder& builder, TensorId pixels, const Norm& norm, int64
              ir::cast(type, pixels_in(at[2], length, count) * channels);
     };
     const Expr is_mean = ir::equal(at[0], 0);
-    const Expr plain = ir::select(is_mean, pivot, average(true));
+    Expr plain = ir::select(is_mean, pivot, average(true));
     if (!norm.centred) return plain;
     // Outside the branches, the offset is summed once for both.
     const Expr offset = average(false);
