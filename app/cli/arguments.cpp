@@ -261,6 +261,9 @@ void add_commands(CLI::App& app, Arguments& to) {
   device.add("--target", "TARGET", to.target, "cpu or cuda; by default, the GPU if there is one");
   device.add("--cache", "DIR", to.cache, "The folder of tuning results and compiled kernels");
   device.flag("--install", to.install, "Copy this Weft to an SSH host that lacks it");
+}
+
+void add_worker_command(CLI::App& app, Arguments& to) {
   Options(app.add_subcommand("worker", "Serve a front end on standard input and output"))
       .add("--gpu", "N", to.gpu, "The GPU to use")
       ->check(CLI::NonNegativeNumber);
@@ -275,7 +278,9 @@ std::optional<Arguments> parse_arguments(int count, char** words) {
   app.get_formatter()->column_width(28);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.group("Commands")->require_subcommand(0, 1);
-  add_commands(app, arguments);
+  // Each compiler and executor is a worker, and a job waits for them to start.
+  if (count < 2 || std::string_view(words[1]) != "worker") add_commands(app, arguments);
+  add_worker_command(app, arguments);
   app.footer("Try: weft tune \"$(weft sample convnet)\"\nRun 'weft COMMAND --help' for a command's options.");
 
   const auto chosen = [&] { return app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name(); };
