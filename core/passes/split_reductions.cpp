@@ -113,7 +113,7 @@ bool splits(const Rewriter& graph, const Operator& op, graph::Chooser& chooser, 
   return chooser.choose("split_reductions", graph.tensors(), op, by_default);
 }
 
-void split_reduce(Rewriter& graph, const Operator& op, graph::Chooser& chooser) {
+void split_reduce(Rewriter& graph, const Operator& op, const std::set<TensorId>& images, graph::Chooser& chooser) {
   const Expr whole = has_free_inputs(op) ? sole_reduction(op.body) : Expr();
   if (!whole.defined() || whole->type == DType::index) return;
   const auto combine = static_cast<Op>(whole->integer);
@@ -130,8 +130,11 @@ void split_reduce(Rewriter& graph, const Operator& op, graph::Chooser& chooser) 
   for (const TensorId input : op.inputs) largest_input = std::max(largest_input, count_of(graph[input].shape));
   // A scan or a sort reads its input many times over, and its parts would be larger than that.
   if (results == 0 || terms > 4 * largest_input / results || !is_never_empty(extents)) return;
-  const bool idles =
-      results * terms >= least_elements && terms >= 16 * least_part_terms && 16 * results <= wanted_results;
+  const bool is_long = terms >= 16 * least_part_terms && 16 * results <= wanted_results;
+  // Of an image, a block reads the sums of many channels together, so a few thousand sums are still few blocks.
+  const bool is_large_image = images.contains(op.inputs.front()) && results * terms >= 8 * least_elements &&
+                              terms >= 8 * least_part_terms && 4 * results <= wanted_results;
+  const bool idles = results * terms >= least_elements && (is_long || is_large_image);
   if (ir::any_of(term, [](const Expr& node) { return node->op == Op::reduce; })) return;
   if (!splits(graph, op, chooser, terms, idles || terms > most_terms)) return;
 
@@ -227,7 +230,7 @@ void split_reductions(Graph& graph, int64_t capability, graph::Chooser& chooser)
   const std::set<TensorId> images = images_of(graph);
   Rewriter::sweep(graph, "split_reductions", [&](Rewriter& rewriter, const Operator& op) {
     if (op.as<graph::Norm>() != nullptr) split_norm(rewriter, op, images, capability, chooser);
-    if (op.as<graph::Reduce>() != nullptr) split_reduce(rewriter, op, chooser);
+    if (op.as<graph::Reduce>() != nullptr) split_reduce(rewriter, op, images, chooser);
   });
 }
 
