@@ -362,7 +362,8 @@ std::vector<Cooperation> cooperations(const Nest& nest, const Target& target) {
         walk->lane_axis ? std::min(power_of_two_within(tasks), 128 / walk->element_bytes / lanes) : 1;
     const int64_t most = std::min(power_of_two_within(vectors / 2), power_of_two_within(target.max_threads / beside));
     // Short rows of scalar loads would give each thread so little that the blocks wait for their launch.
-    const int64_t fewest = walk->lane_axis ? 1 : lanes == 1 && vectors < 128 ? 8 : 16;
+    const int64_t for_a_row = lanes == 1 ? std::clamp<int64_t>(power_of_two_within(vectors / 8), 4, 16) : 16;
+    const int64_t fewest = walk->lane_axis ? 1 : for_a_row;
     const int64_t best = std::min(std::max(power_of_two_within(busy / tasks), fewest), most);
     if (best == 1 && result.empty()) return {};
     for (const int64_t sharers : {best, best / 2, best * 2, best / 4}) {

@@ -59,6 +59,19 @@ TEST_P(EachLongNorm, IsRightInPartsOnAGpuAndACpu) {
 INSTANTIATE_TEST_SUITE_P(LongNorms, EachLongNorm, testing::ValuesIn(cases),
                          [](const auto& info) { return info.param.name; });
 
+TEST(LongNorms, AreSplitOnlyWhereOneKernelWouldNotFillAGpu) {
+  const auto groups = [](const std::string& shape) {
+    TextModel model(fmt::format(
+        "(float16[{}] x) => (float y) <float16 gain = {{15360}}> {{ y = LayerNormalization(x, gain) }}", shape));
+    model.options.capability = model.target.capability;
+    return model.groups();
+  };
+  EXPECT_TRUE(groups("8, 1000000").starts_with("partial_moments normalise"));
+  EXPECT_TRUE(groups("1, 30000000").starts_with("partial_moments normalise"));
+  EXPECT_EQ(groups("64, 100000").find("moments"), std::string::npos);
+  EXPECT_EQ(groups("32, 1000000").find("moments"), std::string::npos);
+}
+
 TEST(LongNorms, AnInputIsReadInItsOwnOrder) {
   const TextModel model(R"((float[1, 8, 4, 4] x, float[2] w_gain, float[2] w_shift) => (float y)
       <int64[3] groups = {1, 2, 64}> { g = Reshape(x, groups) y = InstanceNormalization(g, w_gain, w_shift) })");
