@@ -60,16 +60,17 @@ INSTANTIATE_TEST_SUITE_P(LongNorms, EachLongNorm, testing::ValuesIn(cases),
                          [](const auto& info) { return info.param.name; });
 
 TEST(LongNorms, AreSplitOnlyWhereOneKernelWouldNotFillAGpu) {
-  const auto groups = [](const std::string& shape) {
-    TextModel model(fmt::format(
-        "(float16[{}] x) => (float y) <float16 gain = {{15360}}> {{ y = LayerNormalization(x, gain) }}", shape));
+  const auto groups = [](int rows, int length) {
+    TextModel model(fmt::format(R"((float16[1, {0}, {1}] x, float16[{0}] w_gain, float16[{0}] w_shift) => (float y) {{
+        y = InstanceNormalization(x, w_gain, w_shift) }})",
+                                rows, length));
     model.options.capability = model.target.capability;
     return model.groups();
   };
-  EXPECT_TRUE(groups("8, 1000000").starts_with("partial_moments normalise"));
-  EXPECT_TRUE(groups("1, 30000000").starts_with("partial_moments normalise"));
-  EXPECT_EQ(groups("64, 100000").find("moments"), std::string::npos);
-  EXPECT_EQ(groups("32, 1000000").find("moments"), std::string::npos);
+  EXPECT_EQ(groups(8, 1'000'000), "partial_moments normalise_mul_add");
+  EXPECT_EQ(groups(1, 30'000'000), "partial_moments normalise_mul_add");
+  EXPECT_EQ(groups(64, 100'000), "norm_mul_add");
+  EXPECT_EQ(groups(32, 1'000'000), "norm_mul_add");
 }
 
 TEST(LongNorms, AnInputIsReadInItsOwnOrder) {
