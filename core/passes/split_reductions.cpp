@@ -183,18 +183,18 @@ void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& i
   const int64_t terms = ir::value_of(length);
   const int64_t count = count_of(source.shape) / std::max<int64_t>(terms, 1);
   if (count == 0 || !rows.group.as_integer() || !is_never_empty(slice)) return;
-  const bool pays = is_worth_splitting(rows, source, count, terms, capability);
-  const bool has_alternative = capability > 0;
-  if (!(has_alternative && terms > most_terms ? chooser.choose("split_reductions", graph.tensors(), op, pays)
-                                              : splits(graph, op, chooser, terms, pays))) {
-    return;
-  }
+  // No template takes float64. Those that a GPU has keep even the longest sum accurate.
+  const bool has_templates = capability > 0 && arithmetic_type(source.type) == DType::f32;
+  const bool pays = is_worth_splitting(rows, source, count, terms, has_templates ? capability : 0);
+  const bool is_split = has_templates && terms > most_terms
+                            ? chooser.choose("split_reductions", graph.tensors(), op, pays)
+                            : splits(graph, op, chooser, terms, pays);
+  if (!is_split) return;
 
   // A GPU's templates take a vector at a time, and sum the channels of a group together. A CPU's vectors run along
   // the row, or across all the channels.
   const int64_t all_channels = rows.channels_last ? ir::value_of(source.shape[1]) : 1;
-  const bool gpu = capability > 0 && arithmetic_type(source.type) == DType::f32 &&
-                   all_channels / std::gcd(all_channels, 8) <= most_vectors;
+  const bool gpu = has_templates && all_channels / std::gcd(all_channels, 8) <= most_vectors;
   int64_t width = gpu ? 8 : 1;
   while (!ir::provably_multiple(length, width)) width /= 2;
   const int64_t group = rows.channels_last ? ir::value_of(rows.group) : width;
@@ -212,7 +212,7 @@ void split_norm(Rewriter& graph, const Operator& op, const std::set<TensorId>& i
 
   builder.set_origin(op.origins, name + "_parts");
   TensorId moments = graph::part_moments(builder, pixels, norm, part_length, channels);
-  const bool joined = !gpu || ir::value_of(graph[moments].shape[2]) * sets > most_moments_for_a_block;
+  const bool joined = !gpu || graph[moments].shape[2]->bounds.max > most_moments_for_a_block / sets;
   builder.set_origin(op.origins, name + "_moments");
   if (joined) moments = graph::joined_moments(builder, moments, norm, part_length, shape[1], group / channels);
   std::string description = fmt::format(
