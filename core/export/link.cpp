@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <mutex>
 
@@ -39,22 +40,26 @@ const Command& runtime_arguments() {
 
 std::string compile_runtime(const Toolchain& toolchain) {
   const TemporaryFolder folder;
-  // The first export waits for this. Two halves take two cores, and more parts would only parse the headers again.
-  std::array<std::string, 2> halves;
-  std::array<size_t, 2> sizes = {};
+  // The first export waits for this. Each part parses the standard headers again, so more would gain little. Their
+  // number is fixed, since a library must not depend on the machine's cores.
+  constexpr size_t count = 4;
+  std::array<std::string, count> parts;
+  std::array<size_t, count> sizes = {};
   for (const EmbeddedFile& file : shipped_sources()) {
     write_file(folder / file.name, file.content);
     if (!file.name.ends_with(".cpp")) continue;
-    const size_t smaller = sizes[0] <= sizes[1] ? 0 : 1;
-    halves[smaller] += fmt::format("#include \"{}\"\n", file.name);
-    sizes[smaller] += file.content.size();
+    const auto smallest = std::ranges::min_element(sizes) - sizes.begin();
+    parts[smallest] += fmt::format("#include \"{}\"\n", file.name);
+    sizes[smallest] += file.content.size();
   }
-  parallel_for(std::ssize(halves), [&](int64_t half) {
+  parallel_for(std::ssize(parts), [&](int64_t part) {
     Command arguments = runtime_arguments();
-    write_file(folder / arguments.emplace_back(fmt::format("half{}.cpp", half)), halves[half]);
+    write_file(folder / arguments.emplace_back(fmt::format("part{}.cpp", part)), parts[part]);
     run_compiler(toolchain, arguments, folder.path());
   });
-  run_compiler(toolchain, split_command("-r -nostdlib -o runtime.o half0.o half1.o"), folder.path());
+  Command join = split_command("-r -nostdlib -o runtime.o");
+  for (size_t part = 0; part < count; ++part) join.push_back(fmt::format("part{}.o", part));
+  run_compiler(toolchain, join, folder.path());
   return read_file(folder / "runtime.o");
 }
 
