@@ -394,7 +394,7 @@ class Tuning {
           failed.size() == 1 ? "1 candidate" : fmt::format("{} candidates", failed.size()),
           to_string(failed[0].candidate), to_string(failed[0].measurement.outcome), failed[0].measurement.reason));
     }
-    const bool complete = !result_.cancelled && searching_;
+    const bool complete = !result_.cancelled && searching_ && !past(search_share);
     for (size_t task = 0; task < tasks_.size(); ++task) {
       Subject& subject = subjects_[task];
       const bool searched = complete && tasks_[task].selected && tasks_[task].requested.empty();

@@ -56,6 +56,12 @@ TEST_F(Tuner, TunesEqualGroupsOnceAndNothingAgain) {
   EXPECT_TRUE(events.empty());
 }
 
+TEST_F(Tuner, ABudgetThatEndsBeforeAnyCandidateIsNoFault) {
+  const Result result = run(tasks_for({16, 32}), {.budget = 1e-9});
+  EXPECT_EQ(result.measured, 0);
+  EXPECT_EQ(result.faults, std::vector<std::string>());
+}
+
 TEST_F(Tuner, SearchesALesserPointLess) {
   registry = script::Registry::built_in();
   std::vector<Task> tasks = tasks_for({64, 96, 128});
