@@ -209,36 +209,37 @@ void post(const Step& step) {
   });
 }
 
-/// The blocks of such a kernel run in order, so what is not there by now would never come.
-void collect(const Step& step) {
+/// Sets the `count` registers that the first argument names to `value(lane, number)`.
+template <class Value>
+void fill_registers(const Step& step, int64_t count, const Value& value) {
   const Array& registers = step.array(0);
-  for (int64_t i = 0; i < 2; ++i) {
+  for (int64_t i = 0; i < count; ++i) {
     step.check_index(step.lanes, registers, step.uniform(0) + i);
     Warp::Values& values = step.write_register(step.lanes, registers, step.uniform(0) + i);
-    for_lanes(step.lanes, [&](int lane) {
-      uint64_t word = 0;
-      std::memcpy(&word, mailbox(step, 1, lane), sizeof word);
-      if (word == 0) {
-        step.fault(only(lane), "deadlock: no earlier block has posted to `{}[{}]`", step.array(1).buffer->name,
-                   step.integer(1, lane));
-      }
-      values[lane].real = std::bit_cast<std::array<float, 2>>(word ^ posted_bit)[i];
-    });
+    for_lanes(step.lanes, [&](int lane) { values[lane] = value(lane, i); });
   }
 }
 
+/// The blocks of such a kernel run in order, so what is not there by now would never come.
+void collect(const Step& step) {
+  fill_registers(step, 2, [&](int lane, int64_t i) {
+    uint64_t word = 0;
+    std::memcpy(&word, mailbox(step, 1, lane), sizeof word);
+    if (word == 0) {
+      step.fault(only(lane), "deadlock: no earlier block has posted to `{}[{}]`", step.array(1).buffer->name,
+                 step.integer(1, lane));
+    }
+    return ir::Scalar{.real = std::bit_cast<std::array<float, 2>>(word ^ posted_bit)[i]};
+  });
+}
+
 void load_words(const Step& step) {
-  const Array& registers = step.array(0);
-  for (int64_t i = 0; i < 4; ++i) {
-    step.check_index(step.lanes, registers, step.uniform(0) + i);
-    Warp::Values& values = step.write_register(step.lanes, registers, step.uniform(0) + i);
-    for_lanes(step.lanes, [&](int lane) {
-      uint32_t word = 0;
-      const int64_t start = chunk_start(step, lane) + 4 * i;
-      std::memcpy(&word, step.global_bytes(lane, step.array(1).start, start, sizeof word), sizeof word);
-      values[lane].integer = word;
-    });
-  }
+  fill_registers(step, 4, [&](int lane, int64_t i) {
+    uint32_t word = 0;
+    const int64_t start = chunk_start(step, lane) + 4 * i;
+    std::memcpy(&word, step.global_bytes(lane, step.array(1).start, start, sizeof word), sizeof word);
+    return ir::Scalar{.integer = word};
+  });
 }
 
 void copy_async(const Step& step) {
